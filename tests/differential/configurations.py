@@ -1,6 +1,7 @@
 """The ways to run a program that must all agree with the interpreter."""
 
 import os
+import platform
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import takewhile
@@ -14,9 +15,11 @@ from xdsl.passes import ModulePass
 import xhlo
 from xhlo.dialects import context
 from xhlo.dialects.target import Target
+from xhlo.frontend import print_hlo
 from xhlo.lowering.lower_fusions import LowerFusionsPass
 from xhlo.passes.fusion import FusePass
 from xhlo.pipelines import STAGES, pipeline
+from xhlo.stages import passes_to
 
 
 @dataclass(frozen=True)
@@ -78,6 +81,15 @@ def after_each_pass(module, arguments):
     return run(module, arguments, passes=passes)
 
 
+def as_text(module, arguments):
+    """Through HLO text, where control flow takes tuples; at the stage `fused` half of the time."""
+    module = module.clone()
+    if len(arguments) % 2:
+        for step in passes_to("fused", module, "cpu"):
+            step.apply(context(), module)
+    return run(print_hlo(module), arguments)
+
+
 CONFIGURATIONS = {
     "cpu": run,
     "one thread": partial(run, threads=1),
@@ -85,6 +97,8 @@ CONFIGURATIONS = {
     "unfused": unfused,
     "avx512": partial(retargeted, 512, 32),
     "neon": partial(retargeted, 128, 32),
+    "no fma": partial(run, cpu="x86-64-v2" if platform.machine() == "x86_64" else None),
+    "as text": as_text,
     "guard before": partial(run_guarded, at_end=False),
     "guard after": partial(run_guarded, at_end=True),
     "after each pass": after_each_pass,
@@ -109,3 +123,12 @@ def check(module, configuration, seed=0):
     arguments = arguments_for(module, seed)
     expected = run(module, arguments, platform="interpreter")
     require_equal(CONFIGURATIONS[configuration](module, arguments), expected, configuration)
+
+
+def check_on_ranks(module, platform, seed, communicator):
+    """Every rank makes this call, and compares its own results."""
+    arguments = [tuple(arguments_for(module, seed + rank)) for rank in range(communicator.size)]
+    expected = xhlo.compile(module, "interpreter", replicas=communicator.size)(*arguments)
+    rank = communicator.rank
+    results = run(module, arguments[rank], platform=platform, communicator=communicator)
+    require_equal(results, expected[rank], f"rank {rank}")

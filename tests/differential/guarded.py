@@ -1,4 +1,4 @@
-"""Runs compiled code with an unreadable page beside every argument, result and temporary."""
+"""Runs compiled code with an unreadable page beside every argument, result and scratch buffer."""
 
 import ctypes
 import mmap
@@ -8,12 +8,13 @@ import numpy as np
 from xhlo.compiler import lower
 from xhlo.dialects import hlo, loop
 from xhlo.dialects.arrays import bytes_of
-from xhlo.dialects.op import all_ops
+from xhlo.dialects.op import all_ops, replace
 from xhlo.lowering.translate import translate
 from xhlo.options import resolve_target
 from xhlo.platforms import PLATFORMS
 from xhlo.runtime import native, threads
 from xhlo.runtime.abi import ENTRY_SYMBOL, Context
+from xhlo.runtime.externs import ExternTable
 from xhlo.runtime.loader import Library
 from xhlo.runtime.signature import Signature
 
@@ -45,10 +46,22 @@ class Pages:
         return (ctypes.c_void_p * len(offsets))(*(self.base + offset for offset in offsets))
 
 
+def move_scratch_to_arena(module):
+    """A buffer on a kernel's stack becomes an argument, so the kernel must run on one thread."""
+    launches = [op for op in all_ops(hlo.entry_of(module)) if isinstance(op, loop.LaunchOp)]
+    for symbol, kernel in loop.kernels_of(module).items():
+        for alloc in [op for op in all_ops(kernel) if isinstance(op, loop.AllocOp)]:
+            for launch in (op for op in launches if op.kernel == symbol):
+                launch.parent.insert_op_before(outer := alloc.clone(), launch)
+                launch.operands = [*launch.operands, outer.result]
+            replace(alloc, [kernel.block.insert_arg(alloc.result.type, len(kernel.block.args))])
+
+
 def run_guarded(module, arguments, at_end):
     module, pages, target = module.clone(), Pages(at_end), resolve_target(platform="cpu")
     signature = Signature.of(module)
     lower(module, target)
+    move_scratch_to_arena(module)
     for op in all_ops(hlo.entry_of(module)):
         if isinstance(op, loop.AllocOp):
             op.set(space="arena", offset=pages.place(bytes_of(op.result)))
@@ -68,10 +81,11 @@ def run_guarded(module, arguments, at_end):
     ]:
         pages.memory[offset : offset + len(data)] = np.frombuffer(data, np.uint8)
 
-    table = pages.table(constants)
+    table, externs = pages.table(constants), ExternTable(program.externs, seed=0)
     context = Context(
         parallel_for=native.address("xhlo_parallel_for"),
-        pool=threads.pool(2),
+        pool=threads.pool(1),
+        externs=externs.address,
         constants=ctypes.addressof(table),
     )
     main = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 4)(library[ENTRY_SYMBOL])

@@ -2,6 +2,7 @@
 
 python tests/differential/hunt.py 0 2000      seeds 0 to 1999
 python tests/differential/hunt.py 731 --show  one seed, with its program and traceback
+mpiexec -n 2 python tests/differential/hunt.py 0 500 --ranks 2
 """
 
 import argparse
@@ -9,12 +10,13 @@ import os
 import signal
 import sys
 import traceback
+from importlib import import_module
 from pathlib import Path
 from random import Random
 
 sys.path[0] = str(Path(__file__).parents[1])
 
-from differential.configurations import CONFIGURATIONS, check
+from differential.configurations import CONFIGURATIONS, check, check_on_ranks
 from differential.generator import generate
 
 SECONDS_EACH = 120
@@ -22,8 +24,14 @@ SECONDS_EACH = 120
 
 def case(seed, options):
     rng = Random(seed)
-    module = generate(rng, rng.choice(options.largest))
-    return module, rng.choice(options.only)
+    module = generate(rng, rng.choice(options.largest), options.ranks)
+    return module, rng.choice(options.only if options.ranks == 1 else ["cpu", "cpu", "cuda-sim"])
+
+
+def run(module, configuration, seed, options):
+    if options.ranks == 1:
+        return check(module, configuration, seed)
+    check_on_ranks(module, configuration, seed, import_module("mpi4py.MPI").COMM_WORLD)
 
 
 def work(seeds, options, report):
@@ -34,7 +42,7 @@ def work(seeds, options, report):
         configuration = "generator"
         try:
             module, configuration = case(seed, options)
-            check(module, configuration, seed)
+            run(module, configuration, seed, options)
         except Exception as error:
             frame = traceback.extract_tb(error.__traceback__)[-1]
             where = f"{Path(frame.filename).name}:{frame.lineno}"
@@ -52,18 +60,19 @@ def main():
     parser.add_argument("--only", nargs="+", choices=CONFIGURATIONS, default=list(CONFIGURATIONS))
     sizes = [60, 600, 6000, 6000, 100_000]
     parser.add_argument("--largest", nargs="+", type=int, default=sizes, help="elements an array")
+    parser.add_argument("--ranks", type=int, default=1, help="as many as mpiexec started")
     options = parser.parse_args()
     if options.show:
         module, configuration = case(options.first, options)
         print(module, flush=True)
-        return check(module, configuration, options.first)
+        return run(module, configuration, options.first, options)
 
     seed, stop, failures = options.first, options.stop or options.first + 1, 0
     while seed < stop:
         reader, writer = os.pipe()
         if not os.fork():
             work(range(seed, stop), options, os.fdopen(writer, "w"))
-            os._exit(0)
+            sys.exit()
         os.close(writer)
         with os.fdopen(reader) as report:
             lines = report.read().split()

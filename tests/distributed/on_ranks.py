@@ -4,11 +4,14 @@ import json
 import os
 import traceback
 from functools import partial
+from random import Random
 from unittest import mock
 
 import numpy as np
 import pytest
 import talking
+from differential.configurations import check_on_ranks
+from differential.generator import generate
 from mpi4py import MPI
 from with_jax import sharded_programs, training
 
@@ -66,6 +69,11 @@ def refusals():
         compile(talking.overlaps(WORLD.size), "cuda-sim" if WORLD.rank else "cpu")
 
 
+def random_programs():
+    for seed in range(6):
+        check_on_ranks(generate(Random(seed), 200, WORLD.size), "cpu", seed, WORLD)
+
+
 def shared_cores():
     cores = WORLD.allgather(os.sched_getaffinity(0))
     assert capacity.thread_count() <= max(len(set().union(*cores)) // WORLD.size, 1)
@@ -83,7 +91,7 @@ def checks():
         yield from (
             (check.__name__, check) for check in (large_groups, part_of_the_world, sharded_programs)
         )
-    yield "shared_cores", shared_cores
+    yield from ((check.__name__, check) for check in (random_programs, shared_cores))
 
 
 def failure_of(check):

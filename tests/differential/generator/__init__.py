@@ -1,0 +1,51 @@
+"""Random valid HLO programs, on whose results every correct compiler agrees exactly.
+
+What a float sum or product takes in is first rounded to small integers, so its order makes no
+difference. What an approximated op gives is rounded to a grid that is far coarser than its error.
+"""
+
+from random import Random
+
+from differential.generator import collectives, composite, elementwise, folds, movement, nesting
+from differential.generator.state import Generator, random_array
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Region
+
+from xhlo.dialects import hlo
+from xhlo.dialects.arrays import element_of, shape_of
+from xhlo.dialects.dead_code import remove_dead_ops
+from xhlo.dialects.op import SettingAttr
+
+FAMILIES = collectives, composite, elementwise, folds, movement, nesting
+"""Importing one registers its moves."""
+
+
+def generate(rng: Random, largest: int, ranks: int = 1) -> ModuleOp:
+    """A program for so many `ranks`, whose arrays have up to about `largest` elements."""
+    generator = Generator(rng, largest, ranks)
+    while len(generator.pool) < 2:
+        generator.step()
+    for _ in range(rng.randint(1, 12)):
+        generator.step()
+    results = [
+        x.value for x in (*generator.pool[-2:], *rng.sample(generator.pool, rng.randint(0, 2)))
+    ]
+    entry = generator.entry
+    entry.add_op(func.ReturnOp(*results))
+    remove_dead_ops(entry)
+    main = func.FuncOp(
+        hlo.ENTRY, (entry.arg_types, [value.type for value in results]), Region(entry)
+    )
+    donors = {arg.type: arg.index for arg in entry.args if rng.random() < 0.3}
+    donated = [
+        (donors.pop(value.type), k) for k, value in enumerate(results) if value.type in donors
+    ]
+    if donated:
+        main.attributes[hlo.DONATED] = SettingAttr(tuple(donated))
+    return ModuleOp([main])
+
+
+def arguments_for(module: ModuleOp, seed: int):
+    parameters = enumerate(hlo.entry_of(module).args)
+    return [random_array([seed, k], shape_of(arg), element_of(arg)) for k, arg in parameters]

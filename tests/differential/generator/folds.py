@@ -1,0 +1,184 @@
+"""Moves that combine many elements: reductions, windows, products and sorts."""
+
+import math
+
+from differential.generator.elementwise import BINARY, among, unary
+from differential.generator.state import move
+
+from xhlo.dialects import hlo
+from xhlo.dialects.arrays import tensor
+from xhlo.dialects.elements import F32, F64, S32, Kind
+from xhlo.dialects.hlo.builder import Tensor
+
+
+def combiner(g, element, is_exact=False):
+    """An associative combiner. Sums of narrow floats are exact only if kept in f32."""
+    choices = [
+        Tensor.maximum,
+        Tensor.minimum,
+        lambda a, b: b,
+        lambda a, b: a.where(a > b, b) if element.kind in Kind.INTEGER else a,
+    ]
+    if element.kind is Kind.BOOL:
+        choices = [Tensor.__and__, Tensor.__or__, Tensor.__xor__]
+    elif element.kind is Kind.COMPLEX:
+        choices = [Tensor.__add__]
+    elif element.kind in Kind.INTEGER:
+        choices += [Tensor.__add__, Tensor.__add__, Tensor.__mul__, Tensor.__xor__]
+    elif element.bits >= 32 or (element.bits == 16 and not is_exact):
+        choices += [Tensor.__add__] * 4
+    return g.rng.choice(choices)
+
+
+def init(g, element):
+    return g.whole(g.matching((), element))
+
+
+@move(8)
+def reduce(g, x, dimensions=None):
+    dimensions = g.dimensions(x, 1) if dimensions is None else dimensions
+    combine = combiner(g, x.element)
+    x = g.whole(x) if combine is Tensor.__add__ else x
+    return x.reduce(combine, init(g, x.element), dimensions)
+
+
+@move(8)
+def normalise(g, x):
+    """A reduction that is broadcast back, as in softmax."""
+    rank = len(x.shape)
+    split = g.rng.randint(0, rank)
+    dimensions = list(range(split, rank) if g.chance(0.75) else range(split))
+    kept = [d for d in range(rank) if d not in dimensions]
+    total = unary(g, reduce(g, x, dimensions)).broadcast(x.shape, kept)
+    return x.apply(g.rng.choice(among(BINARY, x.element)), total)
+
+
+@move(2)
+def argmax(g, x):
+    if not x.shape or x.element.kind is Kind.COMPLEX:
+        return None
+
+    def better(a, i, b, j):
+        wins = (a > b) | ~a.equals(a)
+        return a.where(wins, b), i.where(wins | a.equals(b) & (i < j), j)
+
+    d = g.rng.randrange(len(x.shape))
+    places = g.builder.iota(x.shape[d]).broadcast(x.shape, [d])
+    inits = init(g, x.element), g.builder.constant(0, S32)
+    regions = [g.region(better, [x.element, S32] * 2)]
+    return g.builder.emit(hlo.ReduceOp, x, places, *inits, regions=regions, dimensions=[d])
+
+
+def random_window(g, rank, may_dilate=True):
+    def each(*choices):
+        return [g.rng.choice(choices) for _ in range(rank)]
+
+    dilations = (1, 1, 1, 1, 1, 2) if may_dilate else (1,)
+    return each(1, 1, 2, 3), {
+        "strides": each(1, 1, 2, 3),
+        "low": each(0, 0, 1, 2),
+        "high": each(0, 0, 1),
+        "base_dilations": each(*dilations),
+        "window_dilations": each(*dilations),
+    }
+
+
+@move(4)
+def reduce_window(g, x):
+    rank = len(x.shape)
+    window, settings = random_window(g, rank)
+    if rank and g.chance(0.5) and 0 < x.shape[d := g.rng.randrange(rank)] <= 1100:
+        settings = {name: [int(name not in ("low", "high"))] * rank for name in settings}
+        window = [x.shape[k] if k == d else 1 for k in range(rank)]
+        settings[g.rng.choice(["low", "high"])][d] = x.shape[d] - 1
+    regions = [g.region(combiner(g, x.element), [x.element] * 2)]
+    operands = g.whole(x), init(g, x.element)
+    return g.builder.emit(
+        hlo.ReduceWindowOp, *operands, regions=regions, window=window, **settings
+    )[0]
+
+
+@move(2)
+def select_and_scatter(g, x):
+    if x.element not in (F32, F64, S32):
+        return None
+    window, settings = random_window(g, len(x.shape), may_dilate=False)
+    shape = hlo.ReduceWindowOp.make(window=window, **settings).count_windows(x.shape, window)
+    operands = x, g.whole(g.matching(shape, x.element)), init(g, x.element)
+    regions = [g.region(f, [x.element] * 2) for f in (Tensor.__ge__, Tensor.__add__)]
+    return g.builder.emit(
+        hlo.SelectAndScatterOp, *operands, regions=regions, window=window, **settings
+    )[0]
+
+
+def product(g, kind, x, y, **settings):
+    """Its result may be of a wider type than its operands."""
+    operands = g.whole(x), g.whole(y)
+    (result,) = g.builder.emit(kind, *operands, **settings)
+    if x.element.bits < 32 and g.chance(0.5):
+        types = [tensor(result.shape, F32 if x.element.kind is Kind.FLOAT else S32)]
+        return g.builder.emit(kind, *operands, types=types, **settings)
+    return result
+
+
+@move(6)
+def dot(g, x):
+    order = g.rng.sample(range(len(x.shape)), len(x.shape))
+    contracting = order[: g.rng.choice([0, 1, 1, 1, 1, 2])]
+    batch = order[len(contracting) :][: g.chance(0.3)]
+    sizes = [x.shape[d] for d in contracting + batch]
+    sizes += [n for n in [g.size()] if math.prod(sizes) * n <= g.largest and n <= 300]
+    places = g.rng.sample(range(len(sizes)), len(sizes))
+    y = g.matching([sizes[places.index(d)] for d in range(len(sizes))], x.element)
+    return product(
+        g,
+        hlo.DotOp,
+        x,
+        y,
+        lhs_contracting_dims=contracting,
+        lhs_batch_dims=batch,
+        rhs_contracting_dims=places[: len(contracting)],
+        rhs_batch_dims=places[len(contracting) :][: len(batch)],
+    )
+
+
+@move(4)
+def convolution(g, x):
+    rank = len(x.shape)
+    if rank < 3 or 0 in x.shape:
+        return None
+    lhs, rhs, result = (g.rng.sample(range(rank), rank) for _ in range(3))
+    batch, features = (x.shape[d] for d in lhs[:2])
+    name, count = g.rng.choice([("feature_group_count", features), ("batch_group_count", batch)])
+    groups = g.rng.choice([n for n in (1, 1, 2, 3, count) if count % n == 0 and n < 70])
+    window, settings = random_window(g, rank - 2)
+    inputs = features // groups if name.startswith("feature") else features
+    sizes = [groups * g.rng.choice([1, 2, 17]), inputs, *window]
+    kernel = g.matching([sizes[rhs.index(d)] for d in range(rank)], x.element)
+    flipped = [d for d in range(rank - 2) if g.chance(0.2)]
+    settings |= {name: groups, "lhs_dims": lhs, "rhs_dims": rhs, "result_dims": result}
+    return product(g, hlo.ConvolutionOp, x, kernel, reversed=flipped, **settings)
+
+
+@move(2)
+def sort(g, x):
+    if not x.shape or x.element.kind is Kind.COMPLEX or g.is_fused:
+        return None
+    x = g.settled(x)
+    if g.chance(0.3) and x.shape[-1]:
+        x = g.whole(x, 50)
+        return g.builder.emit(hlo.TopKOp, x, k=g.rng.randint(1, x.shape[-1]), largest=g.chance(0.8))
+    y = g.matching(x.shape, S32)
+    order = g.rng.choice(
+        [
+            lambda a, b, i, j: a < b,
+            lambda a, b, i, j: a > b,
+            lambda a, b, i, j: a.apply(hlo.CompareOp, b, direction="LT", total_order=True),
+            lambda a, b, i, j: (a < b) | a.equals(b) & (i > j),
+            lambda a, b, i, j: (i & 3) < (j & 3),
+        ]
+    )
+    regions = [g.region(order, [x.element, x.element, S32, S32])]
+    return g.builder.emit(
+        hlo.SortOp, x, y, regions=regions, dimension=g.rng.randrange(len(x.shape))
+    )

@@ -1,0 +1,165 @@
+"""A program that grows move by move, and the values that the next move can build on."""
+
+import math
+from random import Random
+
+import numpy as np
+from xdsl.ir import Block
+from xdsl.rewriter import InsertPoint
+
+from xhlo.dialects import hlo
+from xhlo.dialects.arrays import tensor
+from xhlo.dialects.elements import BY_NAME, PRED, S32, Kind
+from xhlo.dialects.hlo.builder import Builder, Tensor
+
+SMALL = [1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9]
+EDGES = [15, 16, 17, 24, 31, 32, 33, 63, 64, 65, 100, 128, 129, 255, 256, 300, 1024, 4100, 20_001]
+COMMON = {"f32": 20, "s32": 10, "f64": 2, "f16": 2, "bf16": 2, "pred": 2, "c64": 2, "u8": 1}
+ELEMENTS = [*BY_NAME.values(), *(BY_NAME[name] for name, n in COMMON.items() for _ in range(n))]
+INDEX_TYPES = [BY_NAME[name] for name in ("s32", "s32", "s64", "u8", "s8", "u32", "u64")]
+
+MOVES = []
+"""Each takes the generator and a tensor, and gives new tensors; or None if that does not suit."""
+
+
+def move(weight):
+    def register(function):
+        MOVES.extend([function] * weight)
+        return function
+
+    return register
+
+
+def random_array(seed, shape, element):
+    rng = np.random.default_rng(seed)
+    values = rng.integers(-6, 7, shape)
+    if element.kind in Kind.INEXACT:
+        values = values * rng.choice([1, 1, 0.25, 0.3], shape)
+        if rng.random() < 0.15:
+            special = rng.choice([np.nan, np.inf, -np.inf, -0.0, 1e-40, 3e38], shape)
+            values = np.where(rng.random(shape) < 0.02, special, values)
+        if element.kind is Kind.COMPLEX:
+            values = values + 1j * rng.integers(-3, 4, shape)
+    elif rng.random() < 0.15:
+        values = np.where(rng.random(shape) < 0.1, rng.integers(-(2**63), 2**63, shape), values)
+    with np.errstate(all="ignore"):
+        return np.asarray(values > 0 if element is PRED else values).astype(element.dtype)
+
+
+class Generator:
+    def __init__(self, rng: Random, largest: int, ranks: int):
+        self.rng, self.largest, self.ranks = rng, largest, ranks
+        self.entry = Block()
+        self.builder = Builder(InsertPoint.at_end(self.entry))
+        self.pool, self.depth, self.is_fused = [], 0, False
+        self.may_diverge = False
+        """Whether ranks may take different ways through the control flow around the next move."""
+        self.moves = MOVES + [m for m in MOVES if m.__name__ == "collective"] * 20 * (ranks > 1)
+
+    def chance(self, probability):
+        return self.rng.random() < probability
+
+    def size(self):
+        if self.chance(0.01):
+            return 0
+        return self.rng.choice(EDGES if self.chance(0.55) else SMALL)
+
+    def shape(self):
+        shape = [self.size() for _ in range(self.rng.choice([0, 1, 1, 2, 2, 2, 2, 3, 3, 4]))]
+        while math.prod(n or 1 for n in shape) > self.largest:
+            shape[self.rng.randrange(len(shape))] = self.rng.choice(SMALL)
+        return tuple(shape)
+
+    def dimensions(self, x, least=0):
+        rank = len(x.shape)
+        return sorted(self.rng.sample(range(rank), self.rng.randint(min(least, rank), rank)))
+
+    def fresh(self, shape, element):
+        kind = self.rng.random()
+        if kind < 0.12:
+            return self.builder.constant(self.rng.randint(0, 3), element, shape)
+        if kind < 0.2 and shape and element is not PRED:
+            types, d = [tensor(shape, S32)], self.rng.randrange(len(shape))
+            return self.builder.emit(hlo.IotaOp, types=types, iota_dimension=d)[0].convert(element)
+        if kind < 0.28 and math.prod(shape) < 3000:
+            return self.builder.constant(
+                random_array(self.rng.getrandbits(16), shape, element), element
+            )
+        return Tensor(
+            self.builder, self.entry.insert_arg(tensor(shape, element), len(self.entry.args))
+        )
+
+    def pick(self):
+        if not self.pool or self.chance(0.04):
+            return self.fresh(self.shape(), self.rng.choice(ELEMENTS))
+        return self.pool[-1 - min(int(self.rng.expovariate(0.6)), len(self.pool) - 1)]
+
+    def matching(self, shape, element):
+        """A tensor of a given type, made from an earlier one where that is possible."""
+        shape = tuple(shape)
+        for x in self.rng.sample(self.pool, min(len(self.pool), 6)):
+            if x.element.kind is Kind.COMPLEX and x.element is not element:
+                continue
+            fitted = self.fit(x, shape)
+            if fitted is not None:
+                return self.convert(fitted, element)
+        return self.fresh(shape, element)
+
+    def fit(self, x, shape):
+        if x.shape == shape:
+            return x
+        if math.prod(x.shape) == math.prod(shape):
+            return x.reshape(*shape)
+        if len(x.shape) == len(shape) and all(map(int.__ge__, x.shape, shape)):
+            starts = [self.rng.randint(0, n - k) for n, k in zip(x.shape, shape, strict=True)]
+            return x[tuple(slice(i, i + k) for i, k in zip(starts, shape, strict=True))]
+        dimensions = []
+        for size in x.shape:
+            later = [
+                d for d, n in enumerate(shape) if n == size and d > max(dimensions, default=-1)
+            ]
+            if not later:
+                return None
+            dimensions.append(later[0])
+        return x.broadcast(shape, dimensions)
+
+    def convert(self, x, element):
+        if x.element.kind is Kind.COMPLEX and element.kind is not Kind.COMPLEX:
+            x = x.apply(hlo.RealOp)
+        return x.convert(element)
+
+    def whole(self, x, limit=3):
+        """Small integers, whose sums are exact."""
+        if x.element.kind not in Kind.INEXACT:
+            return x
+        return self.convert(x, S32).maximum(-limit).minimum(limit).convert(x.element)
+
+    def coarse(self, x, steps=16):
+        """Rounds down to a grid, whose irrational offset keeps exact results off its lines."""
+        if x.element.kind is Kind.COMPLEX:
+            real, imag = (self.coarse(x.apply(part), steps) for part in (hlo.RealOp, hlo.ImagOp))
+            return real.apply(hlo.ComplexOp, imag)
+        return (x * steps + 1 / math.pi).apply(hlo.FloorOp) / steps
+
+    def settled(self, x):
+        """Without the bits that are left open: those of a NaN, and the sign of a zero sum."""
+        if x.element.kind is Kind.COMPLEX:
+            real, imag = (self.settled(x.apply(part)) for part in (hlo.RealOp, hlo.ImagOp))
+            return real.apply(hlo.ComplexOp, imag)
+        return x.where(x.equals(x) & ~x.equals(0), 1) if x.element.kind is Kind.FLOAT else x
+
+    def index(self, shape, size):
+        element = self.rng.choice(INDEX_TYPES)
+        x = self.matching(shape, S32)
+        if self.chance(0.7):
+            x = x * self.rng.randint(1, size // 5 + 1) + size // 2
+        return x.convert(element)
+
+    def region(self, computation, elements):
+        return self.builder.region(computation, [tensor((), element) for element in elements])
+
+    def step(self):
+        results = self.rng.choice(self.moves)(self, self.pick())
+        for x in [results] if isinstance(results, Tensor) else results or ():
+            if math.prod(n or 1 for n in x.shape) <= 2 * self.largest and len(x.shape) <= 5:
+                self.pool.append(x)
