@@ -7,17 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from workloads import Workload, integers, norm, normal, uniform
+from workloads import Suite, integers, norm, normal, uniform
 
-WORKLOADS: dict[str, Workload] = {}
-
-
-def workload(group, tolerance=1e-4):
-    def register(build):
-        WORKLOADS[build.__name__] = Workload(group, tolerance, build)
-        return build
-
-    return register
+WORKLOADS = Suite()
+workload = WORKLOADS.add
 
 
 # Other axes, layouts and sizes.

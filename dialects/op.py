@@ -16,6 +16,7 @@ from xdsl.ir import Attribute, Block, Data, Operation, Region, SSAValue
 from xdsl.irdl import IRDLOperation, VariadicDef, irdl_attr_definition, irdl_op_definition, prop_def
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
+from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.hints import isa
 
@@ -257,6 +258,18 @@ def yielded(region: Region) -> Sequence[SSAValue]:
     return terminator.operands
 
 
+def body_of(block: Block) -> list[Operation]:
+    """The ops of a block but its terminator."""
+    return list(block.ops)[:-1]
+
+
+def home_of(value: SSAValue) -> Block:
+    """The block that defines a value."""
+    block = value.owner.parent if isinstance(value.owner, Operation) else value.owner
+    assert block is not None
+    return block
+
+
 def captured(*regions: Region) -> list[SSAValue]:
     """The values from outside that the regions use, in order of first use."""
     defined: set[SSAValue] = set()
@@ -284,6 +297,18 @@ def all_ops(root: Operation) -> list[Operation]:
     return ops[1:]
 
 
+def insert_before(anchor: Operation, op: Operation) -> Sequence[SSAValue]:
+    """Adds a new op, which takes the anchor's location, and gives its results."""
+    op.location = anchor.location
+    Rewriter.insert_op(op, InsertPoint.before(anchor))
+    return op.results
+
+
+def move_before(anchor: Operation, op: Operation) -> None:
+    op.detach()
+    Rewriter.insert_op(op, InsertPoint.before(anchor))
+
+
 def replace(op: Operation, values: Sequence[SSAValue]) -> None:
     """Erases an op, whose users get `values` instead."""
     for result, value in zip(op.results, values, strict=True):
@@ -294,7 +319,8 @@ def replace(op: Operation, values: Sequence[SSAValue]) -> None:
 
 def copy_before(anchor: Operation, region: Region, arguments: Sequence[SSAValue]) -> list[SSAValue]:
     """Copies the ops of a region to just before `anchor`, and gives the values that it yields."""
-    assert anchor.parent is not None
     names: dict[SSAValue, SSAValue] = dict(zip(region.block.args, arguments, strict=True))
-    anchor.parent.insert_ops_before([op.clone(names) for op in list(region.block.ops)[:-1]], anchor)
+    Rewriter.insert_op(
+        [op.clone(names) for op in body_of(region.block)], InsertPoint.before(anchor)
+    )
     return [names.get(value, value) for value in yielded(region)]

@@ -33,6 +33,11 @@ class Target:
         return self.platform != "cpu"
 
     @property
+    def lanes(self) -> int:
+        """The f32 values in a CPU's vector register."""
+        return self.vector_bits // 32
+
+    @property
     def compute_capability(self) -> int:
         """90 for `sm_90`."""
         return int("0" + "".join(filter(str.isdigit, self.gpu_arch)))

@@ -71,6 +71,23 @@ class Footprint:
         """The index in the nest's shape of a point of the domain."""
         return reshape_index(at, self.domain, self.shape)
 
+    def moved(self, expr: Expr, at: Sequence[Expr]) -> Expr:
+        """An expression in the domain's counters, at another point."""
+        return expr.substitute(dict(zip(self.counters, at, strict=True)).__getitem__)
+
+    def index_of(self, load: Load, at: Sequence[Expr]) -> Index:
+        return tuple(self.moved(i, at) for i in load.at)
+
+    def transposed(self, across: int, along: int, distance: int) -> list[Load]:
+        """The loads that are contiguous `across`, and jump at least so far `along`."""
+        return [
+            load
+            for load in self.loads
+            if load.offset.stride(self.counters[across]) == 1
+            and abs(load.offset.stride(self.counters[along]) or 0) >= distance
+            and all(var in self.counters for i in load.at for var in i.variables())
+        ]
+
     @property
     def work(self) -> float:
         """Operations on elements, in all. A load or a store counts as two."""

@@ -7,7 +7,7 @@ other types can only be selected, moved and cast. A Python number takes the othe
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 from xdsl.dialects import arith, complex, math
@@ -166,6 +166,12 @@ def where(condition: Scalar, on_true: Operand, on_false: Operand) -> Scalar:
         real = where(condition, on_true.real, on_false.real)
         return make_complex(real, where(condition, on_true.imag, on_false.imag))
     return condition.apply(arith.SelectOp, on_true, on_false, to=model.element)
+
+
+def where_each(
+    condition: Scalar, on_true: Sequence[Scalar], on_false: Sequence[Scalar]
+) -> list[Scalar]:
+    return [where(condition, a, b) for a, b in zip(on_true, on_false, strict=True)]
 
 
 def multiply_add(a: Scalar, b: Operand, c: Operand) -> Scalar:

@@ -13,14 +13,15 @@ from xhlo.dialects import hlo, loop
 from xhlo.dialects.arrays import buffer, count_of, element_of, rank_of, shape_of, tensor
 from xhlo.dialects.elements import Element
 from xhlo.dialects.hlo.heroes import hero_kind, kind_of
-from xhlo.dialects.index import Index
-from xhlo.dialects.op import inputs_of, yielded
+from xhlo.dialects.op import OpT, body_of, inputs_of, insert_before, yielded
 from xhlo.dialects.target import Target
 from xhlo.lowering.elemental.emitter import Emitter
-from xhlo.lowering.footprint import Requests
 
 Skeleton: TypeAlias = Callable[["Site"], Sequence[SSAValue] | None]
 """Launches kernels for a fusion, and gives its results. With None it leaves it to `loop`."""
+
+Compute: TypeAlias = Callable[["Site", Sequence[SSAValue]], Sequence[SSAValue]]
+"""Launches plain loop nests that leave values of a fusion in memory."""
 
 LARGEST_TABLE = 1024
 """Elements. A longer constant is passed to a kernel, and not compiled into it."""
@@ -36,13 +37,19 @@ class Site:
         self.target = Target.of(module)
         self.kind = kind_of(fusion)
         self.outputs = list(yielded(fusion.body))
-        self.ops = list(fusion.block.ops)[:-1]
+        self.ops = body_of(fusion.block)
         self.computed: dict[SSAValue, SSAValue] = {}
         """Values of the body that an earlier kernel has left in a tensor of the host."""
 
     @cached_property
     def heroes(self) -> list[Operation]:
         return [op for op in self.ops if hero_kind(op) == self.kind]
+
+    def hero(self, kind: type[OpT]) -> OpT:
+        """The only one."""
+        (op,) = self.heroes
+        assert isinstance(op, kind)
+        return op
 
     @property
     def uncomputed(self) -> list[Operation]:
@@ -51,10 +58,7 @@ class Site:
 
     def insert(self, op: Operation) -> Sequence[SSAValue]:
         """Adds an op to the host's code, after those added so far."""
-        assert self.fusion.parent is not None
-        op.location = self.fusion.location
-        self.fusion.parent.insert_op_before(op, self.fusion)
-        return op.results
+        return insert_before(self.fusion, op)
 
     def resolve(self, value: SSAValue) -> SSAValue:
         """Looks through the arguments and results of the fusion and its stages."""
@@ -73,6 +77,12 @@ class Site:
     def picked(self, hero: Operation, tensors: Sequence[SSAValue]) -> list[SSAValue]:
         """The fusion's results, given a tensor for each of its hero's."""
         return [tensors[hero.results.index(output)] for output in self.outputs]
+
+    def finish(self, compute: Compute) -> list[SSAValue]:
+        """The fusion's results. Those that no earlier kernel has left in memory are computed."""
+        left = [value for value in self.outputs if value not in self.computed]
+        tensors = self.computed | dict(zip(left, compute(self, left), strict=True))
+        return [tensors[value] for value in self.outputs]
 
     def _is_ours(self, op: Operation | None) -> bool:
         return isinstance(op, hlo.FusionOp) and self.fusion in (op, op.parent_op())
@@ -186,12 +196,3 @@ class Kernel(Emitter):
                 reuses=reuses,
             )
         )
-
-
-def store_elements(
-    kernel: Kernel, requests: Requests, outputs: Sequence[SSAValue], at: Index
-) -> None:
-    """Computes all before it stores any, as an output may lie where an input does."""
-    elements = [(kernel[request], request[1]) for request in requests(at)]
-    for (element, index), output in zip(elements, outputs, strict=True):
-        kernel.store(element, output, index)

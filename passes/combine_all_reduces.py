@@ -13,7 +13,7 @@ from xhlo.dialects import hlo
 from xhlo.dialects.arrays import bytes_of, count_of, shape_of
 from xhlo.dialects.hlo.builder import Builder, Tensor, concatenate
 from xhlo.dialects.hlo.program import host_ops
-from xhlo.dialects.op import inputs_of, replace
+from xhlo.dialects.op import inputs_of, move_before, replace
 from xhlo.dialects.structural import region_key
 from xhlo.dialects.target import Target
 
@@ -89,12 +89,12 @@ class _Batch:
         if len(kinds) == len(self._members):
             return
         following = self._members[-1].next_op
-        assert following is not None and following.parent is not None
+        assert following is not None
         for ops in kinds.values():
             for start in range(0, len(ops), MOST_JOINED):
                 _join(ops[start : start + MOST_JOINED], following)
         for op in self._between:
-            following.parent.insert_op_before(following.parent.detach_op(op), following)
+            move_before(following, op)
 
 
 def _join(ops: Sequence[hlo.AllReduceOp], before: Operation) -> None:

@@ -4,13 +4,12 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.demand import DEEPEST_NESTING, nesting_of
-from xhlo.dialects.op import all_ops, copy_before, replace
+from xhlo.dialects.hlo.program import is_host_op
+from xhlo.dialects.op import all_ops, body_of, copy_before, replace
 
 _MOST_ARMS = 64
 """Of the branches behind one element. Arms share no code, so a chain of them can double it."""
@@ -37,8 +36,8 @@ class DissolveFusionsPass(ModulePass):
 def _can_stay(fusion: hlo.FusionOp) -> bool:
     if fusion.kind != "given":
         return fusion.kind != "custom"
-    ops = list(fusion.block.ops)[:-1]
-    if not _is_host_code(fusion) or not all(isinstance(op, hlo.IndexedOp) for op in ops):
+    ops = body_of(fusion.block)
+    if not is_host_op(fusion) or not all(isinstance(op, hlo.IndexedOp) for op in ops):
         return False
     depths: dict[object, int] = {}
     arms: dict[object, int] = {}
@@ -47,10 +46,3 @@ def _can_stay(fusion: hlo.FusionOp) -> bool:
         below = [arms.get(operand.owner, 1) for operand in op.operands]
         arms[op] = sum(below) if isinstance(op, hlo.ConcatenateOp) else max(below, default=1)
     return all(depths[op] <= 3 * DEEPEST_NESTING and arms[op] <= _MOST_ARMS for op in ops)
-
-
-def _is_host_code(op: Operation) -> bool:
-    parent = op.parent_op()
-    if isinstance(parent, hlo.WhileOp | hlo.ConditionalOp):
-        return _is_host_code(parent)
-    return isinstance(parent, FuncOp)

@@ -15,6 +15,7 @@ from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo
 from xhlo.dialects.arrays import Dims, element_of, shape_of
+from xhlo.dialects.counts import ceil_div
 from xhlo.dialects.hlo.builder import Tensor, concatenate
 from xhlo.passes.expansion import expand
 
@@ -151,7 +152,7 @@ def _along(d: int, transform: Callable[[_Complex], _Complex], z: _Complex) -> _C
     outer, inner = math.prod(before), math.prod(after)
     z = z.reshape(outer, n, inner)
     if inner < LONG_ROW <= outer and n * inner % LONG_ROW**2:
-        groups = -(-outer // LONG_ROW)
+        groups = ceil_div(outer, LONG_ROW)
         z = z.map(lambda x: x.pad([0, 0, 0], [-outer % LONG_ROW, 0, 0]))
         z = z.reshape(groups, LONG_ROW, n, inner).swap(1, 2).stored()
         z = transform(z.reshape(groups, n, LONG_ROW * inner)).stored()

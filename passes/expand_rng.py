@@ -12,6 +12,7 @@ from xhlo.dialects.arrays import Dims, shape_of, tensor
 from xhlo.dialects.elements import F32, F64, U32, U64, Element, Kind
 from xhlo.dialects.hlo.builder import Builder, Tensor, concatenate
 from xhlo.passes.expansion import expand
+from xhlo.runtime.externs import RNG_STATE
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def _uniform_integers(shape: Dims, a: Tensor, b: Tensor) -> Tensor:
 
 def _fresh_bits(builder: Builder, shape: Dims, word: Element) -> Tensor:
     (drawn,) = builder.emit(
-        hlo.CustomCallOp, types=[tensor([2], U64)], target="xhlo.rng_state", has_side_effect=True
+        hlo.CustomCallOp, types=[tensor([2], U64)], target=RNG_STATE, has_side_effect=True
     )
     state = concatenate([drawn[:1], builder.constant([0], U64), drawn[1:]], 0)
     types = [state.value.type, tensor(shape, word)]

@@ -9,6 +9,7 @@ from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo
 from xhlo.dialects.arrays import Dims, element_of, shape_of
+from xhlo.dialects.counts import ceil_div
 from xhlo.dialects.elements import U32, U64, Element, unsigned
 from xhlo.dialects.hlo.builder import Tensor, concatenate
 from xhlo.passes.expansion import expand
@@ -81,7 +82,7 @@ def _philox(state: Tensor, shape: Dims, word: Element) -> tuple[Tensor, Tensor]:
         low = state[1] + step
         return low, state[2 % state.shape[0]] + (low < state[1]).convert(U64)
 
-    count = -(-math.prod(shape) * word.bits // 128)
+    count = ceil_div(math.prod(shape) * word.bits, 128)
     k0, k1 = _halves(state[0])
     (a, b), (c, d) = map(_halves, counter(state.builder.iota(count, U64)))
     for _ in range(10):

@@ -18,7 +18,7 @@ from xhlo.dialects.hlo.monoids import monoids_of
 from xhlo.dialects.hlo.program import host_ops
 from xhlo.dialects.index import strides
 from xhlo.dialects.limits import MAX_RANK
-from xhlo.dialects.op import replace, yielded
+from xhlo.dialects.op import body_of, replace, yielded
 
 MOST_OVERLAP = 4
 """If more windows can hold an element, asking them all costs more than a scatter."""
@@ -68,7 +68,7 @@ def _choices(op: hlo.SelectAndScatterOp, operand: Tensor, numbered: Sequence[int
     def better(best: Tensor, at: Tensor, is_real: Tensor, *rival: Tensor) -> list[Tensor]:
         left, right = op.select.block.args
         names: dict[SSAValue, SSAValue] = {left: best.value, right: rival[0].value}
-        for inner in list(op.select.block.ops)[:-1]:
+        for inner in body_of(op.select.block):
             builder.insert(inner.clone(names))
         (verdict,) = yielded(op.select)
         stays = (is_real > 0) & Tensor(builder, names.get(verdict, verdict))

@@ -12,6 +12,7 @@ from xdsl.passes import ModulePass
 from xhlo.dialects import hlo
 from xhlo.dialects.arrays import tensor
 from xhlo.dialects.elements import PRED
+from xhlo.dialects.hlo.base import flattened
 
 
 @dataclass(frozen=True)
@@ -36,13 +37,7 @@ class FlattenTuplesPass(ModulePass):
 
 
 def leaf_types(types: Iterable[Attribute]) -> list[Attribute]:
-    leaves: list[Attribute] = []
-    for type in types:
-        if isinstance(type, TupleType):
-            leaves += leaf_types(type.types)
-        else:
-            leaves.append(tensor([0], PRED) if isinstance(type, hlo.TokenType) else type)
-    return leaves
+    return [tensor([0], PRED) if type == hlo.TokenType() else type for type in flattened(types)]
 
 
 def _is_nested(value: SSAValue) -> bool:
@@ -63,14 +58,14 @@ class Flattening:
             for region in op.regions:
                 self.run(region.block)
             if any(map(_is_nested, (*op.operands, *op.results))) or isinstance(op, hlo.TupleOp):
-                self.bind(op.results, self.flattened(op, block))
+                self.bind(op.results, self.leaves_of(op, block))
                 obsolete.append(op)
         for op in reversed(obsolete):
             block.erase_op(op)
         for arg in nested:
             block.erase_arg(arg)
 
-    def flattened(self, op: Operation, block: Block) -> Sequence[SSAValue]:
+    def leaves_of(self, op: Operation, block: Block) -> Sequence[SSAValue]:
         """The leaves of an op's results."""
         operands = [leaf for value in op.operands for leaf in self.leaves.get(value, [value])]
         if isinstance(op, hlo.TupleOp):

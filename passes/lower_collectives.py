@@ -9,17 +9,18 @@ from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint
 
 from xhlo.dialects import hlo
 from xhlo.dialects.arrays import Dims, bytes_of, count_of, shape_of, tensor
+from xhlo.dialects.counts import ceil_div
 from xhlo.dialects.elements import F32, PRED, S32, U32, Kind
 from xhlo.dialects.hlo.builder import Builder, Tensor
 from xhlo.dialects.hlo.devices import Devices
-from xhlo.dialects.op import OpT, all_ops, replace, yielded
+from xhlo.dialects.hlo.program import is_host_op
+from xhlo.dialects.op import all_ops, replace, yielded
 from xhlo.dialects.places import place_of
 from xhlo.dialects.target import Target
 from xhlo.errors import UnsupportedError
@@ -66,10 +67,13 @@ class _Lowering:
             operands = [Tensor(builder, operand) for operand in op.operands]
             if isinstance(op, hlo.DeviceIdOp):
                 results = [self.device_id(op, builder)]
+            elif not is_host_op(op):
+                message = f"{op.name} cannot be in a computation on scalars"
+                raise UnsupportedError(message, place_of(op))
             elif isinstance(op, hlo.TransferOp):
-                results = self.transfer(_between_kernels(op), *operands)
+                results = self.transfer(op, *operands)
             else:
-                results = [self.collective(_between_kernels(op), *operands)]
+                results = [self.collective(op, *operands)]
             replace(op, [result.value for result in results])
         if self.send_slots:
             assert self.entry.last_op is not None
@@ -142,7 +146,7 @@ class _Lowering:
         if op.is_async or not is_even or bytes_of(x.value) <= LARGEST_GATHERED:
             return self.fold(op, self.exchange(op, abi.ALL_GATHER, x, (size, *x.shape)))
         length = count_of(x.value)
-        rows = x.reshape(length).pad([0], [-length % size]).reshape(size, -(-length // size))
+        rows = x.reshape(length).pad([0], [-length % size]).reshape(size, ceil_div(length, size))
         piece = self.fold(op, self.exchange(op, abi.ALL_TO_ALL, rows))
         whole = self.exchange(op, abi.ALL_GATHER, piece, rows.shape)
         return whole.reshape(count_of(whole.value))[:length].reshape(*x.shape)
@@ -219,15 +223,6 @@ def _call(
 ) -> list[Tensor]:
     settings = {"target": target, "config": config, "has_side_effect": True}
     return builder.emit(hlo.CustomCallOp, *operands, types=types, **settings)
-
-
-def _between_kernels(op: OpT) -> OpT:
-    parent = op.parent_op()
-    while isinstance(parent, hlo.WhileOp | hlo.ConditionalOp):
-        parent = parent.parent_op()
-    if not isinstance(parent, FuncOp):
-        raise UnsupportedError(f"{op.name} cannot be in a computation on scalars", place_of(op))
-    return op
 
 
 def _sole_opcode(op: hlo.ReducingOp) -> str:

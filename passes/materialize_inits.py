@@ -11,7 +11,7 @@ from xdsl.passes import ModulePass
 from xhlo.dialects import hlo, loop
 from xhlo.dialects.arrays import element_of, rank_of
 from xhlo.dialects.index import Expr
-from xhlo.dialects.op import all_ops
+from xhlo.dialects.op import all_ops, insert_before
 
 
 @dataclass(frozen=True)
@@ -35,10 +35,7 @@ class MaterializeInitsPass(ModulePass):
             for result, position in zip(inner.results, _init_positions(inner), strict=False):
                 if not isinstance(inner.operands[position].owner, loop.FillOp):
                     fill = _fill(inner.operands[position], result)
-                    fill.location = inner.location
-                    assert inner.parent is not None
-                    inner.parent.insert_op_before(fill, inner)
-                    inner.operands[position] = fill.result
+                    (inner.operands[position],) = insert_before(inner, fill)
 
 
 def _init_positions(op: Operation) -> Sequence[int]:

@@ -13,7 +13,7 @@ from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.program import host_ops
-from xhlo.dialects.op import replace
+from xhlo.dialects.op import insert_before, replace
 from xhlo.dialects.structural import region_key
 
 
@@ -42,8 +42,5 @@ def _outline(fusions: list[hlo.FusionOp], name: str) -> func.FuncOp:
     body.add_ops([shared, func.ReturnOp(*shared.results)])
     for fusion in fusions:
         call = hlo.CallOp.make(fusion.operands, fusion.result_types, callee=name)
-        call.location = fusion.location
-        assert fusion.parent is not None
-        fusion.parent.insert_op_before(call, fusion)
-        replace(fusion, call.results)
+        replace(fusion, insert_before(fusion, call))
     return func.FuncOp(name, (shared.operand_types, shared.result_types), Region(body), "private")

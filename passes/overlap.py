@@ -6,6 +6,7 @@ from typing import NamedTuple
 from xdsl.ir import Operation, SSAValue
 
 from xhlo.dialects import hlo
+from xhlo.dialects.op import home_of
 from xhlo.runtime.mpi import abi
 
 _FREE = hlo.ConstantOp, hlo.IotaOp, hlo.ViewOp
@@ -51,6 +52,4 @@ def _between(start: Operation, end: Operation) -> Overlap | None:
 
 def _users(value: SSAValue) -> set[Operation | None]:
     """The ops of the value's own block that use it, however deep inside."""
-    block = value.owner.parent if isinstance(value.owner, Operation) else value.owner
-    assert block is not None
-    return {block.find_ancestor_op_in_block(use.operation) for use in value.uses}
+    return {home_of(value).find_ancestor_op_in_block(use.operation) for use in value.uses}

@@ -15,7 +15,7 @@ from xhlo.dialects.arrays import count_of, element_of, shape_of, tensor
 from xhlo.dialects.dead_code import remove_dead_ops
 from xhlo.dialects.hlo.demand import generic_index
 from xhlo.dialects.index import ZERO, linearize
-from xhlo.dialects.op import copy_before, replace
+from xhlo.dialects.op import copy_before, insert_before, replace
 from xhlo.dialects.structural import structural_key
 from xhlo.passes.folding import constant_of, fold
 
@@ -57,13 +57,6 @@ def simplify(block: Block, seen: ChainMap[Hashable, Operation]) -> None:
         op = following
 
 
-def _add(anchor: Operation, op: Operation) -> SSAValue:
-    assert anchor.parent is not None
-    op.location = anchor.location
-    anchor.parent.insert_op_before(op, anchor)
-    return op.results[0]
-
-
 def _rewritten(op: Operation) -> Sequence[SSAValue] | None:
     """Simpler values for an op's results. New ops go before it."""
     if isinstance(op, hlo.ConditionalOp):
@@ -72,9 +65,9 @@ def _rewritten(op: Operation) -> Sequence[SSAValue] | None:
         return None
     if not any(map(count_of, op.results)):
         zeros = [(np.zeros((), element_of(r).dtype), shape_of(r)) for r in op.results]
-        return [_add(op, hlo.ConstantOp.holding(*zero)) for zero in zeros]
+        return [insert_before(op, hlo.ConstantOp.holding(*zero))[0] for zero in zeros]
     if (constant := fold(op)) is not None:
-        return [_add(op, constant)]
+        return insert_before(op, constant)
     if isinstance(op, hlo.ViewOp):
         return _shorter_view(op) or _swapped_dot(op)
     if isinstance(op, hlo.ElementwiseOp):
@@ -114,12 +107,14 @@ def _shorter_view(op: hlo.ViewOp) -> Sequence[SSAValue] | None:
             if base.type == op.result.type:
                 return [base]
             if is_shorter or not isinstance(op, hlo.ReshapeOp):
-                return [_add(op, hlo.ReshapeOp.of(base, types=[op.result.type]))]
+                return insert_before(op, hlo.ReshapeOp.of(base, types=[op.result.type]))
         return None
     sizes = list(zip(index, shape_of(base), strict=True))
     if is_shorter and all(i in at and i != ZERO and i.high == n - 1 for i, n in sizes):
         dimensions = [at.index(i) for i in index]
-        return [_add(op, hlo.BroadcastOp.of(base, types=[op.result.type], dimensions=dimensions))]
+        return insert_before(
+            op, hlo.BroadcastOp.of(base, types=[op.result.type], dimensions=dimensions)
+        )
     return None
 
 
@@ -143,7 +138,7 @@ def _swapped_dot(op: hlo.ViewOp) -> Sequence[SSAValue] | None:
         rhs_batch_dims=dot.lhs_batch_dims,
         rhs_contracting_dims=dot.lhs_contracting_dims,
     )
-    return [_add(op, swapped)]
+    return insert_before(op, swapped)
 
 
 def _before_broadcast(op: hlo.ElementwiseOp) -> Sequence[SSAValue] | None:
@@ -162,10 +157,11 @@ def _before_broadcast(op: hlo.ElementwiseOp) -> Sequence[SSAValue] | None:
         elif not (isinstance(source, hlo.ConstantOp) and source.is_splat):
             return None
     operands = [
-        _add(op, hlo.ConstantOp.holding(source.array.flat[0], shape))
+        insert_before(op, hlo.ConstantOp.holding(source.array.flat[0], shape))[0]
         if isinstance(source, hlo.ConstantOp)
         else source.operands[0]
         for source in sources
     ]
-    small = _add(op, op.of(*operands, types=[tensor(shape, element_of(op.result))], **op.settings))
-    return [_add(op, hlo.BroadcastOp.of(small, types=[op.result.type], **model.settings))]
+    types = [tensor(shape, element_of(op.result))]
+    (small,) = insert_before(op, op.of(*operands, types=types, **op.settings))
+    return insert_before(op, hlo.BroadcastOp.of(small, types=[op.result.type], **model.settings))

@@ -5,14 +5,24 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo
 from xhlo.dialects.arrays import count_of, element_of
 from xhlo.dialects.dead_code import remove_dead_ops
 from xhlo.dialects.elements import Kind
-from xhlo.dialects.op import all_ops, copy_before, inputs_of, replace, yielded
+from xhlo.dialects.hlo.base import has_effects
+from xhlo.dialects.op import (
+    all_ops,
+    copy_before,
+    home_of,
+    inputs_of,
+    insert_before,
+    move_before,
+    replace,
+    yielded,
+)
 from xhlo.passes.folding import constant_of
 
 UNROLLED_TRIPS, UNROLLED_OPS = 8, 800
@@ -72,16 +82,12 @@ def _count_trips(loop: hlo.WhileOp) -> int | None:
     if first is None or limit is None or not step or test.direction in ("EQ", "NE"):
         return None
     step *= 1 if isinstance(advance, hlo.AddOp) else -1
-    if (step > 0) != (test.direction[0] == "L") or _has_effects(loop.condition):
+    if (step > 0) != (test.direction[0] == "L") or any(map(has_effects, loop.condition.ops)):
         return None
     stop = limit + (test.direction[1] == "E") * (1 if step > 0 else -1)
     trips = max(-((first - stop) // step), 0)
     low, high = element_of(counter).limits
     return trips if low <= first + trips * step <= high and trips < 1 << 62 else None
-
-
-def _has_effects(region: Region) -> bool:
-    return any(isinstance(op, hlo.HloOp) and op.has_effects for op in region.block.ops)
 
 
 def _should_unroll(loop: hlo.WhileOp, trips: int) -> bool:
@@ -92,7 +98,6 @@ def _should_unroll(loop: hlo.WhileOp, trips: int) -> bool:
 
 def _hoist_invariant_ops(loop: hlo.WhileOp) -> None:
     """What would grow in memory stays, as fusion computes that for less than it costs to read."""
-    assert loop.parent is not None
     for block in (loop.condition.block, loop.body.block):
         for op in list(block.ops):
             if not isinstance(op, hlo.IndexedOp) or op.has_effects:
@@ -100,12 +105,8 @@ def _hoist_invariant_ops(loop: hlo.WhileOp) -> None:
             inputs = inputs_of(op)
             grows = sum(map(count_of, op.results)) > sum(map(count_of, inputs))
             is_constant = isinstance(op, hlo.ConstantOp)
-            if (is_constant or not grows) and not any(_home(value) is block for value in inputs):
-                loop.parent.insert_op_before(block.detach_op(op), loop)
-
-
-def _home(value: SSAValue) -> Block | None:
-    return value.owner.parent if isinstance(value.owner, Operation) else value.owner
+            if (is_constant or not grows) and not any(home_of(value) is block for value in inputs):
+                move_before(loop, op)
 
 
 def _drop_unused_state(loop: hlo.WhileOp) -> None:
@@ -120,12 +121,12 @@ def _drop_unused_state(loop: hlo.WhileOp) -> None:
         k for k, value in enumerate(loop.results) if value.first_use or condition.args[k].first_use
     }
     for op in body.ops:
-        if isinstance(op, hlo.HloOp) and op.has_effects:
+        if has_effects(op):
             pending += inputs_of(op)
     visited: set[Operation] = set()
     while pending:
         value = pending.pop()
-        if _home(value) is not body:
+        if home_of(value) is not body:
             continue
         if isinstance(value.owner, Operation):
             if value.owner not in visited:
@@ -147,8 +148,6 @@ def _drop_unused_state(loop: hlo.WhileOp) -> None:
                 block.erase_arg(block.args[k])
     regions = [loop.detach_region(region) for region in loop.regions]
     lighter = hlo.WhileOp.of(*(loop.initial[k] for k in order), regions=regions, **loop.settings)
-    lighter.location = loop.location
-    loop.parent.insert_op_before(lighter, loop)
-    for k, result in zip(order, lighter.results, strict=True):
+    for k, result in zip(order, insert_before(loop, lighter), strict=True):
         loop.results[k].replace_all_uses_with(result)
     loop.parent.erase_op(loop)

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from xhlo.dialects import hlo
+from xhlo.dialects.counts import ceil_div
 from xhlo.dialects.elements import S32, Kind
 from xhlo.dialects.hlo.builder import Tensor
 
@@ -23,14 +24,14 @@ Multipliers: TypeAlias = Callable[[Tensor, Tensor, Tensor, int], Tensor]
 
 def padding_for(n: int) -> int:
     """How many rows to append so that blocks come out even. They never affect the rows before."""
-    return -n % -(-n // BLOCK_ROWS)
+    return -n % ceil_div(n, BLOCK_ROWS)
 
 
 def substitute(
     x: Tensor, multipliers: Multipliers, finish: Callable[[Tensor, Tensor], Tensor]
 ) -> Tensor:
     builder, (n, width) = x.builder, x.shape[-2:]
-    blocks = -(-n // BLOCK_ROWS)
+    blocks = ceil_div(n, BLOCK_ROWS)
     size = n // blocks
 
     def solve_within(start: Tensor, block: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol, Self, cast
 from xdsl.dialects.builtin import ArrayAttr, NoneAttr, TensorType, TupleType
 from xdsl.ir import (
     Attribute,
+    Operation,
     OpResult,
     ParametrizedAttribute,
     Region,
@@ -84,9 +85,7 @@ class HloOp(Op):
     @property
     def has_effects(self) -> bool:
         """Whether the op must run, in its order among such ops, even if its results are unused."""
-        return any(
-            isinstance(op, HloOp) and op.has_effects for r in self.regions for op in r.block.ops
-        )
+        return any(has_effects(op) for region in self.regions for op in region.ops)
 
     def infer(self) -> Sequence[Attribute]:
         """Checks the op's constraints, and returns the types that its results must have."""
@@ -102,6 +101,10 @@ class HloOp(Op):
             require(False, f"the result is declared as {found}, but is {expected}")
 
 
+def has_effects(op: Operation) -> bool:
+    return isinstance(op, HloOp) and op.has_effects
+
+
 class Read(NamedTuple):
     """An element of an operand. It is needed, and exists, only where all guards hold."""
 
@@ -114,6 +117,10 @@ class Lookup(Protocol):
     def __call__(self, indices: SSAValue, at: Index, low: int, high: int, /) -> Expr:
         """An element of an integer tensor, clamped to [low, high], as a term of an index."""
         ...
+
+
+def no_lookup(indices: SSAValue, at: Index, low: int, high: int, /) -> Expr:
+    raise AssertionError("this op takes no indices from data")
 
 
 class IndexedOp(HloOp):

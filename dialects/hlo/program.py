@@ -34,3 +34,11 @@ def host_ops(block: Block) -> list[Operation]:
         if isinstance(op, WhileOp | ConditionalOp):
             ops += [inner for region in op.regions for inner in region.block.ops]
     return ops
+
+
+def is_host_op(op: Operation) -> bool:
+    """Whether an op is among the `host_ops` of its function."""
+    parent = op.parent_op()
+    while isinstance(parent, WhileOp | ConditionalOp):
+        parent = parent.parent_op()
+    return isinstance(parent, FuncOp)

@@ -16,6 +16,7 @@ from xdsl.irdl import (
 )
 
 from xhlo.dialects.arrays import Dims, describe, element_of, rank_of, shape_of, tensor
+from xhlo.dialects.counts import ceil_div
 from xhlo.dialects.elements import PRED
 from xhlo.dialects.hlo.base import (
     ArrayOp,
@@ -137,21 +138,30 @@ class WindowedOp(HloOp):
         return [i * stride + k * dilation for i, stride, k, dilation in terms]
 
 
-def _sliding(op: WindowedOp, window: Dims) -> Dims:
-    rows = zip(window, op.strides, op.base_dilations, op.low, op.high, strict=True)
-    return tuple(d for d, row in enumerate(rows) if row != (1, 1, 1, 0, 0))
+class PoolingOp(WindowedOp):
+    """A windowed op whose window is a setting, and spans all dimensions."""
+
+    window = setting(Dims, ())
+
+    @property
+    def sliding(self) -> Dims:
+        """The dimensions along which a window is not just one element in its own place."""
+        rows = zip(self.window, self.strides, self.base_dilations, self.low, self.high, strict=True)
+        return tuple(d for d, row in enumerate(rows) if row != (1, 1, 1, 0, 0))
+
+    def windows_in(self, shape: Dims) -> list[int]:
+        require(min(self.window, default=1) > 0, f"window {list(self.window)} must be positive")
+        return self.count_windows(shape, self.window)
 
 
 @operation
-class ReduceWindowOp(FoldOp, WindowedOp):
+class ReduceWindowOp(FoldOp, PoolingOp):
     """Folds each window. Padding and the holes of a dilation contribute nothing."""
 
     name = "hlo.reduce_window"
-    window = setting(Dims, ())
 
     def infer_shape(self, shape: Dims) -> Sequence[int]:
-        require(min(self.window, default=1) > 0, f"window {list(self.window)} must be positive")
-        return self.count_windows(shape, self.window)
+        return self.windows_in(shape)
 
     @property
     def sweep(self) -> Dims:
@@ -159,11 +169,6 @@ class ReduceWindowOp(FoldOp, WindowedOp):
 
     def source(self, at: Index, step: Index) -> Read:
         return unpad(self.slide(at, step), self.operands[0], self.low, self.base_dilations)
-
-    @property
-    def sliding(self) -> Dims:
-        """The dimensions along which a window is not just one element in its own place."""
-        return _sliding(self, self.window)
 
     @property
     def scan(self) -> tuple[int, bool] | None:
@@ -179,7 +184,7 @@ class ReduceWindowOp(FoldOp, WindowedOp):
 
 
 @operation
-class SelectAndScatterOp(ArrayOp, WindowedOp):
+class SelectAndScatterOp(ArrayOp, PoolingOp):
     """Each window picks an element of `operand`; its `source` value is combined in there."""
 
     name = "hlo.select_and_scatter"
@@ -188,12 +193,10 @@ class SelectAndScatterOp(ArrayOp, WindowedOp):
     init = operand_def(TensorType)
     select = region_def("single_block")
     combiner = region_def("single_block")
-    window = setting(Dims, ())
 
     def infer(self) -> Sequence[Attribute]:
         shape = shape_of(self.operand)
-        require(min(self.window, default=1) > 0, f"window {list(self.window)} must be positive")
-        windows = self.count_windows(shape, self.window)
+        windows = self.windows_in(shape)
         require(
             {*self.base_dilations, *self.window_dilations} <= {1}, "the window cannot be dilated"
         )
@@ -212,14 +215,9 @@ class SelectAndScatterOp(ArrayOp, WindowedOp):
         return unpad(self.slide(window, step), self.operand, self.low, self.base_dilations)
 
     @property
-    def sliding(self) -> Dims:
-        """The dimensions along which a window is not just one element in its own place."""
-        return _sliding(self, self.window)
-
-    @property
     def overlap(self) -> Dims:
         """How many windows can hold one element, along each dimension."""
-        return tuple(-(-size // k) for size, k in zip(self.window, self.strides, strict=True))
+        return tuple(map(ceil_div, self.window, self.strides))
 
     def covering(self, at: Index, which: Index) -> tuple[Index, Index, tuple[Guard, ...]]:
         """One of the windows that may hold `at`: its index, `at` within it, and if it exists."""

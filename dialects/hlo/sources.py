@@ -16,6 +16,8 @@ from xhlo.dialects.elements import BY_DTYPE, BY_NAME, Element, Kind
 from xhlo.dialects.hlo.base import ArrayOp, HloOp, Lookup, Read, require_dimensions
 from xhlo.dialects.index import Expr, Index
 from xhlo.dialects.op import operation, require, setting
+from xhlo.dialects.places import place_of
+from xhlo.errors import UnsupportedError
 
 LONGEST_LISTED = 64
 """Longer constants print in hexadecimal."""
@@ -140,6 +142,13 @@ class ElidedConstantOp(HloOp):
 
     name = "hlo.elided_constant"
     result = result_def(TensorType)
+
+    def refusal(self) -> UnsupportedError:
+        return UnsupportedError(
+            "this constant was left out of the dump, so the module cannot run. Dump it in full, "
+            "with XLA_FLAGS=--xla_dump_large_constants, or save `lowered.as_text()` in JAX",
+            place_of(self),
+        )
 
     def infer(self) -> Sequence[Attribute]:
         return self.result_types

@@ -10,12 +10,12 @@ from typing import Any, Self, cast
 
 from xdsl.dialects.builtin import IndexType
 from xdsl.ir import Attribute, Block, Data, Region, SSAValue
-from xdsl.irdl import irdl_attr_definition, prop_def
+from xdsl.irdl import irdl_attr_definition, prop_def, result_def
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
 
 from xhlo.dialects.index import Expr, Index, Quotient, Remainder, Var
-from xhlo.dialects.op import Op, parse_optional_use, require
+from xhlo.dialects.op import Op, parse_optional_use, require, setting
 
 
 @irdl_attr_definition
@@ -94,6 +94,18 @@ class VariableOp(Op):
     @property
     def limits(self) -> tuple[int, int]:
         raise NotImplementedError
+
+
+class RangeOp(VariableOp):
+    """Its result is a variable in [low, high]."""
+
+    result = result_def(IndexType)
+    low = setting(int)
+    high = setting(int)
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        return self.low, self.high
 
 
 def var_of(value: SSAValue) -> Var:

@@ -3,15 +3,17 @@
 Buffers are flat: a load or a store has one index, the element's row-major position.
 """
 
+from typing import TYPE_CHECKING
+
 from xdsl.dialects.builtin import IndexType, IntegerType, MemRefType, i32, i64
 from xdsl.ir import Attribute, SSAValue
-from xdsl.irdl import operand_def, result_def, traits_def, var_operand_def
+from xdsl.irdl import Operand, operand_def, result_def, traits_def, var_operand_def
 from xdsl.traits import Pure
 
 from xhlo.dialects.arrays import Dims, bytes_of, element_of, is_array
 from xhlo.dialects.elements import Element, Kind, signed
 from xhlo.dialects.index import Expr
-from xhlo.dialects.loop.indexing import IndexingOp, VariableOp
+from xhlo.dialects.loop.indexing import IndexingOp, RangeOp
 from xhlo.dialects.op import Op, operation, require, setting
 
 
@@ -40,18 +42,11 @@ class IndexOp(IndexingOp):
 
 
 @operation
-class BoundOp(VariableOp):
+class BoundOp(RangeOp):
     """Makes an integer a variable of the index algebra. It is promised to lie in [low, high]."""
 
     name = "loop.bound"
     value = operand_def(IntegerType)
-    result = result_def(IndexType)
-    low = setting(int)
-    high = setting(int)
-
-    @property
-    def limits(self) -> tuple[int, int]:
-        return self.low, self.high
 
     def check(self) -> None:
         require(self.value.type in (i32, i64), "the operand must be i32 or i64")
@@ -75,6 +70,11 @@ class AllocOp(Op):
 
 
 class AccessOp(IndexingOp):
+    """Touches one element of the `array` that each subclass declares, as its last input."""
+
+    if TYPE_CHECKING:
+        array: Operand
+
     @property
     def offset(self) -> Expr:
         return self.index[0]

@@ -6,9 +6,9 @@ from xdsl.irdl import operand_def, region_def, result_def, var_operand_def
 from xhlo.dialects.arrays import element_of, is_array, rank_of, shape_of
 from xhlo.dialects.elements import Kind
 from xhlo.dialects.loop.control import require_region
-from xhlo.dialects.loop.indexing import IndexingOp, VariableOp
+from xhlo.dialects.loop.indexing import IndexingOp, RangeOp, VariableOp
 from xhlo.dialects.loop.memory import require_element_of, scalar_type
-from xhlo.dialects.op import Op, operation, require, setting
+from xhlo.dialects.op import Op, operation, require
 
 
 class RequestOp(IndexingOp):
@@ -33,17 +33,10 @@ class ElementOp(RequestOp):
 
 
 @operation
-class LookupOp(RequestOp, VariableOp):
+class LookupOp(RequestOp, RangeOp):
     """An element of an integer tensor, clamped to [low, high], as a variable of an index."""
 
     name = "loop.lookup"
-    result = result_def(IndexType)
-    low = setting(int)
-    high = setting(int)
-
-    @property
-    def limits(self) -> tuple[int, int]:
-        return self.low, self.high
 
     def check(self) -> None:
         super().check()

@@ -11,6 +11,7 @@ from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo, loop
 from xhlo.dialects.arrays import bytes_of
+from xhlo.dialects.counts import round_up
 from xhlo.dialects.op import SettingAttr
 from xhlo.dialects.places import place_of
 from xhlo.dialects.target import Target
@@ -57,7 +58,7 @@ class Arena:
                     self.stack -= size
                     op.set(space="private")
                     continue
-                size = -(-size // ALIGNMENT) * ALIGNMENT
+                size = round_up(size, ALIGNMENT)
                 op.set(offset=self.take(size))
                 # A loop that swaps buffers gives them back as its results.
                 loops = [user for user in users if user.regions]

@@ -19,7 +19,7 @@ from xhlo.dialects.hlo.program import host_ops
 from xhlo.dialects.index import ZERO
 from xhlo.dialects.op import SettingAttr, all_ops, captured, replace, yielded
 from xhlo.dialects.places import place_of
-from xhlo.errors import InvalidProgramError, UnsupportedError
+from xhlo.errors import InvalidProgramError
 from xhlo.lowering.buffers.ownership import Holders, Moves, Ownership, buffer_type, origin
 from xhlo.lowering.buffers.rotation import Rotation
 from xhlo.lowering.builder import INDEX, Builder, Scalars
@@ -96,10 +96,7 @@ class Bufferization(Ownership):
             case hlo.CustomCallOp():
                 self._extern(op)
             case hlo.ElidedConstantOp():
-                message = (
-                    "the dump left this constant out; add --xla_dump_large_constants to XLA_FLAGS"
-                )
-                raise UnsupportedError(message, place_of(op))
+                raise op.refusal()
             case _:
                 raise InvalidProgramError(
                     f"{op.name} must be lowered to a kernel first", place_of(op)

@@ -71,16 +71,7 @@ class CpuHost(Host):
     def __init__(self, module: ModuleOp) -> None:
         super().__init__(module)
         self.kernel_unit = Unit(self.unit.module, RULES, self.unit.target, self.unit.functions)
-        self.overlapping: dict[str, set[int]] = {symbol: set() for symbol in self.kernels}
-        """For each kernel, the arguments to which some launch passes one buffer."""
-        launches = [op for op in all_ops(self.entry) if isinstance(op, loop.LaunchOp)]
-        self.launches = Counter(op.kernel for op in launches)
-        for op in launches:
-            if len(set(op.operands)) < len(op.operands):
-                repeated = (
-                    k for k, value in enumerate(op.operands) if op.operands.count(value) > 1
-                )
-                self.overlapping[op.kernel].update(repeated)
+        self.uses = Counter(op.kernel for op in self.launches)
 
     def launch(self, op: loop.LaunchOp) -> None:
         kernel = self.kernels[op.kernel]
@@ -91,7 +82,7 @@ class CpuHost(Host):
             # Inlined, a kernel on buffers of the stack can keep them in registers.
             owners = (value.owner for value in op.operands)
             on_stack = any(isinstance(o, loop.AllocOp) and o.space == "private" for o in owners)
-            is_inlined = on_stack and self.launches[op.kernel] <= 4 and not _has_scratch(kernel)
+            is_inlined = on_stack and self.uses[op.kernel] <= 4 and not _has_scratch(kernel)
             attribute = " alwaysinline" if is_inlined else ""
             self.code.call("void", 0, kernel.symbol, buffers, attribute)
         elif shared.trip_count:

@@ -1,6 +1,5 @@
 """The CPU's skeletons for plain loop nests, and for updates in place."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 
@@ -10,26 +9,19 @@ from xhlo.dialects import hlo
 from xhlo.dialects.arrays import Dims, count_of, shape_of
 from xhlo.dialects.hlo.demand import squeezed
 from xhlo.dialects.hlo.heroes import TINY
-from xhlo.dialects.index import Expr, Index
 from xhlo.lowering.cpu.nest import LoopNest
-from xhlo.lowering.footprint import Footprint, Requests, elements_at
-from xhlo.lowering.site import Kernel, Site, store_elements
-
-
-def plan(site: Site, shape: Dims, requests: Requests) -> LoopNest:
-    return LoopNest(Footprint(shape, requests, site.ops), site.target.vector_bits // 32)
+from xhlo.lowering.footprint import Footprint, elements_at
+from xhlo.lowering.nests import in_groups, store_elements, update_in_place
+from xhlo.lowering.site import Kernel, Site
 
 
 def compute(site: Site, values: Sequence[SSAValue]) -> Sequence[SSAValue]:
     """Leaves values in memory: one kernel for each shape, and one for all tiny ones."""
-    groups: dict[Dims | None, list[int]] = defaultdict(list)
-    for k, value in enumerate(values):
-        is_tiny = count_of(value) <= TINY and not site.heroes
-        groups[None if is_tiny else squeezed(shape_of(value))].append(k)
-    results: dict[int, SSAValue] = {}
-    for members in groups.values():
-        results.update(zip(members, _launch(site, [values[k] for k in members]), strict=True))
-    return [results[k] for k in range(len(values))]
+
+    def key(value: SSAValue) -> Dims | None:
+        return None if count_of(value) <= TINY and not site.heroes else squeezed(shape_of(value))
+
+    return in_groups(values, key, partial(_launch, site))
 
 
 def _launch(site: Site, values: Sequence[SSAValue]) -> Sequence[SSAValue]:
@@ -39,7 +31,7 @@ def _launch(site: Site, values: Sequence[SSAValue]) -> Sequence[SSAValue]:
     for shape in (shape for shape in shapes if 0 not in shape):
         members = [k for k, value in enumerate(values) if squeezed(shape_of(value)) == shape]
         requests = elements_at([values[k] for k in members], shape)
-        nest = plan(site, shape, requests)
+        nest = LoopNest(Footprint(shape, requests, site.ops), site.target.lanes)
         targets = [outputs[k] for k in members]
         nest.emit(
             kernel, partial(store_elements, kernel, requests, targets), may_fork=len(shapes) == 1
@@ -59,19 +51,8 @@ def loop_skeleton(site: Site) -> Sequence[SSAValue]:
 
 
 def update_skeleton(site: Site) -> Sequence[SSAValue]:
-    """Runs over the update alone, and writes it into the operand."""
-    (op,) = site.heroes
-    assert isinstance(op, hlo.DynamicUpdateSliceOp)
-    first, shape = materialize(site, op.operand), shape_of(op.update)
-    kernel = Kernel(site)
-    output, corner = kernel.output_like(op.result, first), op.corner(kernel.lookup)
-
-    def write(at: Index) -> None:
-        kernel.store(kernel[op.update, at], output, tuple(map(Expr.__add__, corner, at)))
-
-    footprint = Footprint(
-        shape, elements_at([op.update], shape), site.ops, stored=shape_of(op.result)
+    op = site.hero(hlo.DynamicUpdateSliceOp)
+    first, kernel = materialize(site, op.operand), Kernel(site)
+    return update_in_place(
+        kernel, op, first, lambda nest, body: LoopNest(nest, site.target.lanes).emit(kernel, body)
     )
-    if 0 not in shape:
-        LoopNest(footprint, site.target.vector_bits // 32).emit(kernel, write)
-    return kernel.launch()

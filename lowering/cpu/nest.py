@@ -12,6 +12,7 @@ from xdsl.ir import Operation
 
 from xhlo.dialects import hlo, loop
 from xhlo.dialects.arrays import bytes_of, element_of
+from xhlo.dialects.counts import ceil_div
 from xhlo.dialects.hlo.demand import UNROLLED_SWEEP, symbols_in
 from xhlo.dialects.hlo.heroes import TINY
 from xhlo.dialects.hlo.monoids import monoids_of
@@ -145,11 +146,11 @@ class LoopNest:
         counts: dict[int, int] = {}
         for d in self.order:
             if self.across is not None and d in (self.across, self.vector):
-                counts[d] = -(-self.sizes[d] // TILE)
+                counts[d] = ceil_div(self.sizes[d], TILE)
             elif self.across is not None:
                 counts[d] = self.sizes[d]
-            elif (wanted := -(-tasks // math.prod(counts.values()))) > 1:
-                counts[d] = min(wanted, -(-self.sizes[d] // self._run(d)))
+            elif (wanted := ceil_div(tasks, math.prod(counts.values()))) > 1:
+                counts[d] = min(wanted, ceil_div(self.sizes[d], self._run(d)))
         return counts
 
     def _run(self, d: int) -> int:
@@ -177,10 +178,8 @@ class LoopNest:
                 if self.across is not None and d in (self.across, self.vector)
                 else self._run(d)
             )
-            sizes[d] = [-(-length // (count * run)) * run for length in lengths]
-            counts[d] = max(
-                -(-length // size) for length, size in zip(lengths, sizes[d], strict=True)
-            )
+            sizes[d] = [ceil_div(length, count * run) * run for length in lengths]
+            counts[d] = max(map(ceil_div, lengths, sizes[d]))
         with kernel.loop(math.prod(counts.values()), "parallel" if tasks > 1 else "serial") as task:
             for d, number in zip(counts, delinearize(task, list(counts.values())), strict=True):
                 pieces[d] = [p.tile(number, n) for p, n in zip(pieces[d], sizes[d], strict=True)]
@@ -241,7 +240,7 @@ class LoopNest:
             for load, (copied, _) in tiles.items():
                 kernel.store(kernel[load.value, index_of(load)], copied, place)
                 self._prefetch(kernel, load, at)
-        rows, columns = (-(-min(self.sizes[d], TILE) // SQUARE) for d in (v, u))
+        rows, columns = (ceil_div(min(self.sizes[d], TILE), SQUARE) for d in (v, u))
         with kernel.loop(rows) as i, kernel.loop(columns) as j:
             corners = (i * TILE + j) * SQUARE, (j * TILE + i) * SQUARE
             for pair in tiles.values():

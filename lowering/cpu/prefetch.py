@@ -10,10 +10,11 @@ from xdsl.passes import ModulePass
 
 from xhlo.dialects import loop
 from xhlo.dialects.arrays import bytes_of, element_of
+from xhlo.dialects.counts import ceil_div
 from xhlo.dialects.index import variable
 from xhlo.dialects.op import all_ops
 from xhlo.lowering.builder import Builder
-from xhlo.lowering.cpu.spread import least, pieces
+from xhlo.lowering.cpu.spread import least
 
 SMALLEST_ARRAY = 1 << 20
 """Bytes. A smaller one stays in the second-level cache."""
@@ -65,7 +66,7 @@ class _Prefetcher:
         if vector is None or stepping is None or loops.index(stepping) <= loops.index(vector):
             return
         row = max(_most_steps(vector), 1) * element_of(load.array).size
-        distance = min(pieces(AHEAD_BYTES, row), MOST_STEPS)
+        distance = min(ceil_div(AHEAD_BYTES, row), MOST_STEPS)
         if (
             load.offset.stride(loop.var_of(vector.counter)) == 1
             and _most_steps(stepping) > 2 * distance

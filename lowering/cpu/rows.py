@@ -17,11 +17,12 @@ from xdsl.ir import SSAValue
 
 from xhlo.dialects import hlo
 from xhlo.dialects.arrays import bytes_of, count_of, element_of, shape_of
+from xhlo.dialects.counts import ceil_div, power_of_two_below
 from xhlo.dialects.hlo.demand import UNROLLED_SWEEP, squeezed
 from xhlo.dialects.hlo.heroes import hero_kind, sums_columns
 from xhlo.dialects.hlo.rows import leading_rank, row_counts, row_of
 from xhlo.dialects.index import ZERO, Expr, Index, delinearize, linearize, reshape_index
-from xhlo.dialects.op import yielded
+from xhlo.dialects.op import body_of, yielded
 from xhlo.lowering.builder import Scalars
 from xhlo.lowering.cpu.nest import LoopNest, Span
 from xhlo.lowering.cpu.threads import task_count
@@ -29,7 +30,8 @@ from xhlo.lowering.elemental.arithmetic import convert
 from xhlo.lowering.elemental.folder import Folder
 from xhlo.lowering.elemental.folds import inits_at
 from xhlo.lowering.footprint import Footprint, elements_at
-from xhlo.lowering.site import Kernel, Site, store_elements
+from xhlo.lowering.nests import store_elements
+from xhlo.lowering.site import Kernel, Site
 
 BLOCK_BYTES = 24 << 10
 """What the stages touch for one block of rows. It is to stay in the first-level cache."""
@@ -42,7 +44,7 @@ PARTIAL_BYTES, MOST_PARTIALS = 512 << 10, 64
 class Stage:
     def __init__(self, fusion: hlo.FusionOp, rows: int, lanes: int) -> None:
         self.fusion, self.rows, self.lanes = fusion, rows, lanes
-        self.ops, self.outputs = list(fusion.block.ops)[:-1], list(yielded(fusion.body))
+        self.ops, self.outputs = body_of(fusion.block), list(yielded(fusion.body))
         self.shape = squeezed(shape_of(self.outputs[0]))
         self.requests = elements_at(self.outputs, self.shape)
         heroes = [op for op in self.ops if isinstance(op, hlo.ReduceOp) and hero_kind(op)]
@@ -59,7 +61,7 @@ def row_skeleton(site: Site) -> Sequence[SSAValue]:
 class RowFusion:
     def __init__(self, site: Site) -> None:
         self.site, self.rows = site, site.fusion.rows
-        lanes = site.target.vector_bits // 32
+        lanes = site.target.lanes
         self.stages = [
             Stage(op, self.rows, lanes) for op in site.ops if isinstance(op, hlo.FusionOp)
         ]
@@ -85,10 +87,10 @@ class RowFusion:
         tasks = min(tasks, MOST_PARTIALS, max(PARTIAL_BYTES // sums, 4)) if sums else tasks
         # Each block costs a sum a load and a store, so a sum wants a few rows at least.
         fitting = max(BLOCK_BYTES // max(row_bytes, 1), 4 if sums and row_bytes < 1 << 16 else 1)
-        self.block = 1 << min(fitting, -(-self.rows // tasks)).bit_length() - 1
-        blocks = -(-self.rows // self.block)
-        self.blocks_a_task = -(-blocks // tasks)
-        self.tasks, self.blocks = -(-blocks // self.blocks_a_task), blocks
+        self.block = power_of_two_below(min(fitting, ceil_div(self.rows, tasks)))
+        self.blocks = ceil_div(self.rows, self.block)
+        self.blocks_a_task = ceil_div(self.blocks, tasks)
+        self.tasks = ceil_div(self.blocks, self.blocks_a_task)
 
     def lower(self) -> Sequence[SSAValue]:
         kernel = self.kernel

@@ -16,12 +16,13 @@ from xdsl.ir import SSAValue
 
 from xhlo.dialects import hlo, loop
 from xhlo.dialects.arrays import count_of, element_of, rank_of, shape_of
+from xhlo.dialects.counts import ceil_div
 from xhlo.dialects.elements import PRED
 from xhlo.dialects.hlo.demand import generic_index
 from xhlo.dialects.index import ZERO, Expr, Index, delinearize, linearize
 from xhlo.dialects.op import inputs_of
 from xhlo.lowering.builder import Scalars
-from xhlo.lowering.cpu.spread import piece_of, pieces, spread
+from xhlo.lowering.cpu.spread import piece_of, spread
 from xhlo.lowering.cpu.threads import FEWEST_TASKS, task_count
 from xhlo.lowering.elemental.arithmetic import convert
 from xhlo.lowering.elemental.folder import Folder
@@ -42,8 +43,7 @@ WIDEST_TILE, NARROWEST_TILE = 1024, 128
 
 
 def scan_skeleton(site: Site) -> Sequence[SSAValue] | None:
-    (op,) = site.heroes
-    assert isinstance(op, hlo.ReduceWindowOp)
+    op = site.hero(hlo.ReduceWindowOp)
     if not count_of(op.results[0]):
         return None
     scan = _Scan(site, op)
@@ -93,14 +93,14 @@ class _Scan:
         self.work = self.footprint.work + 8 * math.prod(self.shape)
 
         tasks = task_count(self.work)
-        tile = self.columns // pieces(min(tasks, FEWEST_TASKS), self.rows) // 32 * 32
+        tile = self.columns // ceil_div(min(tasks, FEWEST_TASKS), self.rows) // 32 * 32
         self.tile = min(max(tile, NARROWEST_TILE), WIDEST_TILE, self.columns)
-        self.tiles = pieces(self.columns, self.tile)
+        self.tiles = ceil_div(self.columns, self.tile)
         self.block = BLOCK_ALONG if self.columns == 1 else BLOCK_ACROSS
-        blocks, others = pieces(self.length, self.block), self.rows * self.tiles
-        parts = max(tasks // others if others < FEWEST_TASKS else 1, pieces(blocks, MOST_BLOCKS))
-        self.blocks = pieces(blocks, min(parts, MOST_PARTS))
-        self.parts = pieces(blocks, self.blocks)
+        blocks, others = ceil_div(self.length, self.block), self.rows * self.tiles
+        parts = max(tasks // others if others < FEWEST_TASKS else 1, ceil_div(blocks, MOST_BLOCKS))
+        self.blocks = ceil_div(blocks, min(parts, MOST_PARTS))
+        self.parts = ceil_div(blocks, self.blocks)
 
     def totals(self) -> Sequence[SSAValue]:
         kernel = Kernel(self.site, "totals")
@@ -165,7 +165,7 @@ class _Scan:
         sums = Records.scratch(kernel, self.tile, monoid.elements)
         with kernel.loop(columns, "vector") as j:
             sums[j] = first
-        blocks = piece_of(pieces(self.length, self.block), self.blocks, part)
+        blocks = piece_of(ceil_div(self.length, self.block), self.blocks, part)
         with kernel.loop(blocks) as block, kernel.loop(columns, "vector") as j:
             number, base = part * self.blocks + block, sums[j]
 

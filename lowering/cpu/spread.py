@@ -5,6 +5,7 @@ import math
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 
+from xhlo.dialects.counts import ceil_div
 from xhlo.dialects.elements import S64
 from xhlo.dialects.index import ZERO, Expr, Index, delinearize
 from xhlo.lowering.builder import Bound, Builder
@@ -29,7 +30,7 @@ def spread_vectors(kernel: Kernel, shape: Sequence[int], work: float) -> Generat
     last = max((d for d, size in enumerate(shape) if size > 1), default=0)
     tile = min(max(math.prod(shape) // task_count(work) // 64, 1) * 64, VECTOR_TILE)
     with (
-        spread(kernel, [*shape[:last], pieces(shape[last], tile)], work) as (*outer, number),
+        spread(kernel, [*shape[:last], ceil_div(shape[last], tile)], work) as (*outer, number),
         kernel.loop(((number + 1) * tile, shape[last]), "vector", number * tile) as i,
     ):
         yield *outer, i, *[ZERO] * (len(shape) - last - 1)
@@ -49,13 +50,8 @@ def groups(kernel: Kernel, count: Expr, size: int) -> Iterator[list[Expr]]:
             yield [count // size * size + k]
 
 
-def pieces(count: int, size: int) -> int:
-    """How many pieces of `size` cover `count`."""
-    return -(-count // size)
-
-
 def piece_of(count: Bound, size: int, number: Expr) -> tuple[Bound, ...]:
-    """The stop of a loop from 0 over one of those pieces."""
+    """The stop of a loop from 0 over one of the pieces of `size` that cover `count`."""
     return size, count - number * size
 
 

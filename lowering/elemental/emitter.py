@@ -8,7 +8,7 @@ from xdsl.ir import Operation, Region, SSAValue
 from xhlo.dialects import hlo, loop
 from xhlo.dialects.arrays import element_of, tensor
 from xhlo.dialects.index import Expr, Index, variable
-from xhlo.dialects.op import captured, yielded
+from xhlo.dialects.op import body_of, captured, yielded
 from xhlo.lowering.builder import INDEX, Builder, Scalars
 from xhlo.lowering.scalar import Scalar
 
@@ -48,7 +48,7 @@ class Emitter(Builder):
         """Copies a nested computation here, and gives its results or else the `wanted` values."""
         names = {value: self.reach(value) for value in captured(computation)}
         names.update(zip(computation.block.args, arguments, strict=True))
-        for op in list(computation.block.ops)[:-1]:
+        for op in body_of(computation.block):
             self.insert(op.clone(names, clone_name_hints=False))
         return [names[value] for value in wanted or yielded(computation)]
 

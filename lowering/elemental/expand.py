@@ -15,6 +15,7 @@ from xhlo.dialects.arrays import element_of, shape_of
 from xhlo.dialects.dead_code import remove_dead_ops
 from xhlo.dialects.elements import S32, S64, Kind
 from xhlo.dialects.index import Expr, Index, linearize
+from xhlo.dialects.op import home_of
 from xhlo.dialects.places import place_of
 from xhlo.errors import UnsupportedError
 from xhlo.lowering.elemental import elementwise, folds, movement, nested
@@ -126,7 +127,7 @@ class Expansion:
 
     def hoist(self, op: loop.RequestOp, scope: Scope) -> tuple[Scope, Operation]:
         """The outermost scope in which `op` can be answered, and the op there that holds it."""
-        homes = {v.owner.parent if isinstance(v, OpResult) else v.owner for v in op.operands}
+        homes = set(map(home_of, op.operands))
         anchor: Operation | None = op
         while scope.is_permeable and scope.block not in homes and scope.parent:
             scope, anchor = scope.parent, scope.block.parent_op()

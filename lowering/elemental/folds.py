@@ -12,7 +12,7 @@ from xhlo.lowering.builder import Scalars
 from xhlo.lowering.elemental.arithmetic import convert, multiply
 from xhlo.lowering.elemental.emitter import Emitter, pattern_for
 from xhlo.lowering.elemental.folder import Folder, Guarded, accumulator_of
-from xhlo.lowering.scalar import CONTRACT, Scalar, where
+from xhlo.lowering.scalar import CONTRACT, Scalar, where, where_each
 
 
 def inits_at(op: hlo.FoldOp, at: Index, emit: Emitter) -> Scalars:
@@ -93,7 +93,7 @@ def selected_in(op: hlo.SelectAndScatterOp, window: Index, emit: Emitter) -> Sca
 
     def better(best: Scalars, rival: Scalars) -> Scalars:
         stays = (best[1] >= 0) & emit.call(op.select, [best[0], rival[0]])[0]
-        return [where(stays, a, b) for a, b in zip(best, rival, strict=True)]
+        return where_each(stays, best, rival)
 
     nothing = [emit.constant(0, element_of(op.operand)), emit.constant(-1, S32)]
     return Folder(emit, better, ()).over(op.window, nothing, source, is_guarded=True)[1]

@@ -11,7 +11,7 @@ from xhlo.dialects import loop
 from xhlo.dialects.elements import BF16, F16
 from xhlo.dialects.places import place_of
 from xhlo.errors import InvalidProgramError
-from xhlo.lowering.llvm.text import Function, Value, Values, integer
+from xhlo.lowering.llvm.text import Function, Value, Values, integer, record_type
 from xhlo.lowering.llvm.translator import Lanes, Rules, Translator, llvm_type
 
 RULES = Rules()
@@ -193,20 +193,12 @@ def _call_widened(op: func.CallOp, t: Translator, arguments: Values, lanes: int)
     """A scalar function is written once for each number of lanes."""
     symbol = op.callee.string_value()
     name = f"{symbol}_x{lanes}".replace(".", "_")
-    types = [Value(llvm_type(type), "", lanes) for type in op.result_types]
-    record = f"{{{', '.join(value.type for value in types)}}}"
+    results = [Value(llvm_type(type), "", lanes) for type in op.result_types]
     if name not in t.unit.module.parts:
         parameters = [value._replace(name=f"%a{k}") for k, value in enumerate(arguments)]
-        heading = f"internal {record} @{name}({', '.join(map(str, parameters))}) nounwind"
+        signature = ", ".join(map(str, parameters))
+        heading = f"internal {record_type(results)} @{name}({signature}) nounwind"
         callee = Translator(t.unit, Function(t.unit.module, name, heading))
         callee.lanes = Lanes(lanes)
-        packed = Value(record, "poison")
-        for k, value in enumerate(
-            callee.widened(callee.run(t.unit.functions[symbol].body, parameters))
-        ):
-            packed = callee.code.pure(record, 0, f"insertvalue {packed}, {value}, {k}")
-        callee.code.line(f"ret {packed}")
-    packed = t.code.call(record, 0, name, arguments)
-    return [
-        t.code.pure(v.scalar, lanes, f"extractvalue {packed}, {k}") for k, v in enumerate(types)
-    ]
+        callee.code.give(callee.widened(callee.run(t.unit.functions[symbol].body, parameters)))
+    return t.code.call_for(results, name, arguments)

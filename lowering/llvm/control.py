@@ -6,6 +6,7 @@ from xdsl.dialects import scf
 from xdsl.ir import Region
 
 from xhlo.dialects import loop
+from xhlo.dialects.counts import power_of_two_above
 from xhlo.dialects.index import Expr
 from xhlo.lowering.llvm.text import Function, Value, Values, integer, integers
 from xhlo.lowering.llvm.translator import Lanes, Rules, Translator, llvm_type
@@ -57,7 +58,7 @@ def vector_loop(op: loop.LoopOp, t: Translator, first: Values, step: Step) -> Va
 
     def on(count: int, mask: Value | None = None) -> Step:
         def run(i: Value, carried: Values) -> Values:
-            spare = (1 << (count - 1).bit_length()) - count if is_padded else 0
+            spare = power_of_two_above(count) - count if is_padded else 0
             with t.within(Lanes(count + spare, op.counter, mask, spare)):
                 return step(i, carried)
 

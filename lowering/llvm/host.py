@@ -5,6 +5,7 @@ A platform subclasses `Host`, and says how to launch, copy and read.
 
 import ctypes
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
@@ -14,7 +15,7 @@ from xdsl.ir import SSAValue
 
 from xhlo.dialects import hlo, loop
 from xhlo.dialects.arrays import element_of
-from xhlo.dialects.op import SettingAttr
+from xhlo.dialects.op import SettingAttr, all_ops
 from xhlo.dialects.target import Target
 from xhlo.errors import InvalidProgramError
 from xhlo.lowering.llvm import arithmetic, control, memory
@@ -42,11 +43,20 @@ class Host(Translator, ABC):
         self.entry = hlo.entry_of(module)
         self.kernels = loop.kernels_of(module)
         self.program = abi.Program()
-        self.launch_count = 0
+        self.launches_written = 0
         self.addresses: dict[SSAValue, Callable[[], Value]] = {}
         """Computed at each use: thousands of addresses held at once would choke LLVM."""
-        widest = max(len(op.operands) for op in self.entry.walk())
-        self._packed = self.code.alloca(8 * widest + 8)
+        ops = all_ops(self.entry)
+        self._packed = self.code.alloca(8 * max(len(op.operands) for op in ops) + 8)
+        self.launches = [op for op in ops if isinstance(op, loop.LaunchOp)]
+        self.overlapping: dict[str, set[int]] = {symbol: set() for symbol in self.kernels}
+        """For each kernel, the arguments to which some launch passes a buffer that it writes."""
+        for op in self.launches:
+            uses = Counter(op.operands)
+            written = set(op.operands[len(self.kernels[op.kernel].inputs) :])
+            self.overlapping[op.kernel].update(
+                k for k, value in enumerate(op.operands) if uses[value] > 1 and value in written
+            )
 
     @abstractmethod
     def launch(self, op: loop.LaunchOp) -> None: ...
@@ -117,9 +127,9 @@ class Host(Translator, ABC):
 
 @RULES.of(loop.LaunchOp)
 def launch(op: loop.LaunchOp, host: Host) -> None:
-    host.launch_count += 1
+    host.launches_written += 1
     # This also keeps basic blocks short, on which LLVM's time is quadratic.
-    if host.launch_count % LAUNCHES_BETWEEN_POLLS == 0:
+    if host.launches_written % LAUNCHES_BETWEEN_POLLS == 0:
         host.poll()
     with host.code.scope():
         host.launch(op)

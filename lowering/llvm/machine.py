@@ -83,37 +83,50 @@ class _PassManager(llvm.ModulePassManager):
     _dispose = llvm.NewPassManager._dispose  # pyright: ignore[reportAssignmentType]
 
 
-class Machine:
+class Backend:
+    """One of LLVM's code generators."""
+
+    def __init__(self, triple: str, **options: str) -> None:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+        self.triple = triple
+        self._machine = llvm.Target.from_triple(triple).create_target_machine(**options)  # pyright: ignore[reportArgumentType]
+
+    def parse(self, ir: str, context: llvm.ContextRef | None = None) -> llvm.ModuleRef:
+        # A context of its own lets the module's types and constants be freed with it.
+        module = self._adopt(llvm.parse_assembly(ir, context or llvm.create_context()))
+        module.name = "xhlo"
+        module.verify()
+        return module
+
+    def _adopt(self, module: llvm.ModuleRef) -> llvm.ModuleRef:
+        # Should both end up in a cycle, the garbage collector must not free the context first.
+        weakref.finalize(module, id, module._context)
+        module.triple, module.data_layout = self.triple, str(self._machine.target_data)
+        return module
+
+    def assembly(self, module: llvm.ModuleRef) -> str:
+        return self._machine.emit_assembly(module)
+
+
+class Machine(Backend):
     """Turns LLVM IR into code for a target. Code `for_here` uses nothing that the host lacks."""
 
     def __init__(self, target: Target, for_here: bool = False) -> None:
         # The target may have come in as text, and LLVM aborts on a name that it does not know.
         named = with_processor(target, target.cpu, target.triple)
-        self.triple: str = named.triple or llvm.get_process_triple()
         features = [
             f"{'+' if present else '-'}{name}"
             for name, present in host_features().items()
             if not named.cpu or (for_here and not present)
         ]
-        llvm.initialize_all_targets()
-        llvm.initialize_all_asmprinters()
-        self._machine = llvm.Target.from_triple(self.triple).create_target_machine(
+        super().__init__(
+            named.triple or llvm.get_process_triple(),
             cpu=named.cpu or llvm.get_host_cpu_name(),
             features=",".join(features),
             reloc="pic",
             codemodel="small",
         )
-
-    def parse(self, ir: str, context: llvm.ContextRef | None = None) -> llvm.ModuleRef:
-        # A context of its own lets the module's types and constants be freed with it.
-        module = llvm.parse_assembly(ir, context := context or llvm.create_context())
-        # Should both end up in a cycle, the garbage collector must not free the context first.
-        weakref.finalize(module, id, context)
-        module.name = "xhlo"
-        module.triple = self.triple
-        module.data_layout = str(self._machine.target_data)
-        module.verify()
-        return module
 
     def link(self, module: llvm.ModuleRef, ir: str, public: Mapping[str, str]) -> None:
         """Adds `ir` to `module`, renames the `public` functions, and hides all the others."""
@@ -136,6 +149,3 @@ class Machine:
 
     def object_code(self, module: llvm.ModuleRef) -> bytes:
         return self._machine.emit_object(module)
-
-    def assembly(self, module: llvm.ModuleRef) -> str:
-        return self._machine.emit_assembly(module)

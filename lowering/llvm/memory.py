@@ -32,14 +32,14 @@ class Access(NamedTuple):
     stride: int | None
 
 
-def _stored_type(element: Element) -> str:
+def stored_type(element: Element) -> str:
     return llvm_type(element.type) if element.bits >= 8 else "i8"
 
 
 def locate(op: loop.AccessOp, t: Translator) -> Access:
-    array, offset = op.inputs[-1], op.offset
+    array, offset = op.array, op.offset
     element = element_of(array)
-    stored = _stored_type(element)
+    stored = stored_type(element)
     varying = {atom: k for atom, k in offset.terms.items() if t.varies(atom)}
     fixed = offset - Expr(0, varying)
     pointer = t.code.offset(t[array], stored, t.evaluate(fixed))
@@ -100,11 +100,8 @@ def load_lanes(access: Access, t: Translator) -> Value:
             span if stride == 1 else code.shuffle(span, (k * stride - first for k in range(lanes)))
         )
     if stride and t.lanes.mask is None:
-        vector = Value(stored, "poison", lanes)
-        for k in range(lanes):
-            item = code.load(stored, code.offset(pointer, stored, integer(k * stride)), alignment)
-            vector = code.pure(stored, lanes, f"insertelement {vector}, {item}, i32 {k}")
-        return vector
+        places = (code.offset(pointer, stored, integer(k * stride)) for k in range(lanes))
+        return code.vector([code.load(stored, place, alignment) for place in places])
     verb, pointer = ("load", pointer) if stride == 1 else ("gather", _pointers(access, t))
     zeros = Value(stored, "zeroinitializer", lanes)
     arguments = [pointer, integer(alignment, "i32"), _mask(t), zeros]
@@ -175,7 +172,7 @@ def _weave(values: Values, code: Function) -> Value:
 def transpose(op: loop.TransposeOp, t: Translator) -> None:
     """Swaps the off-diagonal halves of the square, then of its quarters, and so on."""
     code, side, element = t.code, op.side, element_of(op.source)
-    stored, alignment = _stored_type(element), element.part.size
+    stored, alignment = stored_type(element), element.part.size
     sources, targets = (
         [code.offset(t[array], stored, t.evaluate(start + k * pitch)) for k in range(side)]
         for array, start, pitch in zip(op.inputs, op.index, op.pitches, strict=True)

@@ -39,6 +39,10 @@ class Value(NamedTuple):
 Values: TypeAlias = Sequence[Value]
 
 
+def record_type(values: Values) -> str:
+    return f"{{{', '.join(value.type for value in values)}}}"
+
+
 def integer(value: int, scalar: str = "i64") -> Value:
     half = 1 << int(scalar[1:]) - 1
     return Value(scalar, str((value + half) % (2 * half) - half))
@@ -195,6 +199,21 @@ class Function:
             return self.effect(scalar, lanes, text)
         self.line(text)
         return Value("void", "")
+
+    def call_for(self, like: Values, callee: str, arguments: Values) -> Values:
+        """Calls a function that gives several values, of the types of `like`."""
+        record = self.call(record_type(like), 0, callee, arguments)
+        return [
+            self.pure(model.scalar, model.lanes, f"extractvalue {record}, {k}")
+            for k, model in enumerate(like)
+        ]
+
+    def give(self, values: Values) -> None:
+        """Returns several values."""
+        record = Value(record_type(values), "poison")
+        for k, value in enumerate(values):
+            record = self.pure(record.scalar, 0, f"insertvalue {record}, {value}, {k}")
+        self.line(f"ret {record}")
 
     def intrinsic(self, name: str, *arguments: Value) -> Value:
         """An intrinsic whose arguments and result all have one type."""

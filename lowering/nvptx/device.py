@@ -4,6 +4,7 @@ from xdsl.dialects import math
 from xdsl.ir import Operation
 
 from xhlo.dialects import loop
+from xhlo.dialects.counts import ceil_div
 from xhlo.lowering.llvm import control
 from xhlo.lowering.llvm.host import KERNEL_RULES
 from xhlo.lowering.llvm.text import Value, Values, integer
@@ -40,7 +41,7 @@ def shuffle(op: loop.ShuffleOp, t: Translator) -> Value:
     """The instruction moves 32 bits, so a value goes as that many words as it needs."""
     code, value = t.code, t[op.value]
     bits = {"float": 32, "double": 64}.get(value.scalar) or int(value.scalar[1:])
-    count = -(-bits // 32)
+    count = ceil_div(bits, 32)
     padded = code.cast("zext", code.cast("bitcast", value, f"i{bits}"), f"i{32 * count}")
     words = code.cast("bitcast", padded, "i32", count)
     everyone, edge = integer(-1, "i32"), integer(0 if op.mode == "up" else 31, "i32")

@@ -16,8 +16,7 @@ def _address(op: loop.IndexingOp, operand: int, t: Translator, shift: int = 0) -
 
 
 def _four(scalar: str, intrinsic: str, arguments: Values, t: Translator) -> Values:
-    record = t.code.call(f"{{{', '.join([scalar] * 4)}}}", 0, f"llvm.nvvm.{intrinsic}", arguments)
-    return [t.code.pure(scalar, 0, f"extractvalue {record}, {k}") for k in range(4)]
+    return t.code.call_for([Value(scalar, "")] * 4, f"llvm.nvvm.{intrinsic}", arguments)
 
 
 @RULES.of(loop.LoadMatricesOp)

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, contextmanager
 from xdsl.ir import Block, Region, SSAValue
 
 from xhlo.dialects import loop
+from xhlo.dialects.counts import ceil_div, round_up
 from xhlo.dialects.elements import S32
 from xhlo.dialects.index import Expr, Guard
 from xhlo.lowering.builder import Scalars
@@ -28,20 +29,6 @@ LONGEST_INLINED = 16
 """Ops in a nested computation."""
 
 
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
-
-
-def power_of_two_above(n: int) -> int:
-    """The least that is not under `n`."""
-    return 1 << max(n - 1, 0).bit_length()
-
-
-def power_of_two_below(n: int) -> int:
-    """The greatest that is not over `n`, and at least 1."""
-    return 1 << max(n, 1).bit_length() - 1
-
-
 class GpuKernel(Kernel):
     @contextmanager
     def grid(self, blocks: int, threads: int) -> Generator[tuple[Expr, Expr]]:
@@ -52,7 +39,7 @@ class GpuKernel(Kernel):
     @contextmanager
     def threads(self, count: int) -> Generator[Expr]:
         """A grid in which each of `count` threads works alone."""
-        size = min(BLOCK, ceil_div(count, WARP_SIZE) * WARP_SIZE)
+        size = min(BLOCK, round_up(count, WARP_SIZE))
         with (
             self.grid(ceil_div(count, size), size) as (block, thread),
             self.below(block * size + thread, count) as number,

@@ -1,13 +1,11 @@
 """A GPU's entry function. It runs on the CPU, and queues work through `Context.device`."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 from xdsl.dialects.builtin import ModuleOp
 
 from xhlo.dialects import loop
 from xhlo.dialects.arrays import bytes_of, element_of
-from xhlo.dialects.op import all_ops
 from xhlo.lowering.llvm import memory
 from xhlo.lowering.llvm.host import ARENA, Host
 from xhlo.lowering.llvm.text import Module, Value, Values, integer
@@ -29,17 +27,8 @@ class CudaHost(Host):
         self.device = Unit(Module(), RULES, self.unit.target, self.unit.functions)
         self.numbers: dict[str, int] = {}
         """Each kernel's position among those of the program."""
-        self.overlapping: dict[str, set[int]] = {symbol: set() for symbol in self.kernels}
-        """For each kernel, the arguments to which some launch passes a buffer that it writes."""
         self.scalar = self.code.alloca(16)
-        widest = 0
-        for op in all_ops(self.entry):
-            if isinstance(op, loop.LaunchOp):
-                uses, widest = Counter(op.operands), max(widest, len(op.operands))
-                written = op.operands[len(self.kernels[op.kernel].inputs) :]
-                self.overlapping[op.kernel].update(
-                    k for k, value in enumerate(op.operands) if uses[value] > 1 and value in written
-                )
+        widest = max((len(op.operands) for op in self.launches), default=0)
         self.table_bytes = 8 * max(widest - MOST_PARAMETERS, 0)
 
     def translate(self) -> DeviceProgram:

@@ -1,21 +1,22 @@
 """A GPU's skeletons for plain loop nests, and for updates in place."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from xdsl.ir import SSAValue
 
 from xhlo.dialects import hlo
 from xhlo.dialects.arrays import Dims, count_of, shape_of
+from xhlo.dialects.counts import ceil_div
 from xhlo.dialects.hlo.demand import squeezed
 from xhlo.dialects.hlo.heroes import TINY
 from xhlo.dialects.index import Expr, Index, delinearize
 from xhlo.lowering.footprint import Footprint, elements_at
+from xhlo.lowering.nests import in_groups, store_elements, update_in_place
 from xhlo.lowering.nvptx.access import lanes_for
-from xhlo.lowering.nvptx.grid import GpuKernel, ceil_div
+from xhlo.lowering.nvptx.grid import GpuKernel
 from xhlo.lowering.nvptx.tiles import Tiling
-from xhlo.lowering.site import Site, store_elements
+from xhlo.lowering.site import Site
 
 FEWEST_THREADS = 1 << 13
 """A nest gives up wide accesses rather than have fewer threads, as it would wait on latency."""
@@ -47,14 +48,15 @@ def spread(
 
 def compute(site: Site, values: Sequence[SSAValue]) -> Sequence[SSAValue]:
     """Leaves values of the fusion in memory: a kernel for each shape, and one for the tiny."""
-    groups: dict[Dims | None, list[SSAValue]] = defaultdict(list)
-    for value in values:
-        groups[None if count_of(value) <= TINY else squeezed(shape_of(value))].append(value)
-    results = {
-        shape: iter(_compute_tiny(site, group) if shape is None else _compute(site, group, shape))
-        for shape, group in groups.items()
-    }
-    return [next(results[None if count_of(v) <= TINY else squeezed(shape_of(v))]) for v in values]
+
+    def key(value: SSAValue) -> Dims | None:
+        return None if count_of(value) <= TINY else squeezed(shape_of(value))
+
+    def launch(group: Sequence[SSAValue]) -> Sequence[SSAValue]:
+        shape = key(group[0])
+        return _compute_tiny(site, group) if shape is None else _compute(site, group, shape)
+
+    return in_groups(values, key, launch)
 
 
 def _compute(site: Site, values: Sequence[SSAValue], shape: Dims) -> Sequence[SSAValue]:
@@ -90,17 +92,8 @@ def materialize(site: Site, value: SSAValue) -> SSAValue:
 
 
 def update_skeleton(site: Site) -> Sequence[SSAValue]:
-    """Runs over the update alone, and writes it into the operand."""
-    (op,) = site.heroes
-    assert isinstance(op, hlo.DynamicUpdateSliceOp)
-    first, shape = materialize(site, op.operand), shape_of(op.update)
-    kernel = GpuKernel(site)
-    output, corner = kernel.output_like(op.result, first), op.corner(kernel.lookup)
-
-    def write(at: Index) -> None:
-        kernel.store(kernel[op.update, at], output, tuple(map(Expr.__add__, corner, at)))
-
-    if 0 not in shape:
-        footprint = Footprint(shape, elements_at([op.update], shape), site.ops)
-        spread(kernel, footprint, [op.update], write)
-    return kernel.launch()
+    op = site.hero(hlo.DynamicUpdateSliceOp)
+    first, kernel = materialize(site, op.operand), GpuKernel(site)
+    return update_in_place(
+        kernel, op, first, lambda nest, body: spread(kernel, nest, [op.update], body)
+    )

@@ -36,13 +36,8 @@ def _divisor(offset: Expr, t: Translator) -> int:
 
 
 def _alignment(op: loop.AccessOp, t: Translator, shift: int = 0) -> int:
-    size = element_of(op.inputs[-1]).size
+    size = element_of(op.array).size
     return math.gcd(_divisor(op.offset + shift, t) * size, BUFFER_ALIGNMENT)
-
-
-def _stored_type(op: loop.AccessOp) -> str:
-    element = element_of(op.inputs[-1])
-    return llvm_type(element.type) if element.bits >= 8 else "i8"
 
 
 def _lane(value: Value, k: int, t: Translator) -> Value:
@@ -56,7 +51,9 @@ def _each_lane(
     offsets, mask = t.evaluate(op.offset), t.lanes.mask
     results: list[Values] = []
     for k in range(t.lanes.count or 1):
-        address = t.code.offset(t[op.inputs[-1]], _stored_type(op), _lane(offsets, k, t))
+        address = t.code.offset(
+            t[op.array], memory.stored_type(element_of(op.array)), _lane(offsets, k, t)
+        )
         act = partial(access, k, address)
         results.append(t.code.branch(_lane(mask, k, t), act, lambda: skipped) if mask else act())
     return results
@@ -77,16 +74,21 @@ def _address(op: loop.AccessOp, t: Translator, shift: int = 0) -> Value:
 
     The constant is added last, so that LLVM sees which accesses are neighbours, and joins them.
     """
-    stored, constant = _stored_type(op), op.offset.constant
+    stored, constant = memory.stored_type(element_of(op.array)), op.offset.constant
     with t.within(t.lanes.but(counter=None)):
-        base = t.code.offset(t[op.inputs[-1]], stored, t.evaluate(op.offset - constant))
+        base = t.code.offset(t[op.array], stored, t.evaluate(op.offset - constant))
     return t.code.offset(base, stored, integer(constant + shift))
 
 
 @RULES.of(loop.LoadOp)
 def load(op: loop.LoadOp, t: Translator) -> Value:
     """A load from what never changes is pure, so that a kernel reads each address only once."""
-    stored, stride, lanes, code = _stored_type(op), _stride(op, t), t.lanes.count, t.code
+    stored, stride, lanes, code = (
+        memory.stored_type(element_of(op.array)),
+        _stride(op, t),
+        t.lanes.count,
+        t.code,
+    )
 
     def read(address: Value, alignment: int, count: int = 0) -> Value:
         if not (isinstance(t, KernelTranslator) and op.array in t.unchanging):
@@ -113,7 +115,10 @@ def load(op: loop.LoadOp, t: Translator) -> Value:
 
 @RULES.of(loop.StoreOp)
 def store(op: loop.StoreOp, t: Translator) -> None:
-    value, stride = t.code.cast("zext", t[op.value], _stored_type(op)), _stride(op, t)
+    value, stride = (
+        t.code.cast("zext", t[op.value], memory.stored_type(element_of(op.array))),
+        _stride(op, t),
+    )
     if stride == 1 or (stride == 0 and not value.lanes):
         value = t.code.splat(value, t.lanes.count * stride)
         return t.code.store(value, _address(op, t), _alignment(op, t))
@@ -172,7 +177,7 @@ def _swap(t: Translator, address: Value, old: Value, new: Value, order: str) -> 
 @RULES.of(loop.UpdateOp)
 def update(op: loop.UpdateOp, t: Translator) -> None:
     """LLVM swaps an element of 8 or 16 bits within the word around it."""
-    code, stored, size = t.code, _stored_type(op), element_of(op.array).size
+    code, stored, size = t.code, memory.stored_type(element_of(op.array)), element_of(op.array).size
     address, bits = _address(op, t), f"i{8 * size}"
 
     def attempt(state: Values) -> tuple[Value, Values]:

@@ -11,6 +11,7 @@ import llvmlite.binding as llvm
 
 from xhlo.dialects.target import Target
 from xhlo.errors import ArgumentError, UnsupportedError
+from xhlo.lowering.llvm.machine import Backend
 
 TRIPLE = "nvptx64-nvidia-cuda"
 
@@ -41,28 +42,17 @@ def _libdevice() -> bytes:
     return toolkit_file("nvvm/libdevice/libdevice.10.bc").read_bytes()
 
 
-class PtxMachine:
+class PtxMachine(Backend):
     def __init__(self, target: Target) -> None:
         # LLVM would abort on an architecture that it does not know.
         if target.compute_capability not in PTX_VERSIONS:
             known = ", ".join(f"sm_{number}" for number in PTX_VERSIONS)
             raise ArgumentError(f"there is no code for {target.gpu_arch}; choose from {known}")
-        llvm.initialize_all_targets()
-        llvm.initialize_all_asmprinters()
-        self._machine = llvm.Target.from_triple(TRIPLE).create_target_machine(
+        super().__init__(
+            TRIPLE,
             cpu=f"sm_{target.compute_capability}",
             features=f"+ptx{PTX_VERSIONS[target.compute_capability]}",
         )
-
-    def parse(self, ir: str) -> llvm.ModuleRef:
-        module = self._adopt(llvm.parse_assembly(ir, llvm.create_context()))
-        module.name = "xhlo"
-        module.verify()
-        return module
-
-    def _adopt(self, module: llvm.ModuleRef) -> llvm.ModuleRef:
-        module.triple, module.data_layout = TRIPLE, str(self._machine.target_data)
-        return module
 
     def optimize(self, module: llvm.ModuleRef) -> llvm.ModuleRef:
         if any(function.name.startswith("__nv_") for function in module.functions):
@@ -83,6 +73,3 @@ class PtxMachine:
         for function in module.functions:
             if function.linkage == llvm.Linkage.linkonce_odr:
                 function.linkage = "internal"
-
-    def assembly(self, module: llvm.ModuleRef) -> str:
-        return self._machine.emit_assembly(module)

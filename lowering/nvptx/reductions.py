@@ -13,24 +13,18 @@ from collections.abc import Sequence
 from xdsl.ir import Operation, SSAValue
 
 from xhlo.dialects.arrays import count_of, shape_of
+from xhlo.dialects.counts import ceil_div, power_of_two_above, power_of_two_below
 from xhlo.dialects.hlo.demand import squeezed
 from xhlo.dialects.index import ZERO, Expr, delinearize
 from xhlo.lowering.builder import Scalars
 from xhlo.lowering.footprint import Footprint, elements_at
+from xhlo.lowering.nests import store_elements
 from xhlo.lowering.nvptx.access import bundle_size, column_run, lanes_for
-from xhlo.lowering.nvptx.grid import (
-    BLOCK,
-    FULL_DEVICE,
-    SHARED_BYTES,
-    GpuKernel,
-    ceil_div,
-    power_of_two_above,
-    power_of_two_below,
-)
+from xhlo.lowering.nvptx.grid import BLOCK, FULL_DEVICE, SHARED_BYTES, GpuKernel
 from xhlo.lowering.nvptx.joint import JointFold, side_by_side
 from xhlo.lowering.nvptx.serial import before, either, fold_steps
 from xhlo.lowering.nvptx.teams import SHARE, Row, team_size, teams
-from xhlo.lowering.site import Site, store_elements
+from xhlo.lowering.site import Site
 from xhlo.runtime.cuda.abi import WARP_SIZE
 
 BLOCKS = 2 * FULL_DEVICE // BLOCK

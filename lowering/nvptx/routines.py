@@ -4,7 +4,7 @@ import hashlib
 
 from xhlo.dialects import loop
 from xhlo.dialects.op import captured
-from xhlo.lowering.llvm.text import Function, Value, Values
+from xhlo.lowering.llvm.text import Function, Values, record_type
 from xhlo.lowering.llvm.translator import Lanes, Rules, Translator
 
 RULES = Rules()
@@ -26,18 +26,10 @@ def routine(op: loop.RoutineOp, t: Translator) -> Values:
     callee.lanes = Lanes(t.lanes.count)
     callee.values = {value: t[value] for value in outer}
     callee.values.update(zip(passed, parameters[len(op.operands) :], strict=True))
-    results = callee.run(op.body, parameters)
-    record = Value(f"{{{', '.join(value.type for value in results)}}}", "poison")
-    for k, value in enumerate(results):
-        record = code.pure(record.scalar, 0, f"insertvalue {record}, {value}, {k}")
-    code.line(f"ret {record}")
+    code.give(results := callee.run(op.body, parameters))
 
     signature = ", ".join(map(str, parameters))
     name = f"routine_{hashlib.sha256(f'{signature}{code}'.encode()).hexdigest()[:16]}"
-    code.heading = f"internal {record.scalar} @{name}({signature}) nounwind"
+    code.heading = f"internal {record_type(results)} @{name}({signature}) nounwind"
     parts.setdefault(name, parts.pop("routine"))
-    record = t.code.call(record.scalar, 0, name, arguments)
-    return [
-        t.code.pure(value.scalar, value.lanes, f"extractvalue {record}, {k}")
-        for k, value in enumerate(results)
-    ]
+    return t.code.call_for(results, name, arguments)

@@ -20,21 +20,16 @@ from xdsl.ir import SSAValue
 
 from xhlo.dialects import hlo
 from xhlo.dialects.arrays import bytes_of, element_of, shape_of
+from xhlo.dialects.counts import ceil_div, power_of_two_above, power_of_two_below
 from xhlo.dialects.hlo.demand import squeezed
 from xhlo.dialects.hlo.heroes import hero_kind, sums_columns
 from xhlo.dialects.hlo.rows import leading_rank
 from xhlo.dialects.index import ZERO, Expr, Guard, Index, delinearize
-from xhlo.dialects.op import yielded
+from xhlo.dialects.op import body_of, yielded
 from xhlo.lowering.builder import Scalars
 from xhlo.lowering.footprint import Footprint, elements_at
 from xhlo.lowering.nvptx.access import column_run, lanes_for, streams_among
-from xhlo.lowering.nvptx.grid import (
-    SHARED_BYTES,
-    GpuKernel,
-    ceil_div,
-    power_of_two_above,
-    power_of_two_below,
-)
+from xhlo.lowering.nvptx.grid import SHARED_BYTES, GpuKernel
 from xhlo.lowering.nvptx.joint import JointFold
 from xhlo.lowering.nvptx.reductions import combine
 from xhlo.lowering.nvptx.serial import before, either
@@ -55,7 +50,7 @@ H200 the gradient of layer norm takes 9% less time with these than with 16 and 1
 
 class Stage:
     def __init__(self, fusion: hlo.FusionOp, rows: int) -> None:
-        ops, self.outputs = list(fusion.block.ops)[:-1], list(yielded(fusion.body))
+        ops, self.outputs = body_of(fusion.block), list(yielded(fusion.body))
         self.shape, self.rows = squeezed(shape_of(self.outputs[0])), rows
         self.footprint = Footprint(self.shape, elements_at(self.outputs, self.shape), ops)
         self.heroes = [op for op in ops if isinstance(op, hlo.ReduceOp) and hero_kind(op)]

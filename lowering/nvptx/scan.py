@@ -20,13 +20,14 @@ from xdsl.ir import SSAValue
 
 from xhlo.dialects import hlo
 from xhlo.dialects.arrays import Dims, element_of, shape_of
+from xhlo.dialects.counts import ceil_div, power_of_two_above
 from xhlo.dialects.index import ZERO, Expr, Guard, Index, delinearize, linearize
 from xhlo.lowering.builder import Scalars
 from xhlo.lowering.elemental.arithmetic import convert
 from xhlo.lowering.elemental.folder import Folder
 from xhlo.lowering.elemental.folds import inits_at
 from xhlo.lowering.nvptx.access import lanes_for
-from xhlo.lowering.nvptx.grid import FULL_DEVICE, GpuKernel, ceil_div, power_of_two_above
+from xhlo.lowering.nvptx.grid import FULL_DEVICE, GpuKernel
 from xhlo.lowering.nvptx.serial import before, either
 from xhlo.lowering.nvptx.teams import SHARE, SMALLEST_BLOCK
 from xhlo.lowering.records import Records

@@ -7,12 +7,13 @@ from xdsl.ir import SSAValue
 
 from xhlo.dialects import hlo
 from xhlo.dialects.arrays import count_of, shape_of
+from xhlo.dialects.counts import ceil_div
 from xhlo.dialects.index import Expr, Guard, Index, delinearize, linearize
 from xhlo.lowering.builder import Scalars
 from xhlo.lowering.elemental.folds import selected_in
 from xhlo.lowering.footprint import Footprint, elements_at
 from xhlo.lowering.nvptx.atomics import Updater
-from xhlo.lowering.nvptx.grid import BLOCK, FULL_DEVICE, GpuKernel, ceil_div
+from xhlo.lowering.nvptx.grid import BLOCK, FULL_DEVICE, GpuKernel
 from xhlo.lowering.nvptx.loops import materialize, spread
 from xhlo.lowering.nvptx.serial import before
 from xhlo.lowering.site import Site
@@ -22,8 +23,7 @@ IN_FLIGHT = 4
 
 
 def scatter_skeleton(site: Site) -> Sequence[SSAValue]:
-    (op,) = site.heroes
-    assert isinstance(op, hlo.ScatterOp)
+    op = site.hero(hlo.ScatterOp)
     firsts = [materialize(site, fill) for fill in op.inputs]
     shape, stack = shape_of(op.inputs[0]), shape_of(op.updates[0])
     if 0 in (*shape, *stack):

@@ -8,11 +8,11 @@ clamped index, so that no branch keeps the loads of neighbouring steps from over
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
+from xhlo.dialects.counts import ceil_div
 from xhlo.dialects.index import Expr, Guard
 from xhlo.lowering.builder import Scalars
 from xhlo.lowering.elemental.folder import Folder
-from xhlo.lowering.nvptx.grid import ceil_div
-from xhlo.lowering.scalar import where
+from xhlo.lowering.scalar import where_each
 
 Element: TypeAlias = Callable[[Expr], Scalars]
 Presence: TypeAlias = Callable[[Expr], Sequence[Guard]]
@@ -26,8 +26,7 @@ def before(position: Expr, end: int) -> list[Guard]:
 def either(guards: Sequence[Guard], if_so: Scalars, if_not: Scalars) -> Scalars:
     if all(guard.always for guard in guards):
         return if_so
-    condition = if_so[0].builder.holds(guards)
-    return [where(condition, a, b) for a, b in zip(if_so, if_not, strict=True)]
+    return where_each(if_so[0].builder.holds(guards), if_so, if_not)
 
 
 def fold_steps(

@@ -33,9 +33,7 @@ def loop_skeleton(site: Site) -> Sequence[SSAValue]:
             site.computed[op.result] = scatter_selected(site, op)
         elif _is_long_reduction(op):
             site.computed.update(zip(op.results, reduce(site, [op], op.results), strict=True))
-    left = [value for value in site.outputs if value not in site.computed]
-    tensors = site.computed | dict(zip(left, compute(site, left), strict=True))
-    return [tensors[value] for value in site.outputs]
+    return site.finish(compute)
 
 
 SKELETONS: dict[str, Skeleton] = {

@@ -7,10 +7,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from xhlo.dialects.counts import ceil_div, power_of_two_above, round_up
 from xhlo.dialects.index import ZERO, Expr, Guard
 from xhlo.lowering.builder import Scalars
 from xhlo.lowering.elemental.folder import Folder
-from xhlo.lowering.nvptx.grid import FULL_DEVICE, GpuKernel, ceil_div, power_of_two_above
+from xhlo.lowering.nvptx.grid import FULL_DEVICE, GpuKernel
 from xhlo.lowering.nvptx.serial import Element, before, either, fold_steps
 from xhlo.runtime.cuda.abi import WARP_SIZE
 
@@ -93,7 +94,7 @@ class Team:
     def slots(self, length: int, lanes: int) -> int:
         steps = ceil_div(length // lanes, self.size)
         unrolled = self._unrolled(steps, lanes)
-        return ceil_div(steps, unrolled) * unrolled * lanes
+        return round_up(steps, unrolled) * lanes
 
     @contextmanager
     def each(self, length: int, lanes: int) -> Generator[Visit]:

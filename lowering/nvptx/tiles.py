@@ -15,10 +15,11 @@ from dataclasses import dataclass
 from xdsl.ir import SSAValue
 
 from xhlo.dialects.arrays import element_of
+from xhlo.dialects.counts import ceil_div, power_of_two_above
 from xhlo.dialects.index import Expr, Guard, Index, delinearize
 from xhlo.lowering.footprint import Footprint, Load
 from xhlo.lowering.nvptx.access import lanes_for
-from xhlo.lowering.nvptx.grid import BLOCK, SHARED_BYTES, GpuKernel, ceil_div, power_of_two_above
+from xhlo.lowering.nvptx.grid import BLOCK, SHARED_BYTES, GpuKernel
 
 SHORTEST_SIDE, LONGEST_SIDE = 16, 64
 """Of a tile. On an H200, a transpose of bf16 takes 30% longer with tiles of 32."""
@@ -41,15 +42,9 @@ class Tiling:
         if math.prod(footprint.shape) < SMALLEST_NEST or footprint.trace.guards:
             return None
         footprint = footprint.regrouped()
-        domain, counters, last = footprint.domain, footprint.counters, len(footprint.domain) - 1
+        domain, last = footprint.domain, len(footprint.domain) - 1
         for d in reversed(range(last)):
-            loads = [
-                load
-                for load in footprint.loads
-                if load.offset.stride(counters[d]) == 1
-                and abs(load.offset.stride(counters[last]) or 0) >= SHORTEST_SIDE
-                and all(var in counters for i in load.at for var in i.variables())
-            ]
+            loads = footprint.transposed(d, last, SHORTEST_SIDE)
             if loads and min(domain[d], domain[last]) >= SHORTEST_SIDE:
                 side, size = LONGEST_SIDE, sum(element_of(load.value).size for load in loads)
                 while side > SHORTEST_SIDE and side * (side + 4) * size > SHARED_BYTES // 2:
@@ -67,18 +62,14 @@ class Tiling:
             corner = [i * self.sides.get(d, 1) for d, i in enumerate(delinearize(block, counts))]
             with self._points(kernel, corner, thread, v, u, is_guarded=False) as (at, row, column):
                 for tile in tiles:
-                    element = kernel[tile.load.value, self._index_of(tile.load, at)]
+                    element = kernel[tile.load.value, self.footprint.index_of(tile.load, at)]
                     kernel.store(element, tile.buffer, row * tile.pitch + column)
             kernel.barrier()
             with self._points(kernel, corner, thread, u, v, is_guarded=True) as (at, column, row):
                 for tile in tiles:
                     element = kernel.load(tile.buffer, row * tile.pitch + column)
-                    kernel.cache(tile.load.value, element, self._index_of(tile.load, at))
+                    kernel.cache(tile.load.value, element, self.footprint.index_of(tile.load, at))
                 body(self.footprint.point(at))
-
-    def _index_of(self, load: Load, at: Sequence[Expr]) -> Index:
-        values = dict(zip(self.footprint.counters, at, strict=True))
-        return tuple(i.substitute(values.__getitem__) for i in load.at)
 
     @contextmanager
     def _points(

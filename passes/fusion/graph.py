@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from xdsl.ir import SSAValue
 
-from xhlo.dialects import hlo
+from xhlo.dialects.hlo.base import has_effects
 from xhlo.passes.fusion.nests import KEPT, Nest
 
 SEARCH_BUDGET = 100
@@ -21,16 +21,13 @@ def _predecessors(nests: Sequence[Nest]) -> dict[Nest, list[Nest]]:
     """Producers, and for a side effect the one before it."""
     makers = {value: nest for nest in nests for value in nest.results}
     before = {nest: [makers[value] for value in nest.reads if value in makers] for nest in nests}
-    effects = sorted(filter(_has_effects, nests), key=lambda nest: nest.position)
+    effects = [nest for nest in nests if nest.kind == KEPT and has_effects(nest.roots[0])]
+    effects.sort(key=lambda nest: nest.position)
     for earlier, later in pairwise(effects):
         before[later].append(earlier)
     return {
         nest: [p for p in dict.fromkeys(found) if p is not nest] for nest, found in before.items()
     }
-
-
-def _has_effects(nest: Nest) -> bool:
-    return nest.kind == KEPT and isinstance(op := nest.roots[0], hlo.HloOp) and op.has_effects
 
 
 def schedule(

@@ -26,7 +26,7 @@ from xhlo.dialects.hlo.demand import (
 )
 from xhlo.dialects.hlo.heroes import TINY, hero_kind
 from xhlo.dialects.index import Index
-from xhlo.dialects.op import inputs_of
+from xhlo.dialects.op import body_of, inputs_of
 from xhlo.passes.fusion.policy import FusionPolicy
 
 KEPT = ""
@@ -91,7 +91,7 @@ class Planner:
 
     def __init__(self, block: Block, policy: FusionPolicy, may_inline: bool) -> None:
         self.block, self.policy, self.may_inline = block, policy, may_inline
-        self.ops = list(block.ops)[:-1]
+        self.ops = body_of(block)
         self.asked: dict[SSAValue, dict[tuple[Nest, Index], float]] = defaultdict(dict)
         """For each value, who needs which element, and how often each time its index changes."""
         self.inputs: dict[Nest, set[SSAValue]] = defaultdict(set)

@@ -68,8 +68,6 @@ class GpuFusionPolicy(FusionPolicy):
     """It includes the first load. Further ones mostly hit a cache."""
     load_cost: float = 3
     kernel_cost: float = 2e7
-    most_inputs: int = 48
-    """Of one kernel. Each is a stream for the prefetcher, and an address to keep in a register."""
     row_bytes: int = 32 << 10
     """It is passed on in shared memory."""
     fewest_rows: int = 64

@@ -10,7 +10,7 @@ from xhlo.dialects import hlo, loop
 from xhlo.dialects.arrays import bytes_of, element_of, is_array, shape_of
 from xhlo.dialects.op import all_ops
 from xhlo.dialects.places import place_of
-from xhlo.errors import ExecutionError, UnsupportedError
+from xhlo.errors import ExecutionError
 from xhlo.runtime import custom_calls
 from xhlo.runtime.abi import Array
 from xhlo.runtime.capacity import memory_bytes, spell_bytes
@@ -21,11 +21,6 @@ BRIEF_BYTES = 64 << 10
 would only risk a wait of milliseconds to get it back."""
 
 _LOOPS = {"hlo.while", "scf.while", "loop.for"}
-
-_ELIDED = (
-    "this constant was left out of the dump, so the module cannot run. Dump it in full, with "
-    "XLA_FLAGS=--xla_dump_large_constants, or save `lowered.as_text()` in JAX"
-)
 
 
 @dataclass(frozen=True)
@@ -53,7 +48,7 @@ class Survey:
 
     def require_constants(self) -> None:
         if self.elided:
-            raise UnsupportedError(_ELIDED, place_of(self.elided[0]))
+            raise self.elided[0].refusal()
 
     def require_known_calls(self) -> None:
         for call in self.calls:

@@ -10,17 +10,14 @@ from functools import cached_property, partial
 from typing import NamedTuple, TypeAlias
 
 from xhlo.dialects.arrays import Dims
+from xhlo.dialects.counts import ceil_div, round_up
 from xhlo.dialects.index import ZERO, Expr, Guard, Index, Var, delinearize, linearize, reshape_index
 from xhlo.lowering.builder import Builder, Scalars
 from xhlo.lowering.cpu.nest import Span
-from xhlo.lowering.cpu.spread import least, pieces
+from xhlo.lowering.cpu.spread import least
 
 Moves: TypeAlias = tuple[tuple[int, Expr], ...]
 """What to add to the coordinates of a point: those of the result, then those of the sweep."""
-
-
-def round_up(count: int, multiple: int) -> int:
-    return pieces(count, multiple) * multiple
 
 
 def digits(emit: Builder, number: Expr, counts: Sequence[int]) -> Index:
@@ -79,12 +76,12 @@ class Blocking:
         extent, most = axes.shape[cut], max(limit // inner, 1)
         grain = multiple // math.gcd(multiple, inner)
         grain = grain if grain <= most else 1
-        blocks = 1 if extent <= most else pieces(extent, most // grain * grain)
-        chunk = min(round_up(pieces(extent, blocks), grain), extent)
+        blocks = 1 if extent <= most else ceil_div(extent, most // grain * grain)
+        chunk = min(round_up(ceil_div(extent, blocks), grain), extent)
         self.axes, self.cut = axes, cut
         self.box: Dims = chunk, *axes.shape[cut + 1 :]
         """The last along the cut may be shorter."""
-        self.grid: Dims = *axes.shape[:cut], pieces(extent, chunk)
+        self.grid: Dims = *axes.shape[:cut], ceil_div(extent, chunk)
         self.size, self.blocks = chunk * inner, math.prod(self.grid)
 
     def is_ragged(self, multiple: int) -> bool:

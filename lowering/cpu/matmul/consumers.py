@@ -16,8 +16,9 @@ from xhlo.lowering.cpu.matmul.tasks import Task
 from xhlo.lowering.cpu.nest import LoopNest
 from xhlo.lowering.elemental.arithmetic import add, convert
 from xhlo.lowering.footprint import Footprint
+from xhlo.lowering.nests import store_elements
 from xhlo.lowering.scalar import Scalar, make_complex
-from xhlo.lowering.site import Kernel, store_elements
+from xhlo.lowering.site import Kernel
 
 
 class Results:

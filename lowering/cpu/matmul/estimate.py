@@ -2,11 +2,11 @@
 
 import math
 
+from xhlo.dialects.counts import ceil_div
 from xhlo.dialects.elements import Kind
 from xhlo.lowering.cpu.matmul.axes import Blocking
 from xhlo.lowering.cpu.matmul.matrices import Group, Matrix
 from xhlo.lowering.cpu.matmul.plan import FIRST_CACHE_BYTES, SECOND_CACHE_BYTES, Packing, Plan
-from xhlo.lowering.cpu.spread import pieces
 from xhlo.lowering.cpu.threads import task_count
 
 LATENCY = 4
@@ -49,7 +49,7 @@ class Estimate:
             if rows == 1 and self.plan.left is not Packing.NONE:
                 lefts = min(columns, 1 + RANGES * threads / (batch * parts))
         total = self.steady + lefts * self.left + rights * self.right
-        return total * pieces(self.tasks, threads) / self.tasks + THREAD * (threads - 1)
+        return total * ceil_div(self.tasks, threads) / self.tasks + THREAD * (threads - 1)
 
     @property
     def is_worth_threads(self) -> bool:
@@ -62,7 +62,7 @@ class Estimate:
             return math.inf
         is_flat = matrix is not self.matrices.result and matrix.is_flat(group)
         run, lanes = blocking.size if is_flat else blocking.box[-1], self.plan.lanes
-        return (pieces(run, lanes) * (matrix.cost(group.innermost, lanes) / 2 + 1) + 4) / run
+        return (ceil_div(run, lanes) * (matrix.cost(group.innermost, lanes) / 2 + 1) + 4) / run
 
     def _fetch(self, matrix: Matrix, packing: Packing, free: Group, blocking: Blocking) -> float:
         """For an element of a factor to come near the registers."""
@@ -87,7 +87,7 @@ class Estimate:
         run = depth.size if self.plan.has_flat_depth else depth.box[-1]
         runs, sums = m.depth.size / run, rows * vectors * m.product.parts
         if is_inner:
-            return runs * (pieces(run, lanes) * self._step() + 4 * sums + 15)
+            return runs * (ceil_div(run, lanes) * self._step() + 4 * sums + 15)
         return runs * (run * self._step() + 3) + depth.blocks * (2 * sums + 20)
 
     def _step(self) -> float:
@@ -106,7 +106,7 @@ class Estimate:
         if plan.right is Packing.NONE:
             right = m.right.cost(along, lanes)
         products = rows * vectors * parts**2 * (1 if m.product.element.kind in Kind.INEXACT else 2)
-        loads, registers = rows * left + vectors * right, pieces(lanes, plan.lanes)
+        loads, registers = rows * left + vectors * right, ceil_div(lanes, plan.lanes)
         busy = max(products / 2, loads / 2, (products + loads + 3) / 3.8) + loads / 32
         # Loads from an operand itself may straddle cache lines.
         straddling = 1.1 if plan.right is Packing.NONE and not is_inner else 1

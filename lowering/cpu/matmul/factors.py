@@ -8,10 +8,11 @@ from typing import NamedTuple, Protocol
 from xdsl.ir import SSAValue
 
 from xhlo.dialects.arrays import element_of
+from xhlo.dialects.counts import round_up
 from xhlo.dialects.elements import Element
 from xhlo.dialects.index import ZERO, Expr, Guard
 from xhlo.lowering.builder import Scalars
-from xhlo.lowering.cpu.matmul.axes import Moves, Place, round_up
+from xhlo.lowering.cpu.matmul.axes import Moves, Place
 from xhlo.lowering.cpu.matmul.plan import LINE_BYTES
 from xhlo.lowering.cpu.matmul.product import Product, parts_of
 from xhlo.lowering.elemental.arithmetic import convert

@@ -3,6 +3,7 @@
 from xdsl.ir import SSAValue
 
 from xhlo.dialects import hlo
+from xhlo.dialects.op import move_before
 from xhlo.lowering.cpu.matmul.factors import Packed
 from xhlo.lowering.cpu.matmul.matrices import Matrix
 from xhlo.lowering.cpu.matmul.packing import pack_right, right_layout
@@ -35,8 +36,7 @@ def pack_before_loop(plan: Plan) -> SSAValue:
     # The launch, and any constants that it needs, have gone before the fusion.
     anchor = loop
     while (op := site.fusion.prev_op) is not earlier:
-        assert op is not None and anchor is not None and anchor.parent is not None
-        op.detach()
-        anchor.parent.insert_op_before(op, anchor)
+        assert op is not None and anchor is not None
+        move_before(anchor, op)
         anchor = op
     return weight

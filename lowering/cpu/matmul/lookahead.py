@@ -11,11 +11,11 @@ from xdsl.ir import SSAValue
 
 from xhlo.dialects import hlo
 from xhlo.dialects.arrays import bytes_of, element_of, shape_of
+from xhlo.dialects.counts import ceil_div
 from xhlo.dialects.index import Expr, Index, linearize
 from xhlo.lowering.cpu.matmul.axes import Block
 from xhlo.lowering.cpu.matmul.plan import LINE_BYTES, Packing
 from xhlo.lowering.cpu.matmul.tasks import Task
-from xhlo.lowering.cpu.spread import pieces
 
 SMALLEST_ARRAY = 128 << 10
 """Bytes. A smaller one is likely to be in the cache."""
@@ -32,8 +32,8 @@ class Lookahead:
         self.task, self.outputs = task, outputs
         self.kernel, self.plan, self.matrices = task.kernel, task.plan, task.plan.matrices
         plan, m, tile = self.plan, self.matrices, self.plan.tile
-        self.across = pieces(plan.columns.size, tile.columns)
-        self.tiles = pieces(plan.rows.size, tile.rows) * self.across
+        self.across = ceil_div(plan.columns.size, tile.columns)
+        self.tiles = ceil_div(plan.rows.size, tile.rows) * self.across
         """In a task's block."""
         is_packed = plan.right is not Packing.NONE and not tile.is_inner
         self.fetches_results = (
@@ -71,8 +71,8 @@ class Lookahead:
         m = self.matrices
         outer, inner = (task.columns, depth) if self.is_along else (depth, task.columns)
         line = LINE_BYTES // min(element_of(value).size for value, _ in m.right.loads)
-        lines = pieces(inner.blocking.size, line)
-        share = pieces(outer.blocking.size * lines, turns)
+        lines = ceil_div(inner.blocking.size, line)
+        share = ceil_div(outer.blocking.size * lines, turns)
         if share <= MOST_LINES:
             with self.kernel.loop(share) as k:
                 number = turn * share + k

@@ -6,9 +6,10 @@ from functools import partial
 from typing import NamedTuple
 
 from xhlo.dialects import loop
+from xhlo.dialects.counts import round_up
 from xhlo.dialects.index import ZERO, Expr, variable
 from xhlo.lowering.builder import Scalars
-from xhlo.lowering.cpu.matmul.axes import Block, Place, Run, round_up
+from xhlo.lowering.cpu.matmul.axes import Block, Place, Run
 from xhlo.lowering.cpu.matmul.factors import InPlace, Layout, Packed
 from xhlo.lowering.cpu.matmul.plan import Packing, Plan
 

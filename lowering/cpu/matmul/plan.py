@@ -7,9 +7,9 @@ from enum import Enum
 from typing import NamedTuple
 
 from xhlo.dialects.arrays import Dims
-from xhlo.lowering.cpu.matmul.axes import Blocking, round_up
+from xhlo.dialects.counts import ceil_div, round_up
+from xhlo.lowering.cpu.matmul.axes import Blocking
 from xhlo.lowering.cpu.matmul.matrices import Matrices
-from xhlo.lowering.cpu.spread import pieces
 
 LINE_BYTES = 64
 FIRST_CACHE_BYTES = 32 << 10
@@ -67,7 +67,7 @@ class Plan(NamedTuple):
     @property
     def share(self) -> int:
         """The blocks of the depth in one task."""
-        return pieces(self.depth.blocks, self.parts)
+        return ceil_div(self.depth.blocks, self.parts)
 
     @property
     def accumulates(self) -> bool:

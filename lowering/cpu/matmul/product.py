@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from functools import cached_property
 from itertools import chain
-from typing import Any
 
 from xdsl.ir import SSAValue
 
 from xhlo.dialects import hlo
 from xhlo.dialects.arrays import element_of, shape_of
+from xhlo.dialects.counts import ceil_div
 from xhlo.dialects.elements import F32, S32, Element, Kind
+from xhlo.dialects.hlo.base import no_lookup
 from xhlo.dialects.hlo.demand import generic_index
-from xhlo.dialects.index import Expr, Guard, Index, inside, reshape_index, weighted_sum
+from xhlo.dialects.index import Guard, Index, inside, reshape_index, weighted_sum
 from xhlo.lowering.cpu.matmul.axes import Axes, Axis, Moves
-from xhlo.lowering.cpu.spread import pieces
 from xhlo.lowering.elemental.folds import product_type
 from xhlo.lowering.site import Site
 
@@ -22,10 +22,6 @@ from xhlo.lowering.site import Site
 def parts_of(element: Element) -> int:
     """Complex numbers are kept as two real ones, so that their products need no shuffles."""
     return 1 + (element.kind is Kind.COMPLEX)
-
-
-def _no_lookup(*_: Any) -> Expr:
-    raise AssertionError("a product takes no indices from data")
 
 
 def _exact_depth(op: hlo.ProductOp) -> int:
@@ -49,14 +45,9 @@ class Product:
     """The hero of a fusion, and its axes."""
 
     def __init__(self, site: Site) -> None:
-        (op,) = site.heroes
-        assert isinstance(op, hlo.ProductOp)
+        op = site.hero(hlo.ProductOp)
         self.site, self.op, self.shape = site, op, shape_of(op.result)
-        self.ops = [
-            each
-            for each in site.ops
-            if each is not op and site.computed.keys().isdisjoint(each.results)
-        ]
+        self.ops = [each for each in site.uncomputed if each is not op]
         wide = product_type(op)
         self.total: Element = S32 if wide.kind in Kind.INTEGER and wide.bits < 32 else wide
         """Of the sums. Vector units are no faster on narrower integers."""
@@ -87,9 +78,9 @@ class Product:
         for k, (d, spacing) in enumerate(zip(op.result_dims[2:], op.base_dilations, strict=True)):
             if spacing > 1 and op.strides[k] == op.window_dilations[k] == 1:
                 tap, self.origin[d] = len(self.shape) + k, op.low[k] % spacing
-                places = pieces(self.shape[d] - self.origin[d] + spacing - 1, spacing)
+                places = ceil_div(self.shape[d] - self.origin[d] + spacing - 1, spacing)
                 splits[d] = [Axis(spacing, {d: -1, tap: 1}), Axis(places, {d: spacing})]
-                splits[tap] = [Axis(pieces(op.sweep[k], spacing), {tap: spacing})]
+                splits[tap] = [Axis(ceil_div(op.sweep[k], spacing), {tap: spacing})]
                 self.phased += [d, tap]
 
     def _point(self, moves: Moves) -> tuple[Index, Index]:
@@ -113,7 +104,7 @@ class Product:
         return read._replace(guards=tuple(g for g in read.guards if g not in needless))
 
     def _read(self, side: int, moves: Moves) -> hlo.Read:
-        return self.op.reads(*self._point(moves), _no_lookup)[side]
+        return self.op.reads(*self._point(moves), no_lookup)[side]
 
     @cached_property
     def _safe_dimensions(self) -> list[list[int]]:

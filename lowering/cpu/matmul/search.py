@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from itertools import product as combinations
 
-from xhlo.lowering.cpu.matmul.axes import Blocking, round_up
+from xhlo.dialects.counts import ceil_div, power_of_two_above, power_of_two_below, round_up
+from xhlo.lowering.cpu.matmul.axes import Blocking
 from xhlo.lowering.cpu.matmul.estimate import Estimate
 from xhlo.lowering.cpu.matmul.matrices import Group, Matrices, Matrix
 from xhlo.lowering.cpu.matmul.plan import (
@@ -16,7 +17,6 @@ from xhlo.lowering.cpu.matmul.plan import (
     Plan,
     Tile,
 )
-from xhlo.lowering.cpu.spread import pieces
 
 PACKED_BYTES, WIDE_PACKED_BYTES = 256 << 10, 512 << 10
 """Of a block of the right factor: half the second-level cache, which is larger beside AVX-512."""
@@ -66,18 +66,18 @@ def _tiles(m: Matrices, lanes: int) -> Iterator[Tile]:
 
     def height(vectors: int) -> int:
         most = min((registers - 1 - vectors * (rows > 1)) // vectors, MOST_ROWS)
-        return pieces(rows, pieces(rows, most)) if most > 0 else 0
+        return ceil_div(rows, ceil_div(rows, most)) if most > 0 else 0
 
-    narrowed = min(lanes, 1 << (columns - 1).bit_length())
+    narrowed = min(lanes, power_of_two_above(columns))
     # A single row needs eight vectors to hide the latency of its sums.
     widths = (2, 4, 8) if rows <= 2 else (2, 3, 4) if registers > 16 else (2, 3)
-    for vectors in sorted({min(n, pieces(columns, lanes)) for n in widths}):
+    for vectors in sorted({min(n, ceil_div(columns, lanes)) for n in widths}):
         if height(vectors):
             yield Tile(height(vectors), vectors, narrowed, is_inner=False)
     if not m.is_shared and rows <= columns and (rows <= 2 * MOST_ROWS or columns < lanes):
         vectors = min(columns, 4 // parts)
-        width = 1 << max(8 // (height(vectors) * vectors * parts), 1).bit_length() - 1
-        depth = 1 << m.depth.size.bit_length() - 1
+        width = power_of_two_below(8 // (height(vectors) * vectors * parts))
+        depth = power_of_two_below(m.depth.size)
         yield Tile(height(vectors), vectors, min(lanes * min(width, 4), depth), is_inner=True)
 
 
@@ -158,4 +158,4 @@ def _refinements(draft: Plan) -> Iterator[Plan]:
 def shared(plan: Plan, most_parts: int) -> Plan:
     """With the depth shared among tasks, of which each gets a block at least."""
     blocks = plan.depth.blocks
-    return plan._replace(parts=pieces(blocks, pieces(blocks, most_parts)))
+    return plan._replace(parts=ceil_div(blocks, ceil_div(blocks, most_parts)))

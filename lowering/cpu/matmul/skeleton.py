@@ -17,10 +17,11 @@ from contextlib import contextmanager
 from xdsl.ir import SSAValue
 
 from xhlo.dialects.arrays import count_of, element_of
+from xhlo.dialects.counts import round_up
 from xhlo.dialects.elements import PRED, S64, Element
 from xhlo.dialects.index import ZERO, Expr
 from xhlo.lowering.cpu.loops import compute
-from xhlo.lowering.cpu.matmul.axes import Block, round_up
+from xhlo.lowering.cpu.matmul.axes import Block
 from xhlo.lowering.cpu.matmul.consumers import Results, add_parts, each_sum
 from xhlo.lowering.cpu.matmul.factors import Factor, Layout, Packed
 from xhlo.lowering.cpu.matmul.hoisting import loop_around, pack_before_loop

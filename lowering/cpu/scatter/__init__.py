@@ -18,13 +18,14 @@ from xdsl.ir import SSAValue
 
 from xhlo.dialects import hlo
 from xhlo.dialects.arrays import bytes_of
+from xhlo.dialects.counts import ceil_div, round_up
 from xhlo.dialects.elements import Kind
 from xhlo.dialects.hlo.monoids import monoids_of
 from xhlo.dialects.index import delinearize
 from xhlo.lowering.cpu.loops import materialize
 from xhlo.lowering.cpu.scatter.owners import scatter_by_owner
 from xhlo.lowering.cpu.scatter.updates import SHORTEST_VECTOR, Updates, Writer
-from xhlo.lowering.cpu.spread import piece_of, pieces, spread, spread_vectors
+from xhlo.lowering.cpu.spread import piece_of, spread, spread_vectors
 from xhlo.lowering.cpu.threads import FEWEST_TASKS, task_count
 from xhlo.lowering.elemental.folder import Folder
 from xhlo.lowering.records import Records
@@ -37,8 +38,7 @@ MOST_COPIES, COPIED_BYTES = 64, 1 << 20
 
 
 def scatter_skeleton(site: Site) -> Sequence[SSAValue]:
-    (op,) = site.heroes
-    assert isinstance(op, hlo.ScatterOp)
+    op = site.hero(hlo.ScatterOp)
     return site.picked(op, _scatter(site, Updates(op, site)))
 
 
@@ -65,9 +65,9 @@ def _in_place(site: Site, updates: Updates, parts: int = 1, columns: int = 1) ->
     firsts, kernel = [materialize(site, fill) for fill in updates.op.inputs], Kernel(site)
     results = Records(kernel, list(map(kernel.output_like, updates.op.results, firsts)))
     length = updates.shape[updates.inner[0]] if updates.inner else 1
-    width = length if columns == 1 else pieces(length, columns * 8) * 8
+    width = length if columns == 1 else ceil_div(length, columns * 8) * 8
     size = updates.part_size(parts)
-    grid = *updates.sizes(updates.outer), pieces(updates.vectors, size), pieces(length, width)
+    grid = *updates.sizes(updates.outer), ceil_div(updates.vectors, size), ceil_div(length, width)
     with spread(kernel, grid, updates.work) as (*outer, part, column):
         share = column * width, piece_of(length, width, column)
         Writer(updates, results, outer=outer, columns=share).apply_part(size, part)
@@ -88,9 +88,9 @@ def _affordable_copies(updates: Updates) -> int:
 
 def _on_copies(site: Site, updates: Updates, wanted: int) -> Sequence[SSAValue]:
     kernel, op, size = Kernel(site), updates.op, updates.part_size(wanted)
-    count, length = pieces(updates.vectors, size), math.prod(updates.target)
+    count, length = ceil_div(updates.vectors, size), math.prod(updates.target)
     # No two copies share a cache line.
-    pitch = pieces(length, 64) * 64
+    pitch = round_up(length, 64)
     copies = Records.outputs(kernel, (count, pitch), updates.elements)
     with spread(kernel, [count], updates.work) as (part,):
         with kernel.loop(pitch, "vector") as i:

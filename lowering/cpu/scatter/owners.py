@@ -9,12 +9,13 @@ from collections.abc import Sequence
 from xdsl.ir import SSAValue
 
 from xhlo.dialects.arrays import bytes_of
+from xhlo.dialects.counts import ceil_div
 from xhlo.dialects.elements import S32, U16
 from xhlo.dialects.index import ZERO, Expr, delinearize
 from xhlo.lowering.builder import Scalars
 from xhlo.lowering.cpu.counting import CountingSort
 from xhlo.lowering.cpu.scatter.updates import Updates, Writer
-from xhlo.lowering.cpu.spread import least, piece_of, pieces, spread
+from xhlo.lowering.cpu.spread import least, piece_of, spread
 from xhlo.lowering.records import Records
 from xhlo.lowering.scalar import Scalar
 from xhlo.lowering.site import Kernel, Site
@@ -30,13 +31,13 @@ def scatter_by_owner(site: Site, updates: Updates, d: int) -> Sequence[SSAValue]
     """Cuts the result along dimension `d`."""
     op, shape = updates.op, updates.target
     wanted = sum(map(bytes_of, op.results)) // SLAB_BYTES
-    height = pieces(shape[d], min(max(wanted, FEWEST_SLABS), MOST_SLABS))
+    height = ceil_div(shape[d], min(max(wanted, FEWEST_SLABS), MOST_SLABS))
     numbers, starts = _sort_by_slab(site, updates, d, height)
 
     kernel, firsts = Kernel(site), [site.in_memory(fill) for fill in op.inputs]
     results = Records(kernel, list(map(kernel.output_like, op.results, firsts)))
     plane, share = math.prod(shape[d:]), height * math.prod(shape[d + 1 :])
-    with spread(kernel, [pieces(shape[d], height)], updates.work) as (slab,):
+    with spread(kernel, [ceil_div(shape[d], height)], updates.work) as (slab,):
         # A slab that is filled just before its updates is still in cache for them.
         for fill, first, result in zip(op.inputs, firsts, results.arrays, strict=True):
             if first is None:
@@ -46,7 +47,7 @@ def scatter_by_owner(site: Site, updates: Updates, d: int) -> Sequence[SSAValue]
                 ):
                     at = delinearize(k * plane + slab * share + i, shape)
                     kernel.store(kernel[fill, at], result, at)
-        with kernel.loop(pieces(updates.vectors, CHUNK)) as chunk:
+        with kernel.loop(ceil_div(updates.vectors, CHUNK)) as chunk:
             start, stop = (kernel.lookup(starts, (chunk, slab + k), 0, CHUNK) for k in (0, 1))
             with kernel.loop(stop, start=start) as i:
                 number = kernel.load(kernel.reach(numbers), chunk * CHUNK + i)
@@ -57,8 +58,8 @@ def scatter_by_owner(site: Site, updates: Updates, d: int) -> Sequence[SSAValue]
 
 def _sort_by_slab(site: Site, updates: Updates, d: int, height: int) -> Sequence[SSAValue]:
     """For each chunk: its index vectors by number, slab by slab, and where each slab starts."""
-    kernel, chunks = Kernel(site, "owners"), pieces(updates.vectors, CHUNK)
-    edges = pieces(updates.target[d], height) + 1
+    kernel, chunks = Kernel(site, "owners"), ceil_div(updates.vectors, CHUNK)
+    edges = ceil_div(updates.target[d], height) + 1
     numbers, starts = kernel.output([updates.vectors], U16), kernel.output([chunks, edges], S32)
     counting = CountingSort(kernel, CHUNK, edges, CHUNK)
     with spread(kernel, [chunks], 40 * updates.vectors) as (chunk,):

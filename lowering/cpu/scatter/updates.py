@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 from xhlo.dialects import hlo
 from xhlo.dialects.arrays import Dims, element_of, shape_of
+from xhlo.dialects.counts import ceil_div
 from xhlo.dialects.index import ZERO, Expr, Index, delinearize, linearize
 from xhlo.lowering.builder import Scalars, Stop
-from xhlo.lowering.cpu.spread import groups, least, piece_of, pieces
+from xhlo.lowering.cpu.spread import groups, least, piece_of
 from xhlo.lowering.footprint import Footprint, elements_at
 from xhlo.lowering.records import Records
 from xhlo.lowering.scalar import where
@@ -64,7 +65,7 @@ class Updates:
 
     def part_size(self, parts: int) -> int:
         unit = self.run or STAGED
-        return min(pieces(self.vectors, parts * unit) * unit, self.vectors)
+        return min(ceil_div(self.vectors, parts * unit) * unit, self.vectors)
 
     def index(self, outer: Sequence[Expr], vector: Expr, inner: Sequence[Expr]) -> Index:
         """Of an element in the window of index vector number `vector`."""

@@ -8,12 +8,13 @@ import numpy as np
 from xdsl.ir import Operation, SSAValue
 
 from xhlo.dialects import hlo
+from xhlo.dialects.counts import ceil_div, power_of_two_below
 from xhlo.dialects.index import Expr, linearize
 from xhlo.lowering.builder import Scalars
 from xhlo.lowering.cpu.counting import CountingSort
 from xhlo.lowering.cpu.sorting.rows import Rows
 from xhlo.lowering.cpu.sorting.runs import SORT_WORK, Digits, Merger, Run, longest_run
-from xhlo.lowering.cpu.spread import least, piece_of, pieces, spread, spread_vectors
+from xhlo.lowering.cpu.spread import least, piece_of, spread, spread_vectors
 from xhlo.lowering.records import Records
 from xhlo.lowering.site import Kernel, Site
 
@@ -31,8 +32,8 @@ class _Passes:
 
     def __init__(self, site: Site, rows: Rows) -> None:
         self.site, self.rows = site, rows
-        self.size = min(1 << longest_run(rows.elements).bit_length() - 1, LONGEST_PIECE)
-        self.grid = rows.count, pieces(rows.length, self.size)
+        self.size = min(power_of_two_below(longest_run(rows.elements)), LONGEST_PIECE)
+        self.grid = rows.count, ceil_div(rows.length, self.size)
         self.work = rows.count * rows.length * SORT_WORK
 
     def run(self) -> Tensors:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
+from xhlo.dialects.counts import ceil_div, power_of_two_above, round_up
 from xhlo.dialects.elements import S32, Element, unsigned
 from xhlo.dialects.index import ZERO, Expr
 from xhlo.lowering.builder import Scalars
 from xhlo.lowering.cpu.counting import CountingSort
-from xhlo.lowering.cpu.spread import pieces
 from xhlo.lowering.orders import Order
 from xhlo.lowering.records import Records
-from xhlo.lowering.scalar import Scalar, where
+from xhlo.lowering.runs import Runs
+from xhlo.lowering.scalar import Scalar, where, where_each
 from xhlo.lowering.site import Kernel
 
 SCRATCH_BYTES = 896 << 10
@@ -37,8 +39,8 @@ class Digits:
     def __init__(self, order: Order, count: int) -> None:
         self.keys = order.keys[::-1]
         widest = WIDE_DIGIT if count >= FEWEST_FOR_WIDE else NARROW_DIGIT
-        self.bits = max(pieces(key.bits, pieces(key.bits, widest)) for key in self.keys)
-        self.count = sum(pieces(key.bits, self.bits) for key in self.keys)
+        self.bits = max(ceil_div(key.bits, ceil_div(key.bits, widest)) for key in self.keys)
+        self.count = sum(ceil_div(key.bits, self.bits) for key in self.keys)
 
     def of(self, codes: Scalars, number: Scalar) -> Scalar:
         digit, first = None, 0
@@ -47,7 +49,7 @@ class Digits:
             shift = (number - first) * self.bits & code.element.bits - 1
             own = (code >> shift.cast(code.element)).cast(S32)
             digit = own if digit is None else where(number >= first, own, digit)
-            first += pieces(key.bits, self.bits)
+            first += ceil_div(key.bits, self.bits)
         assert digit is not None
         return digit & (1 << self.bits) - 1
 
@@ -66,7 +68,7 @@ class Run:
         if not self.order.keys:
             return self._by_merging(count)
         key_bits = sum(key.integer.bits for key in self.order.keys)
-        passes = sum(pieces(key.bits, NARROW_DIGIT) for key in self.order.keys)
+        passes = sum(ceil_div(key.bits, NARROW_DIGIT) for key in self.order.keys)
         if (
             self.capacity * key_bits
             <= RANKED_VECTORS * passes * self.kernel.site.target.vector_bits
@@ -87,8 +89,8 @@ class Run:
         """A record's bucket is the number of those that precede it, and starts at that place."""
         kernel, capacity = self.kernel, self.capacity
         # The lanes past the end are wasted, but a ragged vector would cost more.
-        run = min(1 << (capacity - 1).bit_length(), 32)
-        padded = pieces(capacity, run) * run
+        run = min(power_of_two_above(capacity), 32)
+        padded = round_up(capacity, run)
         codes = Records.scratch(kernel, padded, [key.integer for key in self.order.keys])
         with kernel.loop(padded, "vector") as i:
             codes[i] = [kernel.constant(0, key.integer) for key in self.order.keys]
@@ -154,44 +156,25 @@ class Merger:
         return self.source[self.origin + self.kernel.bound(position, 0, self.last)]
 
     def merge(self, width: Scalar, start: Expr, length: Expr, target: Records, to: Expr) -> None:
-        """Writes `length` records of the result, from `start` on, for runs of `width`."""
+        """Writes `length` records of the result, from `start` on. `width` is a power of two."""
         kernel, width = self.kernel, width.cast(self.count.element)
+        precedes = partial(self.order.precedes, kernel)
+
+        def runs_at(k: Expr) -> tuple[Runs, Scalar]:
+            position = kernel.integer(start + k).cast(width.element)
+            return Runs.starting(position & -(2 * width), width, self.count), position
 
         def step(k: Expr, cursors: Scalars) -> Scalars:
-            position = kernel.integer(start + k).cast(width.element)
-            first, middle, end = self._pair(position, width)
-            is_new = position.eq(first)
-            i, j = where(is_new, first, cursors[0]), where(is_new, middle, cursors[1])
+            (first, middle, end), position = runs_at(k)
+            i, j = where_each(position.eq(first), [first, middle], cursors)
             left, right = self._at(i), self._at(j)
-            is_right = (j < end) & ((i >= middle) | self.order.precedes(kernel, right, left))
-            target[to + start + k] = [
-                where(is_right, b, a) for a, b in zip(left, right, strict=True)
-            ]
+            is_right = (j < end) & ((i >= middle) | precedes(right, left))
+            target[to + start + k] = where_each(is_right, right, left)
             return [i + (~is_right).cast(i.element), j + is_right.cast(j.element)]
 
-        cursors = (
-            self._split(kernel.integer(start).cast(width.element), width)
-            if start.terms
-            else [width] * 2
-        )
+        cursors = [width, width]  # At the start of a pair, they are not looked at.
+        if start.terms:
+            runs, position = runs_at(ZERO)
+            i = runs.split(position, lambda i, j: precedes(self._at(i), self._at(j)))
+            cursors = [i, runs.middle + position - i]
         kernel.fold(length, cursors, step)
-
-    def _pair(self, position: Scalar, width: Scalar) -> Scalars:
-        """Where the two runs start and end whose merge gives the record at a position."""
-        first = position & -(2 * width)
-        return first, (first + width).minimum(self.count), (first + 2 * width).minimum(self.count)
-
-    def _split(self, position: Scalar, width: Scalar) -> Scalars:
-        """How far both runs are used up at a position of the result, by bisection."""
-        first, middle, end = self._pair(position, width)
-        both = position + middle
-
-        def halve(limits: Scalars) -> Scalars:
-            low, high = limits
-            i = low + high >> 1
-            is_past = self.order.precedes(self.kernel, self._at(both - i - 1), self._at(i))
-            return where(is_past, low, i + 1), where(is_past, i, high)
-
-        limits = first.maximum(both - end), position.minimum(middle)
-        i, _ = self.kernel.repeat(limits, lambda limits: limits[0] < limits[1], halve)
-        return i, both - i

@@ -15,7 +15,7 @@ from xhlo.lowering.cpu.sorting.runs import SORT_WORK, Run, longest_run
 from xhlo.lowering.cpu.spread import spread, spread_vectors
 from xhlo.lowering.orders import Order
 from xhlo.lowering.records import Records
-from xhlo.lowering.scalar import Scalar, where
+from xhlo.lowering.scalar import Scalar, where_each
 from xhlo.lowering.site import Kernel, Site
 
 MOST_HELD = 32
@@ -23,8 +23,7 @@ MOST_HELD = 32
 
 
 def sort_skeleton(site: Site) -> Sequence[SSAValue]:
-    (op,) = site.heroes
-    assert isinstance(op, hlo.SortOp)
+    op = site.hero(hlo.SortOp)
     shape, elements = shape_of(op.inputs[0]), [element_of(value) for value in op.inputs]
     rows = Rows(
         shape,
@@ -66,8 +65,8 @@ def _sort_in_lanes(kernel: Kernel, rows: Rows, results: Records) -> None:
         for slot in range(rows.kept):
             old = held[slot * len(blank) :][: len(blank)]
             has_place |= kernel.integer(i).eq(slot) | order.precedes(kernel, codes, old[fields:])
-            updated += [where(has_place, a, b) for a, b in zip(moving, old, strict=True)]
-            moving = [where(has_place, b, a) for a, b in zip(moving, old, strict=True)]
+            updated += where_each(has_place, moving, old)
+            moving = where_each(has_place, old, moving)
         return updated
 
     work = rows.count * rows.length * rows.kept * 2 * len(blank)

@@ -12,13 +12,14 @@ from xdsl.ir import SSAValue
 
 from xhlo.dialects import hlo
 from xhlo.dialects.arrays import element_of, shape_of
+from xhlo.dialects.counts import ceil_div
 from xhlo.dialects.elements import S32, U32
 from xhlo.dialects.index import ZERO, Expr, Index
 from xhlo.lowering.builder import Scalars
 from xhlo.lowering.cpu.sorting.rows import Rows
 from xhlo.lowering.cpu.sorting.runs import Run, longest_run
 from xhlo.lowering.cpu.sorting.sort import sort
-from xhlo.lowering.cpu.spread import pieces, spread
+from xhlo.lowering.cpu.spread import spread
 from xhlo.lowering.cpu.threads import task_count
 from xhlo.lowering.orders import Key, Order
 from xhlo.lowering.records import Records
@@ -41,8 +42,7 @@ MOST_PARTS, PART_RUNS = 16, 1024
 
 
 def top_k_skeleton(site: Site) -> Sequence[SSAValue]:
-    (op,) = site.heroes
-    assert isinstance(op, hlo.TopKOp)
+    op = site.hero(hlo.TopKOp)
     shape, element = shape_of(op.operand), element_of(op.operand)
     rows = Rows(
         shape,
@@ -56,7 +56,7 @@ def top_k_skeleton(site: Site) -> Sequence[SSAValue]:
 
 
 def _first_records(site: Site, rows: Rows) -> Sequence[SSAValue]:
-    capacity = (pieces(2 * rows.kept, GROUP) + 2) * GROUP
+    capacity = (ceil_div(2 * rows.kept, GROUP) + 2) * GROUP
     if not rows.count * rows.kept or capacity > min(rows.length, longest_run(rows.elements)) / 2:
         return sort(site, rows)
     # A few long rows are cut into parts, whose winners meet in a second round.

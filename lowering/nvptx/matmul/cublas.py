@@ -7,12 +7,13 @@ from xdsl.ir import SSAValue
 from xhlo.dialects import hlo
 from xhlo.dialects.arrays import count_of, element_of, shape_of
 from xhlo.dialects.elements import BF16, C64, C128, F16, F32, F64
+from xhlo.dialects.hlo.base import no_lookup
 from xhlo.dialects.hlo.demand import generic_index
 from xhlo.dialects.hlo.movement import ViewOp
 from xhlo.dialects.index import Index, linearize, strides
 from xhlo.lowering.nvptx.grid import GpuKernel
 from xhlo.lowering.nvptx.loops import compute, materialize, spread
-from xhlo.lowering.nvptx.matmul.matrices import Factor, Matrices, no_lookup
+from xhlo.lowering.nvptx.matmul.matrices import Factor, Matrices
 from xhlo.runtime.cuda import abi
 
 
@@ -53,9 +54,7 @@ def call_cublas(matrices: Matrices) -> Sequence[SSAValue]:
     types = [result.type]
     call = hlo.CustomCallOp.of(lhs, rhs, types=types, target=abi.GEMM, config=gemm.config)
     (site.computed[result],) = site.insert(call)
-    left_over = [value for value in site.outputs if value is not result]
-    tensors = site.computed | dict(zip(left_over, compute(site, left_over), strict=True))
-    return [tensors[value] for value in site.outputs]
+    return site.finish(compute)
 
 
 def _written(matrices: Matrices) -> SSAValue:

@@ -5,23 +5,18 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
 
 from xdsl.ir import SSAValue
 
 from xhlo.dialects import hlo
 from xhlo.dialects.arrays import Dims, bytes_of, element_of, rank_of, shape_of
 from xhlo.dialects.elements import BF16, F16, F32
-from xhlo.dialects.hlo.base import assemble
+from xhlo.dialects.hlo.base import assemble, no_lookup
 from xhlo.dialects.index import ZERO, Expr, Index, Var, delinearize, variable
 from xhlo.lowering.elemental.folds import product_type
 from xhlo.lowering.footprint import Footprint
 from xhlo.lowering.nvptx.access import lanes_for
 from xhlo.lowering.site import Site
-
-
-def no_lookup(*_: Any) -> Expr:
-    raise AssertionError("this op takes no indices from data")
 
 
 class Matrices:
@@ -32,8 +27,7 @@ class Matrices:
     """
 
     def __init__(self, site: Site) -> None:
-        (op,) = site.heroes
-        assert isinstance(op, hlo.ProductOp)
+        op = site.hero(hlo.ProductOp)
         self.site, self.op, self.total = site, op, product_type(op)
         self.shape, self.depth = shape_of(op.result), math.prod(op.sweep)
         if isinstance(op, hlo.DotOp):

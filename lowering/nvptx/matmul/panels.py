@@ -4,10 +4,11 @@ from collections.abc import Generator
 from contextlib import contextmanager
 
 from xhlo.dialects.arrays import element_of
+from xhlo.dialects.counts import ceil_div
 from xhlo.dialects.elements import Element
 from xhlo.dialects.index import Expr, delinearize
 from xhlo.lowering.elemental.arithmetic import convert
-from xhlo.lowering.nvptx.grid import GpuKernel, ceil_div
+from xhlo.lowering.nvptx.grid import GpuKernel
 from xhlo.lowering.nvptx.matmul.matrices import Factor
 from xhlo.lowering.nvptx.serial import before
 from xhlo.runtime.cuda.abi import BUFFER_ALIGNMENT

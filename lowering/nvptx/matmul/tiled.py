@@ -16,17 +16,18 @@ from contextlib import contextmanager
 from xdsl.ir import SSAValue
 
 from xhlo.dialects.arrays import element_of
+from xhlo.dialects.counts import ceil_div, power_of_two_above
 from xhlo.dialects.index import Expr, Guard, Index, delinearize, linearize
 from xhlo.lowering.elemental.arithmetic import convert
 from xhlo.lowering.footprint import elements_at
-from xhlo.lowering.nvptx.grid import SHARED_BYTES, GpuKernel, ceil_div, power_of_two_above
+from xhlo.lowering.nests import store_elements
+from xhlo.lowering.nvptx.grid import SHARED_BYTES, GpuKernel
 from xhlo.lowering.nvptx.matmul.matrices import Matrices
 from xhlo.lowering.nvptx.matmul.panels import STAGES, Panel, pitch_of
 from xhlo.lowering.nvptx.matmul.units import MatrixUnit, ScalarUnit, Unit
 from xhlo.lowering.nvptx.reductions import combine
 from xhlo.lowering.nvptx.serial import before
 from xhlo.lowering.scalar import Scalar
-from xhlo.lowering.site import store_elements
 
 PROCESSORS = 128
 """About as many as a large GPU has."""

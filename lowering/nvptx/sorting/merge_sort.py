@@ -17,13 +17,15 @@ import numpy as np
 from xdsl.ir import Operation, SSAValue
 
 from xhlo.dialects import hlo
+from xhlo.dialects.counts import ceil_div, power_of_two_above, power_of_two_below
 from xhlo.dialects.elements import S32, S64
 from xhlo.dialects.index import ZERO, Expr, delinearize
-from xhlo.lowering.nvptx.grid import BLOCK, SHARED_BYTES, GpuKernel, ceil_div, power_of_two_above
-from xhlo.lowering.nvptx.sorting.merging import Merger, Runs, selected, within
+from xhlo.lowering.nvptx.grid import BLOCK, SHARED_BYTES, GpuKernel
+from xhlo.lowering.nvptx.sorting.merging import Merger, runs_around, within
 from xhlo.lowering.nvptx.sorting.rows import Rows, Sink
 from xhlo.lowering.records import Records
-from xhlo.lowering.scalar import Scalar, where
+from xhlo.lowering.runs import Runs
+from xhlo.lowering.scalar import Scalar, where, where_each
 from xhlo.lowering.site import Site
 from xhlo.runtime.cuda.abi import WARP_SIZE
 
@@ -38,7 +40,7 @@ class MergeSort:
     def __init__(self, site: Site, rows: Rows) -> None:
         self.site, self.rows = site, rows
         room = SHARED_BYTES // (MOST_HELD * sum(element.size for element in rows.elements))
-        largest = min(power_of_two_above(room + 1) // 2, BLOCK)
+        largest = min(power_of_two_below(room), BLOCK)
         self.team = min(power_of_two_above(ceil_div(rows.length, MOST_HELD)), largest)
         self.held = min(ceil_div(rows.length, self.team) | 1, MOST_HELD)
         self.tile = self.team * self.held
@@ -77,7 +79,7 @@ class MergeSort:
             end = block.filled.cast(S32)
             with kernel.loop(self.team.bit_length() - 1) as level:
                 width = self.held << kernel.integer(level)
-                block.merge(Runs.around(block.position, width, end))
+                block.merge(runs_around(block.position, width, end))
             block.drain(sink, kept)
         return kernel.launch()
 
@@ -104,7 +106,7 @@ class MergeSort:
 
     def _runs(self, kernel: GpuKernel, first: Expr, width: SSAValue) -> tuple[Runs, Scalar]:
         position = kernel.integer(first).cast(self.integer)
-        return Runs.around(position, kernel[width, ()], position.like(self.rows.length)), position
+        return runs_around(position, kernel[width, ()], position.like(self.rows.length)), position
 
     def _find_splits(self, tensors: Sequence[SSAValue], width: SSAValue) -> Sequence[SSAValue]:
         """For each tile of the merged runs, where its items start in the left run."""
@@ -189,7 +191,7 @@ class _Block:
                     k = first + pair * 2
                     a, b = held[k], held[k + 1]
                     swaps = (kernel.integer(k + 1) < present) & self.merger.precedes(b, a)
-                    held[k], held[k + 1] = selected(swaps, b, a), selected(swaps, a, b)
+                    held[k], held[k + 1] = where_each(swaps, b, a), where_each(swaps, a, b)
         self._share()
 
     def merge(self, runs: Runs) -> None:

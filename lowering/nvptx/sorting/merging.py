@@ -5,35 +5,21 @@ Every index is clamped, so a comparator that is no order gives a wrong result an
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from xhlo.dialects.index import Expr
 from xhlo.lowering.builder import Scalars
 from xhlo.lowering.nvptx.grid import GpuKernel
 from xhlo.lowering.records import Records
-from xhlo.lowering.scalar import Scalar, where
-
-
-def selected(condition: Scalar, if_so: Scalars, if_not: Scalars) -> Scalars:
-    return [where(condition, a, b) for a, b in zip(if_so, if_not, strict=True)]
+from xhlo.lowering.runs import Runs
+from xhlo.lowering.scalar import Scalar, where, where_each
 
 
 def within(kernel: GpuKernel, position: Scalar, count: int) -> Expr:
     return kernel.bound(position.maximum(0).minimum(count - 1), 0, count - 1)
 
 
-class Runs(NamedTuple):
-    """Two sorted runs side by side."""
-
-    start: Scalar
-    middle: Scalar
-    end: Scalar
-
-    @staticmethod
-    def around(position: Scalar, width: Scalar, end: Scalar) -> "Runs":
-        """The pair that holds a position, if runs are `width` long and stop at `end`."""
-        start = position - position % (width + width)
-        return Runs(*(bound.minimum(end) for bound in (start, start + width, start + 2 * width)))
+def runs_around(position: Scalar, width: Scalar, end: Scalar) -> Runs:
+    return Runs.starting(position - position % (width + width), width, end)
 
 
 @dataclass
@@ -50,19 +36,7 @@ class Merger:
         return self.items[self.origin + within(self.kernel, position, self.length)]
 
     def split(self, runs: Runs, position: Scalar) -> Scalar:
-        """How far the left run is used up when the merged one reaches a position."""
-        start, middle, end = runs
-        # Where the left run has got to `i`, the right one has got to `total - i`.
-        total = middle + position.minimum(end)
-
-        def halve(limits: Scalars) -> Scalars:
-            low, high = limits
-            i = (low + high) >> 1
-            is_beyond = self.precedes(self[total - 1 - i], self[i])
-            return [where(is_beyond, low, i + 1), where(is_beyond, i, high)]
-
-        first = [start.maximum(total - end), middle.minimum(total - middle)]
-        return self.kernel.repeat(first, lambda limits: limits[0] < limits[1], halve)[0]
+        return runs.split(position, lambda i, j: self.precedes(self[i], self[j]))
 
     def merge(self, runs: Runs, position: Scalar, count: int, into: Records) -> None:
         """Gives `count` items of the merged run, from a position on. Ties go to the left."""
@@ -72,9 +46,9 @@ class Merger:
         def take(k: Expr, state: Scalars) -> Scalars:
             i, j, left, right = state[0], state[1], state[2:-fields], state[-fields:]
             is_right = (j < runs.end) & ((i >= runs.middle) | self.precedes(right, left))
-            into[k] = selected(is_right, right, left)
-            i, j = selected(is_right, [i, j + 1], [i + 1, j])
+            into[k] = where_each(is_right, right, left)
+            i, j = where_each(is_right, [i, j + 1], [i + 1, j])
             following = self[where(is_right, j, i)]
-            return [i, j, *selected(is_right, [*left, *following], [*following, *right])]
+            return [i, j, *where_each(is_right, [*left, *following], [*following, *right])]
 
         self.kernel.fold(count, [i, j, *self[i], *self[j]], take, "unrolled")

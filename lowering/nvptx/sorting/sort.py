@@ -23,8 +23,7 @@ WIDEST_KEY = 32
 
 
 def sort_skeleton(site: Site) -> Sequence[SSAValue] | None:
-    (op,) = site.heroes
-    assert isinstance(op, hlo.SortOp)
+    op = site.hero(hlo.SortOp)
     shape, order = shape_of(op.inputs[0]), Order.of(op.comparator)
     if 0 in shape:
         return None

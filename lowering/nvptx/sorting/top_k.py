@@ -13,17 +13,18 @@ from xdsl.ir import SSAValue
 
 from xhlo.dialects import hlo
 from xhlo.dialects.arrays import count_of, element_of, shape_of
+from xhlo.dialects.counts import ceil_div, power_of_two_above, power_of_two_below
 from xhlo.dialects.elements import S32
 from xhlo.dialects.index import ZERO, Expr, delinearize
 from xhlo.lowering.builder import Scalars
-from xhlo.lowering.nvptx.grid import GpuKernel, ceil_div, power_of_two_above
+from xhlo.lowering.nvptx.grid import GpuKernel
 from xhlo.lowering.nvptx.serial import before, either
 from xhlo.lowering.nvptx.sorting.merge_sort import MergeSort
-from xhlo.lowering.nvptx.sorting.merging import selected, within
+from xhlo.lowering.nvptx.sorting.merging import within
 from xhlo.lowering.nvptx.sorting.rows import Rows, Sink
 from xhlo.lowering.orders import Key, Order
 from xhlo.lowering.records import Records
-from xhlo.lowering.scalar import Scalar
+from xhlo.lowering.scalar import Scalar, where_each
 from xhlo.lowering.site import Site
 
 SMALLEST_GROUP, LARGEST_GROUP = 4, 64
@@ -34,8 +35,7 @@ SHORT_ROW = 2048
 
 
 def top_k_skeleton(site: Site) -> Sequence[SSAValue] | None:
-    (op,) = site.heroes
-    assert isinstance(op, hlo.TopKOp)
+    op = site.hero(hlo.TopKOp)
     if not count_of(op.values):
         return None
     (*outer, length), key = shape_of(op.operand), Key(element_of(op.operand), op.largest)
@@ -60,7 +60,7 @@ def top_k_skeleton(site: Site) -> Sequence[SSAValue] | None:
 
 
 def _first_items(site: Site, rows: Rows, sink: Sink) -> Sequence[SSAValue]:
-    size = min(power_of_two_above(math.isqrt(rows.length // rows.kept) + 1) // 2, LARGEST_GROUP)
+    size = min(power_of_two_below(math.isqrt(rows.length // rows.kept)), LARGEST_GROUP)
     is_small = rows.length <= SHORT_ROW and rows.count * rows.length < FEWEST_ITEMS
     if size < SMALLEST_GROUP or is_small:
         return MergeSort(site, rows).run(sink)
@@ -78,7 +78,7 @@ def _first_items(site: Site, rows: Rows, sink: Sink) -> Sequence[SSAValue]:
     def winner(kernel: GpuKernel, row: Expr, group: Expr) -> Scalars:
         def better(k: Expr, best: Scalars) -> Scalars:
             rival = member(kernel, row, group, k)
-            return selected(rows.precedes(kernel, row, rival, best), rival, best)
+            return where_each(rows.precedes(kernel, row, rival, best), rival, best)
 
         return kernel.fold(size, member(kernel, row, group, ZERO), better, "unrolled", start=1)
 
