@@ -46,8 +46,8 @@ class Site:
         return [op for op in self.ops if hero_kind(op) == self.kind]
 
     def hero(self, kind: type[OpT]) -> OpT:
-        """The only one."""
-        (op,) = self.heroes
+        """The root. Another of its kind may feed it, as a scatter of one slice is fused freely."""
+        op = self.heroes[-1]
         assert isinstance(op, kind)
         return op
 

@@ -122,3 +122,11 @@ def test_a_combiner_of_several_operands(row, window):
     x, u = (integers(0, 9, n, *rest, dtype=np.float32) for n in (20, 2000))
     y, v = (integers(0, 99, n, *rest, dtype=np.int8) for n in (20, 2000))
     check(text, x, y, integers(-1, 22, 2000, dtype=np.int64), u, v)
+
+
+def test_a_scatter_of_one_slice_may_feed_another_scatter():
+    def twice(x, place, indices):
+        updates = jnp.zeros(40, x.dtype).at[place].add(1, mode="drop")
+        return x.at[indices].add(updates)
+
+    check(twice, floats(100), integers(0, 40, 1), integers(0, 100, 40), kernels="scatter")
