@@ -15,6 +15,9 @@ from xhlo.dialects.op import captured
 
 FEWEST_ELEMENTS = 32
 
+MOST_STEPS = 1 << 34
+"""Of all elements together. Ctrl-C is heard only between kernels, and these take seconds."""
+
 
 @dataclass(frozen=True)
 class MapLoopsPass(ModulePass):
@@ -30,7 +33,8 @@ class MapLoopsPass(ModulePass):
         for loop in host_ops(hlo.entry_of(op).body.block):
             if isinstance(loop, hlo.WhileOp) and loop.trip_count >= 0:
                 used = [result for result in loop.results if result.first_use]
-                if len(used) == 1 and count_of(used[0]) >= FEWEST_ELEMENTS:
+                most = MOST_STEPS // max(loop.trip_count, 1)
+                if len(used) == 1 and FEWEST_ELEMENTS <= count_of(used[0]) <= most:
                     inputs = list(dict.fromkeys([*loop.initial, *captured(*loop.regions)]))
                     if _is_elementwise(loop, inputs, shape_of(used[0])):
                         _replace_with_map(loop, inputs, used[0])
