@@ -80,6 +80,14 @@ def _is_free(op: Operation) -> bool:
     return isinstance(op, hlo.ViewOp) or (isinstance(op, hlo.ConstantOp) and op.is_splat)
 
 
+def _distinct_sources(op: Operation) -> list[SSAValue]:
+    """Slices of one value count once: neighbouring elements of a stencil share what they read."""
+    sources: dict[object, SSAValue] = {}
+    for k, operand in enumerate(op.operands):
+        sources[operand.owner.operand if isinstance(operand.owner, hlo.SliceOp) else k] = operand
+    return list(sources.values())
+
+
 def _copies(op: Operation) -> range:
     """How often the code of a read is emitted: once for each step of an unrolled sweep."""
     steps = math.prod(op.sweep) if isinstance(op, hlo.IndexedOp) else 1
@@ -132,7 +140,7 @@ class Planner:
                 costs[op] = self.policy.store_cost + self.policy.load_cost
                 continue
             cost = cost_of(op)
-            for operand in op.operands:
+            for operand in _distinct_sources(op):
                 owner = operand.owner
                 fed = costs.get(owner, 1) if isinstance(owner, Operation) else 1
                 once = min(count_of(operand) / max(count_of(op.results[0]), 1), 1)
