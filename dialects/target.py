@@ -38,6 +38,11 @@ class Target:
         return self.vector_bits // 32
 
     @property
+    def has_quick_maximum(self) -> bool:
+        """For IEEE 754's maximum on vectors. SSE and AVX2 take a chain of three blends."""
+        return self.is_gpu or self.vector_registers > 16
+
+    @property
     def compute_capability(self) -> int:
         """90 for `sm_90`."""
         return int("0" + "".join(filter(str.isdigit, self.gpu_arch)))

@@ -13,7 +13,7 @@ from xhlo.errors import InvalidProgramError
 from xhlo.lowering.llvm import control, memory
 from xhlo.lowering.llvm.host import KERNEL_RULES, Host
 from xhlo.lowering.llvm.text import Function, Value, Values, integer
-from xhlo.lowering.llvm.translator import Rules, Translator, Unit
+from xhlo.lowering.llvm.translator import Rules, Translator, Unit, llvm_type
 
 BEGIN, END, CLOSURE = Value("i64", "%begin"), Value("i64", "%end"), Value("ptr", "%closure")
 
@@ -119,4 +119,5 @@ class CpuHost(Host):
         self.code.call("void", 0, "llvm.memmove.p0.p0.i64", arguments)
 
     def read(self, op: loop.LoadOp) -> Value:
-        return memory.load(op, self)
+        stored = memory.load_lanes(memory.locate(op, self), self)
+        return memory.from_memory(stored, llvm_type(op.result.type), self)

@@ -24,7 +24,8 @@ from xhlo.dialects.hlo.rows import leading_rank, row_counts, row_of
 from xhlo.dialects.index import ZERO, Expr, Index, delinearize, linearize, reshape_index
 from xhlo.dialects.op import body_of, yielded
 from xhlo.lowering.builder import Scalars
-from xhlo.lowering.cpu.nest import LoopNest, Span
+from xhlo.lowering.cpu.nest import LoopNest
+from xhlo.lowering.cpu.spread import Span
 from xhlo.lowering.cpu.threads import task_count
 from xhlo.lowering.elemental.arithmetic import convert
 from xhlo.lowering.elemental.folder import Folder

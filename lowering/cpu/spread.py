@@ -1,9 +1,12 @@
-"""Loops whose steps are independent, spread over threads."""
+"""Cuts loops whose steps are independent into pieces, and spreads them over threads."""
+
+from __future__ import annotations
 
 import functools
 import math
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from typing import NamedTuple
 
 from xhlo.dialects.counts import ceil_div
 from xhlo.dialects.elements import S64
@@ -15,6 +18,24 @@ from xhlo.lowering.site import Kernel
 
 VECTOR_TILE = 1024
 """Steps of a vector loop that one thread takes at a time, at most."""
+
+
+class Span(NamedTuple):
+    """From `start` up to the least of `stops`."""
+
+    start: Bound
+    stops: tuple[Bound, ...]
+
+    def tile(self, number: Expr, size: int) -> Span:
+        start = number * size + self.start
+        return Span(start, (start + size, *self.stops))
+
+    @property
+    def longest(self) -> int:
+        return min((ZERO + stop - self.start).high for stop in self.stops)
+
+    def loop(self, emit: Builder, kind: str = "serial") -> AbstractContextManager[Expr]:
+        return emit.loop(self.stops, kind, self.start)
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from xdsl.ir import Block, Operation
 from xdsl.passes import ModulePass
 
 from xhlo.dialects import loop
-from xhlo.dialects.elements import BY_TYPE
+from xhlo.dialects.elements import BY_TYPE, PRED
 from xhlo.dialects.index import Var
 from xhlo.dialects.target import Target
 
@@ -47,9 +47,9 @@ def _choose_lanes(op: loop.LoopOp, target: Target) -> int:
     body = list(op.regions[0].walk())
     if not _can_widen(op, body):
         return 1
-    sizes = [
-        element.size for inner in body for t in inner.result_types if (element := BY_TYPE.get(t))
-    ]
+    # A comparison gives a mask as wide as its operands, so it says nothing of its own.
+    elements = (BY_TYPE.get(type, PRED) for inner in body for type in inner.result_types)
+    sizes = [element.size for element in elements if element is not PRED]
     lanes = target.vector_bits // 8 // max(min(median_high(sizes or [4]), 8), 2)
     counter = loop.var_of(op.counter)
     if not any(_is_scattered(inner, counter) for inner in body):

@@ -94,6 +94,30 @@ def intrinsic(op: Operation, t: Translator) -> Value:
     return t.code.intrinsic(INTRINSICS[type(op)], *(t[operand] for operand in op.operands))
 
 
+@RULES.of(arith.MaximumfOp, arith.MinimumfOp)
+def extremum(op: Operation, t: Translator) -> Value:
+    """A plain comparison picks its second operand on a NaN or a tie, so it is made both ways.
+
+    The two picks agree but for those cases, where their bits together give the NaN or the zero.
+    """
+    code, (a, b) = t.code, (t[operand] for operand in op.operands)
+    is_known = not (a.name.startswith("%") and b.name.startswith("%"))
+    if t.unit.target.has_quick_maximum or is_known or not (a.lanes or b.lanes):
+        return intrinsic(op, t)
+    is_maximum, bits = isinstance(op, arith.MaximumfOp), 32 if a.scalar == "float" else 64
+    test = "fcmp ogt" if is_maximum else "fcmp olt"
+    first, second = (
+        code.cast("bitcast", code.select(code.binary(test, x, y, "i1"), x, y), f"i{bits}")
+        for x, y in ((a, b), (b, a))
+    )
+    result = code.binary("or", first, second)
+    if is_maximum:
+        differing = code.binary("xor", first, second)
+        sign = code.binary("and", differing, integer(1 << bits - 1, f"i{bits}"))
+        result = code.binary("xor", result, sign)
+    return code.cast("bitcast", result, a.scalar)
+
+
 @RULES.of(*CASTS)
 def cast(op: Operation, t: Translator) -> Value:
     return t.code.cast(CASTS[type(op)], t[op.operands[0]], llvm_type(op.results[0].type))

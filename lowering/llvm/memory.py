@@ -11,16 +11,14 @@ from xhlo.dialects import hlo, loop
 from xhlo.dialects.arrays import bytes_of, element_of
 from xhlo.dialects.elements import Element
 from xhlo.dialects.index import Expr, Var
-from xhlo.lowering.llvm.interleave import woven_stores
-from xhlo.lowering.llvm.text import Function, Value, Values, integer, integers
+from xhlo.lowering.llvm.interleave import QUAD, Interleaving, transpose_quads, weave
+from xhlo.lowering.llvm.text import Value, integer, integers
 from xhlo.lowering.llvm.translator import Lanes, Rules, Translator, llvm_type
 
 RULES = Rules()
 
 WIDEST_STRIDE = 4
 """Up to this stride, loading the whole span and shuffling beats a gather."""
-
-WIDEST_WEAVE = 8
 
 
 class Access(NamedTuple):
@@ -138,17 +136,38 @@ def from_memory(stored: Value, scalar: str, t: Translator) -> Value:
     return t.code.cast("trunc", stored, scalar)
 
 
+def _interleaving(op: loop.AccessOp, access: Access, t: Translator) -> Interleaving | None:
+    if not ((access.stride or 0) > 1 and t.lanes.counter and t.lanes.mask is None):
+        return None
+    assert op.parent is not None
+    if op.parent not in t.interleavings:
+        t.interleavings[op.parent] = Interleaving(op.parent, t.lanes.counter)
+    return t.interleavings[op.parent]
+
+
 @RULES.of(loop.LoadOp)
-def load(op: loop.LoadOp, t: Translator) -> Value:
-    return from_memory(load_lanes(locate(op, t), t), llvm_type(op.result.type), t)
+def load(op: loop.LoadOp, t: Translator) -> Value | None:
+    """The first load of a quad gives the values of all."""
+    access, code, type = locate(op, t), t.code, llvm_type(op.result.type)
+    interleaving = _interleaving(op, access, t)
+    if not interleaving or op not in interleaving.quads or t.lanes.count % QUAD or t.lanes.spare:
+        return from_memory(load_lanes(access, t), type, t)
+    (start, loads), (stored, alignment, pointer, stride) = interleaving.quads[op], access
+    if op is loads[0]:
+        steps = ((start - op.offset).constant + k * (stride or 0) for k in range(t.lanes.count))
+        places = (code.offset(pointer, stored, integer(step)) for step in steps)
+        vectors = transpose_quads([code.load(stored, at, alignment, QUAD) for at in places], code)
+        for each in loads:
+            t.values[each.result] = from_memory(vectors[(each.offset - start).constant], type, t)
+    return None
 
 
 @RULES.of(loop.StoreOp)
 def store(op: loop.StoreOp, t: Translator) -> None:
     access = locate(op, t)
     group = [op]
-    if (access.stride or 0) > 1 and t.lanes.counter and t.lanes.mask is None and op.parent:
-        group = woven_stores(op.parent, t.lanes.counter, WIDEST_WEAVE).get(op, group)
+    if interleaving := _interleaving(op, access, t):
+        group = interleaving.woven.get(op, group)
     if len(group) > 1 and any(op.is_before_in_block(other) for other in group):
         return
     values = [t.code.cast("zext", t[each.value], access.stored) for each in group]
@@ -156,16 +175,7 @@ def store(op: loop.StoreOp, t: Translator) -> None:
         return store_lanes(values[0], access, t)
     real = range(t.lanes.count - t.lanes.spare)
     values = [t.code.shuffle(value, real) for value in t.widened(values)]
-    t.code.store(_weave(values, t.code), locate(group[0], t).pointer, access.alignment)
-
-
-def _weave(values: Values, code: Function) -> Value:
-    """The first lane of each vector, then the second of each, and so on."""
-    lanes, joined = values[0].lanes, values[0]
-    for value in values[1:]:
-        padded = code.shuffle(value, (min(k, lanes - 1) for k in range(joined.lanes)))
-        joined = code.shuffle(joined, range(joined.lanes + lanes), padded)
-    return code.shuffle(joined, (k * lanes + i for i in range(lanes) for k in range(len(values))))
+    t.code.store(weave(values, t.code), locate(group[0], t).pointer, access.alignment)
 
 
 @RULES.of(loop.TransposeOp)

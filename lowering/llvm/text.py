@@ -9,6 +9,8 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple, TypeAlias
 
+from xhlo.dialects.counts import ceil_div
+
 _SUFFIXES = {"half": "f16", "float": "f32", "double": "f64", "ptr": "p0"}
 
 
@@ -153,6 +155,14 @@ class Function:
         return self.pure(
             a.scalar, mask.lanes, f"shufflevector {a}, {b or a.type + ' poison'}, {mask}"
         )
+
+    def concatenate(self, vectors: Values) -> Value:
+        if len(vectors) == 1:
+            return vectors[0]
+        middle = ceil_div(len(vectors), 2)
+        a, b = self.concatenate(vectors[:middle]), self.concatenate(vectors[middle:])
+        padded = self.shuffle(b, (min(k, b.lanes - 1) for k in range(a.lanes)))
+        return self.shuffle(a, range(a.lanes + b.lanes), b if a.lanes == b.lanes else padded)
 
     def lane(self, vector: Value, position: Value) -> Value:
         return self.pure(vector.scalar, 0, f"extractelement {vector}, {position}")

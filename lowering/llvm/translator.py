@@ -14,7 +14,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from xdsl.dialects.builtin import IndexType, IntegerType, MemRefType, TensorType
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Attribute, Operation, Region, SSAValue
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.utils.hints import isa
 
 from xhlo.dialects.elements import BY_TYPE, F32, F64
@@ -23,6 +23,7 @@ from xhlo.dialects.places import place_of
 from xhlo.dialects.target import Target
 from xhlo.errors import InvalidProgramError
 from xhlo.lowering.builder import fits_32_bits
+from xhlo.lowering.llvm.interleave import Interleaving
 from xhlo.lowering.llvm.text import Function, Module, Value, Values, integer, integers
 
 Rule: TypeAlias = Callable[[Any, Any], Value | Values | None]
@@ -85,6 +86,7 @@ class Translator:
         self.unit, self.code = unit, function
         self.values: dict[SSAValue, Value] = {}
         self.lanes = Lanes()
+        self.interleavings: dict[Block, Interleaving] = {}
 
     def __getitem__(self, value: SSAValue) -> Value:
         return self.values[value]

@@ -5,6 +5,7 @@ from xdsl.passes import ModulePass
 from xhlo.lowering.buffers.assign_offsets import AssignOffsetsPass
 from xhlo.lowering.buffers.bufferize import BufferizePass
 from xhlo.lowering.cpu.prefetch import PrefetchRowsPass
+from xhlo.lowering.cpu.unroll import UnrollRowsPass
 from xhlo.lowering.cpu.vectorize import VectorizePass
 from xhlo.lowering.elemental.expand import ExpandElementsPass
 from xhlo.lowering.lower_fusions import LowerFusionsPass
@@ -66,7 +67,7 @@ def pipeline(platform: str = "cpu") -> list[ModulePass]:
         # buffers
         ExpandMathPass(),
         LegalizeTypesPass(),
-        *([VectorizePass(), PrefetchRowsPass()] if platform == "cpu" else []),
+        *([VectorizePass(), UnrollRowsPass(), PrefetchRowsPass()] if platform == "cpu" else []),
         BufferizePass(),
         AssignOffsetsPass(),
     ]

@@ -13,8 +13,7 @@ from xhlo.dialects.arrays import Dims
 from xhlo.dialects.counts import ceil_div, round_up
 from xhlo.dialects.index import ZERO, Expr, Guard, Index, Var, delinearize, linearize, reshape_index
 from xhlo.lowering.builder import Builder, Scalars
-from xhlo.lowering.cpu.nest import Span
-from xhlo.lowering.cpu.spread import least
+from xhlo.lowering.cpu.spread import Span, least
 
 Moves: TypeAlias = tuple[tuple[int, Expr], ...]
 """What to add to the coordinates of a point: those of the result, then those of the sweep."""

@@ -17,7 +17,7 @@ from xhlo.lowering.cpu.matmul.matrices import Matrix
 from xhlo.lowering.cpu.matmul.plan import Plan
 from xhlo.lowering.cpu.matmul.product import Product
 from xhlo.lowering.cpu.matmul.tasks import Task
-from xhlo.lowering.cpu.nest import Span
+from xhlo.lowering.cpu.spread import Span
 from xhlo.lowering.scalar import Scalar, where
 
 DEPTH_AN_INSTRUCTION = 8

@@ -12,9 +12,7 @@ from xhlo.lowering.builder import Scalars
 from xhlo.lowering.cpu.matmul.axes import Block, Place, Run
 from xhlo.lowering.cpu.matmul.factors import InPlace, Layout, Packed
 from xhlo.lowering.cpu.matmul.plan import Packing, Plan
-
-SQUARE = 8
-"""The side of what is transposed in registers."""
+from xhlo.lowering.cpu.transposing import SQUARE
 
 
 def left_layout(plan: Plan) -> Layout:

@@ -15,7 +15,7 @@ from xhlo.lowering.builder import Scalars
 from xhlo.lowering.cpu.matmul.axes import Block, Place, Run
 from xhlo.lowering.cpu.matmul.factors import Factor, InPlace, Packed
 from xhlo.lowering.cpu.matmul.tasks import Task
-from xhlo.lowering.cpu.nest import Span
+from xhlo.lowering.cpu.spread import Span
 from xhlo.lowering.elemental.folder import Folder
 from xhlo.lowering.scalar import CONTRACT, Scalar, multiply_add
 

@@ -1,0 +1,96 @@
+"""Unrolls the loops in which each lane walks along a row of its own."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.passes import ModulePass
+
+from xhlo.dialects import loop
+from xhlo.dialects.index import ZERO, Expr, Var, variable
+from xhlo.dialects.op import all_ops, body_of, copy_before, insert_before, replace, yielded
+from xhlo.lowering.builder import INDEX
+from xhlo.lowering.llvm.interleave import QUAD
+
+Fold: TypeAlias = loop.ForOp | loop.ReduceOp
+
+LONGEST_BODY = 48
+"""Ops. Beside more, the loads count for little."""
+
+
+@dataclass(frozen=True)
+class UnrollRowsPass(ModulePass):
+    """Four neighbours in each row can be loaded at once and transposed, where one takes a gather.
+
+    for vector %i {                        for vector %i {
+      reduce serial %k = 0 to 12 {   =>      for serial %k = 0 to 3 {
+        load %x[%i * 12 + %k]                  load %x[%i * 12 + %k * 4]
+                                               load %x[%i * 12 + %k * 4 + 1] ...
+    """
+
+    name = "loop-unroll-rows"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for kernel in loop.kernels_of(op).values():
+            for vector in all_ops(kernel):
+                if isinstance(vector, loop.LoopOp) and vector.lanes >= QUAD:
+                    for inner in all_ops(vector):
+                        if isinstance(inner, Fold) and _walks_rows(inner, vector):
+                            replace(inner, _unrolled(inner))
+
+
+def _walks_rows(op: Fold, vector: loop.LoopOp) -> bool:
+    ops, step, lane = all_ops(op), loop.var_of(op.counter), loop.var_of(vector.counter)
+    offsets = (load.offset for load in op.block.ops if isinstance(load, loop.LoadOp))
+    return (
+        (op.trip_count or 0) >= QUAD
+        and len(ops) <= LONGEST_BODY
+        and not any(inner.regions for inner in ops)
+        and any(at.stride(step) == 1 and (at.stride(lane) or 0) >= QUAD for at in offsets)
+    )
+
+
+def _unrolled(op: Fold) -> Sequence[SSAValue]:
+    """A ragged end takes in the last whole quad, so that its loads have neighbours too."""
+    trips, state = op.trip_count or 0, op.inputs[: len(op.results)]
+    quads = trips // QUAD - (trips % QUAD > 0)
+    if quads:
+        body = Block([end := loop.YieldOp.make()], arg_types=[INDEX, *op.result_types])
+        outer = loop.ForOp.at([ZERO, Expr(quads)], state, op.result_types, [Region(body)])
+        first = op.start + variable(outer.counter, *outer.limits) * QUAD
+        end.operands = _steps(op, [first + k for k in range(QUAD)], body.args[1:], end)
+        state = insert_before(op, outer)
+    return _steps(op, [op.start + k for k in range(quads * QUAD, trips)], state, op)
+
+
+def _steps(
+    op: Fold, counters: Sequence[Expr], state: Sequence[SSAValue], anchor: Operation
+) -> Sequence[SSAValue]:
+    for counter in counters:
+        if isinstance(op, loop.ReduceOp):
+            state = copy_before(anchor, op.combiner, [*state, *_step(op, counter, (), anchor)])
+        else:
+            state = _step(op, counter, state, anchor)
+    return state
+
+
+def _step(op: Fold, counter: Expr, state: Sequence[SSAValue], anchor: Operation) -> list[SSAValue]:
+    """Copies the body, with an expression in place of the counter."""
+    names: dict[SSAValue, SSAValue] = dict(zip(op.block.args[1:], state, strict=True))
+
+    def value_of(var: Var) -> Expr:
+        key: Any = var.key
+        return counter if key is op.counter else variable(names.get(key, key), var.low, var.high)
+
+    for inner in body_of(op.block):
+        if isinstance(inner, loop.IndexingOp):
+            index = [expr.substitute(value_of) for expr in inner.index]
+            inputs = [names.get(value, value) for value in inner.inputs]
+            copy = inner.at(index, inputs, inner.result_types, **inner.settings)
+        else:
+            copy = inner.clone(names)
+        names.update(zip(inner.results, insert_before(anchor, copy), strict=True))
+    return [names.get(value, value) for value in yielded(op.body)]
