@@ -9,6 +9,7 @@
 @their_action = internal global %SignalAction zeroinitializer
 
 declare i32 @sigaction(i32, ptr, ptr)
+declare i32 @sigrelse(i32)
 declare i32 @raise(i32)
 declare i32 @PyGILState_Ensure()
 declare void @PyGILState_Release(i32)
@@ -17,6 +18,9 @@ declare i32 @PyErr_CheckSignals()
 define internal void @on_interrupt(i32 %signal) {
 entry:
   call i32 @sigaction(i32 %signal, ptr @their_action, ptr null)
+  ; Unblocked, the signal reaches their handler at once. If this is not the main thread, a loop could
+  ; otherwise see the flag before Python has its note, find nothing to do, and go on.
+  call i32 @sigrelse(i32 %signal)
   call i32 @raise(i32 %signal)
   %context = load atomic ptr, ptr @listener seq_cst, align 8
   %is_listening = icmp ne ptr %context, null

@@ -155,6 +155,30 @@ def test_ctrl_c_ends_an_endless_loop():
     assert search(31) == (31, 31)
 
 
+def test_ctrl_c_is_heard_whichever_thread_gets_the_signal():
+    search, lost = xhlo.compile(SEARCH), []
+
+    def interrupt(ended):
+        time.sleep(0.001)
+        signal.raise_signal(signal.SIGINT)
+        if not ended.wait(10):
+            lost.append(True)
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with ThreadPoolExecutor(1) as executor:
+        for _ in range(200):
+            go, ended = threading.Event(), threading.Event()
+            executor.submit(go.wait)
+            executor.submit(interrupt, ended)
+            with pytest.raises(KeyboardInterrupt):
+                go.set()
+                search(FAR)
+            ended.set()
+    signal.signal(signal.SIGINT, before)
+    assert not lost
+
+
 def test_ctrl_c_just_before_a_custom_call_is_not_lost():
     # libc's `raise` stands in for a key that is pressed while a kernel runs.
     interrupt = ctypes.CDLL(None)["raise"]
