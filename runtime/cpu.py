@@ -66,14 +66,13 @@ class CpuFunction(CompiledFunction):
             externs=self._externs.address,
             should_stop=native.address("xhlo_should_stop"),
         )
-        donors = {result: argument for argument, result in signature.donated}
         self._plan = Plan(
             self._library[ENTRY_SYMBOL],
             ctypes.pointer(context),
             len(signature.flat_parameters),
             _leaves(signature.flat_parameters, {}),
             len(signature.flat_results),
-            _leaves(signature.flat_results, donors),
+            _leaves(signature.flat_results, signature.donors),
             executable.arena_bytes,
             executable.is_brief,
         )

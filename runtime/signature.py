@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,7 +15,7 @@ from xdsl.ir import Attribute
 
 from xhlo.dialects import hlo
 from xhlo.dialects.arrays import element_of, shape_of
-from xhlo.dialects.elements import BY_DTYPE, Kind
+from xhlo.dialects.elements import BY_DTYPE, Element, Kind
 from xhlo.dialects.op import SettingAttr
 from xhlo.dialects.places import place_of
 from xhlo.errors import ArgumentError, InvalidProgramError
@@ -67,6 +68,11 @@ class Signature:
     def flat_results(self) -> tuple[Array, ...]:
         return tuple(leaves(self.result))
 
+    @cached_property
+    def donors(self) -> dict[int, int]:
+        """For each flat result that may take an argument's memory, that argument."""
+        return {result: argument for argument, result in self.donated}
+
     @property
     def nbytes(self) -> int:
         """The memory that the arguments and the results take together."""
@@ -87,7 +93,17 @@ class Signature:
 
     def flatten(self, arguments: Sequence[Any]) -> tuple[NDArray[Any], ...]:
         """Checks the arguments, and gives their leaves as row-major, aligned arrays."""
-        return tuple([as_array(*leaf) for leaf in self.pair(arguments)])
+        pairs = self.pair(arguments)
+        if not self.donated:
+            return tuple([as_array(*leaf) for leaf in pairs])
+        given = [_checked_view(*leaf) for leaf in pairs]
+        arrays = [_dense(x, type) for x, type in zip(given, self.flat_parameters, strict=True)]
+        # Once an argument is copied, the call can no longer see that a donated one overlaps it.
+        copied = [x for x in given if not _is_dense(x)]
+        for k, _ in self.donated:
+            if any(np.may_share_memory(arrays[k], x) for x in copied):
+                arrays[k] = arrays[k].copy()
+        return tuple(arrays)
 
     def nest(self, results: Sequence[Any]) -> Any:
         return nested(self.result, iter(results))
@@ -134,6 +150,10 @@ def _pair(value: Any, tree: Tree, name: str, pairs: list[tuple[Any, Array, str]]
 
 def as_array(value: Any, expected: Array, name: str) -> NDArray[Any]:
     """`value` as a row-major, aligned array. Only a Python number may change its element type."""
+    return _dense(_checked_view(value, expected, name), expected)
+
+
+def _checked_view(value: Any, expected: Array, name: str) -> NDArray[Any]:
     dtype = expected.dtype
     try:
         array = _view_of(value, expected)
@@ -143,8 +163,18 @@ def as_array(value: Any, expected: Array, name: str) -> NDArray[Any]:
         array.dtype != dtype and array.dtype.newbyteorder("=") != dtype
     ):
         raise _mismatch(array if array.dtype in BY_DTYPE else value, expected, name)
+    return array
+
+
+def _is_dense(array: NDArray[Any]) -> bool:
     flags = array.flags
-    if not (flags.c_contiguous and flags.aligned and array.dtype.isnative):
+    return flags.c_contiguous and flags.aligned and array.dtype.isnative
+
+
+def _dense(array: NDArray[Any], type: Array) -> NDArray[Any]:
+    """With the type's own dtype object, which native/call.ll compares by address."""
+    dtype = type.dtype
+    if not _is_dense(array):
         array = array.astype(dtype, order="C")
     return array if array.dtype is dtype else array.view(dtype)
 
@@ -156,9 +186,23 @@ def _view_of(value: Any, expected: Array) -> NDArray[Any]:
         return np.from_dlpack(value)
     if value is None and expected == TOKEN:
         return np.empty(TOKEN.shape, TOKEN.dtype)
-    kinds = _SCALAR_KINDS.get(value.__class__)
-    fits = kinds is not None and BY_DTYPE[expected.dtype].kind in kinds
-    return np.asarray(value, expected.dtype if fits else None)
+    element, kinds = BY_DTYPE[expected.dtype], _SCALAR_KINDS.get(value.__class__)
+    return _scalar(value, element) if kinds and element.kind in kinds else np.asarray(value)
+
+
+def _scalar(number: Any, element: Element) -> NDArray[Any]:
+    """A float is rounded. Left to themselves, narrow integers would wrap, and floats overflow."""
+    if element.kind in Kind.INEXACT:
+        with np.errstate(all="ignore"):
+            array = np.asarray(number, element.dtype)
+        kept = array.item()
+        if cmath.isfinite(kept) == cmath.isfinite(number) and cmath.isnan(kept) == cmath.isnan(
+            number
+        ):
+            return array
+    elif element.limits[0] <= number <= element.limits[1]:
+        return np.asarray(number, element.dtype)
+    raise OverflowError(f"{number} is out of range")
 
 
 def _mismatch(value: Any, expected: Tree, name: str, reason: str = "") -> ArgumentError:

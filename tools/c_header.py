@@ -41,8 +41,7 @@ int {name}_run(
 
 
 def header(name: str, signature: Signature, scratch_bytes: int, targets: Sequence[str]) -> str:
-    macro = name.upper()
-    donors = {result: argument for argument, result in signature.donated}
+    macro, donors = name.upper(), signature.donors
     macros = {"SCRATCH_BYTES": f"((size_t){scratch_bytes})", "SCRATCH_ALIGNMENT": ALIGNMENT}
     parameters: list[str] = []
     for role, arrays in ("argument", signature.flat_parameters), ("result", signature.flat_results):

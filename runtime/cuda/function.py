@@ -38,7 +38,7 @@ class CudaFunction(CompiledFunction):
         host = HostFunction(executable, _addresses(self._constants), self._externs.address)
         uses_cublas = any(call.target == GEMM for call in executable.externs)
         self._open = partial(Session, gpu, host, module, executable.arena_bytes, uses_cublas)
-        self._donors = {result: argument for argument, result in self.signature.donated}
+        self._donors = self.signature.donors
         self.sessions: list[Session] = []
         """Idle ones. A call's work may still be queued, but the next call's comes after it."""
 
@@ -74,7 +74,9 @@ class CudaFunction(CompiledFunction):
         borrowed: Sequence[DeviceArray | None],
         leaves: Sequence[tuple[Any, Array, str]],
     ) -> list[DeviceArray]:
-        shared = overlapping([(x.address, x.type.nbytes) for x in arguments if self._donors])
+        # A misaligned argument has been copied, but it is the original that a donor must spare.
+        given = [x or copy for x, copy in zip(borrowed, arguments, strict=True) if self._donors]
+        shared = overlapping([(x.address, x.type.nbytes) for x in given])
 
         def result(number: int, type: Array) -> DeviceArray:
             if (k := self._donors.get(number)) is None:

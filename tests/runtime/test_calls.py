@@ -138,6 +138,41 @@ def test_a_donated_argument_is_overwritten_only_where_that_is_safe():
         np.testing.assert_array_equal(untouched, np.arange(len(untouched)))
 
 
+@pytest.mark.parametrize(
+    "alias",
+    [
+        lambda memory: memory[:64][::-1],
+        lambda memory: memory[:64].view(">f4"),
+        lambda memory: memory.view(np.uint8)[1:257].view(np.float32),
+    ],
+)
+def test_a_donation_spares_an_argument_that_had_to_be_copied(alias):
+    run, memory = xhlo.compile(DONATING), np.ones(65, np.float32)
+    run(memory[:64], np.ones(128, np.float32)[::2])
+    assert (memory[:64] == 2).all()
+    assert not np.shares_memory(run(memory[:64], alias(memory)), memory)
+    assert (memory[:64] == 2).all()
+
+
+@pytest.mark.parametrize(
+    ("element", "fit", "misfit"),
+    [
+        ("s4", -8, 8),
+        ("u2", 3, -1),
+        ("f16", 65504, 70000),
+        ("f32", -np.inf, 1e300),
+        ("f8e4m3fn", 448.0, np.inf),
+        ("f4e2m1fn", 1.5, np.nan),
+        ("c64", 1j, 1e300j),
+    ],
+)
+def test_a_python_number_has_to_fit(element, fit, misfit):
+    run = xhlo.compile(f"ENTRY main {{ ROOT x = {element}[] parameter(0) }}", "interpreter")
+    assert run(fit).item() == fit
+    with pytest.raises(xhlo.ArgumentError, match="is out of range"):
+        run(misfit)
+
+
 def test_an_argument_cannot_be_donated_to_a_result_of_another_type():
     text = """builtin.module {
       func.func @main(%x: tensor<2xf32>) -> tensor<9xf32>
