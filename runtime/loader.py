@@ -1,7 +1,6 @@
 # pyright: basic
 """Loads machine code into this process, with LLVM's ORC."""
 
-import os
 import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -9,15 +8,10 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from xhlo.errors import ExecutionError
+from xhlo.runtime.forks import held_across_forks
 
-LLVM_LOCK: Any = llvm.ffi.lib._lock._lock
-"""llvmlite holds it during every call. A fork waits for it, or the child could never have it."""
-
-os.register_at_fork(
-    before=LLVM_LOCK.acquire,
-    after_in_parent=LLVM_LOCK.release,
-    after_in_child=LLVM_LOCK.release,
-)
+LLVM_LOCK: Any = held_across_forks(llvm.ffi.lib._lock._lock)
+"""llvmlite holds it during every call."""
 
 
 class Library:

@@ -4,12 +4,13 @@ import ctypes
 import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from functools import cache, partial
 from typing import TypeVar
 
 from xhlo.runtime import native
 from xhlo.runtime.abi import KERNEL_STACK_BYTES
+from xhlo.runtime.forks import held_across_forks
 
 T = TypeVar("T")
 
@@ -49,15 +50,24 @@ def _stack_bytes() -> int:
 CALLER = _Caller()
 os.register_at_fork(after_in_child=partial(setattr, CALLER, "is_main", True))
 
-_RESIZING = threading.Lock()
+_RESIZING = held_across_forks(threading.Lock())
 
 
 def on_large_stack(action: Callable[[], T]) -> T:
     """Runs `action` on a new thread, for a caller whose own stack is too small for a kernel."""
-    with ThreadPoolExecutor(1) as executor, _RESIZING:
+    outcome = Future[T]()
+
+    def run() -> None:
+        try:
+            outcome.set_result(action())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    # An executor would refuse work once the main thread has ended.
+    with _RESIZING:
         before = threading.stack_size(2 * _ENOUGH_STACK)
         try:
-            outcome = executor.submit(action)
+            threading.Thread(target=run, daemon=True).start()
         finally:
             threading.stack_size(before)
     return outcome.result()

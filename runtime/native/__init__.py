@@ -9,6 +9,9 @@ from typing import Any
 from xhlo.errors import ExecutionError, UnsupportedError
 from xhlo.runtime.loader import LLVM_LOCK, Library
 
+ARCHITECTURE = "x86_64" if platform.machine() in ("x86_64", "amd64") else "aarch64"
+"""The name of the file that has this processor's own instructions."""
+
 _EXPORTS = (
     "xhlo_allow_spare",
     "xhlo_call",
@@ -27,9 +30,9 @@ _NUMPY_SLOTS = {"PyArray_Type": 2, "PyArray_NewFromDescr": 94, "PyArray_SetBaseO
 """Positions in the table of NumPy's C interface."""
 
 
-def source(*names: str) -> str:
-    """The named files of this folder, as one module."""
-    return "\n".join(resources.files(__name__).joinpath(f"{name}.ll").read_text() for name in names)
+def source(*names: str, package: str = __name__) -> str:
+    """The named files of a package's folder, as one module."""
+    return "\n".join(resources.files(package).joinpath(f"{name}.ll").read_text() for name in names)
 
 
 def address(symbol: str) -> int:
@@ -57,9 +60,8 @@ def _library() -> Library:
     )
     table = unwrap(import_module("numpy._core._multiarray_umath")._ARRAY_API, None)
     imports = {name: table[slot] for name, slot in _NUMPY_SLOTS.items()}
-    architecture = "x86_64" if platform.machine() in ("x86_64", "amd64") else "aarch64"
     return Library(
-        source(architecture, "pool", "rng", "externs", "steps", "memory", "interrupts", "call"),
+        source(ARCHITECTURE, "pool", "rng", "externs", "steps", "memory", "interrupts", "call"),
         _EXPORTS,
         imports | {"ExecutionError": id(ExecutionError)},
     )

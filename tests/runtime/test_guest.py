@@ -6,6 +6,7 @@ import gc
 import os
 import platform
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -19,6 +20,7 @@ import pytest
 
 import xhlo
 from xhlo.runtime import native, threads
+from xhlo.runtime.cuda.simulator.processor import processor
 
 SIZE = 1 << 19
 SQUARES = f"ENTRY main {{ x = s32[{SIZE}] parameter(0)  ROOT r = multiply(x, x) }}"
@@ -110,6 +112,34 @@ def test_a_thread_with_a_small_stack_can_call():
         outcome = executor.submit(run, np.ones((256, 512), np.float32))
         assert (outcome.result() == 256).all()
     assert threading.stack_size(before) == 64 << 10
+
+
+def test_a_small_stack_can_call_after_the_main_thread_has_ended():
+    script = """if True:
+        import threading
+        from xhlo.runtime.threads import on_large_stack
+        def work():
+            threading.main_thread().join()
+            print(on_large_stack(lambda: 42))
+        threading.Thread(target=work).start()"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "42\n"
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_fork_during_a_simulated_launch_leaves_the_simulator_usable(monkeypatch):
+    halve, launch, began = xhlo.compile(HALVE, "cuda-sim"), processor()._run, threading.Event()
+    monkeypatch.setattr(processor(), "_run", lambda: (began.set(), time.sleep(0.05), launch()))
+    (other := threading.Thread(target=halve, args=(1.0,))).start()
+    began.wait()
+    if not (child := os.fork()):
+        try:
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.alarm(20)
+            os._exit(0 if halve(3.0) == 1.5 else 1)
+        finally:
+            os._exit(2)
+    other.join()
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 0
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")

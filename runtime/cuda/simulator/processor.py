@@ -4,12 +4,10 @@ import ctypes
 import math
 import mmap
 import os
-import platform
 import threading
 from collections.abc import Sequence
 from enum import IntEnum
 from functools import cache
-from importlib import resources
 from typing import NamedTuple
 
 import numpy as np
@@ -19,13 +17,15 @@ from xhlo.errors import ArgumentError
 from xhlo.runtime import native
 from xhlo.runtime.cuda.abi import WARP_SIZE, Kernel
 from xhlo.runtime.cuda.simulator import machine
+from xhlo.runtime.forks import held_across_forks
 from xhlo.runtime.loader import Library
 
 MOST_THREADS = 1024
 
 _SOURCES = ("threads", "warps", "memory", "copies", "requests", "narrowing")
 
-_LOADING = threading.Lock()
+_BUSY = held_across_forks(threading.Lock())
+"""The core keeps its state in globals, so it is loaded once and serves one launch at a time."""
 
 
 class Fault(IntEnum):
@@ -70,7 +70,7 @@ def reserve(size: int) -> NDArray[np.uint8]:
 
 def order_of(count: int) -> NDArray[np.int64]:
     """The order in which `count` blocks, warps or lanes take turns."""
-    choice = os.environ.get("XHLO_SIM_ORDER", "forward")
+    choice = os.environ.get("XHLO_SIM_ORDER") or "forward"
     if choice in ("forward", "reverse"):
         return np.arange(count)[:: 1 if choice == "forward" else -1].copy()
     if not choice.isdecimal():
@@ -88,9 +88,7 @@ def _thread_order(count: int) -> NDArray[np.int64]:
 
 @cache
 def _source() -> str:
-    architecture = "x86_64" if platform.machine() in ("x86_64", "amd64") else "aarch64"
-    folder = resources.files("xhlo.runtime.cuda.simulator")
-    return "\n".join(folder.joinpath(f"{n}.ll").read_text() for n in (architecture, *_SOURCES))
+    return native.source(native.ARCHITECTURE, *_SOURCES, package="xhlo.runtime.cuda.simulator")
 
 
 @cache
@@ -106,7 +104,6 @@ class Processor:
         self.symbols = {name: self._library[name] for name in declarations()}
         self._run = ctypes.CFUNCTYPE(None)(self.symbols["sim.run"])
         self._stacks = reserve(0)
-        self._running = threading.Lock()
 
     def _variable(self, name: str, position: int = 0) -> ctypes.c_int64:
         return ctypes.c_int64.from_address(self.symbols[f"sim.{name}"] + 8 * position)
@@ -129,7 +126,7 @@ class Processor:
         settings = {name: table.ctypes.data for name, table in tables.items()}
         settings |= zip(("nctaid.x", "nctaid.y", "nctaid.z"), kernel.grid, strict=True)
         settings |= zip(("ntid.x", "ntid.y", "ntid.z"), kernel.block, strict=True)
-        with self._running:
+        with _BUSY:
             if len(self._stacks) < (needed := (threads + 2) * stack_bytes):
                 self._stacks = reserve(needed)
             settings.update(
@@ -155,7 +152,7 @@ class Processor:
 
 
 def processor() -> Processor:
-    with _LOADING:
+    with _BUSY:
         return _processor()
 
 
