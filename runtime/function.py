@@ -6,6 +6,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from xhlo.runtime.feeds import Feeds, Infeed, Outfeed
+from xhlo.runtime.float_mode import default_float_mode
 from xhlo.runtime.signature import Signature
 
 
@@ -27,7 +28,9 @@ class CompiledFunction:
         return self.feeds.outfeed
 
     def __call__(self, *arguments: Any) -> Any:
-        return self.signature.nest(self.run(self.signature.flatten(arguments)))
+        arrays = self.signature.flatten(arguments)
+        with default_float_mode():
+            return self.signature.nest(self.run(arrays))
 
     def run(self, arrays: tuple[NDArray[Any], ...]) -> Sequence[NDArray[Any]]:
         """The flat results, for flat arguments that have been checked."""

@@ -245,16 +245,29 @@ def test_the_signal_handler_is_left_as_it_was():
     assert handler() == before
 
 
-def test_the_callers_rounding_mode_is_neither_used_nor_changed():
-    libm = ctypes.CDLL(ctypes.util.find_library("m"))
-    upward = 0x800 if platform.machine() == "x86_64" else 0x400000
-    halve, least = xhlo.compile(HALVE), np.array(2.0**-149, np.float32)
-    libm.fesetround(upward)
+@contextmanager
+def float_mode(name):
+    """Rounds `upward`, or is set to `flush` subnormals, as some libraries leave a thread."""
+    libm, is_x86 = ctypes.CDLL(ctypes.util.find_library("m")), platform.machine() == "x86_64"
+    before, changed = (ctypes.c_uint32 * 16)(), (ctypes.c_uint32 * 16)()
+    libm.fegetenv(before)
+    libm.fegetenv(changed)
+    bits = {"upward": (0x4000, 1 << 22), "flush": (0x8040, 1 << 24)}[name]
+    changed[7 if is_x86 else 0] |= bits[0 if is_x86 else 1]  # MXCSR or FPCR
+    libm.fesetenv(changed)
     try:
-        ours, numpys = halve(least), least * np.float32(0.5)
+        yield
     finally:
-        libm.fesetround(0)
-    assert (ours, numpys) == (0, least)
+        libm.fesetenv(before)
+
+
+@pytest.mark.parametrize("where", ["cpu", "cuda-sim", "interpreter"])
+@pytest.mark.parametrize(("mode", "changed"), [("upward", 3), ("flush", 0)])
+def test_the_callers_float_mode_is_neither_used_nor_changed(where, mode, changed):
+    halve, five_steps = xhlo.compile(HALVE, where), np.array(5, np.int32).view(np.float32)
+    with float_mode(mode):
+        ours, numpys = halve(five_steps), five_steps * np.float32(0.5)
+    assert (ours.view(np.int32), numpys.view(np.int32)) == (2, changed)
 
 
 def resident_bytes():
