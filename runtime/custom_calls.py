@@ -12,7 +12,7 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from xhlo.errors import ArgumentError, ExecutionError, Place, UnsupportedError
+from xhlo.errors import ArgumentError, Error, ExecutionError, Place, UnsupportedError
 from xhlo.runtime import lapack, sparse
 from xhlo.runtime.abi import Extern
 from xhlo.runtime.signature import as_array, leaves
@@ -21,6 +21,9 @@ Handler: TypeAlias = Callable[..., Sequence[NDArray[Any]]]
 """From the flat operands of a call to its flat results."""
 
 _RESERVED = "xhlo."
+
+BUILT_IN = frozenset([*lapack.TARGETS, *sparse.FUNCTIONS])
+"""jaxlib's targets, which SciPy and NumPy carry out unless a function is registered for them."""
 
 _C_SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.POINTER(ctypes.c_void_p))
 
@@ -32,7 +35,7 @@ class CFunction:
     """Whatever keeps the code alive."""
 
 
-_REGISTERED: dict[str, CFunction | Callable[..., Any]] = {**sparse.FUNCTIONS}
+_REGISTERED: dict[str, CFunction | Callable[..., Any]] = {}
 
 _SCOPED: ContextVar[Mapping[str, Callable[..., Any]]] = ContextVar("custom_calls")
 
@@ -46,8 +49,10 @@ def register_custom_call(target: str, function: Callable[..., Any] | int) -> Non
     A ctypes function pointer, or an address, is `int f(const char *config, void **buffers)`. The
     buffers are the operands and then the results. Any value but 0 ends the run with an error.
     """
-    if not target or target.startswith(_RESERVED):
+    if not isinstance(cast(object, target), str) or not target or target.startswith(_RESERVED):
         raise ArgumentError(f"{target!r} cannot be the name of a custom call")
+    if isinstance(function, bool) or (isinstance(function, int) and not 0 <= function < 1 << 64):
+        raise ArgumentError(f"the function for {target!r} is {function}, which is no address")
     if isinstance(function, int | ctypes._CFuncPtr):  # pyright: ignore
         if not (address := ctypes.cast(cast(Any, function), ctypes.c_void_p).value):
             raise ArgumentError(f"the function for {target!r} is a null pointer")
@@ -73,8 +78,7 @@ def _registered(target: str) -> CFunction | Callable[..., Any] | None:
 
 
 def is_known(target: str) -> bool:
-    is_built_in = target in lapack.TARGETS or target.startswith(_RESERVED)
-    return is_built_in or _registered(target) is not None
+    return target in BUILT_IN or target.startswith(_RESERVED) or _registered(target) is not None
 
 
 def c_function(target: str) -> CFunction | None:
@@ -88,12 +92,31 @@ def bind(call: Extern) -> Handler:
     if isinstance(function, CFunction):
         return partial(_call_c, function, call)
     if function is None:
-        if call.target not in lapack.TARGETS:
-            raise unknown(call.target)
-        return lapack.bind(call)
+        return _bind_built_in(call)
     if _takes_config(function):
         function = partial(function, config=call.config)
     return partial(_call_python, function, call)
+
+
+def _bind_built_in(call: Extern) -> Handler:
+    if call.target not in BUILT_IN:
+        raise unknown(call.target)
+    with _in_numpy(call.target):
+        function = sparse.FUNCTIONS.get(call.target)
+        handler = partial(_call_python, function, call) if function else lapack.bind(call)
+    return _in_numpy(call.target)(handler)
+
+
+@contextmanager
+def _in_numpy(target: str) -> Generator[None]:
+    """A NaN is a result like any other. NumPy and SciPy refuse wrong operands in many ways."""
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except (Error, MemoryError):
+        raise
+    except Exception as error:
+        raise ExecutionError(f"{target} is not called as JAX calls it: {error}") from error
 
 
 def check_code(target: str, code: int) -> None:

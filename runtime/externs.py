@@ -10,10 +10,17 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from xhlo.errors import InvalidProgramError
 from xhlo.runtime import custom_calls, native
 from xhlo.runtime.abi import Array, Extern
 
 RNG_STATE = "xhlo.rng_state"
+
+
+def check_rng_state(call: Extern) -> None:
+    """Any module may name this target, and native/rng.ll writes 16 bytes to its first buffer."""
+    if call.operands or call.results != (Array("u64", (2,)),):
+        raise InvalidProgramError(f"the custom call {RNG_STATE!r} takes nothing, and gives u64[2]")
 
 
 class Entry(NamedTuple):
@@ -53,6 +60,7 @@ class ExternTable:
 
     def _entry(self, call: Extern) -> tuple[int, int]:
         if call.target == RNG_STATE:
+            check_rng_state(call)
             return native.address("xhlo_rng_state"), ctypes.addressof(self._rng_state)
         if function := custom_calls.c_function(call.target):
             config = ctypes.create_string_buffer(call.config.encode())

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from xhlo.errors import ArgumentError, ExecutionError
+from xhlo.errors import ArgumentError, ExecutionError, InvalidProgramError
 from xhlo.runtime.abi import Array, Extern
 from xhlo.runtime.custom_calls import Handler
 from xhlo.runtime.signature import as_array, leaves, spell
@@ -37,8 +37,13 @@ class Feed:
         self.types: dict[int, list[Types]] = {}
         """What the program passes through each channel."""
         for call in calls:
+            if not call.config.removeprefix("-").isdecimal():
+                raise InvalidProgramError(
+                    f"the config of {call.target!r} must be a channel's number"
+                )
             known = self.types.setdefault(int(call.config), [])
-            known += {call.operands + call.results} - {*known}
+            if (types := call.operands + call.results) not in known:
+                known.append(types)
         self._name, self._is_closed = name, False
         self._queues: dict[int, deque[Item]] = defaultdict(deque)
         self._changed = threading.Condition()
@@ -75,18 +80,21 @@ class Feed:
 
     def _pop(self, channel: int, timeout: float | None) -> Item:
         with self._changed:
-            if not self._wait((queue := self._queues[channel]).__len__, timeout):
+            queue = self._queues[channel]
+            if not self._wait(lambda: len(queue) > 0, timeout):
                 raise self._failure(channel, "empty", timeout)
             self._changed.notify_all()
             return queue.popleft()
 
-    def _wait(self, is_ready: Callable[[], object], timeout: float | None) -> bool:
+    def _wait(self, is_ready: Callable[[], bool], timeout: float | None) -> bool:
         self._changed.wait_for(lambda: is_ready() or self._is_closed, timeout)
-        return bool(is_ready())
+        return is_ready()
 
     def _failure(self, channel: int, state: str, timeout: float | None) -> ExecutionError:
-        why = f"timed out: it was still {state} after {timeout} s" if timeout else f"is {state}"
-        why = "is closed" if self._is_closed else why
+        if self._is_closed:
+            why = "is closed"
+        else:
+            why = f"timed out: it was still {state} after {timeout} s" if timeout else f"is {state}"
         return ExecutionError(f"the {self._spell(channel)} {why}")
 
 
@@ -148,8 +156,13 @@ class Feeds:
         self._posted: dict[str, deque[Item]] = defaultdict(deque)
 
     def bind(self, call: Extern) -> Handler:
-        ends = self.infeed.serve, self.outfeed.serve, self._post, self._collect
-        return partial(ends[TARGETS.index(call.target)], call)
+        ends = {
+            INFEED: self.infeed.serve,
+            OUTFEED: self.outfeed.serve,
+            POST: self._post,
+            COLLECT: self._collect,
+        }
+        return partial(ends[call.target], call)
 
     def _post(self, call: Extern, *arrays: NDArray[Any]) -> Item:
         self._posted[call.config].append(tuple(map(np.array, arrays)))

@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from xhlo.errors import ExecutionError, UnsupportedError
+from xhlo.errors import UnsupportedError
 from xhlo.runtime.abi import Extern
 
 Matrix: TypeAlias = NDArray[Any]
@@ -29,8 +29,8 @@ _ROUTINES: dict[str, Routine] = {}
 
 def _routine(real: str, complex: str = "") -> Callable[[Routine], Routine]:
     def register(routine: Routine) -> Routine:
-        for letter, name in zip("sdcz", [real, real, *[complex or real] * 2], strict=True):
-            _ROUTINES[f"lapack_{letter}{name}_ffi"] = routine
+        for name in f"s{real}", f"d{real}", f"c{complex or real}", f"z{complex or real}":
+            _ROUTINES[f"lapack_{name}_ffi"] = routine
         return routine
 
     return register
@@ -78,7 +78,8 @@ def _householder_product(orgqr: Any, a: Matrix, taus: Matrix) -> Results:
 def _householder_multiply(
     ormqr: Any, a: Matrix, taus: Matrix, c: Matrix, *, left: bool, transpose: bool
 ) -> Results:
-    side, how = "L" if left else "R", "N" if not transpose else "C" if np.iscomplexobj(a) else "T"
+    adjoint = "C" if np.iscomplexobj(a) else "T"
+    side, how = "L" if left else "R", adjoint if transpose else "N"
     return ormqr(side, how, a[:, : taus.size], taus, c, _BLOCK * (max(c.shape) + _BLOCK + 1))[:1]
 
 
@@ -166,12 +167,13 @@ def bind(call: Extern) -> Callable[..., list[Matrix]]:
 
 def _attributes(config: str) -> dict[str, str | int]:
     """Of `{uplo = 76 : ui8, low = 1 : i32, left = true}`. A ui8 is one of LAPACK's letters."""
-    found = re.findall(r"(\w+) = (true|false|\d+)(?: : (\w+))?", config)
-    flags = {"true": True, "false": False}
-    return {
-        name: flags[value] if value in flags else chr(int(value)) if type == "ui8" else int(value)
-        for name, value, type in found
-    }
+    attributes: dict[str, str | int] = {}
+    for name, value, type in re.findall(r"(\w+) = (true|false|\d+)(?: : (\w+))?", config):
+        if value in ("true", "false"):
+            attributes[name] = value == "true"
+        else:
+            attributes[name] = chr(int(value)) if type == "ui8" else int(value)
+    return attributes
 
 
 def _over_batch(routine: Routine, call: Extern, *operands: Matrix) -> list[Matrix]:
@@ -179,11 +181,8 @@ def _over_batch(routine: Routine, call: Extern, *operands: Matrix) -> list[Matri
     results = [np.zeros(result.shape, result.dtype) for result in call.results]
     matrix = max(operands, key=np.ndim)
     for at in np.ndindex(matrix.shape[:-2] if matrix.size else (0,)):
-        try:
-            values = routine(*(operand[at].T for operand in operands))
-            for result, value in zip(results, values, strict=True):
-                if value is not None:
-                    result[at] = np.transpose(value)
-        except (TypeError, ValueError, IndexError) as error:
-            raise ExecutionError(f"{call.target} is not called as JAX calls it: {error}") from error
+        values = routine(*(operand[at].T for operand in operands))
+        for result, value in zip(results, values, strict=True):
+            if value is not None:
+                result[at] = np.transpose(value)
     return results

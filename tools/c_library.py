@@ -7,9 +7,9 @@ from xhlo.dialects.target import Target
 from xhlo.errors import ArgumentError
 from xhlo.lowering.llvm.machine import Machine
 from xhlo.lowering.llvm.processors import architecture_of
-from xhlo.runtime import lapack, native, sparse
+from xhlo.runtime import custom_calls, native
 from xhlo.runtime.abi import ALIGNMENT, ENTRY_SYMBOL, Extern, Program
-from xhlo.runtime.externs import RNG_STATE
+from xhlo.runtime.externs import RNG_STATE, check_rng_state
 from xhlo.runtime.signature import Signature
 
 
@@ -19,8 +19,9 @@ def is_c_name(name: str) -> bool:
 
 def can_link(target: str) -> bool:
     """Whether a custom call can be left to the linker. Those into SciPy and Python cannot."""
-    is_built_in = target in lapack.TARGETS or target in sparse.FUNCTIONS
-    needs_python = is_built_in or re.fullmatch(r"xla_.*python.*callback", target)
+    needs_python = target in custom_calls.BUILT_IN or re.fullmatch(
+        r"xla_.*python.*callback", target
+    )
     return target == RNG_STATE or (is_c_name(target) and not needs_python and target != "run")
 
 
@@ -69,6 +70,7 @@ def _data(program: Program) -> Iterator[str]:
     entries: list[str] = []
     for k, call in enumerate(program.externs):
         if call.target == RNG_STATE:
+            check_rng_state(call)
             entries += ["@xhlo_rng_state", "@xhlo.rng_state"]
         else:
             # With its config as the state, a C function is an extern that ignores the context.

@@ -217,3 +217,17 @@ def test_an_elided_constant_is_refused_where_it_stands(platform):
     text = "ENTRY main {\n  ROOT weights = f32[100] constant({...})\n}"
     with pytest.raises(xhlo.UnsupportedError, match=r":2:.* weights: .*xla_dump_large_constants"):
         xhlo.compile(text, platform)
+
+
+def test_the_state_of_rng_is_not_written_to_another_type():
+    text = 'ENTRY main { ROOT r = s8[1] custom-call(), custom_call_target="xhlo.rng_state" }'
+    with pytest.raises(xhlo.InvalidProgramError, match=r"gives u64\[2\]"):
+        xhlo.compile(text)
+
+
+@pytest.mark.parametrize(
+    ("target", "function"), [(b"name", abs), ("xhlo.name", abs), ("name", True), ("name", -1)]
+)
+def test_a_wrong_registration_is_refused(target, function):
+    with pytest.raises(xhlo.ArgumentError):
+        xhlo.register_custom_call(target, function)

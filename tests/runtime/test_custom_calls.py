@@ -83,3 +83,18 @@ def test_a_wrong_result_is_named(platform, function, message):
 def test_an_unknown_target_is_refused_where_it_stands(platform):
     with pytest.raises(xhlo.UnsupportedError, match=r":3:\d+: error: call: .* 'nobody'"):
         xhlo.compile(calling("nobody"), platform)
+
+
+@pytest.mark.parametrize(
+    ("target", "config"),
+    [
+        ("lapack_spotrf_ffi", "{uplo = 76 : ui8}"),
+        ("lapack_spotrf_ffi", "{uplo = 7600000000 : ui8}"),
+        ("cpu_csr_sparse_dense_ffi", ""),
+        ("xhlo.infeed", "first"),
+    ],
+)
+def test_a_built_in_target_refuses_a_wrong_call(platform, target, config):
+    text = calling(target, "(f32[2,3], s32[])", f', backend_config="{config}"')
+    with pytest.raises(xhlo.Error, match=target):
+        xhlo.compile(text, platform)(X)
