@@ -48,14 +48,13 @@ class Entry:
 
     def read(self) -> Executable | None:
         with contextlib.suppress(OSError):
-            # Without the flag, a pipe of that name would make us wait for ever.
-            with open(os.open(self._path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            with open(self._path, "rb", opener=_open_without_waiting) as file:
                 if not _is_private(os.fstat(file.fileno())):
                     return None
                 digest, contents = file.read(len(self._key)), file.read()
             if digest == _digest([self._key, contents]):
                 with contextlib.suppress(OSError):
-                    self._path.touch()
+                    os.utime(self._path)
                 return _decode(contents)
         return None
 
@@ -73,6 +72,11 @@ class Entry:
             finally:
                 Path(draft).unlink(missing_ok=True)
             _trim(folder)
+
+
+def _open_without_waiting(path: str, flags: int) -> int:
+    """A pipe in the place of an entry would otherwise make us wait for ever."""
+    return os.open(path, flags | os.O_NONBLOCK)
 
 
 def _digest(parts: Iterable[bytes]) -> bytes:
@@ -104,7 +108,8 @@ def _trim(folder: Path) -> None:
     for number, entry in enumerate(entries):
         kept += entry.stat().st_size
         if kept > CAPACITY or number >= MOST_ENTRIES:
-            os.unlink(entry.path)
+            with contextlib.suppress(OSError):
+                os.unlink(entry.path)
 
 
 def _encode(executable: Executable) -> bytes:

@@ -94,8 +94,21 @@ def test_a_damaged_or_foreign_entry_is_a_miss(builds, folder, damage):
     xhlo.compile(ABS)
     (other,) = set(folder.iterdir()) - {entry}
     damage(entry, other)
+    descriptors = len(os.listdir("/dev/fd"))
     assert xhlo.compile(NEGATE)(5) == -5
     assert len(builds) == 3
+    assert len(os.listdir("/dev/fd")) <= descriptors
+
+
+def test_an_entry_that_cannot_be_deleted_does_not_shield_older_ones(folder, monkeypatch):
+    xhlo.compile(NEGATE)
+    (oldest,) = folder.iterdir()
+    (stuck := folder / f"{'0' * 64}.xhlo").mkdir()
+    os.utime(oldest, (0, 0))
+    os.utime(stuck, (1, 1))
+    monkeypatch.setattr(cache, "MOST_ENTRIES", 1)
+    xhlo.compile(ABS)
+    assert not oldest.exists()
 
 
 def test_a_folder_that_cannot_be_made_is_no_error(folder):
