@@ -17,8 +17,7 @@ from xhlo.dialects import hlo
 from xhlo.dialects.arrays import element_of, shape_of
 from xhlo.dialects.elements import BY_DTYPE, Element, Kind
 from xhlo.dialects.op import SettingAttr
-from xhlo.dialects.places import place_of
-from xhlo.errors import ArgumentError, InvalidProgramError
+from xhlo.errors import ArgumentError
 from xhlo.runtime.abi import Array
 
 Tree: TypeAlias = "Array | tuple[Tree, ...]"
@@ -48,17 +47,11 @@ class Signature:
         type = cast(FunctionType, entry.attributes.get(hlo.SIGNATURE, entry.function_type))
         results = tuple(map(tree_of, type.outputs))
         donated = entry.attributes.get(hlo.DONATED)
-        signature = Signature(
+        return Signature(
             tuple(map(tree_of, type.inputs)),
             results[0] if len(results) == 1 else results,
             donated.data if isinstance(donated, SettingAttr) else (),
         )
-        for argument, result in signature.donated:
-            given, taken = signature.flat_parameters[argument], signature.flat_results[result]
-            if given != taken:
-                message = f"argument {argument} is {given}, and cannot be donated to a {taken}"
-                raise InvalidProgramError(message, place_of(entry))
-        return signature
 
     @cached_property
     def flat_parameters(self) -> tuple[Array, ...]:

@@ -9,6 +9,7 @@ import pytest
 
 from xhlo.runtime.abi import Array
 from xhlo.runtime.cuda import dlpack
+from xhlo.runtime.signature import Signature
 
 COMPILE = """
 import xhlo
@@ -65,3 +66,21 @@ reserved = [mmap.mmap(-1, 1 << 20, prot=0) for _ in range(8192)]
 reserved[0].close()
 processor()"""
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_donor_spares_an_argument_that_was_copied_to_align_it(monkeypatch):
+    pytest.importorskip("cuda.bindings")
+    from xhlo.runtime.cuda import array
+    from xhlo.runtime.cuda.function import CudaFunction
+
+    type, function = Array("f32", (8,)), object.__new__(CudaFunction)
+    function.signature = Signature((type, type), type, ((0, 0),))
+    function._gpu, function._donors = None, function.signature.donors
+    donor, inside, beyond, copy = (
+        array.DeviceArray(None, type, at, None) for at in (0, 4, 36, 256)
+    )
+    monkeypatch.setattr(array, "duplicate", lambda _: "a copy")
+    for other in inside, beyond:
+        leaves = [(donor, type, ""), (other, type, "")]
+        (result,) = function._results([donor, copy], [donor, other], leaves)
+        assert (result == "a copy") == (other is inside)
