@@ -1,7 +1,8 @@
 """The arrays of `hlo-run`: drawn at random or read from files, and compared, shown or saved."""
 
-import zipfile
-from collections.abc import Sequence
+import io
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from xhlo.dialects.elements import BY_DTYPE, BY_NAME, Kind
 from xhlo.errors import ArgumentError, Place
 from xhlo.runtime.abi import Array
 from xhlo.runtime.signature import as_array
-from xhlo.tools.command import replacing
+from xhlo.tools.command import reason_of, replacing
 
 LARGEST_INTEGER = 100
 """Of those that are drawn. Integers tend to be indices and trip counts, so they are kept small."""
@@ -52,14 +53,21 @@ def load(paths: Sequence[Path], types: Sequence[Array]) -> list[NDArray[Any]]:
 
 def read(path: Path) -> list[NDArray[Any]]:
     try:
-        contents = np.load(path, allow_pickle=False)
-        if isinstance(contents, np.lib.npyio.NpzFile):
-            with contents:
-                return [contents[name] for name in contents.files]
-        return [contents]
+        # NumPy seeks, which a pipe cannot do.
+        contents = np.load(
+            path if path.is_file() else io.BytesIO(path.read_bytes()), allow_pickle=False
+        )
+        if not isinstance(contents, np.lib.npyio.NpzFile):
+            return [contents]
+        with contents:
+            # A member that is no array comes as bytes, which have no view.
+            return [contents[name].view() for name in contents.files]
     except OSError as error:
-        raise ArgumentError(f"cannot read it: {error.strerror}", Place(str(path))) from None
-    except (ValueError, EOFError, zipfile.BadZipFile):
+        raise ArgumentError(f"cannot read it: {reason_of(error)}", Place(str(path))) from None
+    except MemoryError:
+        raise
+    except Exception:
+        # Damage may be noticed by zipfile, zlib, Python's tokenizer or NumPy, each in its own way.
         raise ArgumentError(
             "this is not an .npy or .npz file of numbers", Place(str(path))
         ) from None
@@ -71,16 +79,24 @@ def retyped(array: NDArray[Any], type: Array) -> NDArray[Any]:
     return array.view(type.dtype) if is_raw else array
 
 
-def save(path: Path, results: Sequence[NDArray[Any]]) -> None:
-    if path.suffix == ".npy" and len(results) != 1:
-        raise ArgumentError(f"{len(results)} results need an .npz file", Place(str(path)))
-    arrays = [np.asarray(result) for result in results]
-    arrays = [x if issubclass(x.dtype.type, np.number | np.bool) else x.view("V") for x in arrays]
-    with replacing(path) as draft, draft.open("wb") as file:
-        if path.suffix == ".npy":
-            np.save(file, arrays[0])
-        else:
-            np.savez(file, *arrays)
+def save(files: Iterable[tuple[Path, Sequence[NDArray[Any]]]]) -> None:
+    """No file is replaced until all have been written."""
+    with ExitStack() as drafts:
+        for path, results in files:
+            if path.suffix == ".npy" and len(results) != 1:
+                raise ArgumentError(f"{len(results)} results need an .npz file", Place(str(path)))
+            arrays = list(map(_storable, results))
+            with drafts.enter_context(replacing(path)).open("wb") as file:
+                if path.suffix == ".npy":
+                    np.save(file, arrays[0])
+                else:
+                    np.savez(file, *arrays)
+
+
+def _storable(result: NDArray[Any]) -> NDArray[Any]:
+    """The inverse of `retyped`."""
+    array = np.asarray(result)
+    return array if issubclass(array.dtype.type, np.number | np.bool) else array.view("V")
 
 
 def show(role: str, arrays: Sequence[NDArray[Any]]) -> None:

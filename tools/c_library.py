@@ -49,10 +49,8 @@ def _entry_point(signature: Signature) -> Iterator[str]:
             yield f"%{role}{k}.at = getelementptr ptr, ptr %{role}s, i64 {k}"
             yield f"store ptr %{role}{k}, ptr %{role}{k}.at"
     for argument, result in signature.donated:
-        pair, size = (
-            f"ptr %result{result}, ptr %argument{argument}",
-            groups["result"][result].nbytes,
-        )
+        pair = f"ptr %result{result}, ptr %argument{argument}"
+        size = signature.flat_results[result].nbytes
         yield f"call void @llvm.memmove.p0.p0.i64({pair}, i64 {size}, i1 false)"
     buffers = "ptr %arguments, ptr %results, ptr %scratch, ptr @xhlo.constants, ptr @xhlo.externs"
     yield f"%status = call i32 @enter(ptr @{ENTRY_SYMBOL}, {buffers})"

@@ -1,8 +1,9 @@
 """What the three commands share: their flags for the target, their input, output and exit."""
 
 import argparse
+import io
 import os
-import shutil
+import stat
 import sys
 import tempfile
 from collections.abc import Callable, Generator
@@ -43,7 +44,7 @@ def parse_flags(parser: argparse.ArgumentParser) -> argparse.Namespace:
 
     def plain(word: str) -> list[str]:
         name, _, value = word.partition("=")
-        is_switch = parser.get_default(name.lstrip("-").replace("-", "_")) is False
+        is_switch = name[:2] == "--" and parser.get_default(name[2:].replace("-", "_")) is False
         spellings = {"true": [name], "1": [name], "false": [], "0": []}
         return spellings.get(value.lower(), [word]) if is_switch else [word]
 
@@ -68,6 +69,7 @@ def platform_flag(name: str) -> str:
 
 def exit_status(action: Callable[[], bool]) -> int:
     """Runs the body of a command, which says whether all went well."""
+    _mend_streams()
     try:
         succeeded = action()
         sys.stdout.flush()
@@ -89,6 +91,15 @@ def exit_status(action: Callable[[], bool]) -> int:
     return 0 if succeeded else 1
 
 
+def _mend_streams() -> None:
+    """A stream may have been closed, and a name may have characters that its encoding lacks."""
+    for name in "stdin", "stdout", "stderr":
+        if getattr(sys, name) is None:
+            setattr(sys, name, io.TextIOWrapper(io.BytesIO()))
+    if isinstance(stdout := sys.stdout, io.TextIOWrapper):
+        stdout.reconfigure(errors="backslashreplace")
+
+
 def read_input(name: str) -> tuple[str, str]:
     """The text of a file or of standard input, and the name that messages give it."""
     if name == "-":
@@ -100,14 +111,28 @@ def read_input(name: str) -> tuple[str, str]:
 def replacing(path: Path) -> Generator[Path]:
     """A file to write in place of `path`, which stays as it was unless all goes well."""
     try:
-        if path.exists() and not path.is_file():
+        mode = _mode_of(path)
+        # A device or a pipe has no contents to keep, and must not be replaced by a file.
+        if mode is not None and not stat.S_ISREG(mode):
             yield path
             return
         real = path.resolve()
         with tempfile.TemporaryDirectory(dir=real.parent, prefix=".xhlo") as folder:
             yield (draft := Path(folder, path.name))
-            if real.exists():
-                shutil.copymode(real, draft)
+            if mode is not None:
+                draft.chmod(stat.S_IMODE(mode))
             draft.replace(real)
     except OSError as error:
-        raise ArgumentError(f"cannot write it: {error.strerror}", Place(str(path))) from None
+        raise ArgumentError(f"cannot write it: {reason_of(error)}", Place(str(path))) from None
+
+
+def _mode_of(path: Path) -> int | None:
+    try:
+        return path.stat().st_mode
+    except FileNotFoundError:
+        return None
+
+
+def reason_of(error: OSError) -> str:
+    """Those that NumPy raises have no number."""
+    return error.strerror or str(error)

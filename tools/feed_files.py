@@ -53,7 +53,7 @@ def _items(found: list[NDArray[Any]], kinds: Sequence[Types]) -> Iterator[Item]:
             if head and [(x.dtype, x.shape) for x in head] == wanted:
                 yield head
                 break
-            is_stack = len({x.shape[:1] for x in head} - {()}) == 1 and all(x.ndim for x in head)
+            is_stack = all(x.ndim for x in head) and len({len(x) for x in head}) == 1
             if is_stack and [(x.dtype, x.shape[1:]) for x in head] == wanted:
                 yield from zip(*head, strict=True)
                 break
@@ -79,14 +79,16 @@ def fill(function: CompiledFunction, items: dict[int, list[Item]]) -> None:
 def drain(function: CompiledFunction) -> dict[int, list[NDArray[Any]]]:
     """The arrays of each channel of the outfeed. Items of one type are stacked."""
     drained: dict[int, list[NDArray[Any]]] = {}
-    for channel, (types, *others) in sorted(function.outfeed.types.items()):
+    for channel, kinds in sorted(function.outfeed.types.items()):
         items = function.outfeed.drain(channel)
-        drained[channel] = (
-            list(leaves(tuple(items)))
-            if others
-            else [
-                np.array([item[k] for item in items], type.dtype).reshape(len(items), *type.shape)
-                for k, type in enumerate(types)
-            ]
-        )
+        is_uniform = len(kinds) == 1
+        drained[channel] = _stacked(items, kinds[0]) if is_uniform else list(leaves(tuple(items)))
     return drained
+
+
+def _stacked(items: Sequence[Item], types: Types) -> list[NDArray[Any]]:
+    """Unlike `np.stack`, it takes no items too."""
+    return [
+        np.array([item[k] for item in items], type.dtype).reshape(len(items), *type.shape)
+        for k, type in enumerate(types)
+    ]

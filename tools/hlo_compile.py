@@ -9,6 +9,7 @@ import os
 import re
 import shlex
 import subprocess
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from xhlo import frontend
 from xhlo.compiler import lower, quoting
 from xhlo.dialects.places import place_of
 from xhlo.dialects.target import Target
-from xhlo.errors import ArgumentError, ExecutionError, UnsupportedError
+from xhlo.errors import ArgumentError, ExecutionError, Place, UnsupportedError
 from xhlo.options import resolve_target
 from xhlo.runtime.abi import ALIGNMENT
 from xhlo.runtime.signature import Signature
@@ -55,39 +56,50 @@ def _run(flags: argparse.Namespace, target: Target) -> bool:
         signature, survey = Signature.of(module), Survey.of(module)
         survey.require_constants()
         for call in survey.calls:
-            if not c_library.can_link(call.target):
-                message = f"the custom call {call.target!r} cannot be a C function in a library"
-                raise UnsupportedError(message, place_of(call))
+            _require_linkable(call.target, place_of(call))
         for op in survey.transfers:
             raise UnsupportedError(
                 f"{op.opcode} needs a runtime that a library lacks", place_of(op)
             )
         program = lower(module, replace(target, ranks=1))
+        # In a module from the stage `buffers`, the survey sees no calls.
+        for extern in program.externs:
+            _require_linkable(extern.target, Place(filename))
     code = c_library.object_code(flags.name, program, signature, target)
     # C's aligned_alloc wants a multiple of the alignment, and may fail on 0.
     scratch_bytes = max(-(-program.arena_bytes // ALIGNMENT), 1) * ALIGNMENT
     targets = c_library.targets_of(program.externs)
-    with (
-        command.replacing(flags.output.with_suffix(".h")) as header,
-        command.replacing(flags.output) as output,
-    ):
+    with command.replacing(flags.output.with_suffix(".h")) as header:
         header.write_text(c_header.header(flags.name, signature, scratch_bytes, targets))
-        output.with_suffix(".o").write_bytes(code)
-        if output.suffix == ".so":
-            _link(output.with_suffix(".o"), output)
+        with command.replacing(flags.output) as output:
+            if output.suffix == ".so":
+                _link(code, output)
+            else:
+                output.write_bytes(code)
     return True
 
 
-def _link(object_file: Path, library: Path) -> None:
-    linker = shlex.split(os.environ.get("CC") or "cc")
+def _require_linkable(target: str, place: Place | None) -> None:
+    if not c_library.can_link(target):
+        message = f"the custom call {target!r} cannot be a C function in a library"
+        raise UnsupportedError(message, place)
+
+
+def _link(code: bytes, library: Path) -> None:
+    try:
+        linker = shlex.split(os.environ.get("CC", "")) or ["cc"]
+    except ValueError as error:
+        raise ArgumentError(f"CC is not a command: {error}") from None
     # The pool's workers never end, so their code must outlive a dlclose.
     options = ["-shared", "-Wl,-z,nodelete", "-pthread", "-lm"]
-    try:
-        files = [object_file.absolute(), "-o", library.absolute()]
-        linked = subprocess.run([*linker, *files, *options], capture_output=True, text=True)
-    except OSError as error:
-        raise ExecutionError(
-            f"cannot run the linker {linker[0]}: {error.strerror}. Set CC, or write an .o file"
-        ) from None
+    with tempfile.TemporaryDirectory() as folder:
+        (object_file := Path(folder, f"{library.stem}.o")).write_bytes(code)
+        line = [*linker, object_file, "-o", library.absolute(), *options]
+        try:
+            linked = subprocess.run(line, capture_output=True, text=True, errors="replace")
+        except OSError as error:
+            raise ExecutionError(
+                f"cannot run the linker {linker[0]}: {error.strerror}. Set CC, or write an .o file"
+            ) from None
     if linked.returncode:
         raise ExecutionError(f"{linker[0]} could not link the library:\n{linked.stderr.rstrip()}")

@@ -10,9 +10,11 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TypeVar, cast
 
+from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.passes import ModulePass
 from xdsl.printer import Printer
@@ -22,7 +24,7 @@ from xhlo.compiler import quoting
 from xhlo.dialects import context, hlo, loop
 from xhlo.dialects.op import SettingAttr
 from xhlo.dialects.target import ATTRIBUTE, Target
-from xhlo.errors import ArgumentError, Error
+from xhlo.errors import ArgumentError, Error, UnsupportedError
 from xhlo.options import INTERPRETER, resolve_target
 from xhlo.stages import STAGE, collector_paused, passes_to, require_platform, verify_after
 from xhlo.survey import temporaries_of
@@ -103,7 +105,7 @@ def _run(flags: argparse.Namespace, passes: Sequence[ModulePass]) -> bool:
             succeeded = False
     if succeeded and isinstance(output, io.StringIO) and flags.output != "-":
         with command.replacing(Path(flags.output)) as draft:
-            draft.write_text(output.getvalue(), "utf-8")
+            draft.write_text(output.getvalue(), "utf-8", "backslashreplace")
     return succeeded
 
 
@@ -145,10 +147,11 @@ class _Job:
             # It may be anywhere in the pipeline now.
             module.attributes.pop(STAGE, None)
         if stage == "html":
-            return html_page(filename, self.snapshots(module))
-        if stage:
-            self.go_to(stage if stage in IR_STAGES else "buffers", module)
-        listing = self.timed("print", lambda: self.listing(module, stage))
+            listing = self.timed("print", partial(html_page, filename, self.snapshots(module)))
+        else:
+            if stage:
+                self.go_to(stage if stage in IR_STAGES else "buffers", module)
+            listing = self.timed("print", partial(self.listing, module, stage))
         if flags.time_passes:
             self.report_times()
         return listing
@@ -173,7 +176,7 @@ class _Job:
         dialects = context()
         for step in passes:
             with progress(step.name):
-                self.timed(step.name, lambda step=step: step.apply(dialects, module))
+                self.timed(step.name, partial(_apply, step, dialects, module))
             if self.flags.print_between_passes:
                 print(f"// After {step.name}\n{_printed(module)}\n", file=sys.stderr)
             verify_after(step, module)
@@ -201,6 +204,16 @@ class _Job:
         total = sum(seconds for _, seconds in self.times)
         for name, seconds in [*self.times, ("total", total)]:
             print(f"{seconds * 1e3:10.1f} ms {seconds / total:6.1%}  {name}", file=sys.stderr)
+
+
+def _apply(step: ModulePass, dialects: Context, module: ModuleOp) -> None:
+    """xDSL's passes refuse a module with any exception. In other passes, that is a bug to trace."""
+    try:
+        step.apply(dialects, module)
+    except Exception as error:
+        if not type(step).__module__.startswith("xdsl."):
+            raise
+        raise UnsupportedError(f"xDSL's pass {step.name} failed with {error!r}") from None
 
 
 def _buffer_assignment(module: ModuleOp) -> str:

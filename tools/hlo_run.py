@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
+from xdsl.dialects.builtin import ModuleOp, StringAttr
 
 from xhlo import frontend
 from xhlo.compiler import compile, quoting
@@ -22,6 +23,7 @@ from xhlo.options import INTERPRETER, resolve_target
 from xhlo.runtime.feeds import Item
 from xhlo.runtime.function import CompiledFunction
 from xhlo.runtime.signature import leaves, nested
+from xhlo.stages import STAGE
 from xhlo.tools import arrays, command, feed_files
 from xhlo.tools.feed_files import FeedFile
 from xhlo.tools.profile import Profile
@@ -79,27 +81,30 @@ def _run(flags: argparse.Namespace, ranks: Ranks) -> bool:
     with quoting(text, filename):
         start = time.perf_counter()
         module = frontend.parse(text, filename, flags.format)
-        common: dict[str, Any] = {"seed": flags.seed, "cache": not flags.no_cache}
-        common["communicator"] = ranks.communicator
-        tuning = {"cpu": flags.cpu, "gpu_arch": flags.gpu_arch, "fast_math": flags.fast_math}
+        _require_interpretable(module, flags)
+        compile_for = partial(
+            compile,
+            module,
+            seed=flags.seed,
+            cache=not flags.no_cache,
+            communicator=ranks.communicator,
+        )
         profile = Profile() if flags.profile else None
         with progress("compiling"):
-            passes = profile.passes() if profile else None
-            function = compile(module, flags.platform, passes=passes, **common, **tuning)
+            function = compile_for(
+                flags.platform,
+                cpu=flags.cpu,
+                gpu_arch=flags.gpu_arch,
+                fast_math=flags.fast_math,
+                passes=profile.passes(module) if profile else None,
+            )
         print(f"compiled for {flags.platform} in {_duration(time.perf_counter() - start)}")
 
-        types = function.signature.flat_parameters
-        paths = [ranks.own(path) for path in flags.inputs or ()]
-        inputs = arrays.load(paths, types) if paths else arrays.draw(types, flags.seed)
-        files = [FeedFile(channel, ranks.own(path)) for channel, path in flags.infeed]
-        call = partial(_call, inputs=inputs, infeed=feed_files.read_items(function, files))
-        for channel, path in flags.outfeed:
-            if channel not in function.outfeed.types:
-                raise ArgumentError(f"the program writes nothing to channel {channel}, for {path}")
+        inputs, infeed = _inputs(function, flags, ranks)
         with progress("running"):
-            results, first = call(function)
+            results, first = _call(function, inputs, infeed)
             outfeed = feed_files.drain(function)
-            later = [call(function)[1] for _ in range(flags.iterations - 1)]
+            later = [_call(function, inputs, infeed)[1] for _ in range(flags.iterations - 1)]
         _report_time([first, *later])
         if profile:
             print(profile.report(flags.iterations))
@@ -109,15 +114,39 @@ def _run(flags: argparse.Namespace, ranks: Ranks) -> bool:
             arrays.show("outfeed", _joined(outfeed))
         if flags.reference_platform:
             with progress(f"running on {flags.reference_platform}"):
-                expected, _ = call(reference := compile(module, flags.reference_platform, **common))
+                reference = compile_for(flags.reference_platform)
+                expected, _ = _call(reference, inputs, infeed)
             expected += _joined(feed_files.drain(reference))
             if not _agree(results + _joined(outfeed), expected, flags):
                 return False
-    outputs = [(path, outfeed[channel]) for channel, path in flags.outfeed]
-    for path, contents in [(flags.save, results), *outputs]:
-        if path and ranks.writes(path):
-            arrays.save(ranks.own(path), contents)
+    outputs = [(flags.save, results), *((path, outfeed[k]) for k, path in flags.outfeed)]
+    arrays.save((ranks.own(path), data) for path, data in outputs if path and ranks.writes(path))
     return True
+
+
+def _require_interpretable(module: ModuleOp, flags: argparse.Namespace) -> None:
+    stage = module.attributes.get(STAGE)
+    is_lowered = isinstance(stage, StringAttr) and stage.data in ("loops", "buffers")
+    if is_lowered and INTERPRETER in (flags.platform, flags.reference_platform):
+        raise ArgumentError(
+            "the interpreter cannot run a module that is past the stage fused; "
+            "run it on the platform that it was made for, with --reference_platform="
+        )
+
+
+def _inputs(
+    function: CompiledFunction, flags: argparse.Namespace, ranks: Ranks
+) -> tuple[list[NDArray[Any]], dict[int, list[Item]]]:
+    """The flat arguments and the items of the infeed, once all files are seen to fit the program."""
+    types = function.signature.flat_parameters
+    paths = [ranks.own(path) for path in flags.inputs or ()]
+    inputs = arrays.load(paths, types) if paths else arrays.draw(types, flags.seed)
+    files = [FeedFile(channel, ranks.own(path)) for channel, path in flags.infeed]
+    infeed = feed_files.read_items(function, files)
+    for channel, path in flags.outfeed:
+        if channel not in function.outfeed.types:
+            raise ArgumentError(f"the program writes nothing to channel {channel}, for {path}")
+    return inputs, infeed
 
 
 def _joined(outfeed: dict[int, list[NDArray[Any]]]) -> list[NDArray[Any]]:
@@ -129,7 +158,7 @@ def _call(
 ) -> tuple[list[NDArray[Any]], float]:
     """The flat results, and the seconds that they took."""
     feed_files.fill(function, infeed)
-    donated = {argument for argument, _ in function.signature.donated}
+    donated = set(function.signature.donors.values())
     flat = (array.copy() if k in donated else array for k, array in enumerate(inputs))
     arguments = nested(function.signature.parameters, flat)
     start = time.perf_counter()

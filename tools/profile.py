@@ -16,6 +16,7 @@ from xhlo.dialects import hlo, loop
 from xhlo.dialects.arrays import bytes_of, element_of
 from xhlo.dialects.op import all_ops
 from xhlo.runtime.custom_calls import register_custom_call
+from xhlo.stages import passes_to
 from xhlo.tools.explanation import where
 
 _TARGET = "hlo-run.lap"
@@ -122,10 +123,9 @@ class Profile:
         self._rows = np.zeros((0, 2), np.int64)
         register_custom_call(_TARGET, self._library["lap"])
 
-    def passes(self) -> list[ModulePass]:
-        from xhlo.pipelines import pipeline
-
-        return [*pipeline("cpu"), InsertLapsPass(self)]
+    def passes(self, module: ModuleOp | None = None) -> list[ModulePass]:
+        """The CPU's pipeline, or what `module` has left of it, and then the laps."""
+        return [*passes_to("buffers", module or ModuleOp([]), "cpu"), InsertLapsPass(self)]
 
     def start(self) -> None:
         self._rows = np.zeros((len(self.steps) + 1, 2), np.int64)

@@ -20,7 +20,11 @@ def test_feeds_are_files(command):
         "--infeed count.npy": "the infeed takes (f32[3]), but the next array",
         "--infeed 2=rows.npy": "reads nothing from channel 2",
         "--infeed rows.npy --outfeed 1=sums.npy": "writes nothing to channel 1",
+        "--infeed rows.npy --save few.npy --outfeed absent/sums.npy": "absent/sums.npy: error",
     }.items():
         status, _, error = command(f"{run} {flags}")
         assert status == 1 and message in error
+    assert np.array_equal(np.load("few.npy"), ROWS[:3])
     assert "infeed needs a runtime" in command("hlo-compile sums.hlo -o sums.o").err
+    command("hlo-opt sums.hlo --stage=buffers -o sums.mlir")
+    assert "cannot be a C function" in command("hlo-compile sums.mlir -o sums.o").err

@@ -88,7 +88,18 @@ def test_a_failed_link_leaves_both_files_as_they_were(command, monkeypatch):
     outputs = Path("libmodel.so"), Path("libmodel.h")
     for path in outputs:
         path.write_text("before")
-    for linker, message in ("false", "could not link"), ("./absent", "cannot run the linker"):
+    failures = {"false": "could not link", "./absent": "cannot run the linker", '"': "CC is not"}
+    for linker, message in failures.items():
         monkeypatch.setenv("CC", linker)
         assert message in command("hlo-compile model.hlo -o libmodel.so").err
     assert [path.read_text() for path in outputs] == ["before", "before"]
+
+
+def test_a_folder_in_the_way_is_named_and_other_files_are_spared(command, monkeypatch):
+    monkeypatch.setenv("CC", " ")
+    for name in "first.so", "second.h":
+        Path(name).mkdir()
+    Path("first.o").write_text("mine")
+    assert command("hlo-compile model.hlo -o first.so").status == 1
+    assert Path("first.o").read_text() == "mine"
+    assert command("hlo-compile model.hlo -o second.o").err.startswith("second.h: error: cannot")

@@ -1,4 +1,5 @@
 import re
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -69,6 +70,7 @@ def test_reports_go_to_standard_error(command):
     assert out == command(plain).out
     assert re.findall("// After (.*)", err) == ["hlo-inline", "hlo-simplify"]
     assert re.search(r"ms +[\d.]+%  hlo-simplify", err)
+    assert "  hlo-simplify" in command("hlo-opt model.hlo --stage=html --time-passes").err
 
 
 @pytest.mark.parametrize(
@@ -98,6 +100,32 @@ def test_a_failure_leaves_the_output_as_it_was(command):
     assert "absent.hlo: error: cannot read" in command("hlo-opt absent.hlo").err
     assert "cannot write" in command("hlo-opt model.hlo -o absent/out.mlir").err
     assert {path.name for path in Path().iterdir()} == {"model.hlo", "kept.mlir", "bad.hlo"}
+
+
+def test_a_loop_of_links_cannot_be_written(command):
+    Path("loop").symlink_to("loop")
+    assert command("hlo-opt model.hlo -o loop").err.startswith("loop: error: cannot write it")
+
+
+@pytest.mark.parametrize("name", ["\udcff.hlo", "fast_math=1"])
+def test_any_name_of_a_file_will_do(command, name):
+    Path("model.hlo").rename(name)
+    assert command(f"hlo-opt {name} --explain-fusion -o why.txt").status == 0
+    assert command(f"hlo-opt {name} --explain-fusion") == (0, Path("why.txt").read_text(), "")
+
+
+def test_closed_streams_are_like_empty_ones(command, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stdin", None)
+        patch.setattr(sys, "stdout", None)
+        assert command("hlo-opt model.hlo -o out.mlir").status == 0
+        assert command("hlo-opt").err.startswith("<stdin>")
+
+
+def test_a_pass_of_xdsl_that_fails_is_named(command):
+    status, _, err = command("hlo-opt model.hlo --passes=apply-pdl{pdl_file=absent}")
+    assert status == 1
+    assert "xDSL's pass apply-pdl failed" in err
 
 
 def test_split_input_goes_on_after_an_error_and_counts_lines_in_the_file(command):

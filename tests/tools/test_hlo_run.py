@@ -1,3 +1,5 @@
+import os
+import zipfile
 from pathlib import Path
 
 import ml_dtypes
@@ -77,7 +79,36 @@ def test_what_counts_as_a_match(got, want, agree):
 
 def test_every_element_type_can_be_drawn_and_saved(tmp_path):
     types = [Array(name, shape) for name in BY_NAME for shape in [(), (50,)]]
-    arrays.save(tmp_path / "all.npz", drawn := arrays.draw(types, seed=0))
+    arrays.save([(tmp_path / "all.npz", drawn := arrays.draw(types, seed=0))])
     for type, x, y in zip(types, drawn, arrays.load([tmp_path / "all.npz"], types), strict=True):
         assert (x.dtype, x.shape, x.tobytes()) == (type.dtype, type.shape, y.tobytes())
         assert not type.shape or len(set(x.tolist())) > 1
+
+
+def test_a_damaged_file_is_named(command):
+    with zipfile.ZipFile("text.npz", "w") as archive:
+        archive.writestr("notes.txt", "no array")
+    np.savez_compressed("packed.npz", np.arange(1000.0))
+    packed = Path("packed.npz").read_bytes()
+    Path("packed.npz").write_bytes(packed[:60] + b"\xff" * 30 + packed[90:])
+    np.save("header.npy", np.ones(4))
+    Path("header.npy").write_bytes(Path("header.npy").read_bytes().replace(b"(4,)", b"((4,"))
+    for name in "text.npz", "packed.npz", "header.npy":
+        status, _, err = command(f"hlo-run model.hlo --inputs {name}")
+        assert (status, err) == (1, f"{name}: error: this is not an .npy or .npz file of numbers\n")
+
+
+def test_an_input_may_be_a_pipe(tmp_path):
+    np.save(tmp_path / "x.npy", np.arange(3))
+    reading, writing = os.pipe()
+    os.write(writing, (tmp_path / "x.npy").read_bytes())
+    os.close(writing)
+    np.testing.assert_array_equal(arrays.read(Path(f"/dev/fd/{reading}")), [[0, 1, 2]])
+    os.close(reading)
+
+
+@pytest.mark.parametrize("stage", ["loops", "buffers"])
+def test_a_lowered_module_is_profiled_but_not_interpreted(command, stage):
+    command(f"hlo-opt model.hlo --stage={stage} -o saved.mlir")
+    assert "GFLOP/s" in command("hlo-run saved.mlir --profile --reference_platform=").out
+    assert "with --reference_platform=" in command("hlo-run saved.mlir").err
