@@ -180,9 +180,8 @@ class Problem:
         self.weights = abs(np.array(weights, float))
 
     def errors(self, coefficients: np.ndarray) -> np.ndarray:
-        return (self.values - np.polyval(coefficients[::-1], self.points)).astype(
-            float
-        ) * self.weights
+        residuals = self.values - np.polyval(coefficients[::-1], self.points)
+        return residuals.astype(float) * self.weights
 
     def improve(self, coefficients: np.ndarray, first: int) -> None:
         """Corrects the coefficients from the `first` on, in Chebyshev's well-conditioned basis."""
@@ -199,7 +198,7 @@ class Problem:
 
 
 def solve(fit: Fit, kind: str) -> tuple[list[float], float]:
-    """The coefficients, the constant term first, and their error in units of the tolerance's."""
+    """The coefficients, the constant term first, and their error in units of one rounding."""
     problem, unit = Problem(fit), float(np.finfo(TYPES[kind]).epsneg)
     coefficients = np.array([], object)
     for _ in range(60):

@@ -46,9 +46,8 @@ class Box:
         for part in self.parts:
             shapes.append(f'<path d="M0 {y}h{WIDTH}" stroke="#94a3b8"/>')
             for line in part:
-                shapes.append(
-                    f'<text x="8" y="{(y := y + LINE) - 1}">{escape(line[:LETTERS])}</text>'
-                )
+                y += LINE
+                shapes.append(f'<text x="8" y="{y - 1}">{escape(line[:LETTERS])}</text>')
             y += 6
         tip = f"<title>{escape(self.tip or self.title)}</title>"
         return f'<g transform="translate({self.x:.0f} {self.y:.0f})">{tip}{"".join(shapes)}</g>'
@@ -103,7 +102,8 @@ def draw_graph(block: Block) -> str:
         a, b = boxes[source], boxes[op]
         x0, y0, x1, y1 = a.x + WIDTH / 2, a.y + a.height, b.x + WIDTH / 2, b.y
         # An edge that skips layers bows out, so as not to hide behind what lies between.
-        bow = (layers[op] - layers[source] > 1 and abs(x1 - x0) < WIDTH) * WIDTH * 0.8
+        would_hide = layers[op] - layers[source] > 1 and abs(x1 - x0) < WIDTH
+        bow = 0.8 * WIDTH if would_hide else 0.0
         path = f"M{x0} {y0}C{x0 + bow} {y0 + GAP} {x1 + bow} {y1 - GAP} {x1} {y1}"
         style = 'fill="none" stroke="#64748b" stroke-width="2"'
         shapes.append(f'<path d="{path}" {style}><title>{escape(why)}</title></path>')
@@ -120,22 +120,20 @@ def draw_arena(block: Block, arena_bytes: int) -> str:
     across, down = width / max(len(steps), 1), height / max(arena_bytes, 1)
     shapes = [f'<rect width="{width}" height="{height}" fill="none" stroke="#64748b"/>']
     for op in block.walk():
-        if isinstance(op, loop.AllocOp) and op.space == "arena" and op.parent is not None:
-            users = (op.parent.find_ancestor_op_in_block(use.operation) for use in op.result.uses)
-            life = [
-                positions[each]
-                for user in users
-                if user
-                for each in user.walk()
-                if each in positions
-            ]
-            if life:
-                size = bytes_of(op.result)
-                tip = f"{name_of(op.result)} {describe(op.result)}: {size:,} bytes at {op.offset:,}"
-                shapes.append(
-                    f'<rect x="{min(life) * across:.1f}" y="{op.offset * down:.1f}" '
-                    f'width="{(max(life) + 1 - min(life)) * across:.1f}" '
-                    f'height="{max(size * down, 1):.1f}" '
-                    f'fill="{COLOURS["loop"]}" stroke="#2563eb"><title>{escape(tip)}</title></rect>'
-                )
+        if isinstance(op, loop.AllocOp) and op.space == "arena" and (life := _life(op, positions)):
+            size = bytes_of(op.result)
+            tip = f"{name_of(op.result)} {describe(op.result)}: {size:,} bytes at {op.offset:,}"
+            shapes.append(
+                f'<rect x="{life.start * across:.1f}" y="{op.offset * down:.1f}" '
+                f'width="{len(life) * across:.1f}" height="{max(size * down, 1):.1f}" '
+                f'fill="{COLOURS["loop"]}" stroke="#2563eb"><title>{escape(tip)}</title></rect>'
+            )
     return _svg(width, height, shapes)
+
+
+def _life(alloc: loop.AllocOp, positions: dict[Operation, int]) -> range:
+    """The steps from a buffer's first use to its last. A use in a loop lasts for all of the loop."""
+    assert alloc.parent is not None
+    users = [alloc.parent.find_ancestor_op_in_block(use.operation) for use in alloc.result.uses]
+    steps = [positions[op] for user in users if user for op in user.walk() if op in positions]
+    return range(min(steps), max(steps) + 1) if steps else range(0)

@@ -35,9 +35,9 @@ def html_page(title: str, stages: Mapping[str, ModuleOp]) -> str:
         f"<figure>{draw_graph(fused)}</figure>",
     ]
     for op in host_ops(fused):
-        for k, region in enumerate(
-            op.regions if isinstance(op, hlo.WhileOp | hlo.ConditionalOp) else ()
-        ):
+        if not isinstance(op, hlo.WhileOp | hlo.ConditionalOp):
+            continue
+        for k, region in enumerate(op.regions):
             role = ("Condition", "Body")[k] if isinstance(op, hlo.WhileOp) else f"Branch {k}"
             parts.append(f"<h3>{role} of {op.name} at {escape(where(op))}</h3>")
             parts.append(f"<figure>{draw_graph(region.block)}</figure>")
