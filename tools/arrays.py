@@ -60,17 +60,21 @@ def read(path: Path) -> list[NDArray[Any]]:
         if not isinstance(contents, np.lib.npyio.NpzFile):
             return [contents]
         with contents:
-            # A member that is no array comes as bytes, which have no view.
-            return [contents[name].view() for name in contents.files]
+            members = [contents[name] for name in contents.files]
     except OSError as error:
         raise ArgumentError(f"cannot read it: {reason_of(error)}", Place(str(path))) from None
     except MemoryError:
         raise
     except Exception:
         # Damage may be noticed by zipfile, zlib, Python's tokenizer or NumPy, each in its own way.
-        raise ArgumentError(
-            "this is not an .npy or .npz file of numbers", Place(str(path))
-        ) from None
+        raise _damaged(path) from None
+    if any(isinstance(member, bytes) for member in members):
+        raise _damaged(path)
+    return members
+
+
+def _damaged(path: Path) -> ArgumentError:
+    return ArgumentError("this is not an .npy or .npz file of numbers", Place(str(path)))
 
 
 def retyped(array: NDArray[Any], type: Array) -> NDArray[Any]:

@@ -132,7 +132,7 @@ def draw_arena(block: Block, arena_bytes: int) -> str:
 
 
 def _life(alloc: loop.AllocOp, positions: dict[Operation, int]) -> range:
-    """The steps from a buffer's first use to its last. A use in a loop lasts for all of the loop."""
+    """The steps from a buffer's first use to its last. A use in a loop lasts the whole loop."""
     assert alloc.parent is not None
     users = [alloc.parent.find_ancestor_op_in_block(use.operation) for use in alloc.result.uses]
     steps = [positions[op] for user in users if user for op in user.walk() if op in positions]

@@ -137,7 +137,7 @@ def _require_interpretable(module: ModuleOp, flags: argparse.Namespace) -> None:
 def _inputs(
     function: CompiledFunction, flags: argparse.Namespace, ranks: Ranks
 ) -> tuple[list[NDArray[Any]], dict[int, list[Item]]]:
-    """The flat arguments and the items of the infeed, once all files are seen to fit the program."""
+    """The flat arguments and the items of the infeed, once all files are seen to fit."""
     types = function.signature.flat_parameters
     paths = [ranks.own(path) for path in flags.inputs or ()]
     inputs = arrays.load(paths, types) if paths else arrays.draw(types, flags.seed)
