@@ -95,7 +95,7 @@ def _mend_streams() -> None:
     """A stream may have been closed, and a name may have characters that its encoding lacks."""
     for name in "stdin", "stdout", "stderr":
         if getattr(sys, name) is None:
-            setattr(sys, name, open(os.open(os.devnull, os.O_RDWR), "r+", closefd=False))
+            setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDWR), "r+", closefd=False))
     if isinstance(stdout := sys.stdout, io.TextIOWrapper):
         stdout.reconfigure(errors="backslashreplace")
 

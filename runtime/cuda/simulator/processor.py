@@ -70,7 +70,7 @@ def reserve(size: int) -> NDArray[np.uint8]:
 
 def order_of(count: int) -> NDArray[np.int64]:
     """The order in which `count` blocks, warps or lanes take turns."""
-    choice = os.environ.get("XHLO_SIM_ORDER") or "forward"
+    choice = os.environ.get("XHLO_SIM_ORDER", "forward")
     if choice in ("forward", "reverse"):
         return np.arange(count)[:: 1 if choice == "forward" else -1].copy()
     if not choice.isdecimal():
