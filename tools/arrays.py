@@ -60,7 +60,7 @@ def read(path: Path) -> list[NDArray[Any]]:
         if not isinstance(contents, np.lib.npyio.NpzFile):
             return [contents]
         with contents:
-            members = [contents[name] for name in contents.files]
+            members: list[Any] = [contents[name] for name in contents.files]
     except OSError as error:
         raise ArgumentError(f"cannot read it: {reason_of(error)}", Place(str(path))) from None
     except MemoryError:
