@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 
 import xhlo
+from xhlo.compiler import lower
 from xhlo.dialects import context
+from xhlo.dialects.target import Target
 from xhlo.dialects.verify import verify
 from xhlo.lowering.translate import translate
 from xhlo.options import resolve_target
@@ -62,3 +64,10 @@ def test_an_index_that_looks_one_start_up_twice_reads_back():
         y = f32[9,9] dynamic-update-slice(x, u, i, i)"""
     for printed in map(str, stages_of(text)):
         assert str(xhlo.parse(printed)) == printed
+
+
+def test_the_interpreter_refuses_kernels():
+    module = xhlo.parse("y = f32[4] negate(f32[4] parameter(0))")
+    lower(module, Target())
+    with pytest.raises(xhlo.InvalidProgramError, match="this has kernels"):
+        xhlo.compile(module, "interpreter")

@@ -108,6 +108,11 @@ class Builder:
         return self.while_loop(goes_on, step, self.constant(0, S32), *state)[1:]
 
 
+def _listed(numbers: Sequence[int | Sequence[int]]) -> Dims:
+    """As in NumPy, `f(4, 3)` and `f((4, 3))` are the same."""
+    return tuple(n for item in numbers for n in (item if isinstance(item, Sequence) else [item]))
+
+
 def _operator(kind: type[hlo.HloOp], **settings: Any) -> Callable[[Tensor, Operand], Tensor]:
     return lambda x, y: x.apply(kind, y, **settings)
 
@@ -157,6 +162,8 @@ class Tensor:
     __mul__, __rmul__ = _operator(hlo.MultiplyOp), _reflected(hlo.MultiplyOp)
     __truediv__, __rtruediv__ = _operator(hlo.DivideOp), _reflected(hlo.DivideOp)
     __and__, __or__, __xor__ = _operator(hlo.AndOp), _operator(hlo.OrOp), _operator(hlo.XorOp)
+    __rand__, __ror__, __rxor__ = map(_reflected, (hlo.AndOp, hlo.OrOp, hlo.XorOp))
+    __rlshift__, __rrshift__ = _reflected(hlo.ShiftLeftOp), _reflected(hlo.ShiftRightLogicalOp)
     __lshift__, __rshift__ = _operator(hlo.ShiftLeftOp), _operator(hlo.ShiftRightLogicalOp)
     __lt__ = _operator(hlo.CompareOp, direction="LT")
     __le__ = _operator(hlo.CompareOp, direction="LE")
@@ -184,8 +191,8 @@ class Tensor:
         shape = self.shape if pieces == 1 else (*self.shape, pieces) if pieces else self.shape[:-1]
         return self._recast(hlo.BitcastConvertOp, shape, element)
 
-    def reshape(self, *shape: int) -> Tensor:
-        return self._recast(hlo.ReshapeOp, shape, self.element)
+    def reshape(self, *shape: int | Sequence[int]) -> Tensor:
+        return self._recast(hlo.ReshapeOp, _listed(shape), self.element)
 
     def broadcast(self, shape: Dims, dimensions: Sequence[int] | None = None) -> Tensor:
         """This tensor's dimensions become `dimensions` of `shape`; by default the last ones."""
@@ -201,10 +208,10 @@ class Tensor:
             return self
         return self.builder.emit(kind, self, types=[tensor(shape, element)])[0]
 
-    def transpose(self, *dimensions: int) -> Tensor:
-        if dimensions == tuple(range(len(self.shape))):
+    def transpose(self, *dimensions: int | Sequence[int]) -> Tensor:
+        if (order := _listed(dimensions)) == tuple(range(len(self.shape))):
             return self
-        return self.builder.emit(hlo.TransposeOp, self, dimensions=dimensions)[0]
+        return self.builder.emit(hlo.TransposeOp, self, dimensions=order)[0]
 
     def swap(self, first: int = -2, second: int = -1) -> Tensor:
         """Exchanges two dimensions; by default it transposes matrices."""
@@ -212,8 +219,9 @@ class Tensor:
         order[first], order[second] = order[second], order[first]
         return self.transpose(*order)
 
-    def reverse(self, *dimensions: int) -> Tensor:
-        return self.builder.emit(hlo.ReverseOp, self, dimensions=self._absolute(dimensions))[0]
+    def reverse(self, *dimensions: int | Sequence[int]) -> Tensor:
+        absolute = self._absolute(_listed(dimensions))
+        return self.builder.emit(hlo.ReverseOp, self, dimensions=absolute)[0]
 
     def pad(self, low: Sequence[int], high: Sequence[int], value: Operand = 0) -> Tensor:
         """Pads the last dimensions, as many as `low` and `high` have entries."""

@@ -29,9 +29,16 @@ from xhlo.runtime.abi import Program
 from xhlo.runtime.cache import Entry
 from xhlo.runtime.capacity import MOST_THREADS
 from xhlo.runtime.executable import Executable
+from xhlo.runtime.float_mode import default_float_mode
 from xhlo.runtime.function import CompiledFunction
 from xhlo.runtime.signature import Signature
-from xhlo.stages import collector_paused, passes_to, require_platform, verify_after
+from xhlo.stages import (
+    collector_paused,
+    passes_to,
+    require_interpretable,
+    require_platform,
+    verify_after,
+)
 from xhlo.survey import Survey, require_memory
 
 if TYPE_CHECKING:
@@ -42,7 +49,7 @@ Source: TypeAlias = str | bytes | os.PathLike[str]
 
 def parse(source: Source, *, format: str | None = None) -> ModuleOp:
     """Reads HLO text, StableHLO or our own syntax, given as text or a `Path`."""
-    with collector_paused():
+    with compiling():
         return frontend.parse(*read(source), format)
 
 
@@ -69,7 +76,7 @@ def compile(
     has the interpreter run so many devices in this process.
     """
     job = job_of(communicator)
-    with collector_paused(), together(job):
+    with compiling(), together(job):
         platform = platform_named(platform)
         if type(seed) is not int or not 0 <= seed < 1 << 64:
             raise ArgumentError(f"the seed is {seed!r}, not an integer from 0 to 2**64 - 1")
@@ -85,7 +92,7 @@ def compile(
     if job:
         job.require_same("programs, or only some of them interpret", program)
 
-    with collector_paused(), quoting(text, filename):
+    with compiling(), quoting(text, filename):
         if platform == INTERPRETER:
             return _interpret(load_module(), passes or (), seed, job, replicas)
 
@@ -129,6 +136,13 @@ def jit(
         return Jitted(function, compiler, statics, donations)
 
     return decorate if function is None else decorate(function)
+
+
+@contextmanager
+def compiling() -> Generator[None]:
+    """Python parses and folds constants, so the caller's floating-point mode is set aside."""
+    with collector_paused(), default_float_mode():
+        yield
 
 
 def read(source: Source) -> tuple[str, str]:
@@ -228,6 +242,7 @@ def _interpret(
     messenger = job.messenger() if job else None
     with together(job):
         _apply_verified(passes, module)
+        require_interpretable(module)
         survey = Survey.of(module)
         survey.require_constants()
         survey.require_known_calls()

@@ -64,6 +64,12 @@ def require_platform(module: ModuleOp, platform: str) -> None:
         )
 
 
+def require_interpretable(module: ModuleOp) -> None:
+    if _has_kernels(module):
+        message = "the interpreter takes a module of a stage before loops, and this has kernels"
+        raise InvalidProgramError(message, place_of(module))
+
+
 def _has_kernels(module: ModuleOp) -> bool:
     return any(op.name == "loop.kernel" for op in module.ops)
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import xhlo
 from xhlo.dialects import hlo
 from xhlo.dialects.arrays import tensor
 from xhlo.dialects.elements import F32, S32
@@ -84,3 +85,11 @@ def test_the_example_in_the_manual():
     names = {}
     exec(page.split("```python")[1].split("```")[0], names)
     np.testing.assert_allclose(names["y"], np.full((8, 128), 1 / 128))
+
+
+def test_dimensions_may_come_as_one_sequence():
+    x = np.arange(6, dtype=np.int32)
+    module = build_module(
+        lambda x: 1 << x.reshape((3, 2)).transpose([1, 0]).reverse([0]), tensor([6], S32)
+    )
+    np.testing.assert_array_equal(xhlo.compile(module)(x), 1 << x.reshape(3, 2).T[::-1])

@@ -270,6 +270,14 @@ def test_the_callers_float_mode_is_neither_used_nor_changed(where, mode, changed
     assert (ours.view(np.int32), numpys.view(np.int32)) == (2, changed)
 
 
+@pytest.mark.parametrize("mode", ["upward", "flush"])
+def test_the_callers_float_mode_does_not_reach_constants(mode):
+    text = "y = f32[2] add(f32[2] constant({1e-40, 1}), f32[2] constant({0, 1e-10}))"
+    with float_mode(mode):
+        function = xhlo.compile(text, cache=False)
+    assert function().tobytes() == np.float32([1e-40, 1]).tobytes()
+
+
 def resident_bytes():
     gc.collect()
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
