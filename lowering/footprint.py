@@ -79,11 +79,11 @@ class Footprint:
         return tuple(self.moved(i, at) for i in load.at)
 
     def transposed(self, across: int, along: int, distance: int) -> list[Load]:
-        """The loads that are contiguous `across`, and jump at least so far `along`."""
+        """The loads that move by 1 or 2 `across`, and jump at least `distance` `along`."""
         return [
             load
             for load in self.loads
-            if load.offset.stride(self.counters[across]) == 1
+            if load.offset.stride(self.counters[across]) in (1, 2)
             and abs(load.offset.stride(self.counters[along]) or 0) >= distance
             and all(var in self.counters for i in load.at for var in i.variables())
         ]

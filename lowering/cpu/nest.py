@@ -28,8 +28,11 @@ from xhlo.lowering.site import Kernel
 VECTOR_RUN = 32
 """A vector loop is cut among threads at multiples of this, so only the last piece is ragged."""
 
-MOST_CHANNELS = 15
-"""With more, tiles take over."""
+MOST_CHANNELS = 16
+"""Steps of a dimension that is unrolled inside the vector loop."""
+
+TURNED_COST = 4
+"""Instructions for a vector of loads that is transposed in registers."""
 
 MOST_COPIED_OPS = 600
 """Cutting a loop into pieces copies its body. This bounds the ops of all copies."""
@@ -49,10 +52,13 @@ class LoopNest:
         self.vector = self._choose_vector()
         self.unrolled, self.transposing = self._short_tail(), None
         if self.vector is not None and not self.unrolled:
-            self.transposing = None if self.is_windowed else Transposing.of(footprint, self.vector)
+            self.transposing = self._transposing(self.vector)
             self.unrolled = [] if self.transposing else self._channels(self.vector)
         self.order = [d for d in range(len(self.sizes)) if d not in (self.vector, *self.unrolled)]
         self.order += [] if self.vector is None else [self.vector]
+
+    def _transposing(self, vector: int) -> Transposing | None:
+        return None if self.is_windowed else Transposing.of(self.footprint, vector)
 
     def _short_tail(self) -> list[int]:
         """The dimensions after the vector one, or all if there is none, if they are tiny."""
@@ -62,12 +68,13 @@ class LoopNest:
         return list(tail) if math.prod(self.sizes[d] for d in tail) <= TINY else []
 
     def _channels(self, vector: int) -> list[int]:
-        """A short dimension that is the innermost in memory. Unrolled, it uses whole lines."""
-        footprint = self.footprint
-        most = min(MOST_CHANNELS, MOST_COPIED_OPS // max(len(footprint.ops), 1))
-        for d in range(self.is_windowed, vector):
-            loads = footprint.transposed(d, vector, 2) if self.sizes[d] <= most else []
-            if any(2 * count_of(load.value) >= math.prod(footprint.domain) for load in loads):
+        """A short dimension whose steps share cache lines, or take the arms of a concatenate."""
+        footprint, count = self.footprint, math.prod(self.footprint.domain)
+        most = min(MOST_CHANNELS, MOST_COPIED_OPS * count // max(footprint.trace.work, 1))
+        for d in (d for d in range(self.is_windowed, vector) if self.sizes[d] <= most):
+            tested = (guard.expr.variables() for guard in footprint.trace.guards)
+            sizes = (count_of(load.value) for load in footprint.transposed(d, vector, 2))
+            if [footprint.counters[d]] in tested or 2 * max(sizes, default=0) >= count:
                 return [d]
         return []
 
@@ -92,7 +99,11 @@ class LoopNest:
         def along(d: int) -> float:
             var = footprint.counters[d]
             store = footprint.store.stride(var)
-            loads = sum(x.times * _lanes_cost(x, var, sweeps.get(x)) for x in footprint.loads)
+            turned = tiles.loads if (tiles := self._transposing(d)) else ()
+            loads = sum(
+                x.times * (TURNED_COST if x in turned else _lanes_cost(x, var, sweeps.get(x)))
+                for x in footprint.loads
+            )
             stores = count * (
                 1 if store == 1 else 3 if (store or 0) <= WIDEST_WEAVE else 2 * self.lanes
             )
@@ -214,7 +225,7 @@ def _lanes_cost(load: Load, lane: Var, step: Var | None) -> float:
     """Where each lane walks along a row, its loads come in quads."""
     stride = stride_of(load.offset, lane)
     has_quads = step is not None and stride_of(load.offset, step) == 1 and (stride or 0) >= QUAD
-    return 4 if has_quads else _access_cost(stride)
+    return TURNED_COST if has_quads else _access_cost(stride)
 
 
 def _access_cost(stride: int | None) -> float:
