@@ -52,6 +52,7 @@ def scan(
                 sizes = *x.shape[:along], 1, *x.shape[along + 1 :]
                 return [totals, totals.dynamic_slice(last, sizes).reshape(*init.shape)]
 
+    # Both slicing methods take only the last dimensions, here those from `along` on.
     def corner(x: Tensor, i: Tensor) -> list[Tensor | int]:
         return [i, *[0] * len(x.shape[along + 1 :])]
 

@@ -59,8 +59,10 @@ def _round_to_odd(x: Array) -> Array:
     if x.dtype == np.float32:
         return x
     if x.dtype.kind in "iu" and x.itemsize == 8:
+        # A double would itself round the last 11 bits, so they go to odd first.
         dropped = x & 0x7FF
-        x = np.where((abs(x.astype(np.float64)) < 2**53) | (dropped == 0), x, x - dropped | 0x800)
+        is_exact = (abs(x.astype(np.float64)) < 2**53) | (dropped == 0)
+        x = np.where(is_exact, x, (x - dropped) | 0x800)
     exact = x if x.dtype.kind == "f" else x.astype(np.float64)
     nearest = exact.astype(np.float32)
     truncated = nearest.view(np.uint32) - (abs(nearest) > abs(exact))
@@ -78,7 +80,7 @@ def _saturate(x: Array, element: Element) -> Array:
 
 def bits_of(x: Array) -> Array:
     """The encoding of each real element, as an unsigned integer."""
-    return x.view(f"u{x.itemsize}") & (1 << BY_DTYPE[x.dtype].bits) - 1
+    return x.view(f"u{x.itemsize}") & ((1 << BY_DTYPE[x.dtype].bits) - 1)
 
 
 def reinterpret(x: Array, element: Element) -> Array:
@@ -125,11 +127,13 @@ def reduce_precision(op: hlo.ReducePrecisionOp, x: Array) -> Array:
     size = abs(value)
     if (dropped := info.nmant - op.mantissa_bits) > 0:
         bits = bits_of(np.asarray(abs(x)))
-        bits = bits + ((1 << dropped - 1) - 1) + (bits >> dropped & 1) >> dropped << dropped
+        # Just under a half, and one more if the last bit kept is odd: ties go to even.
+        increment = ((1 << (dropped - 1)) - 1) + ((bits >> dropped) & 1)
+        bits = ((bits + increment) >> dropped) << dropped
         overflows = bits > bits_of(np.asarray(info.max))
         size = np.where(overflows, np.inf, np.asarray(bits).view(x.dtype).astype(np.float64))
     if op.exponent_bits < info.nexp:
-        bias = (1 << op.exponent_bits - 1) - 1
+        bias = (1 << (op.exponent_bits - 1)) - 1
         size = np.where(size >= 2.0 ** (bias + 1), np.inf, size * (size >= 2.0 ** (1 - bias)))
     rounded = np.copysign(size, value).astype(x.dtype)
     # A format without a mantissa has no NaN.

@@ -25,7 +25,7 @@ def _three_fry(key: Array, counters: Array) -> Array:
     for injection in range(1, 6):
         for distance in (13, 15, 26, 6) if injection % 2 else (17, 29, 16, 24):
             x = x + y
-            y = (y << distance | y >> 32 - distance) ^ x
+            y = ((y << distance) | (y >> (32 - distance))) ^ x
         x, y = x + keys[injection % 3], y + keys[(injection + 1) % 3] + injection
     return np.stack([x, y], -1)
 
@@ -62,7 +62,8 @@ def _three_fry_words(state: Array, shape: Dims, word: Element) -> tuple[Array, A
 def _philox_words(state: Array, shape: Dims, word: Element) -> tuple[Array, Array]:
     """As `_three_fry_words`. If the state has two words, the key is also the counter's top half."""
     count = math.prod(shape)
-    low = state[1] + np.arange(-(-count * word.bits // 128) + 1, dtype=np.uint64)
+    blocks = (count * word.bits + 127) // 128
+    low = state[1] + np.arange(blocks + 1, dtype=np.uint64)  # The last one is the next state's.
     high = state[2 % len(state)] + (low < state[1])
     words = reinterpret(_philox(state[:1], low[:-1], high[:-1]), word)
     return np.array([state[0], low[-1], high[-1]][: len(state)]), words[:count]
@@ -85,12 +86,13 @@ def draw(op: hlo.RngOp, seed_and_counter: Array, a: Array, b: Array) -> Array:
         # A fraction of 128 bits scales to any range without a bias that could be seen.
         words = _philox_words(state, (*shape, 2), U64)[1].astype(object)
         low, span = int(a), (int(b) - int(a)) % 2**64
-        values = (low + ((words[1::2] << 64 | words[::2]) * span >> 128)) % 2**64
+        fractions = (words[1::2] << 64) | words[::2]
+        values = (low + ((fractions * span) >> 128)) % 2**64
         return convert(values.astype(np.uint64), element).reshape(shape)
 
     real, word, digits = (F64, U64, 53) if element is F64 else (F32, U32, 24)
     words = _philox_words(state, shape, word)[1].reshape(shape)
-    u = convert(words >> word.bits - digits, real) * 2.0**-digits
+    u = convert(words >> (word.bits - digits), real) * 2.0**-digits
     a, b = convert(a, real), convert(b, real)
     if op.distribution == "normal":
         centred = wide(np.asarray(u * 2 - 1 + 2.0**-digits))

@@ -126,7 +126,7 @@ def select_and_scatter(
         place, value = _take(
             candidates, *taps(offset, source.shape, op.strides, op.window_dilations)
         )
-        stays = (place < 0) | (chosen >= 0) & select.apply([best, value])[0]
+        stays = (place < 0) | ((chosen >= 0) & select.apply([best, value])[0])
         chosen, best = _choose(stays, [chosen, best], [place, value])
     start, has_chosen = np.broadcast_to(init, x.shape), chosen >= 0
     return combine_in_order(combiner, [start], chosen[has_chosen], [source[has_chosen]])

@@ -93,7 +93,8 @@ def _lgamma_near_zeros(x: Array) -> Array:
     z, two = x - np.rint(x), np.full(1, 2, x.dtype)
     powers = np.arange(26, 1, -1).astype(x.dtype)
     series = np.polyval(_hurwitz(powers, two) / powers, -z)
-    return z * (digamma(two) + z * series) - np.where(x < 1.5, np.log1p(z), 0) + 0
+    value = z * (digamma(two) + z * series) - np.where(x < 1.5, np.log1p(z), 0)
+    return value + 0  # Never -0.
 
 
 def lgamma(x: Array) -> Array:

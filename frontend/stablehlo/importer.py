@@ -37,18 +37,18 @@ class Importer:
         self._meshes: dict[str, str] = {}
 
     def module(self, statements: Sequence[Statement]) -> ModuleOp:
-        replicas, partitions, sizes = 1, 1, list[int]()
+        replicas = partitions = 1
         if [(each.kind, len(each.bodies)) for each in statements] == [("builtin.module", 1)]:
-            replicas, partitions = (
-                self._count(statements[0], n) for n in ("replicas", "partitions")
-            )
-            statements = statements[0].bodies[0].statements
+            (outer,) = statements
+            replicas, partitions = self._count(outer, "replicas"), self._count(outer, "partitions")
+            statements = outer.bodies[0].statements
         functions: dict[str, Statement] = {}
         for statement in statements:
             if statement.kind == "sdy.mesh":
                 name, mesh = (str(statement.attributes.get(key)) for key in ("sym_name", "mesh"))
                 self._meshes[name] = mesh
-                sizes.append(mesh_size(mesh))
+                # A module that was lowered for an abstract mesh tells its size only here.
+                partitions = max(partitions, mesh_size(mesh))
                 continue
             if statement.kind != "func.func":
                 self._fail(statement, f"expected a function, found {statement.name}", ParseError)
@@ -58,8 +58,7 @@ class Importer:
         if hlo.ENTRY not in functions:
             functions[hlo.ENTRY] = functions.pop(self._only_public(functions))
         module = ModuleOp([self._function(name, each) for name, each in functions.items()])
-        # A module that was lowered for an abstract mesh tells its size only there.
-        declare_devices(module, replicas, max([partitions, *sizes]))
+        declare_devices(module, replicas, partitions)
         return module
 
     def _count(self, module: Statement, what: str) -> int:

@@ -138,10 +138,10 @@ def convolution(b: Builder) -> Value:
     (lhs, rhs), settings = b.arrays(2), b.settings(hlo.ConvolutionOp)
     window: Dims = settings.pop("window", ())
     dimensions: Dims = settings["rhs_dims"]
-    if len(dimensions) == rank_of(rhs) and window != tuple(
-        shape_of(rhs)[d] for d in dimensions[2:]
-    ):
-        b.fail(f"the window's size {list(window)} is not that of the kernel")
+    if len(dimensions) == rank_of(rhs):
+        kernel = tuple(shape_of(rhs)[d] for d in dimensions[2:])
+        if window != kernel:
+            b.fail(f"the window's size {list(window)} is not that of the kernel")
     return b.result(hlo.ConvolutionOp, lhs, rhs, **settings)
 
 
@@ -149,20 +149,22 @@ def _regions(b: Builder, *names: str) -> list[Region]:
     return [b.region(b.computation(name))[0] for name in names]
 
 
-@rule("reduce", "reduce-window", "scatter")
-def accumulate(b: Builder) -> Value:
-    """The combiner may work in another precision than its inputs."""
-    op, operands, (combiner,) = OPS[b.opcode], b.arrays(), _regions(b, "to_apply")
+def _settings_without_reversal(b: Builder, op: type[hlo.HloOp]) -> dict[str, Any]:
+    """Every window has the same syntax, but only a convolution's can be reversed."""
     settings = b.settings(op)
     if settings.pop("reversed", None):
         b.fail("the window cannot be reversed")
+    return settings
+
+
+@rule("reduce", "reduce-window", "scatter")
+def accumulate(b: Builder) -> Value:
+    op, operands, (combiner,) = OPS[b.opcode], b.arrays(), _regions(b, "to_apply")
+    settings = _settings_without_reversal(b, op)
     indices = [operands.pop(len(operands) // 2)] if op is hlo.ScatterOp and operands else []
     count = len(operands) // 2
-    for k, (operand, sum) in enumerate(
-        zip(operands, combiner.block.args[:count] * 2, strict=False)
-    ):
-        if element_of(operand).kind is element_of(b.array(sum)).kind is Kind.FLOAT:
-            operands[k] = b.convert(operand, element_of(sum))
+    for k, argument in enumerate(combiner.block.args[:count] * 2):
+        operands[k] = b.in_type_of(operands[k], argument)
     if not indices and any(map(rank_of, operands[count:])):
         b.fail("expected the inputs, and then a scalar init value for each")
     operands[count:count] = indices
@@ -171,9 +173,7 @@ def accumulate(b: Builder) -> Value:
 
 @rule("select-and-scatter")
 def select_and_scatter(b: Builder) -> Value:
-    settings = b.settings(hlo.SelectAndScatterOp)
-    if settings.pop("reversed", None):
-        b.fail("the window cannot be reversed")
+    settings = _settings_without_reversal(b, hlo.SelectAndScatterOp)
     regions = _regions(b, "select", "scatter")
     return b.result(hlo.SelectAndScatterOp, *b.arrays(), regions=regions, **settings)
 

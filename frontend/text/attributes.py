@@ -79,11 +79,13 @@ def _read_slice(scanner: Scanner) -> Settings:
         scanner.expect("[")
         start = scanner.integer()
         scanner.expect(":")
-        limit, stride = scanner.integer(), scanner.integer() if scanner.accept(":") else 1
+        limit = scanner.integer()
+        stride = scanner.integer() if scanner.accept(":") else 1
         scanner.expect("]")
         return start, limit, stride
 
-    return dict(zip(_SLICE, zip(*scanner.listed(span), strict=True), strict=False))
+    spans = scanner.listed(span)
+    return {name: tuple(each[k] for each in spans) for k, name in enumerate(_SLICE)}
 
 
 def _write_slice(op: Settings) -> str:
@@ -108,9 +110,8 @@ def _read_grid(scanner: Scanner, pattern: re.Pattern[str], names: tuple[str, ...
 
 
 def _write_grid(op: Settings, names: tuple[str, ...]) -> str:
-    return "x".join(
-        "_".join(map(str, row)) for row in zip(*map(op.__getitem__, names), strict=True)
-    )
+    rows = zip(*(op[name] for name in names), strict=True)
+    return "x".join("_".join(map(str, row)) for row in rows)
 
 
 _SLICE = ("starts", "limits", "strides")
@@ -124,6 +125,7 @@ _WINDOW_FIELDS = {
     "rhs_reversal": ("reversed",),
 }
 _WINDOW = tuple(name for names in _WINDOW_FIELDS.values() for name in names)
+_WINDOW_DEFAULTS = {"strides": 1, "low": 0, "high": 0, "base_dilations": 1, "window_dilations": 1}
 _WINDOW_FIELD = token(rf"({'|'.join(_WINDOW_FIELDS)})\s*=")
 
 
@@ -135,18 +137,17 @@ def _read_window(scanner: Scanner) -> Settings:
         given |= _read_grid(scanner, _SIZES if len(names) == 1 else _EDGES, names)
     rank = len(given.get("window", ()))
     flipped = tuple(d for d, flag in enumerate(given.pop("reversed", ())) if flag)
-    defaults = {name: (0 if name in ("low", "high") else 1,) * rank for name in _WINDOW[:-1]}
+    defaults = {"window": ()} | {name: (value,) * rank for name, value in _WINDOW_DEFAULTS.items()}
     return defaults | given | ({"reversed": flipped} if flipped else {})
 
 
 def _write_window(op: Settings) -> str:
     flags = [int(d in op.get("reversed", ())) for d in range(len(op["window"]))]
-    op = {**op, "reversed": flags}
+    op, defaults = {**op, "reversed": flags}, _WINDOW_DEFAULTS | {"reversed": 0}
     fields = [
         f"{field}={_write_grid(op, names)}"
         for field, names in _WINDOW_FIELDS.items()
-        if {value for name in names for value in op[name]}
-        - {"size": set[int](), "pad": {0}, "rhs_reversal": {0}}.get(field, {1})
+        if any(value != defaults.get(name) for name in names for value in op[name])
     ]
     return f"{{{' '.join(fields)}}}"
 

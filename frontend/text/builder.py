@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn, Protocol, TypeAlias, TypeVar
 
+import numpy as np
 from xdsl.dialects.builtin import LocationAttr, TupleType
 from xdsl.ir import Attribute, Block, Region, SSAValue
 from xdsl.rewriter import InsertPoint
 
 from xhlo.dialects import hlo
 from xhlo.dialects.arrays import element_of, shape_of, tensor
-from xhlo.dialects.elements import Element
+from xhlo.dialects.elements import Element, Kind
 from xhlo.dialects.hlo import builder
 from xhlo.errors import Error, InvalidProgramError
 from xhlo.frontend.text.attributes import required_of, spellings_of
@@ -188,19 +189,37 @@ class Builder:
         is_tuple = len(results) != 1 or isinstance(self.shape, tuple)
         return tuple(results) if is_tuple else results[0]
 
+    def graph(self) -> builder.Builder:
+        """For rules that are easier to write with the operators of a `Tensor`."""
+        return builder.Builder(InsertPoint.at_end(self.block), self.location)
+
     def tensors(self, values: Sequence[SSAValue]) -> list[builder.Tensor]:
         """The values, with operators that append ops."""
-        emit = builder.Builder(InsertPoint.at_end(self.block), self.location)
-        return [builder.Tensor(emit, value) for value in values]
+        graph = self.graph()
+        return [builder.Tensor(graph, value) for value in values]
 
     def constant(self, values: Any, shape: Sequence[int] | None = None) -> SSAValue:
         self.append(op := hlo.ConstantOp.holding(values, shape))
         return op.result
 
+    def zeros(self, shape: Shape) -> Value:
+        def zero(leaf: Leaf) -> SSAValue:
+            if leaf.type.name != "tensor":
+                return self.emit(hlo.AfterAllOp)[0]
+            return self.constant(np.zeros((), element_of(leaf.type).dtype), shape_of(leaf.type))
+
+        return map_tree(zero, shape)
+
     def convert(self, value: SSAValue, element: Element) -> SSAValue:
         if element_of(value) is element:
             return value
         return self.emit(hlo.ConvertOp, value, types=[tensor(shape_of(value), element)])[0]
+
+    def in_type_of(self, value: SSAValue, argument: SSAValue) -> SSAValue:
+        """`value` for a combiner's `argument`. A combiner works in its own float type."""
+        own = element_of(self.array(argument))
+        are_floats = element_of(value).kind is own.kind is Kind.FLOAT
+        return self.convert(value, own) if are_floats else value
 
     def pack(self, value: Value) -> SSAValue:
         """One SSA value, for the ops that take tuples."""

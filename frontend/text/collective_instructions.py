@@ -2,12 +2,13 @@
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.collectives import Groups
-from xhlo.dialects.op import captured
 from xhlo.dialects.places import place_of
 from xhlo.errors import UnsupportedError
 from xhlo.frontend.annotations import PAIRS
+from xhlo.frontend.collectives import mode_of, takes_global_ids
 from xhlo.frontend.text.attributes import braced
-from xhlo.frontend.text.writer import Writer, bundle, spell
+from xhlo.frontend.text.shapes import bundle
+from xhlo.frontend.text.writer import Writer, metadata_of, outer_values, spell
 
 
 def _listed(groups: Groups) -> str:
@@ -15,22 +16,23 @@ def _listed(groups: Groups) -> str:
 
 
 def write_collective(op: hlo.CollectiveOp, w: Writer) -> None:
-    has_global_ids = isinstance(op, hlo.AllGatherOp | hlo.ReducingOp)
-    modes = ("replica_and_partition", "device") if has_global_ids else ("partition",)
-    outer = [v for v in captured(*op.regions) if not isinstance(v.owner, hlo.ConstantOp)]
-    if op.mode not in ("replica", *modes) or outer:
+    has_channel = op.mode != "replica"
+    has_global_ids = op.mode == "device" and takes_global_ids(type(op))
+    outer = outer_values(*op.regions)
+    if op.mode != mode_of(type(op), has_channel, has_global_ids) or outer:
         what = "outer values in the combiner" if outer else f"the mode {op.mode}"
         raise UnsupportedError(f"HLO text cannot spell {what} of this {op.opcode}", place_of(op))
-    attributes = [] if op.mode == "replica" else [f"channel_id={next(w.printer.numbers)}"]
+    attributes = [f"channel_id={next(w.printer.numbers)}"] if has_channel else []
     for name, value in op.settings.items():
         if name in ("replica_groups", "source_target_pairs"):
             attributes.append(f"{name}={_listed(value)}")
         elif name == "dimension":
             attributes.append(f"dimensions={braced((value,))}")
-    if op.mode == "device":
+    if has_global_ids:
         attributes.append("use_global_device_ids=true")
     for region in op.regions:
         attributes.append(f"to_apply={w.printer.computation('combiner', region, op.block.args)}")
+    attributes += metadata_of(op)
     shape, hint = spell(op.result), op.result.name_hint
     w.bind(w.line(shape, op.opcode, w.use(op.operand), attributes=attributes, hint=hint), op.result)
 
@@ -44,8 +46,9 @@ def write_transfer(op: hlo.TransferOp, w: Writer) -> None:
     attributes = [] if is_inward else [f"outfeed_shape={spell(payload)}"]
     if isinstance(op, hlo.ChannelOp):
         attributes, shape = _channel(op), f"({spell(payload)}, u32[], token[])"
-        operands = [w.line(shape, opcode, *operands, attributes=attributes)]
+        operands = [w.line(shape, opcode, *operands, attributes=[*attributes, *metadata_of(op)])]
         opcode += "-done"
+    attributes = [*attributes, *metadata_of(op)]
     w.bind(w.line(spell(results), opcode, *operands, attributes=attributes), results)
 
 

@@ -10,21 +10,18 @@ from xdsl.ir import Region, SSAValue
 
 from xhlo.dialects import hlo
 from xhlo.dialects.arrays import element_of, shape_of, tensor
-from xhlo.dialects.elements import Kind
-from xhlo.dialects.hlo.base import scalars_of
-from xhlo.dialects.hlo.builder import Tensor
 from xhlo.dialects.hlo.collectives import Groups
 from xhlo.dialects.limits import MAX_EXPANSION, MAX_RANK, check_limit
 from xhlo.dialects.op import require
-from xhlo.frontend.all_to_all import swap_operands
 from xhlo.frontend.annotations import read_pairs
+from xhlo.frontend.collectives import mode_of, sum_over_devices, swap_operands
 from xhlo.frontend.shardings import Mesh
 from xhlo.frontend.text.builder import Builder, Value, arranged, types_in
 from xhlo.frontend.text.opcodes import OPS
 from xhlo.frontend.text.rules import rule
 from xhlo.frontend.text.scanner import Scanner, token
 from xhlo.frontend.text.shapes import Shape, leaves
-from xhlo.frontend.text.structure import async_start, item_of, mark_asynchronous, zeros
+from xhlo.frontend.text.structure import item_of
 
 _MESH = token(r"mesh(\[[^\]]*\])")
 _DEVICE_IDS = token(r",\s*device_ids\s*=")
@@ -74,17 +71,14 @@ def _shaped(ids: Sequence[int], shape: Sequence[int]) -> NDArray[np.int64]:
     return np.array(ids, np.int64).reshape(shape)
 
 
-def _among(b: Builder) -> dict[str, Any]:
+def _among(b: Builder, op: type[hlo.HloOp]) -> dict[str, Any]:
     """The settings that say which devices take part."""
     b.unread -= {"constrain_layout", "all_reduce_id", "barrier"}
     has_channel = b.attribute("channel_id", Scanner.integer, 0) > 0
-    mode = "partition" if has_channel else "replica"
-    if b.opcode == "collective-permute":
+    mode = mode_of(op, has_channel, b.flag("use_global_device_ids"))
+    if op is hlo.CollectivePermuteOp:
         pairs = b.attribute("source_target_pairs", _read_groups)
         return {"source_target_pairs": pairs, "mode": mode}
-    if b.opcode not in ("all-to-all", "collective-broadcast"):
-        mode = "replica_and_partition" if has_channel else "replica"
-        mode = "device" if b.flag("use_global_device_ids") else mode
     return {"replica_groups": b.attribute("replica_groups", _read_groups, ()), "mode": mode}
 
 
@@ -93,68 +87,45 @@ def _dimension(b: Builder) -> int:
     return dimensions[0] if len(dimensions) == 1 else b.fail("dimensions must have one entry")
 
 
-def _combiner(b: Builder, operand: SSAValue) -> Region:
-    if "to_apply" in b.instruction.called or b.opcode != "cross-replica-sum":
-        return b.region(b.computation("to_apply"))[0]
-    return b.tensors([operand])[0].builder.region(Tensor.__add__, scalars_of([operand] * 2))
-
-
-@rule("all-gather", "collective-broadcast", "collective-permute")
-@rule("all-reduce", "cross-replica-sum", "reduce-scatter")
+@rule("all-gather", "collective-broadcast", "collective-permute", "all-reduce", "reduce-scatter")
 def collective(b: Builder) -> Value:
     """Each operand gets an op of its own."""
-    op, operands, settings = OPS.get(b.opcode, hlo.AllReduceOp), b.arrays(), _among(b)
-    types = [operand.type for operand in operands]
+    op, operands = OPS[b.opcode], b.arrays()
+    settings, types = _among(b, op), [operand.type for operand in operands]
     if op in (hlo.AllGatherOp, hlo.ReduceScatterOp):
         settings["dimension"], types = _dimension(b), types_in(b.declared())
     if len(types) != len(operands) or any(type.name != "tensor" for type in types):
         b.fail(f"{b.opcode} gives an array for each operand")
     results: list[SSAValue] = []
     for operand, type in zip(operands, types, strict=True):
-        regions = [_combiner(b, operand)] if issubclass(op, hlo.ReducingOp) else []
-        inner = _in_type_of(b, operand, regions)
-        declared = [tensor(shape_of(type), element_of(inner))]
-        (result,) = b.emit(op, inner, types=declared, regions=regions, **settings)
+        value, regions = operand, list[Region]()
+        if issubclass(op, hlo.ReducingOp):
+            combiner, _ = b.region(b.computation("to_apply"))
+            regions.append(combiner)
+            if combiner.block.args:
+                value = b.in_type_of(operand, combiner.block.args[0])
+        declared = [tensor(shape_of(type), element_of(value))]
+        (result,) = b.emit(op, value, types=declared, regions=regions, **settings)
         results.append(b.convert(result, element_of(operand)))
     return b.bundle(results)
 
 
-def _in_type_of(b: Builder, operand: SSAValue, combiners: Sequence[Region]) -> SSAValue:
-    """A combiner works in its own float type."""
-    for type in (type for region in combiners for type in region.block.arg_types[:1]):
-        if (
-            type.name == "tensor"
-            and element_of(type).kind is element_of(operand).kind is Kind.FLOAT
-        ):
-            return b.convert(operand, element_of(type))
-    return operand
+@rule("cross-replica-sum")
+def cross_replica_sum(b: Builder) -> Value:
+    """The old name of an all-reduce, which at first had no combiner."""
+    if "to_apply" in b.instruction.called:
+        b.opcode = "all-reduce"
+        return collective(b)
+    settings = _among(b, hlo.AllReduceOp)
+    return b.bundle([sum_over_devices(x, **settings).value for x in b.tensors(b.arrays())])
 
 
 @rule("all-to-all")
 def all_to_all(b: Builder) -> Value:
+    among = _among(b, hlo.AllToAllOp)
     if "dimensions" in b.instruction.attributes:
-        return b.result(hlo.AllToAllOp, *b.arrays(1), dimension=_dimension(b), **_among(b))
-    return b.bundle([x.value for x in swap_operands(b.tensors(b.arrays()), **_among(b))])
-
-
-@rule("all-reduce-start")
-def all_reduce_start(b: Builder) -> Value:
-    b.opcode = "all-reduce"
-    return mark_asynchronous(collective(b))
-
-
-@rule("all-reduce-done")
-def all_reduce_done(b: Builder) -> Value:
-    b.unread.clear()
-    return b.values(1)[0]
-
-
-@rule("all-gather-start", "collective-permute-start")
-def start(b: Builder) -> Value:
-    """Unlike other asynchronous ops, these do not put a lone operand in a tuple."""
-    state = async_start(b)
-    assert isinstance(state, tuple)
-    return state if len(b.operands) > 1 else (*b.operands, *state[1:])
+        return b.result(hlo.AllToAllOp, *b.arrays(1), dimension=_dimension(b), **among)
+    return b.bundle([x.value for x in swap_operands(b.tensors(b.arrays()), **among)])
 
 
 # A message leaves at `send`, and is waited for at `recv-done`. The other two only pass values on.
@@ -198,7 +169,7 @@ def send_done(b: Builder) -> Value:
 
 @rule("recv")
 def recv(b: Builder) -> Value:
-    channel, payload = _channel(b), zeros(b, _payload(b))
+    channel, payload = _channel(b), b.zeros(_payload(b))
     context = b.constant(np.uint32(0))
     b.importer.receptions[context] = b.importer.receptions[channel["channel_id"]] = channel
     return payload, context, _token(b, b.values(1)[0])

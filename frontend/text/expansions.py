@@ -2,12 +2,9 @@
 
 from collections.abc import Sequence
 
-from xdsl.rewriter import InsertPoint
-
 from xhlo.dialects import hlo
 from xhlo.dialects.arrays import describe, element_of, tensor
 from xhlo.dialects.elements import F32, U64
-from xhlo.dialects.hlo import builder
 from xhlo.dialects.hlo.builder import Tensor
 from xhlo.dialects.op import require
 from xhlo.frontend.ragged_dot import ragged_dot
@@ -21,16 +18,11 @@ _SEED_SPACING = (1 << 40) + 1
 """XLA's generator counts up from the state's first word, our seed, so seeds must lie far apart."""
 
 
-def _tensors(b: Builder, count: int | None = None) -> tuple[builder.Builder, list[Tensor]]:
-    graph = builder.Builder(InsertPoint.at_end(b.block), b.location)
-    return graph, [Tensor(graph, operand) for operand in b.arrays(count)]
-
-
 @rule("rng-get-and-update-state")
 def rng_state(b: Builder) -> Value:
     b.attribute("delta", Scanner.integer)
-    graph, _ = _tensors(b, 0)
-    (state,) = graph.emit(
+    b.values(0)
+    (state,) = b.graph().emit(
         hlo.CustomCallOp, types=[tensor([2], U64)], target="xhlo.rng_state", has_side_effect=True
     )
     return (state * [_SEED_SPACING, 1]).value
@@ -38,7 +30,8 @@ def rng_state(b: Builder) -> Value:
 
 @rule("scan")
 def scan_along(b: Builder) -> Value:
-    (graph, operands), computation = _tensors(b), b.computation("to_apply")
+    graph, computation = b.graph(), b.computation("to_apply")
+    operands = [Tensor(graph, operand) for operand in b.arrays()]
     dimensions = b.attribute("dimensions", Scanner.integers)
     count = len(operands) - b.attribute("num_carries", Scanner.integer)
     require(len(dimensions) == 1, "dimensions must have one entry")
@@ -58,7 +51,8 @@ def scan_along(b: Builder) -> Value:
 
 @rule("ragged-dot")
 def grouped_dot(b: Builder) -> Value:
-    (_, (lhs, rhs, sizes)), element = _tensors(b, 3), element_of(b.declared_array().type)
+    lhs, rhs, sizes = b.tensors(b.arrays(3))
+    element = element_of(b.declared_array().type)
     ragged = b.attribute("lhs_ragged_dims", Scanner.integers)
     group = b.attribute("rhs_group_dims", Scanner.integers, ())
     dims = {name: b.attribute(name, Scanner.integers, ()) for name in hlo.DotOp.declared_settings()}
@@ -67,9 +61,9 @@ def grouped_dot(b: Builder) -> Value:
 
 @rule("scaled-dot")
 def scaled_dot(b: Builder) -> Value:
-    graph, (lhs, rhs, lhs_scales, rhs_scales) = _tensors(b, 4)
+    lhs, rhs, lhs_scales, rhs_scales = b.tensors(b.arrays(4))
     operands = _scaled(lhs, lhs_scales), _scaled(rhs, rhs_scales)
-    (product,) = graph.emit(hlo.DotOp, *operands, **b.settings(hlo.DotOp))
+    (product,) = lhs.builder.emit(hlo.DotOp, *operands, **b.settings(hlo.DotOp))
     return product.convert(element_of(b.declared_array().type)).value
 
 

@@ -20,7 +20,14 @@ from xhlo.dialects.limits import MAX_NESTING, check_limit
 from xhlo.dialects.op import SettingAttr
 from xhlo.dialects.places import location_at, name_hint
 from xhlo.errors import Error, InvalidProgramError, ParseError, UnsupportedError
-from xhlo.frontend.text import arrays, collectives, expansions, structure
+from xhlo.frontend.text import (
+    arrays,
+    asynchronous,
+    collectives,
+    custom_calls,
+    expansions,
+    structure,
+)
 from xhlo.frontend.text.aliases import read_aliases
 from xhlo.frontend.text.attributes import IGNORED
 from xhlo.frontend.text.builder import Builder, Value, arranged, has_shape, shape_of_value, types_in
@@ -31,7 +38,7 @@ from xhlo.frontend.text.shapes import Shape, describe_shape, leaves, type_of
 from xhlo.frontend.text.sources import Sources
 from xhlo.frontend.text.syntax import Computation, Instruction, Module, Reader
 
-_FAMILIES = (arrays, collectives, expansions, structure)
+_FAMILIES = (arrays, asynchronous, collectives, custom_calls, expansions, structure)
 """The modules that fill `RULES`."""
 
 
@@ -43,7 +50,7 @@ def parse(text: str, filename: str) -> ModuleOp:
 def _rule_for(b: Builder) -> Rule:
     if rule := RULES.get(b.opcode):
         return rule
-    step = structure.ASYNCHRONOUS.fullmatch(b.opcode)
+    step = asynchronous.STEP.fullmatch(b.opcode)
     if step and step[1] in RULES and step[1] not in ("constant", "async-start"):
         return RULES[f"async-{step[2]}"]
     if (step[1] if step else b.opcode) in UNSUPPORTED:

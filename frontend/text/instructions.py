@@ -7,39 +7,23 @@ the state of a loop, in the argument of a branch, or as one more input of a redu
 from collections.abc import Sequence
 from functools import singledispatch
 
-from xdsl.ir import Operation, Region, SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from xhlo.dialects import hlo
 from xhlo.dialects.arrays import describe, element_of, rank_of, shape_of, tensor
 from xhlo.dialects.elements import PRED, Kind
 from xhlo.dialects.op import all_ops
-from xhlo.dialects.places import place_of, source_of
+from xhlo.dialects.places import place_of
 from xhlo.errors import InvalidProgramError, UnsupportedError
 from xhlo.frontend.text.attributes import braced, quoted, spellings_of
 from xhlo.frontend.text.collective_instructions import write_collective, write_transfer
 from xhlo.frontend.text.opcodes import BEYOND_XLA, BEYOND_XLA_PREFIX
-from xhlo.frontend.text.shapes import write_shape
-from xhlo.frontend.text.writer import Writer, bundle, spell
-
-
-def _captured(*regions: Region) -> list[SSAValue]:
-    """The values, other than constants, that `regions` use but do not define."""
-    ops = [op for region in regions for op in region.walk()]
-    blocks = {op.parent for op in ops}
-    return list(
-        dict.fromkeys(
-            value
-            for op in ops
-            for value in op.operands
-            if value.owner not in blocks
-            and value.owner.parent not in blocks
-            and not isinstance(value.owner, hlo.ConstantOp)
-        )
-    )
+from xhlo.frontend.text.shapes import bundle, write_shape
+from xhlo.frontend.text.writer import Writer, metadata_of, outer_values, spell
 
 
 def _captured_scalars(op: hlo.HloOp, is_possible: bool = True) -> list[SSAValue]:
-    values = _captured(*op.regions)
+    values = outer_values(*op.regions)
     if not all(is_possible and v.type.name == "tensor" and not rank_of(v) for v in values):
         message = f"HLO text cannot pass outer values into the computation of this {op.opcode}"
         raise UnsupportedError(message, place_of(op))
@@ -79,9 +63,7 @@ def _write(
     extra: Sequence[str] = (),
 ) -> None:
     """The instruction for `op`. `extra` are the shapes of results that follow its own."""
-    if source := source_of(op):
-        metadata = f"metadata={{source_file={quoted(source.file)} source_line={source.line}}}"
-        attributes = [*attributes, metadata]
+    attributes = [*attributes, *metadata_of(op)]
     results = tuple(op.results) if extra else bundle(op.results)
     if extra:
         shapes = [*map(describe, op.results), *extra]
@@ -241,7 +223,7 @@ def _fusion(op: hlo.FusionOp, w: Writer) -> None:
 
 @write_instruction.register
 def _while(op: hlo.WhileOp, w: Writer) -> None:
-    outer = _captured(*op.regions)
+    outer = outer_values(*op.regions)
     called: list[str] = []
     for name, region, passed_on in (("condition", op.condition, ()), ("body", op.body, outer)):
         state = bundle([*region.block.args, *outer])
@@ -251,7 +233,7 @@ def _while(op: hlo.WhileOp, w: Writer) -> None:
 
 @write_instruction.register
 def _conditional(op: hlo.ConditionalOp, w: Writer) -> None:
-    arguments = [bundle(_captured(branch)) for branch in op.branches]
+    arguments = [bundle(outer_values(branch)) for branch in op.branches]
     names = [
         w.printer.computation("branch", branch, [argument])
         for branch, argument in zip(op.branches, arguments, strict=True)

@@ -18,8 +18,8 @@ from xhlo.dialects.places import place_of
 from xhlo.errors import InvalidProgramError
 from xhlo.frontend.text.aliases import write_aliases
 from xhlo.frontend.text.instructions import write_instruction
-from xhlo.frontend.text.shapes import Tree, shape_of_type
-from xhlo.frontend.text.writer import Writer, bundle, spell, unique_name
+from xhlo.frontend.text.shapes import Tree, bundle, shape_of_type
+from xhlo.frontend.text.writer import Writer, spell, unique_name
 
 
 def print_hlo(module: ModuleOp) -> str:
@@ -54,7 +54,7 @@ class _Printer:
         """Adds the entry computation, and gives the module's header."""
         w, block = Writer(self), function.body.block
         signature = function.attributes.get(hlo.SIGNATURE)
-        if isinstance(signature, FunctionType):
+        if isinstance(signature, FunctionType):  # Its tuples were flattened.
             inputs, outputs = signature.inputs.data, signature.outputs.data
             if function.function_type != FunctionType.from_lists(_flat(inputs), _flat(outputs)):
                 raise InvalidProgramError(f"{hlo.SIGNATURE} does not fit", place_of(function))
@@ -64,17 +64,14 @@ class _Printer:
             self.body(w, function.body)
             root = w.nest(outputs[0] if len(outputs) == 1 else tuple_type(outputs), results)
         else:
-            inputs, outputs = (
-                function.function_type.inputs.data,
-                function.function_type.outputs.data,
-            )
+            inputs, outputs = block.arg_types, function.function_type.outputs.data
             root = self.fill(w, function.body, block.args)
         self.computations.append(f"ENTRY %main {w.text(root)}")
         donated = function.attributes.get(hlo.DONATED)
         if not (isinstance(donated, SettingAttr) and donated.data):
             return "HloModule main"
         parameters, result = (tuple(map(shape_of_type, types)) for types in (inputs, outputs))
-        aliases = write_aliases(donated.data, parameters, result[0] if len(result) == 1 else result)
+        aliases = write_aliases(donated.data, parameters, bundle(result))
         return f"HloModule main, input_output_alias={aliases}"
 
     def computation(

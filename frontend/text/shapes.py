@@ -38,6 +38,11 @@ def map_tree(function: Callable[[T], U], tree: Tree[T]) -> Tree[U]:
     return tuple([map_tree(function, branch) for branch in cast("tuple[Tree[T], ...]", tree)])
 
 
+def bundle(items: Sequence[Tree[T]]) -> Tree[T]:
+    """An instruction has one result, so any other number is a tuple."""
+    return items[0] if len(items) == 1 else tuple(items)
+
+
 @dataclass(frozen=True)
 class Leaf:
     """The shape of an array or a token."""

@@ -1,28 +1,17 @@
-"""The rules of the opcodes for tuples, tokens, calls, control flow and asynchrony."""
+"""The rules of the opcodes for tuples, tokens, calls and control flow."""
 
-import re
-
-import numpy as np
 from xdsl.ir import SSAValue
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import element_of, rank_of, shape_of, tensor
+from xhlo.dialects.arrays import element_of, shape_of, tensor
 from xhlo.dialects.limits import MAX_EXPANSION, MAX_NESTING, check_limit
-from xhlo.frontend.annotations import ANNOTATIONS
-from xhlo.frontend.text import shard_map
 from xhlo.frontend.text.builder import Builder, Value, arranged, has_shape, shape_of_value, types_in
-from xhlo.frontend.text.opcodes import BEYOND_XLA, BEYOND_XLA_PREFIX, OPS
-from xhlo.frontend.text.rules import RULES, rule
+from xhlo.frontend.text.rules import rule
 from xhlo.frontend.text.scanner import Scanner
 from xhlo.frontend.text.shapes import (
-    Leaf,
-    Shape,
     describe_shape,
     leaves,
     map_tree,
-    read_shape,
-    row_major,
-    type_of,
 )
 
 
@@ -155,113 +144,3 @@ def conditional(b: Builder) -> Value:
     types = [value.type for value in leaves(roots[0])]
     results = b.emit(hlo.ConditionalOp, b.array(selector), types=types, regions=regions)
     return arranged(results, roots[0])
-
-
-@rule("custom-call")
-def custom_call(b: Builder) -> Value:
-    target, shape = b.attribute("custom_call_target", Scanner.string), b.declared()
-    has_side_effect = b.flag("custom_call_has_side_effect")
-    constraints = b.attribute("operand_layout_constraints", _read_shapes, ())
-    b.unread.clear()
-    if target in shard_map.EDGES and not has_shape(_bundled(b.operands), shape):
-        return shard_map.cross_edge(b, target)
-    if target in ANNOTATIONS:
-        return _bundled(b.operands)
-    if (opcode := target.removeprefix(BEYOND_XLA_PREFIX)) != target and opcode in BEYOND_XLA:
-        return b.result(OPS[opcode], *b.arrays())
-    if target == "TopK":
-        return _top_k(b, shape)
-    (result,) = b.emit(
-        hlo.CustomCallOp,
-        *map(b.pack, b.operands),
-        types=[type_of(shape)],
-        target=target,
-        config=b.text("backend_config"),
-        has_side_effect=has_side_effect,
-        operand_layouts=_layouts(constraints),
-        result_layouts=_layouts(shape),
-    )
-    return b.unpack(result)
-
-
-def _bundled(values: list[Value]) -> Value:
-    return values[0] if len(values) == 1 else tuple(values)
-
-
-def _read_shapes(scanner: Scanner) -> Shape:
-    return scanner.listed(lambda: read_shape(scanner))
-
-
-def _layouts(shape: Shape) -> list[tuple[int, ...]]:
-    """One for each array, or none if all are row-major."""
-    layouts = [leaf.layout for leaf in leaves(shape) if leaf.type.name == "tensor"]
-    return layouts if any(layout != row_major(len(layout)) for layout in layouts) else []
-
-
-def _top_k(b: Builder, shape: Shape) -> Value:
-    values = shape[0] if isinstance(shape, tuple) and shape else None
-    if not (isinstance(values, Leaf) and values.type.name == "tensor" and rank_of(values.type)):
-        b.fail("TopK must give a tuple of values and indices")
-    return b.result(hlo.TopKOp, *b.arrays(1), k=shape_of(values.type)[-1])
-
-
-# An asynchronous op runs when it starts. Its state is its operands, its result and any context.
-
-ASYNCHRONOUS = re.compile(r"(.+)-(start|update|done)")
-
-
-def zeros(b: Builder, shape: Shape) -> Value:
-    def zero(leaf: Leaf) -> SSAValue:
-        if leaf.type.name != "tensor":
-            return b.emit(hlo.AfterAllOp)[0]
-        return b.constant(np.zeros((), element_of(leaf.type).dtype), shape_of(leaf.type))
-
-    return map_tree(zero, shape)
-
-
-def mark_asynchronous(result: Value) -> Value:
-    for leaf in leaves(result):
-        if isinstance(leaf.owner, hlo.CollectiveOp):
-            leaf.owner.set(is_async=True)
-    return result
-
-
-@rule("copy-start")
-def copy_start(b: Builder) -> Value:
-    return copy(b), b.operands[0], b.constant(np.uint32(0))
-
-
-@rule("copy-done")
-def copy_done(b: Builder) -> Value:
-    return item_of(b, b.values(1)[0], 0)
-
-
-@rule("async-start")
-def async_start(b: Builder) -> Value:
-    """Also `reverse-start` and the like, which stand for a computation of one instruction."""
-    shape = b.declared()
-    if not (isinstance(shape, tuple) and len(shape) >= 2):
-        b.fail("the shape must be a tuple of the operands, the result and any context")
-    if b.opcode == "async-start":
-        computation = b.computation("calls")
-        b.check_arguments(computation, b.operands)
-        result = b.importer.inline(computation, b.operands, b.block)
-    else:
-        b.opcode, b.shape = b.opcode.removesuffix("-start"), shape[1]
-        result = RULES[b.opcode](b)
-    return (
-        tuple(b.operands),
-        mark_asynchronous(result),
-        *(zeros(b, each) for each in shape[2:]),
-    )
-
-
-@rule("async-update")
-def async_update(b: Builder) -> Value:
-    b.unread.clear()
-    return b.values(1)[0]
-
-
-@rule("async-done")
-def async_done(b: Builder) -> Value:
-    return item_of(b, async_update(b), 1)

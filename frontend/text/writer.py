@@ -11,7 +11,9 @@ from xdsl.ir import Attribute, Region, SSAValue
 
 from xhlo.dialects import hlo
 from xhlo.dialects.arrays import describe, element_of, rank_of
-from xhlo.dialects.places import name_hint
+from xhlo.dialects.op import captured
+from xhlo.dialects.places import name_hint, source_of
+from xhlo.frontend.text.attributes import quoted
 from xhlo.frontend.text.literals import write_literal
 from xhlo.frontend.text.shapes import Tree
 
@@ -23,9 +25,16 @@ def spell(values: Tree[SSAValue]) -> str:
     return f"({', '.join(map(spell, values))})" if isinstance(values, tuple) else describe(values)
 
 
-def bundle(values: Sequence[SSAValue]) -> Tree[SSAValue]:
-    """An instruction has one result, so any other number is a tuple."""
-    return values[0] if len(values) == 1 else tuple(values)
+def outer_values(*regions: Region) -> list[SSAValue]:
+    """What must be passed into the regions. A constant is written again inside them."""
+    return [value for value in captured(*regions) if not isinstance(value.owner, hlo.ConstantOp)]
+
+
+def metadata_of(op: hlo.HloOp) -> list[str]:
+    """The attribute that names the line of the user's own program, if that is known."""
+    if (source := source_of(op)) is None:
+        return []
+    return [f"metadata={{source_file={quoted(source.file)} source_line={source.line}}}"]
 
 
 def unique_name(stem: str, numbers: Iterator[int]) -> str:

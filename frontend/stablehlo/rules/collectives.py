@@ -5,14 +5,20 @@ from collections.abc import Sequence
 from typing import Any
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import count_of, element_of, shape_of
-from xhlo.dialects.hlo.base import scalars_of
+from xhlo.dialects.arrays import count_of, shape_of
 from xhlo.dialects.hlo.builder import Tensor
 from xhlo.dialects.hlo.collectives import Groups
 from xhlo.dialects.op import require
-from xhlo.frontend.all_to_all import swap_operands, swap_pieces
 from xhlo.frontend.annotations import read_pairs
+from xhlo.frontend.collectives import (
+    mark_asynchronous,
+    mode_of,
+    sum_over_devices,
+    swap_operands,
+    swap_pieces,
+)
 from xhlo.frontend.shardings import Mesh, Sharding, read_shardings
+from xhlo.frontend.stablehlo.rules.folds import promote
 from xhlo.frontend.stablehlo.rules.site import Site
 from xhlo.frontend.stablehlo.rules.table import Results, rule
 from xhlo.frontend.stablehlo.syntax.attributes import Dictionary
@@ -36,14 +42,13 @@ def _rows(op: Site, name: str) -> Groups:
     return tuple(tuple(member for member in row if member != -1) for row in rows)
 
 
-def _mode(op: Site, across_channel: str) -> str:
-    if op.get("use_global_device_ids", bool, False):
-        return "device"
-    return across_channel if op.get("handle", int, 0) > 0 else "replica"
+def _mode(op: Site, kind: type[hlo.HloOp]) -> str:
+    return mode_of(kind, op.get("handle", int, 0) > 0, op.get("use_global_device_ids", bool, False))
 
 
-def _among(op: Site, across_channel: str = "replica_and_partition") -> dict[str, Any]:
-    return {"replica_groups": _rows(op, "replica_groups"), "mode": _mode(op, across_channel)}
+def _among(op: Site, kind: type[hlo.HloOp]) -> dict[str, Any]:
+    """The settings that say which devices take part."""
+    return {"replica_groups": _rows(op, "replica_groups"), "mode": _mode(op, kind)}
 
 
 @rule("replica_id", "partition_id")
@@ -54,9 +59,8 @@ def device_id(op: Site) -> Results:
 def _reduce(op: Site, kind: type[hlo.ReducingOp], x: Tensor, **settings: Any) -> Tensor:
     """The combiner may work in a wider type than the operand's."""
     combiner = op.computation(op.bodies[0])
-    for type in combiner.block.arg_types[:1]:
-        x = x.convert(element_of(type)) if type.name == "tensor" else x
-    return op.emit(kind, x, regions=[combiner], **_among(op), **settings)[0]
+    (x,) = promote([x], combiner)
+    return op.emit(kind, x, regions=[combiner], **_among(op, kind), **settings)[0]
 
 
 @rule("all_reduce", regions=1)
@@ -66,8 +70,7 @@ def all_reduce(op: Site, *operands: Tensor) -> Results:
 
 @rule("cross-replica-sum")
 def cross_replica_sum(op: Site, x: Tensor) -> Results:
-    combiner = op.region(Tensor.__add__, scalars_of([x.value] * 2))
-    return op.emit(hlo.AllReduceOp, x, regions=[combiner], **_among(op))
+    return sum_over_devices(x, **_among(op, hlo.AllReduceOp))
 
 
 @rule("reduce_scatter", regions=1)
@@ -80,36 +83,37 @@ def reduce_scatter(op: Site, x: Tensor) -> Results:
 @rule("all_gather")
 def all_gather(op: Site, *operands: Tensor) -> Results:
     require(len(op.types) == len(operands), f"{op.name} has a result for each operand")
-    settings = _among(op) | {"dimension": op.get("all_gather_dim", int)}
+    settings = _among(op, hlo.AllGatherOp) | {"dimension": op.get("all_gather_dim", int)}
     typed = zip(operands, op.types, strict=True)
     return [op.emit(hlo.AllGatherOp, x, types=[type], **settings)[0] for x, type in typed]
 
 
 @rule("all_to_all")
 def all_to_all(op: Site, *operands: Tensor) -> Results:
+    among = _among(op, hlo.AllToAllOp)
     if "split_dimension" not in op.attributes:
-        return swap_operands(operands, **_among(op, "partition"))
+        return swap_operands(operands, **among)
     cut = [op.get(name, int) for name in ("split_count", "split_dimension", "concat_dimension")]
-    return [swap_pieces(x, *cut, **_among(op, "partition")) for x in operands]
+    return [swap_pieces(x, *cut, **among) for x in operands]
 
 
 @rule("collective_broadcast")
 def collective_broadcast(op: Site, *operands: Tensor) -> Results:
-    return [op.emit(hlo.CollectiveBroadcastOp, x, **_among(op, "partition"))[0] for x in operands]
+    among = _among(op, hlo.CollectiveBroadcastOp)
+    return [op.emit(hlo.CollectiveBroadcastOp, x, **among)[0] for x in operands]
 
 
 @rule("collective_permute")
 def collective_permute(op: Site, x: Tensor) -> Results:
-    pairs, mode = _rows(op, "source_target_pairs"), _mode(op, "partition")
+    pairs, mode = _rows(op, "source_target_pairs"), _mode(op, hlo.CollectivePermuteOp)
     return op.emit(hlo.CollectivePermuteOp, x, source_target_pairs=pairs, mode=mode)
 
 
 @rule("async_start", regions=1)
 def async_start(op: Site, *operands: Tensor) -> Results:
-    results = op.inline(body := op.bodies[0], operands if body.arguments else ())
-    for result in results:
-        if isinstance(result.value.owner, hlo.CollectiveOp):
-            result.value.owner.set(is_async=True)
+    (body,) = op.bodies
+    results = op.inline(body, operands if body.arguments else ())
+    mark_asynchronous(result.value for result in results)
     return results
 
 

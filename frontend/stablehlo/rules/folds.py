@@ -18,9 +18,8 @@ from xhlo.frontend.stablehlo.rules.table import Results, rule
 _FAMILIES = (Kind.BOOL, Kind.INTEGER, Kind.FLOAT, Kind.COMPLEX)
 
 
-def _promote(op: Site, values: Sequence[Tensor], reducer: Region) -> list[Tensor]:
-    """Inputs, then as many inits or updates, in the reducer's types. A misfit is left as it is."""
-    require(len(values) % 2 == 0, f"{op.name} has an input without its partner")
+def promote(values: Sequence[Tensor], reducer: Region) -> list[Tensor]:
+    """Each value in the type of the reducer's argument for it. A misfit is left to the verifier."""
     promoted = list(values)
     for k, (value, type) in enumerate(zip(values, reducer.block.arg_types, strict=False)):
         if type.name == "tensor":
@@ -28,6 +27,12 @@ def _promote(op: Site, values: Sequence[Tensor], reducer: Region) -> list[Tensor
             if old.bits <= new.bits and any(old.kind | new.kind in each for each in _FAMILIES):
                 promoted[k] = value.convert(new)
     return promoted
+
+
+def _promote_pairs(op: Site, values: Sequence[Tensor], reducer: Region) -> list[Tensor]:
+    """Inputs, and then as many inits or updates."""
+    require(len(values) % 2 == 0, f"{op.name} has an input without its partner")
+    return promote(values, reducer)
 
 
 def edges(padding: Dims) -> dict[str, Dims]:
@@ -48,21 +53,21 @@ def _window(op: Site, rank: int) -> dict[str, Dims]:
 @rule("reduce", regions=1)
 def reduce(op: Site, *operands: Tensor) -> Results:
     reducer = op.computation(op.bodies[0])
-    promoted, dimensions = _promote(op, operands, reducer), op.integers("dimensions")
+    promoted, dimensions = _promote_pairs(op, operands, reducer), op.integers("dimensions")
     return op.emit(hlo.ReduceOp, *promoted, regions=[reducer], dimensions=dimensions)
 
 
 @rule("reduce_window", regions=1)
 def reduce_window(op: Site, first: Tensor, *others: Tensor) -> Results:
     reducer = op.computation(op.bodies[0])
-    promoted, window = _promote(op, (first, *others), reducer), _window(op, len(first.shape))
+    promoted, window = _promote_pairs(op, (first, *others), reducer), _window(op, len(first.shape))
     return op.emit(hlo.ReduceWindowOp, *promoted, regions=[reducer], **window)
 
 
 @rule("select_and_scatter", regions=2)
 def select_and_scatter(op: Site, operand: Tensor, source: Tensor, init: Tensor) -> Results:
     regions = list(map(op.computation, op.bodies))
-    promoted, window = _promote(op, (source, init), regions[1]), _window(op, len(operand.shape))
+    promoted, window = promote((source, init), regions[1]), _window(op, len(operand.shape))
     return op.emit(hlo.SelectAndScatterOp, operand, *promoted, regions=regions, **window)
 
 
@@ -70,7 +75,7 @@ def select_and_scatter(op: Site, operand: Tensor, source: Tensor, init: Tensor) 
 def scatter(op: Site, first: Tensor, *others: Tensor) -> Results:
     combiner, values, count = op.computation(op.bodies[0]), [first, *others], len(others) // 2
     indices = values.pop(count)
-    promoted = _promote(op, values, combiner)
+    promoted = _promote_pairs(op, values, combiner)
     names = (
         *("update_window_dims", "inserted_window_dims", "scatter_dims_to_operand_dims"),
         *("input_batching_dims", "scatter_indices_batching_dims"),
