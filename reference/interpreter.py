@@ -14,7 +14,7 @@ from xhlo.dialects.arrays import Dims, element_of, is_array, rank_of, shape_of
 from xhlo.dialects.hlo.devices import Devices
 from xhlo.dialects.op import yielded
 from xhlo.dialects.places import place_of
-from xhlo.errors import ExecutionError, InvalidProgramError, UnsupportedError
+from xhlo.errors import Error, ExecutionError, InvalidProgramError, UnsupportedError
 from xhlo.reference.collectives import Rank
 from xhlo.reference.mailboxes import Mailboxes
 from xhlo.reference.meaning import MEANINGS, Array, Computation
@@ -60,6 +60,9 @@ class Interpreter:
                 results = self._evaluate(op, [values[x] for x in operands], values)
             except MemoryError as error:
                 raise ExecutionError(f"out of memory: {error}", place_of(op)) from None
+            except Error as error:
+                error.place = error.place or place_of(op)
+                raise
             values.update(zip(names, results, strict=True))
             for value in dead:
                 del values[value]
