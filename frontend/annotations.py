@@ -2,12 +2,20 @@
 
 import re
 
+INTO_MANUAL, OUT_OF_MANUAL = "xla.sdy.GlobalToLocalShape", "xla.sdy.LocalToGlobalShape"
+
+MANUAL_EDGES = {INTO_MANUAL, OUT_OF_MANUAL, "SPMDFullToShardShape", "SPMDShardToFullShape"}
+"""The edges of a `shard_map`, in Shardy's notation and in GSPMD's."""
+
 ANNOTATIONS = {
-    *("Sharding", "SPMDFullToShardShape", "SPMDShardToFullShape", "LayoutConstraint"),
-    *("xla.sdy.FuncResultSharding", "xla.sdy.GlobalToLocalShape", "xla.sdy.LocalToGlobalShape"),
-    *("xla.sdy.PropagationBarrier", "annotate_device_placement", "MoveToHost", "MoveToDevice"),
+    *MANUAL_EDGES,
+    *("Sharding", "LayoutConstraint", "xla.sdy.FuncResultSharding", "xla.sdy.PropagationBarrier"),
+    *("annotate_device_placement", "MoveToHost", "MoveToDevice"),
 }
 """On one device, each of these targets gives its operands back."""
+
+UNDEFINED = {"AllocateBuffer", "xla.sdy.ShardingGroup"}
+"""Targets that do nothing, and whose results may hold anything. We give zeros."""
 
 PAIRS = "_xla_send_recv_source_target_pairs"
 """The frontend attribute of a send or a recv that says who sends to whom."""

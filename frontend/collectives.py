@@ -6,6 +6,7 @@ from typing import Any
 from xdsl.ir import SSAValue
 
 from xhlo.dialects import hlo
+from xhlo.dialects.arrays import describe
 from xhlo.dialects.hlo.base import require_dimensions, scalars_of
 from xhlo.dialects.hlo.builder import Tensor, concatenate
 from xhlo.dialects.op import require
@@ -52,7 +53,8 @@ def swap_pieces(x: Tensor, count: int, split: int, join: int, **settings: Any) -
     shape = list(x.shape)
     require_dimensions("split_dimension", (split,), len(shape))
     require_dimensions("concat_dimension", (join,), len(shape))
-    require(count > 0 and shape[split] % count == 0, f"{x} cannot be cut into {count} pieces")
+    is_even = count > 0 and shape[split] % count == 0
+    require(is_even, f"{describe(x.value)} cannot be cut into {count} pieces")
     (swapped,) = x.builder.emit(hlo.AllToAllOp, x, dimension=split, pieces=count, **settings)
     shape[split] //= count
     order = [d for d in range(len(shape) + 1) if d != split]

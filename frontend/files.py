@@ -42,10 +42,17 @@ def decode(source: str | bytes, filename: str) -> str:
     return source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
+def decode_string(data: bytes) -> str:
+    """The text of a string's bytes. If they are not UTF-8, Latin-1 keeps them all apart."""
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return data.decode("latin-1")
+
+
 _COMMENTS = r"(?:\s+|//.*|/\*(?s:.*?)\*/|#(?=[\s#!]).*)*+"
-_MLIR = re.compile(
-    rf'{_COMMENTS}(?:["#!]|(?P<prefixed>builtin\.)|module\s*+(?:@|\{{|attributes\b)|func\.func\b|loop\.kernel\b)'
-)
+_TOP_LEVEL = r"module\s*+(?:@|\{|attributes\b)|func\.func\b|loop\.kernel\b|(?:func|sdy\.mesh)\s*+@"
+_MLIR = re.compile(rf'{_COMMENTS}(?:["#!]|(?P<prefixed>builtin\.)|{_TOP_LEVEL})')
 _DIALECT = r"stablehlo|chlo|mhlo|vhlo|sdy|hlo|loop"
 # A generic op has its name in quotes. Other strings, as in locations, say nothing.
 _MENTION = re.compile(

@@ -1,7 +1,7 @@
 """The edges of a `shard_map`, in Shardy's notation.
 
 Outside one, every device holds whole arrays. It takes its own piece on the way in, and gathers all
-pieces on the way out.
+pieces on the way out. An array that is `unreduced` along some axes is, inside, a term of a sum.
 """
 
 import math
@@ -13,15 +13,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import tensor
-from xhlo.dialects.elements import S64
+from xhlo.dialects.arrays import describe, tensor
+from xhlo.dialects.elements import PRED, S64
 from xhlo.dialects.hlo.builder import Tensor
 from xhlo.dialects.limits import MAX_EXPANSION, MAX_RANK, check_limit
 from xhlo.dialects.op import require
+from xhlo.errors import UnsupportedError
+from xhlo.frontend.collectives import sum_over_devices
 
 _AXIS = re.compile(r'"([^"]*)"\s*=\s*(\d{1,9})')
 _DEVICE_IDS = re.compile(r"device_ids\s*=\s*\[([^\]]*)\]")
-_SHARDING = re.compile(r"<\s*(?:@([\w$.]+)|mesh(<[^<>]*>))\s*,\s*\[([^\[\]]*)\]")
+_SHARDING = re.compile(r"<\s*(?:@([\w$.]+)|mesh(<[^<>]*>))\s*,\s*\[([^\[\]]*)\]([^<>]*)")
+_UNREDUCED = re.compile(r"unreduced\s*=\s*(\w*)\s*\{([^{}]*)\}")
 _DIMENSION = re.compile(r"\{([^{}]*)\}")
 _NAME = re.compile(r'"([^"]*)"')
 
@@ -56,8 +59,36 @@ class Mesh(NamedTuple):
 class Sharding(NamedTuple):
     groups: list[NDArray[np.int64]]
     """For each dimension, the groups of devices among which it is cut up."""
+    summands: NDArray[np.int64]
+    """The groups of devices whose pieces add up to the true one."""
 
     def piece(self, whole: Tensor) -> Tensor:
+        piece = self._cut(whole)
+        if self.summands.shape[1] == 1:
+            return piece
+        # Any terms with the right sum will do: the first device of a group has it all.
+        is_first = np.isin(np.arange(self.summands.size), self.summands[:, 0])
+        table = whole.builder.constant(is_first, PRED)
+        return piece.where(table.dynamic_slice(whole.builder.emit(hlo.PartitionIdOp), [1])[0], 0)
+
+    def whole(self, piece: Tensor) -> Tensor:
+        counts = self._counts(piece)
+        if self.summands.shape[1] > 1:
+            piece = sum_over_devices(piece, replica_groups=self.summands.tolist(), mode="device")
+        for d, count in enumerate(counts):
+            if count > 1:
+                shape = [size * count if k == d else size for k, size in enumerate(piece.shape)]
+                (piece,) = piece.builder.emit(
+                    hlo.AllGatherOp,
+                    piece,
+                    types=[tensor(shape, piece.element)],
+                    dimension=d,
+                    replica_groups=self.groups[d].tolist(),
+                    mode="device",
+                )
+        return piece
+
+    def _cut(self, whole: Tensor) -> Tensor:
         builder, counts = whole.builder, self._counts(whole)
         if max(counts, default=1) == 1:
             return whole
@@ -71,34 +102,30 @@ class Sharding(NamedTuple):
             starts.append((table.dynamic_slice([device], [1]) if count > 1 else table)[0])
         return whole.dynamic_slice(starts, sizes)
 
-    def whole(self, piece: Tensor) -> Tensor:
-        for d, count in enumerate(self._counts(piece)):
-            if count > 1:
-                shape = [size * count if k == d else size for k, size in enumerate(piece.shape)]
-                (piece,) = piece.builder.emit(
-                    hlo.AllGatherOp,
-                    piece,
-                    types=[tensor(shape, piece.element)],
-                    dimension=d,
-                    replica_groups=self.groups[d].tolist(),
-                    mode="device",
-                )
-        return piece
-
     def _counts(self, x: Tensor) -> list[int]:
-        rank = len(x.shape) if x.value.type.name == "tensor" else 0
-        require(len(self.groups) == rank, f"a sharding does not fit {x}")
+        if x.value.type.name == "tensor":
+            fits = len(self.groups) == len(x.shape)
+        else:
+            fits = not self.groups and self.summands.shape[1] == 1
+        require(fits, f"a sharding does not fit {describe(x.value)}")
         return [groups.shape[1] for groups in self.groups]
 
 
 def read_shardings(text: str, manual: str, meshes: Mapping[str, str], count: int) -> list[Sharding]:
     """So many of `<@mesh, [{"a"}, {}]>`. Only the axes that are named in `manual` cut anything."""
     manual_axes = _NAME.findall(manual)
+
+    def groups(mesh: Mesh, axes: str) -> NDArray[np.int64]:
+        return mesh.groups([axis for axis in _NAME.findall(axes) if axis in manual_axes])
+
     shardings: list[Sharding] = []
-    for name, inline, dimensions in _SHARDING.findall(text):
+    for name, inline, dimensions, rest in _SHARDING.findall(text):
         require(inline or name in meshes, f"there is no mesh @{name}")
         mesh = Mesh.parse(inline or meshes[name])
-        named = map(_NAME.findall, _DIMENSION.findall(dimensions))
-        shardings.append(Sharding([mesh.groups([a for a in n if a in manual_axes]) for n in named]))
+        reduction, unreduced = found.groups() if (found := _UNREDUCED.search(rest)) else ("", "")
+        if reduction not in ("", "sum"):
+            raise UnsupportedError(f"only a sum can be left unreduced, not {reduction}")
+        cuts = [groups(mesh, axes) for axes in _DIMENSION.findall(dimensions)]
+        shardings.append(Sharding(cuts, groups(mesh, unreduced)))
     require(len(shardings) == count, f"expected {count} shardings, found {len(shardings)}")
     return shardings

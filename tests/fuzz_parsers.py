@@ -54,8 +54,9 @@ def lowered():
 def samples():
     """Small programs in each format."""
     own = [*(sections("dialects/hlo/ops.mlir") | sections("frontend/text/printing.mlir")).values()]
-    stable = [*sections("frontend/stablehlo/ops.mlir").values()]
-    files = ("syntax", "opcodes", "old_spellings")
+    files = ("ops", "collectives")
+    stable = [t for file in files for t in sections(f"frontend/stablehlo/{file}.mlir").values()]
+    files = ("syntax", "opcodes", "old_spellings", "collectives")
     written = [text for file in files for text in sections(f"frontend/text/{file}.hlo").values()]
     return {
         "hlo": written + [print_hlo(parse(text)) for text in own],

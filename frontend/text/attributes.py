@@ -240,6 +240,7 @@ IGNORED = frozenset(
         *("operand_precision", "algorithm", "result_accuracy", "precision_config"),
         *("is_stable", "indices_are_sorted", "inferred_dimension", "is_composite"),
         *("output_to_operand_aliasing", "cross_program_prefetch_index", "async_execution_thread"),
+        "outer_dimension_partitions",
     }
 )
 """Attributes that say nothing about an instruction's value, or only permit what we do not do."""

@@ -4,17 +4,22 @@ import re
 
 from xhlo.dialects import hlo
 from xhlo.dialects.arrays import rank_of, shape_of
-from xhlo.frontend.annotations import ANNOTATIONS
+from xhlo.errors import UnsupportedError
+from xhlo.frontend.annotations import (
+    ANNOTATIONS,
+    INTO_MANUAL,
+    MANUAL_EDGES,
+    OUT_OF_MANUAL,
+    UNDEFINED,
+)
 from xhlo.frontend.shardings import Sharding, read_shardings
 from xhlo.frontend.text.builder import Builder, Value, has_shape
 from xhlo.frontend.text.opcodes import BEYOND_XLA, BEYOND_XLA_PREFIX, OPS
 from xhlo.frontend.text.rules import rule
-from xhlo.frontend.text.scanner import Scanner
+from xhlo.frontend.text.scanner import STRING, Scanner
 from xhlo.frontend.text.shapes import Leaf, Shape, bundle, leaves, read_shape, row_major, type_of
 
-_ENTRY, _EXIT = "xla.sdy.GlobalToLocalShape", "xla.sdy.LocalToGlobalShape"
-
-_HINT = re.compile(r'xla\.sdy\.(\w+)="([^"]*)"')
+_HINT = re.compile(rf"xla\.sdy\.(\w+)=({STRING})")
 _NAMED_MESH = re.compile(r"(?<![\w$.])([\w$.]++)\s*=\s*#sdy\.mesh(<[^<>]*>)")
 
 
@@ -24,8 +29,14 @@ def custom_call(b: Builder) -> Value:
     has_side_effect = b.flag("custom_call_has_side_effect")
     constraints = b.attribute("operand_layout_constraints", _read_shapes, ())
     b.unread.clear()
-    if target in (_ENTRY, _EXIT) and not has_shape(bundle(b.operands), shape):
-        return _cross_edge(b, target)
+    if target in (INTO_MANUAL, OUT_OF_MANUAL) and (shardings := _shardings(b, target)):
+        cross = Sharding.piece if target == INTO_MANUAL else Sharding.whole
+        operands = b.tensors(leaves(tuple(b.operands)))
+        return b.bundle([x.value for x in map(cross, shardings, operands)])
+    if target in MANUAL_EDGES and not has_shape(bundle(b.operands), shape):
+        b.fail(f"{target} over more than one device is not supported", UnsupportedError)
+    if target in UNDEFINED:
+        return b.zeros(shape)
     if target in ANNOTATIONS:
         return bundle(b.operands)
     if (opcode := target.removeprefix(BEYOND_XLA_PREFIX)) != target and opcode in BEYOND_XLA:
@@ -62,12 +73,13 @@ def _top_k(b: Builder, shape: Shape) -> Value:
     return b.result(hlo.TopKOp, *b.arrays(1), k=shape_of(values.type)[-1])
 
 
-def _cross_edge(b: Builder, target: str) -> Value:
-    hints = dict(_HINT.findall(b.text("frontend_attributes").replace('\\"', "'")))
-    listed = hints.get("in_shardings" if target == _ENTRY else "out_shardings", "")
-    listed, manual = (text.replace("'", '"') for text in (listed, hints.get("manual_axes", "")))
+def _shardings(b: Builder, target: str) -> list[Sharding]:
+    """One for each operand of an edge, if its frontend attributes list them."""
+    attributes = _HINT.findall(b.text("frontend_attributes"))
+    hints = {name: quoted[1:-1].replace("\\", "") for name, quoted in attributes}
+    listed = hints.get("in_shardings" if target == INTO_MANUAL else "out_shardings")
+    if listed is None:
+        return []
     meshes = dict(_NAMED_MESH.findall(b.importer.header("frontend_attributes").replace("\\", "")))
-    operands = b.tensors(leaves(tuple(b.operands)))
-    shardings = read_shardings(listed, manual, meshes, len(operands))
-    results = map(Sharding.piece if target == _ENTRY else Sharding.whole, shardings, operands)
-    return b.bundle([x.value for x in results])
+    count = len(leaves(tuple(b.operands)))
+    return read_shardings(listed, hints.get("manual_axes", ""), meshes, count)

@@ -19,7 +19,7 @@ from xhlo.dialects.hlo.devices import declare_devices
 from xhlo.dialects.limits import MAX_NESTING, check_limit
 from xhlo.dialects.op import SettingAttr
 from xhlo.dialects.places import location_at, name_hint
-from xhlo.errors import Error, InvalidProgramError, ParseError, UnsupportedError
+from xhlo.errors import Error, InvalidProgramError, ParseError, Place, UnsupportedError
 from xhlo.frontend.text import (
     arrays,
     asynchronous,
@@ -119,8 +119,7 @@ class _Importer:
         signature = block.arg_types, [result.type for result in results]
         visibility = None if name == hlo.ENTRY else "private"
         function = self._functions[name] = func.FuncOp(name, signature, Region(block), visibility)
-        place = self.scanner.lines.place(computation.start, computation.name)
-        function.location = location_at(place)
+        function.location = location_at(self._place(computation))
         return function
 
     def inline(self, computation: Computation, arguments: Sequence[Value], block: Block) -> Value:
@@ -130,6 +129,7 @@ class _Importer:
         values: dict[Instruction, Value] = {}
         for instruction in computation.instructions:
             if instruction.opcode == "parameter":
+                self._refuse_unknown(instruction, {*instruction.attributes, *instruction.called})
                 value = arguments[instruction.number]
             else:
                 value = self._build(instruction, [values[o] for o in instruction.operands], block)
@@ -143,17 +143,25 @@ class _Importer:
         self.scanner.instruction = caller
         return root
 
+    def _place(self, named: Instruction | Computation) -> Place:
+        return self.scanner.lines.place(named.start, named.name)
+
+    def _refuse_unknown(self, instruction: Instruction, unread: set[str]) -> None:
+        if unknown := unread - IGNORED:
+            message = f"{instruction.opcode} has no attribute {min(unknown)}"
+            raise ParseError(message, self._place(instruction))
+
     def _check_shape(self, instruction: Instruction, value: Value, shape: Shape, what: str) -> None:
         if not has_shape(value, shape):
             declared, actual = describe_shape(shape), describe_shape(shape_of_value(value))
-            place = self.scanner.lines.place(instruction.start, instruction.name)
-            raise InvalidProgramError(f"{what} is declared as {declared}, but is {actual}", place)
+            message = f"{what} is declared as {declared}, but is {actual}"
+            raise InvalidProgramError(message, self._place(instruction))
 
     def _builder(self, instruction: Instruction, operands: list[Value], block: Block) -> Builder:
         self.scanner.instruction = instruction.name
-        place = self.scanner.lines.place(instruction.start, instruction.name)
         source = self._sources.find(instruction.attributes.get("metadata"))
-        return Builder(self, instruction, operands, block, location_at(place, source))
+        location = location_at(self._place(instruction), source)
+        return Builder(self, instruction, operands, block, location)
 
     def _build(self, instruction: Instruction, operands: list[Value], block: Block) -> Value:
         b = self._builder(instruction, operands, block)
@@ -162,12 +170,9 @@ class _Importer:
         except VerifyException as failure:
             b.fail(str(failure))
         except Error as error:
-            error.place = error.place or self.scanner.lines.place(
-                instruction.start, instruction.name
-            )
+            error.place = error.place or self._place(instruction)
             raise
-        if unknown := b.unread - IGNORED:
-            b.fail(f"{b.opcode} has no attribute {min(unknown)}", ParseError)
+        self._refuse_unknown(instruction, b.unread)
         if instruction.shape is not None:
             self._check_shape(instruction, value, instruction.shape, "the result")
         return value

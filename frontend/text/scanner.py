@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NoReturn, TypeVar
 
 from xhlo.errors import Error, ParseError
+from xhlo.frontend.files import decode_string
 from xhlo.frontend.lines import Lines
 
 T = TypeVar("T")
@@ -101,12 +102,12 @@ class Scanner:
         return float(self.read(_NUMBER, "a number")[1])
 
     def string(self) -> str:
-        """A quoted string with C's escapes, which stand for the bytes of UTF-8."""
+        """A quoted string with C's escapes, which stand for bytes."""
         start, quoted = self.position, self.read(_STRING, "a string")[1][1:-1]
         if "\\" not in quoted:
             return quoted
         try:
-            return _ESCAPE.sub(_unescape, quoted.encode()).decode(errors="replace")
+            return decode_string(_ESCAPE.sub(_unescape, quoted.encode()))
         except (KeyError, ValueError):
             self.fail("this string has a malformed escape", at=start)
 

@@ -8,11 +8,7 @@ from xhlo.dialects.limits import MAX_EXPANSION, MAX_NESTING, check_limit
 from xhlo.frontend.text.builder import Builder, Value, arranged, has_shape, shape_of_value, types_in
 from xhlo.frontend.text.rules import rule
 from xhlo.frontend.text.scanner import Scanner
-from xhlo.frontend.text.shapes import (
-    describe_shape,
-    leaves,
-    map_tree,
-)
+from xhlo.frontend.text.shapes import describe_shape, leaves, map_tree
 
 
 def _measure(value: Value) -> tuple[int, int]:

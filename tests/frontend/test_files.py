@@ -66,3 +66,23 @@ def test_a_format_can_be_forced():
         parse(CLEAN["dialects/hlo/ops.mlir"], format="hlo")
     with pytest.raises(xhlo.ArgumentError, match="choose from hlo, stablehlo, xhlo"):
         parse("", format="pb")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        r'y = () custom-call(), custom_call_target="f", backend_config="\377\376\000"',
+        r"""func.func @main() {
+          stablehlo.custom_call @f() {backend_config = "\FF\FE\00"} : () -> ()
+          return
+        }""",
+    ],
+)
+def test_a_string_keeps_bytes_that_are_not_utf8(text):
+    (call,) = [op for op in parse(text).walk() if op.name == "hlo.custom_call"]
+    assert call.config.encode("latin-1") == b"\xff\xfe\0"
+
+
+@pytest.mark.parametrize("start", ['sdy.mesh @mesh = <["a"=1]> func.func', "func"])
+def test_stablehlo_is_known_by_whatever_it_may_start_with(start):
+    assert "func.func @main" in str(parse(f"{start} @main() {{ return }}"))

@@ -3,16 +3,17 @@
 from collections.abc import Sequence
 from typing import cast
 
+from xdsl.dialects.builtin import TupleType
 from xdsl.ir import Attribute
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import Dims, shape_of, tensor
+from xhlo.dialects.arrays import Dims, element_of, shape_of, tensor
 from xhlo.dialects.elements import PRED
 from xhlo.dialects.hlo.base import flattened, require_dimensions
 from xhlo.dialects.hlo.builder import Tensor
 from xhlo.dialects.op import require
 from xhlo.errors import UnsupportedError
-from xhlo.frontend.annotations import ANNOTATIONS
+from xhlo.frontend.annotations import ANNOTATIONS, MANUAL_EDGES, UNDEFINED
 from xhlo.frontend.stablehlo.rules.movement import prefix
 from xhlo.frontend.stablehlo.rules.site import Site, types_of
 from xhlo.frontend.stablehlo.rules.table import RULES, Results, apply_rule, rule
@@ -23,10 +24,14 @@ from xhlo.frontend.stablehlo.syntax.statements import kind_of
 @rule("custom_call", only_tensors=False)
 def custom_call(op: Site, *arguments: Tensor) -> Results:
     target = op.get("call_target_name", str)
-    if target in ANNOTATIONS:
-        if types_of(arguments) != op.types:
+    if target in MANUAL_EDGES:
+        hints = op.get("mhlo.frontend_attributes", Dictionary, Dictionary())
+        if types_of(arguments) != op.types or "unreduced" in hints.text:
             raise UnsupportedError(f"{target} over more than one device is not supported")
+    if target in ANNOTATIONS:
         return arguments
+    if target in UNDEFINED:
+        return [_zeros(op, type) for type in op.types]
     if (kind := kind_of(target)) != target and kind != op.kind:
         op.name, op.kind = target, kind
         op.attributes |= op.get("mhlo.attributes", Dictionary, Dictionary())
@@ -45,6 +50,14 @@ def custom_call(op: Site, *arguments: Tensor) -> Results:
         operand_layouts=_layouts(op, "operand_layouts", types_of(arguments)),
         result_layouts=_layouts(op, "result_layouts", op.types),
     )
+
+
+def _zeros(op: Site, type: Attribute) -> Tensor:
+    if isinstance(type, TupleType):
+        return op.emit(hlo.TupleOp, *(_zeros(op, item) for item in type.types))[0]
+    if isinstance(type, hlo.TokenType):
+        return op.emit(hlo.AfterAllOp)[0]
+    return op.constant(0, element_of(type), shape_of(type))
 
 
 def _layouts(op: Site, name: str, types: Sequence[Attribute]) -> list[Dims]:

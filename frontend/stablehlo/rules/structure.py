@@ -1,4 +1,4 @@
-"""Tuples, tokens, calls, control flow, and the annotations that mean nothing on one device."""
+"""Tuples, tokens, calls, control flow, and the annotations that change no value."""
 
 from xhlo.dialects import hlo
 from xhlo.dialects.elements import PRED, S32

@@ -6,6 +6,7 @@ from typing import NoReturn, TypeVar
 
 from xhlo.dialects.limits import check_limit
 from xhlo.errors import Error, ParseError
+from xhlo.frontend.files import decode_string
 from xhlo.frontend.lines import Lines
 
 T = TypeVar("T")
@@ -22,7 +23,7 @@ _UPCOMING = re.compile(r"[%@#!^]?[\w$.]{1,40}|.")
 
 
 def unquote(literal: str) -> str:
-    """The text of a string literal. Bytes that are not UTF-8 are read as Latin-1."""
+    """The text of a string literal."""
     if "\\" not in literal:
         return literal[1:-1]
 
@@ -30,11 +31,7 @@ def unquote(literal: str) -> str:
         code = match[1]
         return bytes([int(code, 16)]) if code[1:] else {b"n": b"\n", b"t": b"\t"}.get(code, code)
 
-    data = _ESCAPE.sub(unescape, literal[1:-1].encode(errors="replace"))
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        return data.decode("latin-1")
+    return decode_string(_ESCAPE.sub(unescape, literal[1:-1].encode(errors="replace")))
 
 
 class Scanner:

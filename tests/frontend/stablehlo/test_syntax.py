@@ -3,13 +3,13 @@
 import importlib
 import random
 import re
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import pytest
 from jax.interpreters import mlir
 from jaxlib.mlir import ir
+from samples import sections
 
 import xhlo
 from xhlo.dialects import hlo
@@ -17,8 +17,10 @@ from xhlo.dialects.places import place_of, source_of
 from xhlo.frontend import parse
 from xhlo.frontend.stablehlo.rules.table import RULES
 
-SAMPLES = Path(__file__).parents[2] / "filecheck/frontend/stablehlo/ops.mlir"
-SECTIONS = [re.sub(r"//.*\n", "", text) for text in SAMPLES.read_text().split("// -----")]
+SECTIONS = [
+    *sections("frontend/stablehlo/ops.mlir").values(),
+    *sections("frontend/stablehlo/collectives.mlir").values(),
+]
 CONTEXT = mlir.make_ir_context()
 
 

@@ -27,6 +27,7 @@ ENTRY e {{ x = f32[4] parameter(0)  z = f32[] constant(0)
         ("y = f32[4]{1} negate(x)", UNREADABLE, "{1} is not a layout of f32[4]"),
         ("y = f32[4] negate(f32[5] x)", UNREADABLE, "x is f32[4], not f32[5]"),
         ("y = f32[4] negate(x), dimension={0}", UNREADABLE, "has no attribute dimension"),
+        ("y = f32[4] parameter(1), shardin={}", UNREADABLE, "has no attribute shardin"),
         ("y = f32[4] reverse(x)", INVALID, "dimensions is missing"),
         ("y = compare(x, x), direction=LT, order=WEAK", UNREADABLE, "one of TOTAL, PARTIAL"),
         ("y = f32[4] reverse(x), dimensions={0 1}", UNREADABLE, "expected ',' or '}'"),
@@ -53,6 +54,11 @@ ENTRY e {{ x = f32[4] parameter(0)  z = f32[] constant(0)
         ("y = f32[?] parameter(1)", UNSUPPORTED, "unbounded dynamic shapes"),
         ("y = set-dimension-size(x, s32[] constant(2)), dimensions={0}", UNSUPPORTED, "full sizes"),
         ("y = f32[4]{0:T(128)} bitcast(x)", UNSUPPORTED, "tiled layouts"),
+        (
+            'y = f32[2] custom-call(x), custom_call_target="SPMDFullToShardShape"',
+            UNSUPPORTED,
+            "more than one device",
+        ),
     ],
 )
 def test_a_wrong_instruction(line, error, message):
