@@ -2,6 +2,8 @@
 
 import re
 
+from xhlo.dialects.op import require
+
 INTO_MANUAL, OUT_OF_MANUAL = "xla.sdy.GlobalToLocalShape", "xla.sdy.LocalToGlobalShape"
 
 MANUAL_EDGES = {INTO_MANUAL, OUT_OF_MANUAL, "SPMDFullToShardShape", "SPMDShardToFullShape"}
@@ -23,7 +25,14 @@ PAIRS = "_xla_send_recv_source_target_pairs"
 _PAIRS = re.compile(rf'{PAIRS}"?\s*=\s*"?\{{((?:[\s,]*\{{[^{{}}]*\}})*)')
 
 
+def device_numbers(text: str) -> list[int]:
+    """The numbers in a list that is part of a string."""
+    numbers = re.findall(r"-?[0-9]+", text)
+    require(all(len(number) <= 20 for number in numbers), "the number of a device is too large")
+    return [int(number) for number in numbers]
+
+
 def read_pairs(frontend_attributes: str) -> list[list[int]]:
     found = _PAIRS.search(frontend_attributes)
     pairs = re.findall(r"\{([^{}]*)\}", found[1] if found else "")
-    return [[*map(int, re.findall(r"-?\d{1,9}", pair))] for pair in pairs]
+    return [device_numbers(pair) for pair in pairs]

@@ -19,6 +19,7 @@ from xhlo.dialects.hlo.builder import Tensor
 from xhlo.dialects.limits import MAX_EXPANSION, MAX_RANK, check_limit
 from xhlo.dialects.op import require
 from xhlo.errors import UnsupportedError
+from xhlo.frontend.annotations import device_numbers
 from xhlo.frontend.collectives import sum_over_devices
 
 _AXIS = re.compile(r'"([^"]*)"\s*=\s*(\d{1,9})')
@@ -44,7 +45,7 @@ class Mesh(NamedTuple):
         check_limit("the number of a mesh's axes", len(sizes), MAX_RANK)
         check_limit("the number of devices", count := math.prod(sizes.values()), MAX_EXPANSION)
         listed = _DEVICE_IDS.search(text) if sizes else None
-        ids = [*map(int, re.findall(r"\d{1,9}", listed[1]))] if listed else [*range(count)]
+        ids = device_numbers(listed[1]) if listed else [*range(count)]
         require(count and sorted(ids) == [*range(count)], "a mesh must hold each device once")
         return Mesh(list(sizes), np.array(ids, np.int64).reshape(list(sizes.values())))
 

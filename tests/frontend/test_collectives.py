@@ -79,3 +79,11 @@ def test_a_deadlock_has_a_place():
     text = text.replace("PAIRS", '_xla_send_recv_source_target_pairs="{{0,0}}"')
     with pytest.raises(xhlo.ExecutionError, match=r":3:5: error: d: rank 0 waits"):
         xhlo.compile(text, "interpreter")()
+
+
+def test_a_long_number_of_a_device_is_not_read_as_two():
+    send = "y = send(f32[] parameter(0), token[] after-all()), frontend_attributes="
+    module = xhlo.parse(send + '{_xla_send_recv_source_target_pairs="{{2147483648,0}}"}')
+    assert "source_target_pairs = [[2147483648, 0]]" in str(module)
+    with pytest.raises(xhlo.InvalidProgramError, match="each device once"):
+        xhlo.parse(in_stablehlo("[{}]", "[{}]", 4).replace("=2]", "=2], device_ids=[0000000001]"))
