@@ -6,9 +6,10 @@ from xdsl.ir import Attribute
 
 from xhlo.dialects import hlo
 from xhlo.dialects.arrays import element_of, shape_of, tensor
+from xhlo.dialects.graph import yielded
 from xhlo.dialects.hlo.base import describe_all, require_dimensions
 from xhlo.dialects.hlo.builder import Builder, Tensor
-from xhlo.dialects.op import require, yielded
+from xhlo.dialects.op import require
 
 _COMMUTING = hlo.AddOp, hlo.MultiplyOp, hlo.MaximumOp, hlo.MinimumOp
 

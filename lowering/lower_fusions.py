@@ -9,8 +9,8 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo, loop
+from xhlo.dialects.graph import replace
 from xhlo.dialects.hlo.program import host_ops
-from xhlo.dialects.op import replace
 from xhlo.dialects.target import Target
 from xhlo.lowering.site import Site, Skeleton
 

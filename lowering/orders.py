@@ -15,7 +15,7 @@ from xdsl.ir import Region, SSAValue
 from xhlo.dialects import hlo
 from xhlo.dialects.arrays import element_of
 from xhlo.dialects.elements import S32, S64, Element, Kind
-from xhlo.dialects.op import yielded
+from xhlo.dialects.graph import yielded
 from xhlo.lowering.builder import Scalars
 from xhlo.lowering.elemental.arithmetic import compare, total_order_key
 from xhlo.lowering.elemental.emitter import Emitter

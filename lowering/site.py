@@ -12,8 +12,9 @@ from xdsl.ir import Block, BlockArgument, Operation, OpResult, Region, SSAValue
 from xhlo.dialects import hlo, loop
 from xhlo.dialects.arrays import buffer, count_of, element_of, rank_of, shape_of, tensor
 from xhlo.dialects.elements import Element
+from xhlo.dialects.graph import body_of, inputs_of, insert_before, yielded
 from xhlo.dialects.hlo.heroes import hero_kind, kind_of
-from xhlo.dialects.op import OpT, body_of, inputs_of, insert_before, yielded
+from xhlo.dialects.op import OpT
 from xhlo.dialects.target import Target
 from xhlo.lowering.elemental.emitter import Emitter
 

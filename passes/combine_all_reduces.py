@@ -11,9 +11,9 @@ from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo
 from xhlo.dialects.arrays import bytes_of, count_of, shape_of
+from xhlo.dialects.graph import inputs_of, move_before, replace
 from xhlo.dialects.hlo.builder import Builder, Tensor, concatenate
 from xhlo.dialects.hlo.program import host_ops
-from xhlo.dialects.op import inputs_of, move_before, replace
 from xhlo.dialects.structural import region_key
 from xhlo.dialects.target import Target
 

@@ -10,8 +10,8 @@ from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo
 from xhlo.dialects.arrays import Dims, element_of, rank_of, shape_of, tensor
+from xhlo.dialects.graph import all_ops, replace
 from xhlo.dialects.hlo.builder import Builder, Tensor
-from xhlo.dialects.op import all_ops, replace
 from xhlo.passes.expand_bitcast import from_memory, memory_shape, to_memory
 
 

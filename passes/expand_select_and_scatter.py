@@ -13,12 +13,12 @@ from xdsl.passes import ModulePass
 from xhlo.dialects import hlo
 from xhlo.dialects.arrays import Dims, count_of, shape_of, tensor
 from xhlo.dialects.elements import S32
+from xhlo.dialects.graph import body_of, replace, yielded
 from xhlo.dialects.hlo.builder import Builder, Tensor
 from xhlo.dialects.hlo.monoids import monoids_of
 from xhlo.dialects.hlo.program import host_ops
 from xhlo.dialects.index import strides
 from xhlo.dialects.limits import MAX_RANK
-from xhlo.dialects.op import body_of, replace, yielded
 
 MOST_OVERLAP = 4
 """If more windows can hold an element, asking them all costs more than a scatter."""

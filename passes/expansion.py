@@ -6,8 +6,8 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from xhlo.dialects.elements import F32
+from xhlo.dialects.graph import all_ops, replace
 from xhlo.dialects.hlo.builder import Builder, Tensor
-from xhlo.dialects.op import all_ops, replace
 
 
 def expand(

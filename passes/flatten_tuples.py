@@ -1,18 +1,16 @@
 """Takes tuples apart, and turns tokens into empty arrays, so that every value is a tensor."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import FunctionType, ModuleOp, TupleType
-from xdsl.ir import Attribute, Block, Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import tensor
-from xhlo.dialects.elements import PRED
-from xhlo.dialects.hlo.base import flattened
+from xhlo.dialects.hlo.base import leaf_types
 
 
 @dataclass(frozen=True)
@@ -34,10 +32,6 @@ class FlattenTuplesPass(ModulePass):
             function.function_type = FunctionType.from_lists(
                 leaf_types(inputs), leaf_types(outputs)
             )
-
-
-def leaf_types(types: Iterable[Attribute]) -> list[Attribute]:
-    return [tensor([0], PRED) if type == hlo.TokenType() else type for type in flattened(types)]
 
 
 def _is_nested(value: SSAValue) -> bool:

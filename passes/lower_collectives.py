@@ -17,10 +17,10 @@ from xhlo.dialects import hlo
 from xhlo.dialects.arrays import Dims, bytes_of, count_of, shape_of, tensor
 from xhlo.dialects.counts import ceil_div
 from xhlo.dialects.elements import F32, PRED, S32, U32, Kind
+from xhlo.dialects.graph import all_ops, replace, yielded
 from xhlo.dialects.hlo.builder import Builder, Tensor
 from xhlo.dialects.hlo.devices import Devices
 from xhlo.dialects.hlo.program import is_host_op
-from xhlo.dialects.op import all_ops, replace, yielded
 from xhlo.dialects.places import place_of
 from xhlo.dialects.target import Target
 from xhlo.errors import UnsupportedError

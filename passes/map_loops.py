@@ -9,9 +9,9 @@ from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo
 from xhlo.dialects.arrays import Dims, count_of, element_of, rank_of, shape_of, tensor
+from xhlo.dialects.graph import captured
 from xhlo.dialects.hlo.builder import Builder, Tensor
 from xhlo.dialects.hlo.program import host_ops
-from xhlo.dialects.op import captured
 
 FEWEST_ELEMENTS = 32
 

@@ -10,8 +10,8 @@ from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo, loop
 from xhlo.dialects.arrays import element_of, rank_of
+from xhlo.dialects.graph import all_ops, insert_before
 from xhlo.dialects.index import Expr
-from xhlo.dialects.op import all_ops, insert_before
 
 
 @dataclass(frozen=True)

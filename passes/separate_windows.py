@@ -9,11 +9,11 @@ from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo
 from xhlo.dialects.elements import Kind
+from xhlo.dialects.graph import replace
 from xhlo.dialects.hlo.builder import Builder, Tensor
 from xhlo.dialects.hlo.demand import UNROLLED_SWEEP
 from xhlo.dialects.hlo.monoids import Monoid, monoids_of
 from xhlo.dialects.hlo.program import host_ops
-from xhlo.dialects.op import replace
 from xhlo.passes.expansion import widened
 
 _STILL = {"low": 0, "high": 0}

@@ -12,8 +12,7 @@ from xhlo.dialects import hlo
 from xhlo.dialects.arrays import count_of, element_of
 from xhlo.dialects.dead_code import remove_dead_ops
 from xhlo.dialects.elements import Kind
-from xhlo.dialects.hlo.base import has_effects
-from xhlo.dialects.op import (
+from xhlo.dialects.graph import (
     all_ops,
     copy_before,
     home_of,
@@ -23,6 +22,7 @@ from xhlo.dialects.op import (
     replace,
     yielded,
 )
+from xhlo.dialects.hlo.base import has_effects
 from xhlo.passes.folding import constant_of
 
 UNROLLED_TRIPS, UNROLLED_OPS = 8, 800

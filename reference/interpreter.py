@@ -11,8 +11,9 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from xhlo.dialects import hlo, loop
 from xhlo.dialects.arrays import Dims, element_of, is_array, rank_of, shape_of
+from xhlo.dialects.graph import yielded
+from xhlo.dialects.hlo.base import flattened
 from xhlo.dialects.hlo.devices import Devices
-from xhlo.dialects.op import yielded
 from xhlo.dialects.places import place_of
 from xhlo.errors import Error, ExecutionError, InvalidProgramError, UnsupportedError
 from xhlo.reference.collectives import Rank
@@ -118,10 +119,10 @@ class Interpreter:
             return [self._rng_state()]
         if self._custom_call is None:
             raise UnsupportedError(f"no custom call {op.target!r} is registered", place_of(op))
-        for k, layout in _laid_out(_leaf_types(op.operand_types), op.operand_layouts):
+        for k, layout in _laid_out(list(flattened(op.operand_types)), op.operand_layouts):
             arrays[k] = to_memory(arrays[k], layout)
         results = list(self._custom_call(op, [np.array(x, order="C") for x in arrays]))
-        types = _leaf_types(op.result_types)
+        types = list(flattened(op.result_types))
         for k, layout in _laid_out(types, op.result_layouts):
             results[k] = from_memory(results[k], shape_of(types[k]), layout)
         return _nest(op.result_types, iter(results))
@@ -197,11 +198,6 @@ def _is_sum(region: Region) -> bool:
 def _leaves(values: Iterable[Any]) -> Iterator[Array]:
     for value in values:
         yield from [value] if isinstance(value, np.ndarray) else _leaves(value)
-
-
-def _leaf_types(types: Iterable[Attribute]) -> list[Attribute]:
-    groups = (_leaf_types(type.types) if isinstance(type, TupleType) else [type] for type in types)
-    return [leaf for group in groups for leaf in group]
 
 
 def _laid_out(types: Sequence[Attribute], layouts: Sequence[Dims]) -> Iterator[tuple[int, Dims]]:

@@ -9,8 +9,8 @@ from xdsl.ir import Block, Operation, OpResult, SSAValue
 
 from xhlo.dialects import hlo, loop
 from xhlo.dialects.arrays import bytes_of, describe
+from xhlo.dialects.graph import inputs_of
 from xhlo.dialects.hlo.heroes import kind_of
-from xhlo.dialects.op import inputs_of
 from xhlo.tools.explanation import contents_of, name_of, stages_of, unfused_edges, where
 
 WIDTH, LINE, GAP, LETTERS = 230, 16, 36, 30

@@ -10,9 +10,10 @@ from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo
 from xhlo.dialects.arrays import describe
+from xhlo.dialects.graph import inputs_of
 from xhlo.dialects.hlo.heroes import kind_of
 from xhlo.dialects.hlo.program import host_ops
-from xhlo.dialects.op import SettingAttr, inputs_of
+from xhlo.dialects.op import SettingAttr
 from xhlo.dialects.places import place_of, source_of
 
 

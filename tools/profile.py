@@ -14,7 +14,7 @@ from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo, loop
 from xhlo.dialects.arrays import bytes_of, element_of
-from xhlo.dialects.op import all_ops
+from xhlo.dialects.graph import all_ops
 from xhlo.runtime.custom_calls import register_custom_call
 from xhlo.stages import passes_to
 from xhlo.tools.explanation import where

@@ -21,9 +21,10 @@ from xdsl.traits import IsTerminator, Pure
 from xdsl.utils.hints import isa
 
 from xhlo.dialects.arrays import Dims, describe, element_of, is_array, shape_of, tensor
-from xhlo.dialects.elements import Element
+from xhlo.dialects.elements import PRED, Element
+from xhlo.dialects.graph import yielded
 from xhlo.dialects.index import Expr, Guard, Index
-from xhlo.dialects.op import Op, operation, require, yielded
+from xhlo.dialects.op import Op, operation, require
 
 
 @irdl_attr_definition
@@ -49,6 +50,11 @@ def flattened(types: Iterable[Attribute]) -> Iterator[Attribute]:
     """The arrays and tokens in `types`, in order."""
     for type in types:
         yield from flattened(type.types) if isinstance(type, TupleType) else [type]
+
+
+def leaf_types(types: Iterable[Attribute]) -> list[Attribute]:
+    """`types` once tuples are taken apart, and tokens are empty arrays."""
+    return [tensor([0], PRED) if type == TokenType() else type for type in flattened(types)]
 
 
 class HloOp(Op):

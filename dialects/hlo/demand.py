@@ -14,6 +14,7 @@ from xdsl.ir import Operation, OpResult, SSAValue
 
 from xhlo.dialects.arrays import Dims, element_of, rank_of, shape_of
 from xhlo.dialects.elements import Kind
+from xhlo.dialects.graph import captured
 from xhlo.dialects.hlo import elementwise, functions
 from xhlo.dialects.hlo.base import IndexedOp, Read
 from xhlo.dialects.hlo.indexed import GatherOp, ScatterOp
@@ -28,7 +29,6 @@ from xhlo.dialects.hlo.movement import (
 from xhlo.dialects.hlo.sources import ConstantOp, known_index
 from xhlo.dialects.hlo.structure import WhileOp
 from xhlo.dialects.index import ZERO, Expr, Guard, Index, variable
-from xhlo.dialects.op import captured
 
 UNROLLED_SWEEP = 9
 """A sweep of up to this many steps becomes straight code."""

@@ -10,6 +10,7 @@ from xdsl.ir import Operation
 from xdsl.utils.hints import isa
 
 from xhlo.dialects.arrays import shape_of
+from xhlo.dialects.graph import all_ops
 from xhlo.dialects.hlo.base import describe_all
 from xhlo.dialects.hlo.collectives import (
     AllToAllOp,
@@ -23,7 +24,7 @@ from xhlo.dialects.hlo.collectives import (
 )
 from xhlo.dialects.hlo.transfers import ChannelOp, SendOp
 from xhlo.dialects.limits import MAX_EXPANSION, check_limit
-from xhlo.dialects.op import SettingAttr, all_ops
+from xhlo.dialects.op import SettingAttr
 from xhlo.dialects.places import place_of
 from xhlo.errors import InvalidProgramError
 

@@ -15,6 +15,7 @@ import math
 from xdsl.ir import Operation
 
 from xhlo.dialects.arrays import count_of, shape_of
+from xhlo.dialects.graph import inputs_of, yielded
 from xhlo.dialects.hlo.demand import UNROLLED_SWEEP
 from xhlo.dialects.hlo.elementwise import ElementwiseOp
 from xhlo.dialects.hlo.indexed import ScatterOp
@@ -24,7 +25,6 @@ from xhlo.dialects.hlo.ordering import SortOp, TopKOp
 from xhlo.dialects.hlo.products import ProductOp
 from xhlo.dialects.hlo.reductions import ReduceOp, ReduceWindowOp
 from xhlo.dialects.hlo.structure import FusionOp
-from xhlo.dialects.op import inputs_of, yielded
 
 HEROES: dict[str, type[Operation]] = {
     "reduce": ReduceOp,

@@ -6,6 +6,7 @@ from xdsl.ir import Region
 
 from xhlo.dialects.arrays import element_of
 from xhlo.dialects.elements import Element, Kind
+from xhlo.dialects.graph import yielded
 from xhlo.dialects.hlo.elementwise import (
     AddOp,
     AndOp,
@@ -16,7 +17,6 @@ from xhlo.dialects.hlo.elementwise import (
     OrOp,
     XorOp,
 )
-from xhlo.dialects.op import yielded
 
 Monoid: TypeAlias = type[BinaryOp]
 

@@ -12,7 +12,7 @@ from xdsl.ir import Operation, SSAValue
 from xhlo.dialects import hlo
 from xhlo.dialects.arrays import describe, element_of, rank_of, shape_of, tensor
 from xhlo.dialects.elements import PRED, Kind
-from xhlo.dialects.op import all_ops
+from xhlo.dialects.graph import all_ops
 from xhlo.dialects.places import place_of
 from xhlo.errors import InvalidProgramError, UnsupportedError
 from xhlo.frontend.text.attributes import braced, quoted, spellings_of

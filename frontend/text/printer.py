@@ -6,14 +6,14 @@ from itertools import count
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import FunctionType, ModuleOp
-from xdsl.ir import Attribute, Region, SSAValue
+from xdsl.ir import Region, SSAValue
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import describe, tensor
-from xhlo.dialects.elements import PRED
-from xhlo.dialects.hlo.base import flattened, tuple_type
+from xhlo.dialects.arrays import describe
+from xhlo.dialects.graph import all_ops, yielded
+from xhlo.dialects.hlo.base import leaf_types, tuple_type
 from xhlo.dialects.hlo.devices import declared_devices
-from xhlo.dialects.op import SettingAttr, all_ops, yielded
+from xhlo.dialects.op import SettingAttr
 from xhlo.dialects.places import place_of
 from xhlo.errors import InvalidProgramError
 from xhlo.frontend.text.aliases import write_aliases
@@ -40,10 +40,6 @@ def print_hlo(module: ModuleOp) -> str:
     return "\n".join([f"{header}{declared}\n", *printer.computations])
 
 
-def _flat(types: Sequence[Attribute]) -> list[Attribute]:
-    return [tensor([0], PRED) if type == hlo.TokenType() else type for type in flattened(types)]
-
-
 class _Printer:
     def __init__(self) -> None:
         self.numbers: Iterator[int] = count(1)
@@ -56,7 +52,9 @@ class _Printer:
         signature = function.attributes.get(hlo.SIGNATURE)
         if isinstance(signature, FunctionType):  # Its tuples were flattened.
             inputs, outputs = signature.inputs.data, signature.outputs.data
-            if function.function_type != FunctionType.from_lists(_flat(inputs), _flat(outputs)):
+            if function.function_type != FunctionType.from_lists(
+                leaf_types(inputs), leaf_types(outputs)
+            ):
                 raise InvalidProgramError(f"{hlo.SIGNATURE} does not fit", place_of(function))
             arguments, results = iter(block.args), iter(yielded(function.body))
             for k, type in enumerate(inputs):

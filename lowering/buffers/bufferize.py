@@ -15,9 +15,10 @@ from xdsl.passes import ModulePass
 from xhlo.dialects import hlo, loop
 from xhlo.dialects.arrays import element_of, shape_of
 from xhlo.dialects.elements import PRED, U32
+from xhlo.dialects.graph import all_ops, captured, replace, yielded
 from xhlo.dialects.hlo.program import host_ops
 from xhlo.dialects.index import ZERO
-from xhlo.dialects.op import SettingAttr, all_ops, captured, replace, yielded
+from xhlo.dialects.op import SettingAttr
 from xhlo.dialects.places import place_of
 from xhlo.errors import InvalidProgramError
 from xhlo.lowering.buffers.ownership import Holders, Moves, Ownership, buffer_type, origin

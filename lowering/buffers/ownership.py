@@ -8,7 +8,7 @@ from xdsl.ir import Attribute, Block, Operation, OpResult, SSAValue
 
 from xhlo.dialects import hlo, loop
 from xhlo.dialects.arrays import buffer, bytes_of, element_of, shape_of
-from xhlo.dialects.op import inputs_of
+from xhlo.dialects.graph import inputs_of
 from xhlo.lowering.builder import Builder
 
 Holders: TypeAlias = dict[SSAValue, SSAValue | None]

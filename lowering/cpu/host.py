@@ -6,8 +6,8 @@ from xdsl.dialects.builtin import ModuleOp
 
 from xhlo.dialects import loop
 from xhlo.dialects.arrays import bytes_of
+from xhlo.dialects.graph import all_ops, captured
 from xhlo.dialects.index import Division, Expr
-from xhlo.dialects.op import all_ops, captured
 from xhlo.dialects.places import place_of
 from xhlo.errors import InvalidProgramError
 from xhlo.lowering.llvm import control, memory

@@ -11,8 +11,8 @@ from xdsl.passes import ModulePass
 from xhlo.dialects import loop
 from xhlo.dialects.arrays import bytes_of, element_of
 from xhlo.dialects.counts import ceil_div
+from xhlo.dialects.graph import all_ops
 from xhlo.dialects.index import variable
-from xhlo.dialects.op import all_ops
 from xhlo.lowering.builder import Builder
 from xhlo.lowering.cpu.spread import least
 

@@ -18,11 +18,11 @@ from xdsl.ir import SSAValue
 from xhlo.dialects import hlo
 from xhlo.dialects.arrays import bytes_of, count_of, element_of, shape_of
 from xhlo.dialects.counts import ceil_div, power_of_two_below
+from xhlo.dialects.graph import body_of, yielded
 from xhlo.dialects.hlo.demand import UNROLLED_SWEEP, squeezed
 from xhlo.dialects.hlo.heroes import hero_kind, sums_columns
 from xhlo.dialects.hlo.rows import leading_rank, row_counts, row_of
 from xhlo.dialects.index import ZERO, Expr, Index, delinearize, linearize, reshape_index
-from xhlo.dialects.op import body_of, yielded
 from xhlo.lowering.builder import Scalars
 from xhlo.lowering.cpu.nest import LoopNest
 from xhlo.lowering.cpu.spread import Span

@@ -18,9 +18,9 @@ from xhlo.dialects import hlo, loop
 from xhlo.dialects.arrays import count_of, element_of, rank_of, shape_of
 from xhlo.dialects.counts import ceil_div
 from xhlo.dialects.elements import PRED
+from xhlo.dialects.graph import inputs_of
 from xhlo.dialects.hlo.demand import generic_index
 from xhlo.dialects.index import ZERO, Expr, Index, delinearize, linearize
-from xhlo.dialects.op import inputs_of
 from xhlo.lowering.builder import Scalars
 from xhlo.lowering.cpu.spread import piece_of, spread
 from xhlo.lowering.cpu.threads import FEWEST_TASKS, task_count

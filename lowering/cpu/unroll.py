@@ -10,8 +10,8 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 
 from xhlo.dialects import loop
+from xhlo.dialects.graph import all_ops, body_of, copy_before, insert_before, replace, yielded
 from xhlo.dialects.index import ZERO, Expr, Var, variable
-from xhlo.dialects.op import all_ops, body_of, copy_before, insert_before, replace, yielded
 from xhlo.lowering.builder import INDEX
 from xhlo.lowering.llvm.interleave import QUAD
 

@@ -7,8 +7,8 @@ from xdsl.ir import Operation, Region, SSAValue
 
 from xhlo.dialects import hlo, loop
 from xhlo.dialects.arrays import element_of, tensor
+from xhlo.dialects.graph import body_of, captured, yielded
 from xhlo.dialects.index import Expr, Index, variable
-from xhlo.dialects.op import body_of, captured, yielded
 from xhlo.lowering.builder import INDEX, Builder, Scalars
 from xhlo.lowering.scalar import Scalar
 

@@ -14,8 +14,8 @@ from xhlo.dialects import loop
 from xhlo.dialects.arrays import element_of, shape_of
 from xhlo.dialects.dead_code import remove_dead_ops
 from xhlo.dialects.elements import S32, S64, Kind
+from xhlo.dialects.graph import home_of
 from xhlo.dialects.index import Expr, Index, linearize
-from xhlo.dialects.op import home_of
 from xhlo.dialects.places import place_of
 from xhlo.errors import UnsupportedError
 from xhlo.lowering.elemental import elementwise, folds, movement, nested

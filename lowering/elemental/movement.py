@@ -6,8 +6,8 @@ import numpy as np
 
 from xhlo.dialects import hlo, loop
 from xhlo.dialects.arrays import element_of
+from xhlo.dialects.graph import yielded
 from xhlo.dialects.index import Expr, Guard, Index
-from xhlo.dialects.op import yielded
 from xhlo.dialects.places import place_of
 from xhlo.errors import UnsupportedError
 from xhlo.lowering.builder import Scalars

@@ -15,7 +15,8 @@ from xdsl.ir import SSAValue
 
 from xhlo.dialects import hlo, loop
 from xhlo.dialects.arrays import element_of
-from xhlo.dialects.op import SettingAttr, all_ops
+from xhlo.dialects.graph import all_ops
+from xhlo.dialects.op import SettingAttr
 from xhlo.dialects.target import Target
 from xhlo.errors import InvalidProgramError
 from xhlo.lowering.llvm import arithmetic, control, memory

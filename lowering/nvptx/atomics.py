@@ -15,9 +15,9 @@ from xdsl.ir import Block, Region, SSAValue
 from xhlo.dialects import hlo, loop
 from xhlo.dialects.arrays import count_of, element_of
 from xhlo.dialects.elements import BF16, F16, S32, Element, Kind
+from xhlo.dialects.graph import yielded
 from xhlo.dialects.hlo.monoids import Monoid, monoids_of
 from xhlo.dialects.index import Expr
-from xhlo.dialects.op import yielded
 from xhlo.dialects.target import Target
 from xhlo.lowering.builder import Scalars
 from xhlo.lowering.nvptx.grid import GpuKernel

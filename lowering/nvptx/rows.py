@@ -21,11 +21,11 @@ from xdsl.ir import SSAValue
 from xhlo.dialects import hlo
 from xhlo.dialects.arrays import bytes_of, element_of, shape_of
 from xhlo.dialects.counts import ceil_div, power_of_two_above, power_of_two_below
+from xhlo.dialects.graph import body_of, yielded
 from xhlo.dialects.hlo.demand import squeezed
 from xhlo.dialects.hlo.heroes import hero_kind, sums_columns
 from xhlo.dialects.hlo.rows import leading_rank
 from xhlo.dialects.index import ZERO, Expr, Guard, Index, delinearize
-from xhlo.dialects.op import body_of, yielded
 from xhlo.lowering.builder import Scalars
 from xhlo.lowering.footprint import Footprint, elements_at
 from xhlo.lowering.nvptx.access import column_run, lanes_for, streams_among

@@ -6,7 +6,7 @@ from xdsl.dialects.builtin import TensorType
 from xdsl.ir import SSAValue
 
 from xhlo.dialects import loop
-from xhlo.dialects.op import all_ops
+from xhlo.dialects.graph import all_ops
 from xhlo.dialects.places import place_of
 from xhlo.errors import InvalidProgramError
 from xhlo.lowering.llvm.text import Function, Value, integer

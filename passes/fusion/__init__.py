@@ -9,7 +9,7 @@ from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo
 from xhlo.dialects.dead_code import remove_dead_ops
-from xhlo.dialects.op import captured
+from xhlo.dialects.graph import captured
 from xhlo.dialects.target import Target
 from xhlo.passes.fusion.nests import plan_nests
 from xhlo.passes.fusion.policy import FusionPolicy

@@ -13,6 +13,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from xhlo.dialects import hlo, loop
 from xhlo.dialects.arrays import Dims, count_of, shape_of
+from xhlo.dialects.graph import body_of, inputs_of
 from xhlo.dialects.hlo.demand import (
     DEEPEST_NESTING,
     UNROLLED_SWEEP,
@@ -26,7 +27,6 @@ from xhlo.dialects.hlo.demand import (
 )
 from xhlo.dialects.hlo.heroes import TINY, hero_kind
 from xhlo.dialects.index import Index
-from xhlo.dialects.op import body_of, inputs_of
 from xhlo.passes.fusion.policy import FusionPolicy
 
 KEPT = ""

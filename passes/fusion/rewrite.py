@@ -5,7 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 from xdsl.ir import Block, Operation, Region, SSAValue
 
 from xhlo.dialects import hlo
-from xhlo.dialects.op import SettingAttr, inputs_of
+from xhlo.dialects.graph import inputs_of
+from xhlo.dialects.op import SettingAttr
 from xhlo.passes.fusion.graph import schedule
 from xhlo.passes.fusion.nests import KEPT, Nest
 

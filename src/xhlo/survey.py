@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from xhlo.dialects import hlo, loop
 from xhlo.dialects.arrays import bytes_of, element_of, is_array, shape_of
-from xhlo.dialects.op import all_ops
+from xhlo.dialects.graph import all_ops
 from xhlo.dialects.places import place_of
 from xhlo.errors import ExecutionError
 from xhlo.runtime import custom_calls

@@ -7,7 +7,7 @@ import numpy as np
 
 import xhlo
 from xhlo.dialects import loop
-from xhlo.dialects.op import all_ops
+from xhlo.dialects.graph import all_ops
 from xhlo.dialects.verify import verify
 from xhlo.lowering.lower_fusions import LowerFusionsPass
 from xhlo.passes.inline import InlinePass

@@ -9,7 +9,7 @@ from jax import lax
 import xhlo
 from xhlo.dialects import hlo
 from xhlo.dialects.elements import F32, S32
-from xhlo.dialects.op import all_ops
+from xhlo.dialects.graph import all_ops
 from xhlo.lowering.orders import Key, Order
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from xhlo.compiler import lower
 from xhlo.dialects import hlo, loop
 from xhlo.dialects.arrays import bytes_of
-from xhlo.dialects.op import all_ops, replace
+from xhlo.dialects.graph import all_ops, replace
 from xhlo.lowering.translate import translate
 from xhlo.options import resolve_target
 from xhlo.platforms import PLATFORMS

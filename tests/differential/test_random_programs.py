@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from xhlo.compiler import lower
 from xhlo.dialects import hlo, loop
 from xhlo.dialects.arrays import bytes_of
+from xhlo.dialects.graph import all_ops
 from xhlo.dialects.hlo import movement
-from xhlo.dialects.op import all_ops
 from xhlo.lowering.buffers.ownership import Ownership
 from xhlo.lowering.elemental import folds
 from xhlo.options import resolve_target

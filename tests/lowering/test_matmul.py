@@ -35,8 +35,8 @@ from xhlo.dialects.elements import (
     Element,
     Kind,
 )
+from xhlo.dialects.graph import all_ops
 from xhlo.dialects.hlo.builder import Tensor, build_module, concatenate
-from xhlo.dialects.op import all_ops
 from xhlo.dialects.target import Target
 from xhlo.lowering.cpu.matmul import search, skeleton
 from xhlo.lowering.cpu.matmul.matrices import Matrices

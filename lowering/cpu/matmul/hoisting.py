@@ -3,7 +3,7 @@
 from xdsl.ir import SSAValue
 
 from xhlo.dialects import hlo
-from xhlo.dialects.op import move_before
+from xhlo.dialects.graph import move_before
 from xhlo.lowering.cpu.matmul.factors import Packed
 from xhlo.lowering.cpu.matmul.matrices import Matrix
 from xhlo.lowering.cpu.matmul.packing import pack_right, right_layout

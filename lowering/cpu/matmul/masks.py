@@ -10,8 +10,8 @@ from xdsl.ir import SSAValue
 from xhlo.dialects import hlo
 from xhlo.dialects.arrays import count_of
 from xhlo.dialects.elements import S32
+from xhlo.dialects.graph import inputs_of
 from xhlo.dialects.index import Expr
-from xhlo.dialects.op import inputs_of
 from xhlo.lowering.builder import Scalars
 from xhlo.lowering.cpu.matmul.matrices import Matrix
 from xhlo.lowering.cpu.matmul.plan import Plan

@@ -8,8 +8,8 @@ from differential.generator.state import move
 
 from xhlo.dialects import hlo
 from xhlo.dialects.elements import PRED, S32
+from xhlo.dialects.graph import captured
 from xhlo.dialects.hlo.builder import Tensor
-from xhlo.dialects.op import captured
 
 
 def nested(g, inputs, steps, like=None, diverges=False):

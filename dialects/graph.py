@@ -1,0 +1,81 @@
+"""Reads and rewrites the graph of ops, in any dialect."""
+
+from collections.abc import Sequence
+
+from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
+
+
+def yielded(region: Region) -> Sequence[SSAValue]:
+    """The operands of a region's terminator."""
+    terminator = region.block.last_op
+    assert terminator is not None
+    return terminator.operands
+
+
+def body_of(block: Block) -> list[Operation]:
+    """The ops of a block but its terminator."""
+    return list(block.ops)[:-1]
+
+
+def home_of(value: SSAValue) -> Block:
+    """The block that defines a value."""
+    block = value.owner.parent if isinstance(value.owner, Operation) else value.owner
+    assert block is not None
+    return block
+
+
+def captured(*regions: Region) -> list[SSAValue]:
+    """The values from outside that the regions use, in order of first use."""
+    defined: set[SSAValue] = set()
+    used: dict[SSAValue, None] = {}
+    for region in regions:
+        defined.update(region.block.args)
+        for op in region.block.ops:
+            used.update(dict.fromkeys(inputs_of(op)))
+            defined.update(op.results)
+    return [value for value in used if value not in defined]
+
+
+def inputs_of(op: Operation) -> Sequence[SSAValue]:
+    """Everything that an op depends on: its operands, and what its regions capture."""
+    return (*op.operands, *captured(*op.regions)) if op.regions else op.operands
+
+
+def all_ops(root: Operation) -> list[Operation]:
+    """All ops inside `root`, outer ones first. It is several times as fast as `walk`."""
+    ops = [root]
+    for op in ops:
+        for region in op.regions:
+            for block in region.blocks:
+                ops.extend(block.ops)
+    return ops[1:]
+
+
+def insert_before(anchor: Operation, op: Operation) -> Sequence[SSAValue]:
+    """Adds a new op, which takes the anchor's location, and gives its results."""
+    op.location = anchor.location
+    Rewriter.insert_op(op, InsertPoint.before(anchor))
+    return op.results
+
+
+def move_before(anchor: Operation, op: Operation) -> None:
+    op.detach()
+    Rewriter.insert_op(op, InsertPoint.before(anchor))
+
+
+def replace(op: Operation, values: Sequence[SSAValue]) -> None:
+    """Erases an op, whose users get `values` instead."""
+    for result, value in zip(op.results, values, strict=True):
+        result.replace_all_uses_with(value)
+    op.detach()
+    op.erase()
+
+
+def copy_before(anchor: Operation, region: Region, arguments: Sequence[SSAValue]) -> list[SSAValue]:
+    """Copies the ops of a region to just before `anchor`, and gives the values that it yields."""
+    names: dict[SSAValue, SSAValue] = dict(zip(region.block.args, arguments, strict=True))
+    Rewriter.insert_op(
+        [op.clone(names) for op in body_of(region.block)], InsertPoint.before(anchor)
+    )
+    return [names.get(value, value) for value in yielded(region)]
