@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -31,7 +30,7 @@ LONG_ROW = 16
 class ExpandFftPass(ModulePass):
     """Stockham's algorithm, on separate real and imaginary parts.
 
-    fft(x)   becomes stages of   y[:, k, j] = butterfly(twiddle[:, k] * x[k, :, j])
+    fft(x)   becomes stages of   y[q, k, j] = sum(twiddle[p, q, k] * x[k, p, j] for p in radix)
     """
 
     name = "hlo-expand-fft"
@@ -64,14 +63,7 @@ class _Complex:
     def __add__(self, other: _Complex) -> _Complex:
         return _Complex(self.real + other.real, self.imag + other.imag)
 
-    def plus(self, other: _Complex, weight: float) -> _Complex:
-        if weight == -1:
-            return _Complex(self.real - other.real, self.imag - other.imag)
-        return self + other * np.array(weight) if weight else self
-
     def __mul__(self, table: NDArray[Any]) -> _Complex:
-        if (table == 1).all():
-            return self
         shape = np.broadcast_shapes(self.shape, table.shape)
         a, b = self.real.broadcast(shape), self.imag.broadcast(shape)
         c = a.like(np.real(table)).broadcast(shape)
@@ -87,6 +79,10 @@ class _Complex:
     def exchanged(self) -> _Complex:
         """Exchanging the parts before and after a transform inverts it, but for the scale."""
         return _Complex(self.imag, self.real)
+
+    def followed_by(self, other: _Complex, d: int) -> _Complex:
+        real, imag = [self.real, other.real], [self.imag, other.imag]
+        return _Complex(concatenate(real, d), concatenate(imag, d))
 
     def stored(self) -> _Complex:
         """Keeps a stage from fusing with a step of another shape, where it would gather."""
@@ -128,8 +124,8 @@ def _real_transform(x: Tensor) -> _Complex:
 
     def untangled(z: _Complex) -> _Complex:
         z, turn = _dft(z), 0.5j * _roots(np.arange(n // 2 + 1), n)[:, None]
-        mirrored = _joined([z[:, :1].mirrored(1), z.mirrored(1)], 1)
-        return _joined([z, z[:, :1]], 1) * (0.5 - turn) + mirrored * (0.5 + turn)
+        mirrored = z[:, :1].mirrored(1).followed_by(z.mirrored(1), 1)
+        return z.followed_by(z[:, :1], 1) * (0.5 - turn) + mirrored * (0.5 + turn)
 
     return _along(-1, untangled, _Complex(x[..., ::2], x[..., 1::2]))
 
@@ -140,7 +136,7 @@ def _inverse_real_transform(z: _Complex, n: int) -> Tensor:
     z = _Complex(z.real, z.imag.where((k > 0) & (k < (n + 1) // 2), 0))
     mirrored = z[..., 1:].mirrored(-1)
     if n % 2:
-        return _along(-1, _dft, _joined([z, mirrored], -1).exchanged()).imag
+        return _along(-1, _dft, z.followed_by(mirrored, -1).exchanged()).imag
     turn = 1j * _roots(-np.arange(n // 2), n)
     z = z[..., :-1] * (1 + turn) + mirrored * (1 - turn)
     z = _along(-1, _dft, z.exchanged()).exchanged()[..., None]
@@ -156,6 +152,7 @@ def _along(d: int, transform: Callable[[_Complex], _Complex], z: _Complex) -> _C
     outer, inner = math.prod(before), math.prod(after)
     z = z.reshape(outer, n, inner)
     if inner < LONG_ROW <= outer and n * inner % LONG_ROW**2:
+        # Padding would keep the transposes from running in tiles.
         abreast = next((k for k in range(LONG_ROW, 3 * LONG_ROW, 8) if outer % k == 0), LONG_ROW)
         groups = ceil_div(outer, abreast)
         z = z.map(lambda x: x.pad([0, 0, 0], [-outer % abreast, 0, 0]))
@@ -190,54 +187,16 @@ def _factors(n: int) -> list[int]:
 
 
 def _stages(z: _Complex) -> _Complex:
-    """Each stage is a given fusion, so that one nest computes all outputs of a butterfly."""
-    (outer, n, inner), done, builder = z.shape, 1, z.real.builder
-    planes = [x.reshape(outer, 1, n * inner) for x in (z.real, z.imag)]
+    """Each stage joins `radix` transforms into one."""
+    (outer, n, inner), done = z.shape, 1
     for radix in _factors(n):
-        body = builder.region(partial(_stage, done, radix), [x.value.type for x in planes])
-        planes, done = builder.emit(hlo.FusionOp, *planes, regions=[body]), done * radix
-    return _unstacked(planes).reshape(outer, n, inner)
-
-
-def _stage(done: int, radix: int, *planes: Tensor) -> Tensor:
-    """Joins `radix` transforms of length `done` into one. The real parts come first."""
-    z = _unstacked(planes)
-    parts = z.reshape(z.shape[0], 1, done, radix, math.prod(z.shape[1:]) // (done * radix))
-    frequency = np.arange(done)[:, None]
-    y = _butterfly([parts[..., p, :] * _roots(p * frequency, radix * done) for p in range(radix)])
-    return concatenate([*(each.real for each in y), *(each.imag for each in y)], 1)
-
-
-def _unstacked(planes: Sequence[Tensor]) -> _Complex:
-    if len(planes) == 2:
-        return _Complex(*planes)
-    half = planes[0].shape[1] // 2
-    return _Complex(planes[0][:, :half], planes[0][:, half:])
-
-
-def _butterfly(x: Sequence[_Complex]) -> list[_Complex]:
-    """A short transform. Inputs, and outputs, that mirror each other share their products."""
-    n, pairs = len(x), range(1, (len(x) + 1) // 2)
-    sums, differences = ({p: x[p].plus(x[-p], sign) for p in pairs} for sign in (1, -1))
-    y: dict[int, _Complex] = {}
-    for q in range(n // 2 + 1):
-        roots = _roots(q * np.arange(n), n)
-        even = x[0] if n % 2 else x[0].plus(x[n // 2], (-1) ** q)
-        for p in pairs:
-            even = even.plus(sums[p], roots[p].real)
-        y[q] = even
-        if 0 < 2 * q < n:
-            odd = differences[1] * roots[1].imag
-            for p in pairs[1:]:
-                odd = odd.plus(differences[p], roots[p].imag)
-            y[q] = _Complex(even.real - odd.imag, even.imag + odd.real)
-            y[n - q] = _Complex(even.real + odd.imag, even.imag - odd.real)
-    return [y[q] for q in range(n)]
-
-
-def _joined(pieces: Sequence[_Complex], d: int) -> _Complex:
-    real, imag = [z.real for z in pieces], [z.imag for z in pieces]
-    return _Complex(concatenate(real, d), concatenate(imag, d))
+        parts = z.reshape(outer, 1, done, radix, n // (done * radix) * inner)
+        frequency = np.arange(radix * done).reshape(radix, done, 1)
+        z = parts[..., 0, :]
+        for p in range(1, radix):
+            z += parts[..., p, :] * _roots(p * frequency, radix * done)
+        done *= radix
+    return z.stored().reshape(outer, n, inner)
 
 
 def _in_two_halves(z: _Complex, first: int) -> _Complex:

@@ -29,9 +29,6 @@ UNROLLED_TRIPS, UNROLLED_OPS = 8, 800
 """A loop this short, in steps and in ops over all steps, is unrolled so that its steps can fuse."""
 
 
-_FUSIBLE = hlo.ElementwiseOp | hlo.ViewOp | hlo.DynamicSliceOp | hlo.ReturnOp
-
-
 @dataclass(frozen=True)
 class SimplifyLoopsPass(ModulePass):
     """State that never changes is used from outside, and state that nobody reads is dropped.
@@ -95,7 +92,7 @@ def _count_trips(loop: hlo.WhileOp) -> int | None:
 
 def _should_unroll(loop: hlo.WhileOp, trips: int) -> bool:
     ops = [op for op in loop.body.block.ops if not isinstance(op, hlo.ConstantOp)]
-    fuses = all(isinstance(op, _FUSIBLE) for op in ops)
+    fuses = all(isinstance(op, hlo.ElementwiseOp | hlo.ViewOp | hlo.ReturnOp) for op in ops)
     return trips <= 1 or (fuses and trips <= UNROLLED_TRIPS and trips * len(ops) <= UNROLLED_OPS)
 
 

@@ -68,13 +68,12 @@ class LoopNest:
         return list(tail) if math.prod(self.sizes[d] for d in tail) <= TINY else []
 
     def _channels(self, vector: int) -> list[int]:
-        """A short dimension whose steps share cache lines, or take the arms of a concatenate."""
-        footprint, count = self.footprint, math.prod(self.footprint.domain)
-        most = min(MOST_CHANNELS, MOST_COPIED_OPS * count // max(footprint.trace.work, 1))
-        for d in (d for d in range(self.is_windowed, vector) if self.sizes[d] <= most):
-            tested = (guard.expr.variables() for guard in footprint.trace.guards)
-            sizes = (count_of(load.value) for load in footprint.transposed(d, vector, 2))
-            if [footprint.counters[d]] in tested or 2 * max(sizes, default=0) >= count:
+        """A short dimension that is the innermost in memory. Unrolled, it uses whole lines."""
+        footprint = self.footprint
+        most = min(MOST_CHANNELS, MOST_COPIED_OPS // max(len(footprint.ops), 1))
+        for d in range(self.is_windowed, vector):
+            loads = footprint.transposed(d, vector, 2) if self.sizes[d] <= most else []
+            if any(2 * count_of(load.value) >= math.prod(footprint.domain) for load in loads):
                 return [d]
         return []
 

@@ -48,6 +48,8 @@ def work(seeds, options, report):
             where = f"{Path(frame.filename).name}:{frame.lineno}"
             print(f"{seed} [{configuration}] {where} {error!r:.200}", flush=True)
             print("failed", file=report, flush=True)
+        if (seed + 1) % 500 == 0:
+            print(f"up to seed {seed}", flush=True)
 
 
 def main():

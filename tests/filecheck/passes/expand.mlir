@@ -54,11 +54,11 @@ func.func @main(%batch: tensor<8x3xbf16>, %v: tensor<3xbf16>) -> tensor<8x3xbf16
 
 // A long transform is transposed half-way, so that no stage has rows of under 16 elements.
 // CHECK-LABEL: func.func @main(%signal
-// CHECK: hlo.concatenate {{.*}} : tensor<1x8x1x64xf32>
-// CHECK: hlo.concatenate {{.*}} : tensor<1x8x4x16xf32>
+// CHECK: hlo.add {{.*}} : tensor<1x4x1x64xf32>
+// CHECK: hlo.add {{.*}} : tensor<1x4x4x16xf32>
 // CHECK: hlo.transpose
-// CHECK: hlo.concatenate {{.*}} : tensor<1x8x1x64xf32>
-// CHECK: hlo.concatenate {{.*}} : tensor<1x8x4x16xf32>
+// CHECK: hlo.add {{.*}} : tensor<1x4x1x64xf32>
+// CHECK: hlo.add {{.*}} : tensor<1x4x4x16xf32>
 // CHECK: hlo.complex {{.*}} : tensor<256xcomplex<f32>>
 func.func @main(%signal: tensor<256xcomplex<f32>>) -> tensor<256xcomplex<f32>> {
   %y = hlo.fft %signal fft_type = "FFT" fft_length = [256] : tensor<256xcomplex<f32>>
