@@ -26,10 +26,14 @@ def generate(rng: Random, largest: int, ranks: int = 1) -> ModuleOp:
     generator = Generator(rng, largest, ranks)
     while len(generator.pool) < 2:
         generator.step()
-    for _ in range(rng.randint(1, 12)):
+    for _ in range(rng.randint(1, rng.choice([12, 12, 12, 40]))):
         generator.step()
     results = [
-        x.value for x in (*generator.pool[-2:], *rng.sample(generator.pool, rng.randint(0, 2)))
+        x.value
+        for x in (
+            *generator.pool[-2:],
+            *rng.choices(generator.pool, k=rng.randint(0, 2 + len(generator.pool) // 8)),
+        )
     ]
     entry = generator.entry
     entry.add_op(func.ReturnOp(*results))
