@@ -19,6 +19,7 @@ def merge_siblings(nests: Sequence[Nest]) -> list[Nest]:
 
 def _join(producer: Nest, consumer: Nest) -> Nest | str:
     passed = [value for value in producer.results if value in consumer.reads]
+    is_in_step = all(consumer.reads[value] == {generic_index(shape_of(value))} for value in passed)
     too_large = "their kernel would be too large"
     if len(producer.inlined | consumer.inlined) > MOST_OPS:
         return too_large
@@ -28,17 +29,25 @@ def _join(producer: Nest, consumer: Nest) -> Nest | str:
         if any(symbol.source is not None for symbol in symbols):
             return "it is read at a computed index"
         is_few = len(producer.roots) + len(consumer.roots) <= 2 * MOST_ARRAYS
-        return union("loop", producer, consumer) if is_few else too_large
+        return _tiny_union(producer, consumer, is_in_step) if is_few else too_large
 
     if not (producer.is_uniform and consumer.is_uniform and producer.shape == consumer.shape):
         return "their shapes differ"
     if not _shares_loops(producer, consumer, bool(passed)):
         return f"a {producer.kind} and a {consumer.kind} kernel cannot share loops"
-    if any(consumer.reads[value] != {generic_index(shape_of(value))} for value in passed):
+    if not is_in_step:
         return "it is read at another index than it is made at"
     joined = union(consumer.kind if producer.kind == "loop" else producer.kind, producer, consumer)
     streams = sum(count_of(value) > TINY for value in joined.reads) + len(joined.roots)
     return joined if streams < MOST_ARRAYS else too_large
+
+
+def _tiny_union(producer: Nest, consumer: Nest, is_in_step: bool) -> Nest:
+    joined = union("loop", producer, consumer)
+    # A point that needs other points of the producer reads what those do, which may lie anywhere.
+    for value in () if is_in_step else joined.reads.keys() & producer.reads:
+        joined.reads[value].add(generic_index(shape_of(value), value))
+    return joined
 
 
 def _shares_loops(producer: Nest, consumer: Nest, is_fed: bool) -> bool:

@@ -102,3 +102,16 @@ def test_a_normalisation_is_one_kernel(function, shape):
     for step in pipeline():
         step.apply(None, module)
     assert [op.name for op in module.walk()].count("loop.launch") == 1
+
+
+def test_tiny_values_that_mix_their_elements_stay_out_of_row_fusions():
+    def function(x):
+        waves = (x * x + 1).apply(hlo.SqrtOp)
+        totals = waves.sum([1]).apply(hlo.FloorOp)
+        return waves, totals, totals.reverse(0) + totals
+
+    x = np.arange(7 * 9, dtype=np.float64).reshape(7, 9)
+    module = module_of(function, x)
+    results = (xhlo.compile(module, platform)(x) for platform in ("cpu", "interpreter"))
+    for got, want in zip(*results, strict=True):
+        np.testing.assert_array_equal(got, want)
