@@ -26,7 +26,7 @@ def generate(rng: Random, largest: int, ranks: int = 1) -> ModuleOp:
     generator = Generator(rng, largest, ranks)
     while len(generator.pool) < 2:
         generator.step()
-    for _ in range(rng.randint(1, rng.choice([12, 12, 12, 40]))):
+    for _ in range(rng.randint(1, rng.choice([12, 12, 40]))):
         generator.step()
     results = [
         x.value

@@ -61,7 +61,7 @@ def function(g, x):
 
 @move(4)
 def conversion(g, x):
-    return g.convert(x, g.rng.choice(ELEMENTS))
+    return g.convert(x, g.rng.choice(g.elements))
 
 
 @move(4)

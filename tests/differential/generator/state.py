@@ -54,12 +54,26 @@ class Generator:
         self.pool, self.depth, self.is_fused = [], 0, False
         self.may_diverge = False
         """Whether ranks may take different ways through the control flow around the next move."""
-        self.moves = MOVES + [m for m in MOVES if m.__name__ == "collective"] * 20 * (ranks > 1)
+        self.moves, self.elements, self.sizes = MOVES, ELEMENTS, None
+        if self.chance(0.6):
+            self.specialise()
+        self.moves = self.moves + [m for m in MOVES if m.__name__ == "collective"] * 20 * (
+            ranks > 1
+        )
+
+    def specialise(self):
+        """With only a few moves, types and sizes, values meet again, and fuse in more ways."""
+        chosen = {*self.rng.choices(MOVES, k=self.rng.randint(3, 9))}
+        self.moves = [m for m in MOVES if m in chosen or m.__name__ == "binary"]
+        self.elements = self.rng.choices(ELEMENTS, k=2)
+        self.sizes = [self.size() for _ in range(self.rng.randint(1, 3))]
 
     def chance(self, probability):
         return self.rng.random() < probability
 
     def size(self):
+        if self.sizes:
+            return self.rng.choice(self.sizes)
         if self.chance(0.01):
             return 0
         return self.rng.choice(EDGES if self.chance(0.55) else SMALL)
@@ -91,7 +105,7 @@ class Generator:
 
     def pick(self):
         if not self.pool or self.chance(0.04):
-            return self.fresh(self.shape(), self.rng.choice(ELEMENTS))
+            return self.fresh(self.shape(), self.rng.choice(self.elements))
         return self.pool[-1 - min(int(self.rng.expovariate(0.6)), len(self.pool) - 1)]
 
     def matching(self, shape, element):
