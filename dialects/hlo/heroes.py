@@ -40,6 +40,10 @@ TINY = 8
 """A tensor of up to this many elements is computed without a loop."""
 
 
+FEWEST_SUMMED_ROWS, MOST_SUMMED_COLUMNS, SMALLEST_SUMMED = 64, 1 << 14, 1 << 14
+"""For a sum of columns to go block by block: its partial sums must be few beside its input."""
+
+
 def hero_kind(op: Operation) -> str | None:
     """The kind of fusion that an op needs if it is to run well. None if it suits any."""
     kind = next((kind for kind, hero in HEROES.items() if isinstance(op, hero)), None)
@@ -80,4 +84,5 @@ def sums_columns(op: Operation) -> bool:
         return False
     shape, steps = shape_of(op.inputs[0]), math.prod(op.sweep)
     is_leading = all(shape[d] == 1 or d > max(op.dimensions, default=0) for d in op.kept)
-    return is_leading and steps >= 64 and count_of(op.results[0]) <= 1 << 14 < math.prod(shape)
+    is_tall = steps >= FEWEST_SUMMED_ROWS and math.prod(shape) > SMALLEST_SUMMED
+    return is_leading and is_tall and count_of(op.results[0]) <= MOST_SUMMED_COLUMNS

@@ -34,10 +34,8 @@ class FusionPolicy:
     """What the stages of a row fusion may pass on for one row. 0 means no row fusions."""
     fewest_rows: int = 4
     """With fewer rows, a row fusion would leave threads idle."""
-    column_sums_in_rows: bool = True
-    """Whether a row fusion may also reduce across its rows."""
     lone_sums_in_rows: bool = True
-    """Whether such a reduction becomes a row fusion even if it has no other stage."""
+    """Whether a reduction across rows becomes a row fusion even if it has no other stage."""
 
     def keeps_in_memory(self, op: Operation) -> bool:
         """Override this to forbid fusing an op into its consumers."""

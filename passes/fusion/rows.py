@@ -23,10 +23,15 @@ from xhlo.passes.fusion.policy import FusionPolicy
 
 MOST_STAGES = 16
 
+SMALLEST_SHARED = 64
+"""Elements. A smaller input is no reason for two nests that read it to run together."""
+
 
 def merge_rows(nests: Sequence[Nest], policy: FusionPolicy) -> list[Nest]:
-    merged = coalesce(nests, partial(_join, policy), lambda value: count_of(value) > 64)
-    return [_as_row(nest, policy) if _crosses_rows(nest, policy) else nest for nest in merged]
+    merged = coalesce(
+        nests, partial(_join, policy), lambda value: count_of(value) > SMALLEST_SHARED
+    )
+    return [_as_row(nest, policy) if _crosses_rows(nest) else nest for nest in merged]
 
 
 def _join(policy: FusionPolicy, producer: Nest, consumer: Nest) -> Nest | str:
@@ -39,12 +44,12 @@ def _join(policy: FusionPolicy, producer: Nest, consumer: Nest) -> Nest | str:
         return "their row fusion would be too large"
     made = {value: stage for stage in earlier for value in stage.results}
     edges = [(value, stage) for stage in later for value in stage.reads if value in made]
-    if any(_crosses_rows(made[value], policy) for value, _ in edges):
+    if any(_crosses_rows(made[value]) for value, _ in edges):
         return "it is known only after the last row"
     if not edges:
         shared = max((value for value in producer.reads if value in consumer.reads), key=count_of)
         edges = [(shared, stage) for stage in stages if shared in stage.reads]
-    rows = {n for n in rows if all(_is_local(value, stage, n, policy) for value, stage in edges)}
+    rows = {n for n in rows if all(_is_local(value, stage, n) for value, stage in edges)}
     if not rows:
         return "a row of the consumer needs other rows of it"
     passed = {value for s in stages for value in s.results if any(value in t.reads for t in stages)}
@@ -54,10 +59,8 @@ def _join(policy: FusionPolicy, producer: Nest, consumer: Nest) -> Nest | str:
     return replace(union("row", producer, consumer), stages=stages, rows=rows)
 
 
-def _crosses_rows(nest: Nest, policy: FusionPolicy) -> bool:
-    return (
-        policy.column_sums_in_rows and nest.kind == "reduce" and all(map(sums_columns, nest.heroes))
-    )
+def _crosses_rows(nest: Nest) -> bool:
+    return nest.kind == "reduce" and all(map(sums_columns, nest.heroes))
 
 
 def _as_row(nest: Nest, policy: FusionPolicy) -> Nest:
@@ -72,7 +75,7 @@ def _rows_of(nest: Nest, policy: FusionPolicy) -> set[int]:
     if nest.kind not in ("loop", "reduce") or not policy.row_bytes:
         return nest.rows
     hero = nest.heroes[0] if nest.kind == "reduce" else None
-    if isinstance(hero, hlo.ReduceOp) and _crosses_rows(nest, policy):
+    if isinstance(hero, hlo.ReduceOp) and _crosses_rows(nest):
         counts = {count for count in row_counts(hero.sweep) if policy.suits_sums(hero, count)}
         return (
             counts - {math.prod(hero.sweep)} or counts if _needs_last_index(nest, hero) else counts
@@ -110,13 +113,13 @@ def _reads_transposed(nest: Nest) -> bool:
     )
 
 
-def _is_local(value: SSAValue, stage: Nest, rows: int, policy: FusionPolicy) -> bool:
+def _is_local(value: SSAValue, stage: Nest, rows: int) -> bool:
     """Whether each row of a stage reads only the same row of `value`."""
     if rows not in row_counts(shape_of(value)):
         return False
     own = (
         [row_of(generic_index(stage.shape), stage.shape, rows)]
-        if not _crosses_rows(stage, policy)
+        if not _crosses_rows(stage)
         else [
             row_of(generic_index(hero.sweep, hero, math.prod(stage.shape)), hero.sweep, rows)
             for hero in stage.heroes

@@ -1,15 +1,16 @@
 """The ways to run a program that must all agree with the interpreter."""
 
 import os
-import platform
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import takewhile
+from platform import machine
 from unittest import mock
 
 import numpy as np
 from differential.generator import arguments_for
 from differential.guarded import run_guarded
+from differential.thresholds import lowered_thresholds
 from xdsl.passes import ModulePass
 
 import xhlo
@@ -42,6 +43,20 @@ def run(module, arguments, threads=2, **options):
 def unfused(module, arguments):
     passes = [FusePass(merge=False) if isinstance(step, FusePass) else step for step in pipeline()]
     return run(module, arguments, passes=passes)
+
+
+@dataclass(frozen=True)
+class GreedyFusePass(FusePass):
+    """Recomputes much, and takes rows of any number."""
+
+    def policy(self, target):
+        policy = replace(super().policy(target), store_cost=300, fewest_rows=1)
+        return replace(policy, cached=0) if target.is_gpu else policy
+
+
+def greedy(module, arguments, platform="cpu"):
+    passes = [GreedyFusePass() if isinstance(p, FusePass) else p for p in pipeline(platform)]
+    return run(module, arguments, platform=platform, passes=passes)
 
 
 def retargeted(bits, registers, module, arguments):
@@ -95,14 +110,18 @@ CONFIGURATIONS = {
     "one thread": partial(run, threads=1),
     "five threads": partial(run, threads=5),
     "unfused": unfused,
+    "greedy": greedy,
+    "as if large": lowered_thresholds()(run),
+    "as if large, guarded": lowered_thresholds()(partial(run_guarded, at_end=True)),
     "avx512": partial(retargeted, 512, 32),
     "neon": partial(retargeted, 128, 32),
-    "no fma": partial(run, cpu="x86-64-v2" if platform.machine() == "x86_64" else None),
+    "no fma": partial(run, cpu="x86-64-v2" if machine() == "x86_64" else None),
     "as text": as_text,
     "guard before": partial(run_guarded, at_end=False),
     "guard after": partial(run_guarded, at_end=True),
     "after each pass": after_each_pass,
     "cuda-sim": partial(run, platform="cuda-sim"),
+    "cuda-sim, as if large": lowered_thresholds()(partial(greedy, platform="cuda-sim")),
 }
 
 

@@ -101,6 +101,8 @@ def map_with_fusion(g, x):
 @move(1)
 def map_with_control(g, x):
     """Lanes that take different branches, and leave a loop at different times."""
+    if math.prod(x.shape) > 300:  # The interpreter takes such elements one by one.
+        return None
     kinds = g.rng.choices(among(BINARY, x.element), k=2)
 
     def each(a, b, count):

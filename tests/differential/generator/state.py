@@ -140,7 +140,12 @@ class Generator:
     def convert(self, x, element):
         if x.element.kind is Kind.COMPLEX and element.kind is not Kind.COMPLEX:
             x = x.apply(hlo.RealOp)
-        return x.convert(element)
+        return self.without_nan_signs(x.convert(element))
+
+    def without_nan_signs(self, x):
+        """In a format with no NaN, one becomes a zero whose sign is as open as its own."""
+        is_lacking = x.element.kind is Kind.FLOAT and x.element.bits < 8
+        return x.where(~x.equals(0), 0) if is_lacking else x
 
     def whole(self, x, limit=3):
         """Small integers, whose sums are exact."""
@@ -176,4 +181,4 @@ class Generator:
         results = self.rng.choice(self.moves)(self, self.pick())
         for x in [results] if isinstance(results, Tensor) else results or ():
             if math.prod(n or 1 for n in x.shape) <= 2 * self.largest and len(x.shape) <= 5:
-                self.pool.append(x)
+                self.pool.append(self.without_nan_signs(x))
