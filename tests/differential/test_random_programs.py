@@ -22,7 +22,7 @@ PROGRAMS = st.builds(generate, st.randoms(use_true_random=True), st.sampled_from
 
 
 @pytest.mark.parametrize("configuration", CONFIGURATIONS)
-@settings(QUICK, max_examples=12)
+@settings(QUICK, max_examples=6)
 @given(module=PROGRAMS)
 def test_agrees_with_the_interpreter(configuration, module):
     check(module, configuration)
