@@ -6,6 +6,7 @@ Fusion's cost model and the skeletons' choice of loops both rest on it.
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -138,7 +139,8 @@ class Trace:
     needs: dict[SSAValue, dict[Index, float]] = field(default_factory=dict[SSAValue, Any])
     """For each value, the elements needed, and the share of the time that guards let it happen."""
     guards: list[Guard] = field(default_factory=list[Guard])
-    work: float = 0
+    work_at: dict[Index, float] = field(default_factory=lambda: defaultdict(float))
+    """The instructions for all elements that have one index."""
     is_complete: bool = True
     """False if some value is needed at so many indices that not all were followed."""
 
@@ -152,11 +154,15 @@ class Trace:
             wanted = {at: s for r in op.results for at, s in trace.needs.get(r, {}).items()}
             trace.is_complete &= len(wanted) <= MOST_FOLLOWED
             for at, share in list(wanted.items())[:MOST_FOLLOWED]:
-                trace.work += trips_of(at) * share * cost_of(op)
+                trace.work_at[at] += trips_of(at) * share * cost_of(op)
                 for value, index, guards in demands(op, at):
                     trace.needs.setdefault(value, {})[index] = share * share_of(guards)
                     trace.guards += guards
         return trace
+
+    @property
+    def work(self) -> float:
+        return sum(self.work_at.values())
 
     def loads(self) -> Iterator[tuple[SSAValue, Index, float]]:
         """Each element that comes from memory, and how many times it does."""

@@ -108,7 +108,9 @@ class LoopNest:
             )
             # Jumping through memory costs more than the instructions tell.
             jumps = sum(x.times for x, k in sweeps.items() if stride_of(x.offset, k) not in (0, 1))
-            return (footprint.trace.work + loads + stores + jumps / 2) / filled(self.sizes[d])
+            scalar = self._hoisted_work(d)
+            vectors = footprint.trace.work - scalar + loads + stores + jumps / 2
+            return scalar + vectors / filled(self.sizes[d])
 
         costs: dict[int | None, float] = {d: along(d) for d in reversed(range(len(self.sizes)))}
         if sweeps:
@@ -119,6 +121,15 @@ class LoopNest:
                 # Until a winner stands out, such a fold takes its elements one by one.
                 costs[None] += count * min(length, 200) * 6
         return min(costs, key=costs.__getitem__)
+
+    def _hoisted_work(self, vector: int) -> float:
+        """What is computed outside the vector loop, and so one element at a time."""
+        inner = set(self.footprint.counters[vector:])
+        return sum(
+            work
+            for at, work in self.footprint.trace.work_at.items()
+            if not any(var in inner or _is_long_sweep(var) for i in at for var in i.variables())
+        )
 
     def _pieces(self, d: int) -> list[Span]:
         """Cuts the vector dimension where guards change, so that they vanish from each piece."""

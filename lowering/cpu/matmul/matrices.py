@@ -124,7 +124,8 @@ class Matrices(NamedTuple):
 
         def arrange(axes: Sequence[tuple[Axis, Var]], model: Matrix) -> Axes:
             """Orders axes as `model` lies in memory, in as few loops as suit all three matrices."""
-            ordered = sorted(axes, key=lambda pair: -model.stride(pair[1]))
+            # Along an axis that it repeats, nothing is contiguous, so that goes outside.
+            ordered = sorted(axes, key=lambda pair: -(model.stride(pair[1]) or math.inf))
             members, counters = tuple(axis for axis, _ in ordered), [var for _, var in ordered]
             expressions = left.offsets + right.offsets + result.offsets
             if members and members[-1].size >= product.lanes:
