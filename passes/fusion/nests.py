@@ -244,7 +244,7 @@ class Planner:
         times = sum(
             min(weight * trips_of(at), count)
             if is_tiny(nest)
-            else weight * max(trips_of(at), policy.unhoisted(nest.shape, self.costs[op]))
+            else weight * policy.evaluations(nest.shape, trips_of(at), self.costs[op])
             for (nest, at), weight in asked.items()
         )
         stored = count * policy.store_cost + times * policy.load_cost + policy.kernel_cost

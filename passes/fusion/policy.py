@@ -11,6 +11,13 @@ from xhlo.dialects import hlo
 from xhlo.dialects.arrays import Dims, count_of, shape_of
 from xhlo.dialects.target import Target
 
+SCALAR_COST = 8
+"""Of an instruction on one element, beside one on a vector."""
+
+MANY_ROWS, UNROLLED_ROW, SHORT_ROW = 256, 4, 32
+"""On Zen 3, `f(a)[:, None] * x` takes a third of the time on rows of 6 to 32 if `f(a)` is
+stored. Over the shortest rows, lanes run along `a` anyway."""
+
 
 @dataclass(frozen=True)
 class FusionPolicy:
@@ -41,9 +48,14 @@ class FusionPolicy:
         """Override this to forbid fusing an op into its consumers."""
         return False
 
-    def unhoisted(self, shape: Dims, cost: float) -> int:
-        """How often a nest over `shape` pays for a value, even if no loop changes it."""
-        return 1
+    def evaluations(self, shape: Dims, trips: float, cost: float) -> float:
+        """How often a nest over `shape` pays for a value whose index changes `trips` times.
+
+        Once for each row, it is computed without vectors, which tells beside a short row.
+        """
+        is_per_row = trips >= MANY_ROWS and trips == math.prod(shape[:-1])
+        is_short = is_per_row and UNROLLED_ROW < shape[-1] <= max(SHORT_ROW, 4 * cost)
+        return trips * (SCALAR_COST if is_short else 1)
 
     def suits_rows(self, op: Operation, rows: int) -> bool:
         """Whether an op may be in a row fusion that cuts its result into that many rows."""
@@ -76,9 +88,9 @@ class GpuFusionPolicy(FusionPolicy):
     cached: int = 1 << 23
     """Elements. A second kernel would find most of a smaller input still in the L2 cache."""
 
-    def unhoisted(self, shape: Dims, cost: float) -> int:
+    def evaluations(self, shape: Dims, trips: float, cost: float) -> float:
         """Every thread computes it. If it is cheap, that hides behind the wait for memory."""
-        return math.prod(shape) // 4 if cost > 100 else 1
+        return max(trips, math.prod(shape) // 4 if cost > 100 else 1)
 
     def suits_sums(self, op: hlo.ReduceOp, rows: int) -> bool:
         """Each thread keeps its share of the columns in registers."""
