@@ -33,7 +33,8 @@ def read_aliases(scanner: Scanner, parameters: Shape, result: Shape) -> tuple[Di
             scanner.name()
         scanner.expect(")")
         if input not in inputs or output not in outputs:
-            scanner.fail("this alias names an argument or a result that does not exist", at=start)
+            fault = "does not exist, or that has an alias already"
+            scanner.fail(f"this alias names an argument or a result that {fault}", at=start)
         (argument, given), (result, taken) = inputs.pop(input), outputs.pop(output)
         return (argument, result) if given == taken and given.name == "tensor" else ()
 
