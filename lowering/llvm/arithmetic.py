@@ -129,6 +129,9 @@ def resize_float(op: Operation, t: Translator) -> Value:
     if "i" in (old[0], new[0]):
         raise InvalidProgramError("loop-legalize-types must run first", place_of(op))
     value = t.code.cast("bitcast", t[op.operands[0]], old)
+    if new == "half" and not t.unit.target.is_gpu:
+        # LLVM may join two narrowings into one from f64: another rounding, and a call of libgcc.
+        value = t.code.intrinsic("arithmetic.fence", value)
     value = t.code.cast("fpext" if isinstance(op, arith.ExtFOp) else "fptrunc", value, new)
     return t.code.cast("bitcast", value, llvm_type(op.results[0].type))
 

@@ -1,8 +1,10 @@
 import pytest
 
 import xhlo
+from xhlo.compiler import lower
 from xhlo.lowering.llvm import machine, processors
 from xhlo.options import resolve_target
+from xhlo.platforms import PLATFORMS
 
 PROBE = """define <16 x float> @probe(<16 x float> %x) {
   %y = call <16 x float> @llvm.fmuladd.v16f32(<16 x float> %x, <16 x float> %x, <16 x float> %x)
@@ -26,3 +28,11 @@ def test_code_that_this_host_could_not_run_is_refused(monkeypatch):
     monkeypatch.setattr(machine, "host_features", lambda: {"avx2": True, "fma": True})
     with pytest.raises(xhlo.ArgumentError, match="znver4 has 512-bit vectors, and cannot run"):
         xhlo.compile(NEGATE, cpu="znver4")
+
+
+@pytest.mark.parametrize("shape", ["", "3"])
+def test_half_floats_need_nothing_of_libgcc(shape):
+    """Few processes have its `__truncdfhf2`, and without it the code does not load."""
+    module = xhlo.parse(f"y = bessel-i1e(f16[{shape}] parameter(0))")
+    target = resolve_target(triple="x86_64-linux-gnu", cpu="haswell")
+    assert "@PLT" not in PLATFORMS["cpu"].listing(lower(module, target), target, "asm")
