@@ -133,6 +133,17 @@ def _check_type(type: Attribute, depth: int = 0) -> None:
 def _check_function(function: FuncOp) -> None:
     require(isinstance(function.parent_op(), ModuleOp), "a function cannot be nested")
     require(function.get_return_op(), "a function must end with func.return")
+    visibility = function.sym_visibility.data if function.sym_visibility else "public"
+    require(
+        visibility in ("public", "private", "nested"),
+        "the visibility must be public, private or nested",
+    )
+    for name, entries, types in (
+        ("arg_attrs", function.arg_attrs, function.function_type.inputs),
+        ("res_attrs", function.res_attrs, function.function_type.outputs),
+    ):
+        fits = entries is None or len(entries) == len(types)
+        require(fits, f"{name} must have an entry for each of {len(types)} types")
     signature = function.attributes.get(hlo.SIGNATURE, function.function_type)
     if not isinstance(signature, FunctionType):
         raise VerifyException(f"{hlo.SIGNATURE} must be a function type")

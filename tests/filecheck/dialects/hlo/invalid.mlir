@@ -898,3 +898,17 @@ func.func @f(%x: tensor<4xf32>) {
   hlo.outfeed %x : !hlo.token
   return
 }
+
+// -----
+// CHECK: error: func.func: the visibility must be public, private or nested
+"func.func"() <{sym_name = "f", function_type = () -> (), sym_visibility = "odd"}> ({
+  %token = "hlo.after_all"() : () -> !hlo.token
+  "func.return"() : () -> ()
+}) : () -> ()
+
+// -----
+// CHECK: error: func.func: arg_attrs must have an entry for each of 0 types
+"func.func"() <{sym_name = "f", function_type = () -> (), arg_attrs = [{}]}> ({
+  %token = "hlo.after_all"() : () -> !hlo.token
+  "func.return"() : () -> ()
+}) : () -> ()
