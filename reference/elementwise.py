@@ -164,7 +164,12 @@ def total_order_key(x: Array) -> Array:
 @meaning(hlo.CompareOp)
 def compare(op: hlo.CompareOp, x: Array, y: Array) -> Array:
     key = total_order_key if op.total_order else native
-    return getattr(operator, op.direction.lower())(key(x), key(y))
+    test = getattr(operator, op.direction.lower())
+    if x.dtype.kind != "c":
+        return test(key(x), key(y))
+    # NumPy would let a NaN in an imaginary part overrule real parts that differ.
+    a, b, c, d = (key(np.asarray(part(z))) for z in (x, y) for part in (np.real, np.imag))
+    return np.where(a == c, test(b, d), test(a, c))
 
 
 @meaning(hlo.SelectOp)

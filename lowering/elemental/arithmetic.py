@@ -91,7 +91,9 @@ def minimum(a: Scalar, b: Scalar) -> Scalar:
 
 
 def _pick(a: Scalar, b: Scalar, direction: str) -> Scalar:
-    return where(compare(a, b, direction) | is_nan(a.real), a, b)
+    """A NaN in either part is passed on."""
+    a_is_nan, b_is_nan = (is_nan(z.real) | is_nan(z.imag) for z in (a, b))
+    return where(a_is_nan | compare(a, b, direction) & ~b_is_nan, a, b)
 
 
 def clamp(low: Scalar, x: Scalar, high: Scalar) -> Scalar:

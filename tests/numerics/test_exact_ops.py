@@ -54,7 +54,7 @@ def values_of(element):
             [some, np.array(edges, element.dtype), ~np.array(edges, element.dtype)]
         )
     if element.kind is Kind.COMPLEX:
-        parts = [0, -0.0, 1, -2.5, 1 / 3, np.inf]
+        parts = [0, -0.0, 1, -2.5, 1 / 3, np.inf, np.nan]
         return np.array([complex(a, b) for a in parts for b in parts], element.dtype)
     halves = np.array([1.5, 2.5, -3.5, np.nextafter(0.5, 0), 2**23 + 1, 2**52 + 1, 3e-6])
     others = np.concatenate([halves, sample(np.float32, 60)]).astype(element.dtype)
