@@ -164,7 +164,7 @@ def total_order_key(x: Array) -> Array:
 @meaning(hlo.CompareOp)
 def compare(op: hlo.CompareOp, x: Array, y: Array) -> Array:
     key = total_order_key if op.total_order else native
-    test = getattr(operator, op.direction.lower())
+    test: Callable[[Array, Array], Array] = getattr(operator, op.direction.lower())
     if x.dtype.kind != "c":
         return test(key(x), key(y))
     # NumPy would let a NaN in an imaginary part overrule real parts that differ.
