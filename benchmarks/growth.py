@@ -45,11 +45,13 @@ def diamonds(n):
 
 
 def shifted_slices(n):
-    yield f"v0 = f32[{n}] parameter(0)"
+    """The array is as long in both programs, so that both get the same kind of kernel."""
+    yield "v0 = f32[20000] parameter(0)"
     for k in range(1, n // 3):
-        yield f"l{k} = f32[{n - k}] slice(v{k - 1}), slice={{[0:{n - k}]}}"
-        yield f"r{k} = f32[{n - k}] slice(v{k - 1}), slice={{[1:{n - k + 1}]}}"
-        yield f"v{k} = f32[{n - k}] add(l{k}, r{k})"
+        size = 20_000 - k
+        yield f"l{k} = f32[{size}] slice(v{k - 1}), slice={{[0:{size}]}}"
+        yield f"r{k} = f32[{size}] slice(v{k - 1}), slice={{[1:{size + 1}]}}"
+        yield f"v{k} = f32[{size}] add(l{k}, r{k})"
 
 
 def layers(n):
@@ -99,7 +101,9 @@ def main():
     print(f"{'':16}{'2,000':>9}{'20,000':>9}{'ratio':>7}{'peak GiB':>10}")
     for name in parser.parse_args().names:
         with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-            (small, _), (large, peak) = (pool.apply(measure, (name, n)) for n in (2000, 20_000))
+            runs = [pool.apply(measure, (name, n)) for n in (2000, 20_000, 2000)]
+        # The short run is made before and after, since the machine's speed drifts.
+        small, (large, peak) = (runs[0][0] + runs[2][0]) / 2, runs[1]
         print(f"{name:16}{small:8.2f}s{large:8.2f}s{large / small:7.1f}{peak:10.2f}", flush=True)
 
 

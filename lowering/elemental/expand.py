@@ -10,11 +10,11 @@ from xdsl.dialects.builtin import MemRefType, ModuleOp
 from xdsl.ir import Block, Operation, OpResult, SSAValue
 from xdsl.passes import ModulePass
 
-from xhlo.dialects import loop
+from xhlo.dialects import hlo, loop
 from xhlo.dialects.arrays import element_of, shape_of
 from xhlo.dialects.dead_code import remove_dead_ops
 from xhlo.dialects.elements import S32, S64, Kind
-from xhlo.dialects.graph import home_of
+from xhlo.dialects.graph import all_ops, home_of
 from xhlo.dialects.index import Expr, Index, linearize
 from xhlo.dialects.places import place_of
 from xhlo.errors import UnsupportedError
@@ -66,6 +66,22 @@ class Scope:
         return [self, *self.parent.outwards()] if self.parent else [self]
 
 
+class _SeeingThrough(Emitter):
+    """Asks for what a view shows, which saves a request."""
+
+    def __init__(self, kernel: loop.KernelOp) -> None:
+        super().__init__(kernel.block)
+        self.cached = {op.tensor for op in all_ops(kernel) if isinstance(op, loop.CacheOp)}
+
+    def __getitem__(self, request: tuple[SSAValue, Index]) -> Scalar:
+        value, at = request
+        while isinstance(view := value.owner, hlo.ViewOp) and value not in self.cached:
+            if 0 in shape_of(value) or pattern_of(view) is not movement.first_read:
+                break
+            value, at = view.operand, view.source(at)
+        return super().__getitem__((value, at))
+
+
 class Expansion:
     """Visits ops in program order, so that all before the current one is final.
 
@@ -73,7 +89,7 @@ class Expansion:
     """
 
     def __init__(self, kernel: loop.KernelOp) -> None:
-        self.emit = Emitter(kernel.block)
+        self.emit = _SeeingThrough(kernel)
         self.replaced: dict[SSAValue, SSAValue] = {}
         self.work: list[tuple[Operation, Scope]] = []
         self.push_block(kernel.block, None)
