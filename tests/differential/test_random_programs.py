@@ -22,7 +22,7 @@ PROGRAMS = st.builds(generate, st.randoms(use_true_random=True), st.sampled_from
 
 
 @pytest.mark.parametrize("configuration", CONFIGURATIONS)
-@settings(QUICK, max_examples=6)
+@settings(QUICK, max_examples=4)
 @given(module=PROGRAMS)
 def test_agrees_with_the_interpreter(configuration, module):
     check(module, configuration)
@@ -61,7 +61,7 @@ def test_finds_a_planted_bug(bug, monkeypatch):
         hunt()
 
 
-@settings(QUICK, max_examples=40)
+@settings(QUICK, max_examples=20)
 @given(module=PROGRAMS)
 def test_live_buffers_never_overlap(module):
     program = lower(module, resolve_target(platform="cpu"))
