@@ -1,7 +1,9 @@
 """The element-wise ops that are exact, or rounded as IEEE 754 says."""
 
+import math
 import operator
 from collections.abc import Callable
+from fractions import Fraction
 
 import numpy as np
 
@@ -99,6 +101,33 @@ def remainder(op: hlo.RemainderOp, x: Array, y: Array) -> Array:
         raise UnsupportedError("complex numbers have no remainder", place_of(op))
     rest = np.fmod(x, y)
     return convert(rest if element.kind is Kind.FLOAT else np.where(y == 0, x, rest), element)
+
+
+def _fma_of_doubles(a: float, b: float, c: float) -> float:
+    if not (math.isfinite(a) and math.isfinite(b)):
+        return a * b + c
+    if not math.isfinite(c):
+        return c
+    exact = Fraction(a) * Fraction(b) + Fraction(c)
+    try:
+        # A fraction has no -0.
+        return float(exact) if exact else a * b + c
+    except OverflowError:
+        return math.inf if exact > 0 else -math.inf
+
+
+@meaning(hlo.FmaOp)
+def fma(op: hlo.FmaOp, a: Array, b: Array, c: Array) -> Array:
+    if a.dtype == np.float64:
+        return np.vectorize(_fma_of_doubles, [float])(a, b, c)
+    product, addend = wide(a) * wide(b), wide(c)
+    total = np.asarray(product + addend)
+    from_addend = total - product
+    lost = (product - (total - from_addend)) + (addend - from_addend)
+    # An inexact sum goes to its odd neighbour, which no narrower type takes for a tie.
+    moves = (abs(lost) > 0) & (bits_of(total) % 2 == 0)
+    odd = np.where(moves, np.nextafter(total, lost * np.inf), total)
+    return convert(odd, element_of(op.result))
 
 
 def _as_signed(x: Array) -> Array:

@@ -1,6 +1,8 @@
 """Math functions, real and complex. Each is computed in a wider type and rounded once."""
 
 from collections.abc import Callable
+from fractions import Fraction
+from functools import cache
 
 import numpy as np
 
@@ -29,6 +31,38 @@ def _exponential(x: Array) -> Array:
         return np.exp(x)
     # An infinite angle gives no direction. C makes an exception for an infinite real part.
     return np.where(np.isinf(x.imag), complex(np.nan, np.nan), np.exp(x))
+
+
+@cache
+def _quarter_turns_per_doubling() -> Fraction:
+    """2 ln 2 / pi to 1,200 bits, from the series of ln 2 = 2 atanh(1/3) and Machin's formula."""
+
+    def series(n: int, sign: int) -> int:
+        return sum(sign**k * (2**1220 // n ** (2 * k + 1) // (2 * k + 1)) for k in range(400))
+
+    return Fraction(series(3, 1), 4 * series(5, -1) - series(239, -1))
+
+
+def _exp2(z: Array) -> Array:
+    if z.dtype.kind != "c":
+        return np.exp2(z)
+    # The angle y ln 2 loses its whole turns before it is rounded.
+    angle, two = np.array(z.imag), z.real.dtype.type(2)
+    is_large = np.isfinite(angle) & (abs(angle) > 4)
+    turns = [Fraction(float(y)) * _quarter_turns_per_doubling() / 4 for y in angle[is_large]]
+    angle *= np.log(two)
+    parts = np.array([round((t - round(t)) * 2**62) for t in turns], np.int64)
+    angle[is_large] = parts * two**-61 * np.arccos(-two / 2)
+    size, turned = np.exp2(z.real), np.exp(complex_from(0 * two, angle))
+    usual = complex_from(size * turned.real, np.where(angle == 0, angle, size * turned.imag))
+    return np.where(np.isfinite(z), usual, _exponential(complex_from(z.real, angle)))
+
+
+def _log2(z: Array) -> Array:
+    if z.dtype.kind != "c":
+        return np.log2(z)
+    natural, ln2 = np.log(z), np.log(z.real.dtype.type(2))
+    return complex_from(natural.real / ln2, natural.imag / ln2)
 
 
 def _exponential_minus_one(x: Array) -> Array:
@@ -61,6 +95,8 @@ _FUNCTIONS: dict[type[hlo.HloOp], Callable[..., Array]] = {
     hlo.CbrtOp: _cbrt,
     hlo.ExponentialOp: _exponential,
     hlo.ExponentialMinusOneOp: _exponential_minus_one,
+    hlo.Exp2Op: _exp2,
+    hlo.Log2Op: _log2,
     hlo.LogOp: np.log,
     hlo.LogPlusOneOp: _log_plus_one,
     hlo.LogisticOp: _logistic,

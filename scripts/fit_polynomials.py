@@ -74,6 +74,7 @@ def fits(kind: str) -> dict[str, Fit]:
     common = {
         "exp": Fit(exp_rest, -half_ln2, half_ln2, lambda r: r**2 / mp.exp(r)),
         "expm1": Fit(exp_rest, -half_ln2, half_ln2, lambda r: r**2 / mp.expm1(r), 0.3),
+        "exp2": Fit(lambda r: (2**r - 1) / r, -0.5, 0.5, lambda r: r / 2**r),
         "tanh": Fit(
             lambda r: 2 * exp_rest(2 * r),
             -half_ln2 / 2,

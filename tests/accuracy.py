@@ -48,6 +48,11 @@ def _erfc(x: Any) -> Any:
     return mp.erfc(min(max(x, -50), 50))
 
 
+def _exp2(x: Any) -> Any:
+    with mp.extraprec(1100):
+        return mp.exp(x * mp.ln2)
+
+
 def _rsqrt(x: Array) -> Array:
     return 1 / np.sqrt(x)
 
@@ -67,9 +72,11 @@ UNARY = {
     "cbrt": Truth(np.cbrt, lambda x: mp.cbrt(x) if x.imag else mp.sign(x) * mp.cbrt(abs(x))),
     "exponential": Truth(np.exp, mp.exp),
     "exponential-minus-one": Truth(np.expm1, mp.expm1),
+    "exp2": Truth(np.exp2, _exp2),
     "logistic": Truth(_logistic, mp.sigmoid),
     "log": Truth(np.log, mp.log),
     "log-plus-one": Truth(np.log1p, mp.log1p),
+    "log2": Truth(np.log2, lambda x: mp.log(x) / mp.ln2),
     "sine": Truth(np.sin, mp.sin),
     "cosine": Truth(np.cos, mp.cos),
     "tan": Truth(np.tan, mp.tan, 4),

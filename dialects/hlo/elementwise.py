@@ -122,6 +122,17 @@ class PowerOp(NumberOp):
 
 
 @operation
+class FmaOp(ElementwiseOp):
+    """`lhs * rhs + addend`, rounded once."""
+
+    name = "hlo.fma"
+    ACCEPTS: ClassVar[Kind] = Kind.FLOAT
+    lhs = operand_def(TensorType)
+    rhs = operand_def(TensorType)
+    addend = operand_def(TensorType)
+
+
+@operation
 class AndOp(BitwiseOp):
     name = "hlo.and"
 

@@ -43,6 +43,16 @@ class LogPlusOneOp(FunctionOp):
 
 
 @operation
+class Exp2Op(FunctionOp):
+    name = "hlo.exp2"
+
+
+@operation
+class Log2Op(FunctionOp):
+    name = "hlo.log2"
+
+
+@operation
 class LogisticOp(FunctionOp):
     name = "hlo.logistic"
 

@@ -9,6 +9,7 @@ from xhlo.lowering.elemental.conversions import convert as convert
 from xhlo.lowering.elemental.conversions import widen
 from xhlo.lowering.math.floats import bits_of, copysign, is_nan, trunc
 from xhlo.lowering.math.formats import format_of
+from xhlo.lowering.math.fused import exact_fma, narrow_fma
 from xhlo.lowering.math.narrow_floats import code_of
 from xhlo.lowering.scalar import Scalar, make_complex, where
 
@@ -50,6 +51,10 @@ def multiply(a: Scalar, b: Scalar) -> Scalar:
         x, y, u, v = a.real, a.imag, b.real, b.imag
         return make_complex(x * u - y * v, x * v + y * u)
     return a & b if a.element is PRED else a * b
+
+
+def fused_multiply_add(a: Scalar, b: Scalar, c: Scalar) -> Scalar:
+    return (narrow_fma if a.element.bits < 32 else exact_fma)(a, b, c)
 
 
 def total_order_key(x: Scalar) -> Scalar:

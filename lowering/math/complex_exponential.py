@@ -1,15 +1,26 @@
 """The complex exponential and its relatives. Each part of a result is accurate by itself."""
 
+from collections.abc import Sequence
+
 from xhlo.dialects.elements import S32
 from xhlo.lowering.math.complex_arithmetic import complex_divide
 from xhlo.lowering.math.complex_logarithm import complex_log
 from xhlo.lowering.math.constants import LN2
-from xhlo.lowering.math.exponential import Reduced, cosh, expm1, saturation, sinh
+from xhlo.lowering.math.exponential import (
+    Reduced,
+    cosh,
+    expm1,
+    saturation,
+    sinh,
+    split_power_of_two,
+)
 from xhlo.lowering.math.extended import exact_product
 from xhlo.lowering.math.floats import clamp, copysign, fma, is_infinite, is_nan, power_of_two, scale
 from xhlo.lowering.math.formats import format_of
 from xhlo.lowering.math.function import Pair, pair_function, where_pair
-from xhlo.lowering.math.trigonometric import sin_and_cos
+from xhlo.lowering.math.polynomials import polynomial
+from xhlo.lowering.math.reduction import quarter_turns_of_ln2_times
+from xhlo.lowering.math.trigonometric import sin_and_cos, sin_and_cos_of_reduced
 from xhlo.lowering.scalar import Scalar, where
 
 
@@ -17,11 +28,15 @@ def _times_exp(x: Scalar, *factors: Scalar, doublings: int = 0) -> list[Scalar]:
     """Each factor, at most 1, times `exp(x) * 2**doublings`, which alone might overflow."""
     format = format_of(x.element)
     reduced = Reduced.of(clamp(x, 2.5 * format.bias * float(LN2)))
-    growth = reduced.growth(x.like(0))
-    k = where(is_nan(x), 0, reduced.k).cast(S32) + doublings
+    return _grown(factors, reduced.growth(x.like(0)), reduced.k + doublings)
+
+
+def _grown(factors: Sequence[Scalar], growth: Scalar, doublings: Scalar) -> list[Scalar]:
+    """Each factor times `(1 + growth) * 2**doublings`."""
+    format, k = format_of(growth.element), where(is_nan(doublings), 0, doublings).cast(S32)
     # Scaling first keeps the bits of a subnormal factor.
     first = k.minimum(format.bias).maximum(format.min_exponent)
-    scaled = [factor * power_of_two(first, x.element) for factor in factors]
+    scaled = [factor * power_of_two(first, growth.element) for factor in factors]
     return [copysign(scale(fma(f, growth, f), k - first), f) for f in scaled]
 
 
@@ -33,6 +48,14 @@ def _keep_zero(y: Scalar, multiple: Scalar) -> Scalar:
 @pair_function()
 def complex_exp(x: Scalar, y: Scalar) -> Pair:
     imag, real = _times_exp(x, *sin_and_cos(y))
+    return real, _keep_zero(y, imag)
+
+
+@pair_function(shared=True, in_double=True)
+def complex_exp2(x: Scalar, y: Scalar) -> Pair:
+    k, _, rest = split_power_of_two(clamp(x, 2.5 * format_of(x.element).bias))
+    direction = sin_and_cos_of_reduced(*quarter_turns_of_ln2_times(y))
+    imag, real = _grown(direction, rest * polynomial("exp2", rest), k)
     return real, _keep_zero(y, imag)
 
 

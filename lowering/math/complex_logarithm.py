@@ -10,7 +10,7 @@ from xhlo.lowering.math.floats import copysign, fma, is_infinite, is_nan, round_
 from xhlo.lowering.math.formats import format_of
 from xhlo.lowering.math.function import Pair, function, pair_function, where_pair
 from xhlo.lowering.math.inverse_trigonometric import atan2
-from xhlo.lowering.math.logarithm import asinh, log, log1p, log_of_extended
+from xhlo.lowering.math.logarithm import asinh, log, log1p, log2, log_of_extended
 from xhlo.lowering.scalar import Scalar, where
 
 
@@ -28,6 +28,13 @@ def log_of_size(x: Scalar, x_low: Scalar, y: Scalar) -> Scalar:
 @pair_function(in_double=True)
 def complex_log(x: Scalar, y: Scalar) -> Pair:
     return log_of_size(x, x.like(0), y), atan2(y, x)
+
+
+@pair_function(in_double=True)
+def complex_log2(x: Scalar, y: Scalar) -> Pair:
+    size, angle = (part * float(1 / LN2) for part in complex_log(x, y))
+    # On the axes, powers of two give whole numbers.
+    return where(x.eq(0) | y.eq(0), log2(abs(x + y)), size), angle
 
 
 @pair_function(in_double=True)

@@ -16,5 +16,3 @@ def _series(n: int, sign: int) -> Fraction:
 
 LN2 = 2 * _series(3, 1)
 PI = 16 * _series(5, -1) - 4 * _series(239, -1)
-TWO_OVER_PI_WORDS = [int(2 / PI * 2 ** (64 * k)) % 2**64 for k in range(20)]
-"""2 / pi in base 2**64, from its whole part on."""

@@ -15,7 +15,9 @@ from xhlo.dialects.places import place_of
 from xhlo.dialects.target import Target
 from xhlo.errors import InvalidProgramError
 from xhlo.lowering.builder import Builder, Scalars
+from xhlo.lowering.math.floats import fma
 from xhlo.lowering.math.function import FUNCTIONS, AnyFunction
+from xhlo.lowering.math.fused import exact_fma
 from xhlo.lowering.math.rewriting import Rewriter
 from xhlo.lowering.scalar import where
 
@@ -51,12 +53,15 @@ class _Expander:
 
     def run(self) -> None:
         classes = {key for key in FUNCTIONS if not isinstance(key, str)}
-        if self.target.has_fma or self.target.is_gpu:
+        has_fma = self.target.has_fma or self.target.is_gpu
+        if has_fma:
             classes.remove(math.FmaOp)
         rewriter = Rewriter(self.module)
         for op in rewriter.find(loop.MathOp, *classes):
             function, arguments = _function_of(op), rewriter.operands(op)
-            if function.shared:
+            if function is exact_fma and has_fma:
+                rewriter.replace(op, [fma(*arguments)])
+            elif function.shared:
                 rewriter.replace(op, self.call(function, arguments))
             elif not self.leaves_to_libdevice(function, arguments[0].element):
                 rewriter.replace(op, function.expand(arguments, self.target.fast_math))

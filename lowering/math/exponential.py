@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from fractions import Fraction
 from typing import NamedTuple
 
 from xdsl.dialects import math
@@ -84,6 +85,18 @@ def short_exp(x: Scalar) -> Scalar:
     bias = format_of(x.element).bias
     reduced = Reduced.of(at_least(at_most(x, (bias + 1.25) * float(LN2)), (1 - bias) * float(LN2)))
     return reduced.power(-1) * fma(polynomial("short_exp", reduced.head), reduced.head, 2)
+
+
+def split_power_of_two(x: Scalar) -> Reduced:
+    """x as `k + head`, for a power of two. Such a head has no tail."""
+    k, code = nearest_multiple(x, Fraction(1), offset=2 * format_of(x.element).bias)
+    return Reduced(k, code, x - k)
+
+
+@function()
+def exp2(x: Scalar) -> Scalar:
+    reduced = split_power_of_two(clamp(x, far_out(x)))
+    return reduced.scale(fma(polynomial("exp2", reduced.head), reduced.head, 1))
 
 
 def exp_of_extended(x: Extended) -> Scalar:

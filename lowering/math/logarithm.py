@@ -74,6 +74,13 @@ def log(x: Scalar) -> Scalar:
     return _log(*_split(x))
 
 
+@function()
+def log2(x: Scalar) -> Scalar:
+    count, f = _split(x)
+    (s, factor), (high, low) = _shortfall(f), pieces(1 / LN2, x.element, 2)
+    return fma(f, high, fma(s * factor, -high, f * low)) - count
+
+
 @function(math.Log1pOp)
 def log1p(x: Scalar) -> Scalar:
     u = 1 + x

@@ -54,11 +54,15 @@ def cos(x: Scalar) -> Scalar:
     return _with_shortcut(x, lambda: _small_cos(x), lambda: _sin(x, 1))
 
 
+def sin_and_cos_of_reduced(turns: Scalar, r: Scalar) -> Pair:
+    near = _small_sin(r), _small_cos(r)
+    return _turned(turns, *near), _turned(turns + 1, *near)
+
+
 @pair_function()
 def sin_and_cos(x: Scalar) -> Pair:
-    turns, r = quarter_turns(x)
-    near = _small_sin(r), _small_cos(r)
-    return where(x.eq(0), x, _turned(turns, *near)), _turned(turns + 1, *near)
+    sine, cosine = sin_and_cos_of_reduced(*quarter_turns(x))
+    return where(x.eq(0), x, sine), cosine
 
 
 @function(math.TanOp)

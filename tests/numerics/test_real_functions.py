@@ -151,3 +151,13 @@ def test_bounds_hold_without_fma(dtype):
 def test_the_sweep_of_f32_tells_good_from_bad():
     assert 0.5 < sweep_f32("tanh", stride=40_009)[0] <= 2
     assert sweep_f32("tanh", stride=40_009, fast_math=True)[0] > 2
+
+
+@pytest.mark.parametrize("platform", ["cpu", "cuda-sim", "interpreter"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex64, np.complex128])
+def test_powers_of_two_are_exact(dtype, platform):
+    info = np.finfo(dtype)
+    exponents = np.arange(info.minexp - info.nmant, info.maxexp)
+    whole, powers = exponents.astype(dtype), np.ldexp(1.0, exponents).astype(dtype)
+    np.testing.assert_array_equal(apply(["exp2"], whole, platform=platform)["exp2"], powers)
+    np.testing.assert_array_equal(apply(["log2"], powers, platform=platform)["log2"], whole)

@@ -31,6 +31,11 @@ for _name, _kind in _NAMESAKES.items():
     _enter_namesake(_name, _kind)
 
 
+@rule("fma")
+def fma(op: Site, lhs: Tensor, rhs: Tensor, addend: Tensor) -> Results:
+    return op.emit(hlo.FmaOp, lhs, rhs, addend)
+
+
 @rule("compare")
 def compare(op: Site, lhs: Tensor, rhs: Tensor) -> Results:
     order = op.get("compare_type", str, "NOTYPE")

@@ -190,6 +190,27 @@ func.func @f(%x: tensor<i32>) {
 }
 
 // -----
+// CHECK: error: hlo.exp2: exp2 is not defined on s32
+func.func @f(%x: tensor<i32>) {
+  hlo.exp2 %x : tensor<i32>
+  return
+}
+
+// -----
+// CHECK: error: hlo.log2: log2 is not defined on s32
+func.func @f(%x: tensor<i32>) {
+  hlo.log2 %x : tensor<i32>
+  return
+}
+
+// -----
+// CHECK: error: hlo.fma: fma is not defined on s32
+func.func @f(%x: tensor<i32>) {
+  hlo.fma %x, %x, %x : tensor<i32>
+  return
+}
+
+// -----
 // CHECK: error: hlo.exponential: exponential is not defined on s32
 func.func @f(%x: tensor<i32>) {
   hlo.exponential %x : tensor<i32>

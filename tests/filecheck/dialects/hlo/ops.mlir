@@ -56,6 +56,9 @@ builtin.module {
     %exponential_minus_one = hlo.exponential_minus_one %x : tensor<4xf32>
     %log = hlo.log %x : tensor<4xf32>
     %log_plus_one = hlo.log_plus_one %x : tensor<4xf32>
+    %exp2 = hlo.exp2 %x : tensor<4xf32>
+    %log2 = hlo.log2 %x : tensor<4xf32>
+    %fma = hlo.fma %exp2, %log2, %y : tensor<4xf32>
     %logistic = hlo.logistic %x : tensor<4xf32>
     %sine = hlo.sine %x : tensor<4xf32>
     %cosine = hlo.cosine %x : tensor<4xf32>
