@@ -48,7 +48,7 @@ def _parse_value(parser: AttrParser) -> Any:
     if (text := parser.parse_optional_str_literal()) is not None:
         return text
     if (escaped := parser.parse_optional_bytes_literal()) is not None:
-        return escaped.decode(errors="replace")  # xDSL prints all but ASCII as escaped bytes.
+        return escaped.decode(errors="surrogateescape")  # All but ASCII is printed as bytes.
     if (flag := parser.parse_optional_boolean()) is not None:
         return flag
     number = parser.parse_number()
@@ -62,7 +62,7 @@ def _print_value(printer: Printer, value: Any) -> None:
         with printer.in_square_brackets():
             printer.print_list(cast(Any, value), lambda item: _print_value(printer, item))
     elif isinstance(value, str):
-        printer.print_string_literal(value)
+        printer.print_bytes_literal(value.encode(errors="surrogateescape"))
     elif isinstance(value, float):
         printer.print_string(f"{value:.17e}" if "." not in repr(value) else repr(value))
     else:

@@ -27,6 +27,6 @@ def parse(source: str | bytes, filename: str = "<input>", format: str | None = N
     except Error as error:
         error.place = error.place or Place(filename, 1, 1)
         if error.place.file == filename:
-            error.quote(text)
+            error.quote(text.encode(errors="replace").decode())  # A stray byte shows as `?`.
         raise
     return module

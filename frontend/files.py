@@ -1,18 +1,10 @@
 """Files as people save them: their encodings and line ends, and which syntax they hold."""
 
-import codecs
+import json
 import re
 
 from xhlo.errors import ParseError, Place
 
-# UTF-32 comes first, since its little-endian mark starts with that of UTF-16.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_UNMARKED = {rb"(?:[^\0]\0){4}": "utf-16-le", rb"(?:\0[^\0]){4}": "utf-16-be"}
 _FOREIGN = re.compile(r'[\0-\x08\x0e-\x19]|\A\s*(?:name: "|hlo_module \{\s*name: ")')
 
 _BYTECODE = (
@@ -26,28 +18,21 @@ _NOT_HLO = (
 )
 
 
-def _encoding_of(data: bytes) -> str:
-    marked = (name for mark, name in _MARKS.items() if data.startswith(mark))
-    unmarked = (name for start, name in _UNMARKED.items() if re.match(start, data))
-    return next(marked, None) or next(unmarked, "utf-8")
-
-
 def decode(source: str | bytes, filename: str) -> str:
-    """The text of a file, with plain line ends. Stray bytes can only be in comments or strings."""
-    if isinstance(source, bytes):
-        source = source.decode(_encoding_of(source), errors="replace")
-    start = source[:256]
+    """The text of a file, with plain line ends.
+
+    A byte that is not UTF-8 becomes a `surrogateescape` code point, here and in the escapes of a
+    string, so that a string that holds bytes gives them back when it is encoded.
+    """
+    try:
+        data = source if isinstance(source, bytes) else source.encode(errors="surrogateescape")
+        text = data.decode(json.detect_encoding(data), "surrogateescape")
+    except UnicodeError as error:
+        raise ParseError(f"this is not text: {error}", Place(filename)) from None
+    start = text[:256]
     if _FOREIGN.search(start):
         raise ParseError(_BYTECODE if start.startswith("ML") else _NOT_HLO, Place(filename))
-    return source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-
-
-def decode_string(data: bytes) -> str:
-    """The text of a string's bytes. If they are not UTF-8, Latin-1 keeps them all apart."""
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        return data.decode("latin-1")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 _COMMENTS = r"(?:\s+|//.*|/\*(?s:.*?)\*/|#(?=[\s#!]).*)*+"

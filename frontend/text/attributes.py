@@ -31,9 +31,8 @@ def braced(values: Dims) -> str:
 
 
 def quoted(text: str) -> str:
-    plain = (
-        chr(b) if 32 <= b < 127 and chr(b) not in '"\\' else f"\\{b:03o}" for b in text.encode()
-    )
+    data = text.encode(errors="surrogateescape")
+    plain = (chr(b) if 32 <= b < 127 and chr(b) not in '"\\' else f"\\{b:03o}" for b in data)
     return f'"{"".join(plain)}"'
 
 

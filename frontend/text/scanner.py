@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import NoReturn, TypeVar
 
 from xhlo.errors import Error, ParseError
-from xhlo.frontend.files import decode_string
 from xhlo.frontend.lines import Lines
 
 T = TypeVar("T")
@@ -107,9 +106,10 @@ class Scanner:
         if "\\" not in quoted:
             return quoted
         try:
-            return decode_string(_ESCAPE.sub(_unescape, quoted.encode()))
+            data = _ESCAPE.sub(_unescape, quoted.encode(errors="surrogateescape"))
         except (KeyError, ValueError):
             self.fail("this string has a malformed escape", at=start)
+        return data.decode(errors="surrogateescape")
 
     def listed(self, item: Callable[[], T], brackets: str = "{}") -> tuple[T, ...]:
         """Items between brackets, with commas."""

@@ -6,7 +6,7 @@ import pytest
 from samples import printed, sections
 
 import xhlo
-from xhlo.frontend import parse
+from xhlo.frontend import parse, print_hlo
 
 CLEAN = {
     path: next(iter(sections(path).values())) + "\n"
@@ -21,6 +21,7 @@ WAYS = {
     "powershell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "utf-16-be": lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
     "utf-16 without a mark": lambda text: text.encode("utf-16-le"),
+    "utf-32 without a mark": lambda text: text.encode("utf-32-be"),
     "utf-32": lambda text: text.encode("utf-32"),
     "latin-1": lambda text: ("// café\n" + text.replace("model.py", "modèle.py")).encode("latin-1"),
     "non-ascii": lambda text: "// 模型\u2028\n" + text.replace("model.py", "模型\u2028.py"),
@@ -68,19 +69,39 @@ def test_a_format_can_be_forced():
         parse("", format="pb")
 
 
+HLO_CALL = b'y = () custom-call(), custom_call_target="f", backend_config="%s"'
+MLIR_CALL = b"""func.func @main() {
+  stablehlo.custom_call @f() {backend_config = "%s"} : () -> ()
+  return
+}"""
+
+
+@pytest.mark.parametrize("write", [None, print_hlo, printed])
 @pytest.mark.parametrize(
-    "text",
+    "data",
     [
-        r'y = () custom-call(), custom_call_target="f", backend_config="\377\376\000"',
-        r"""func.func @main() {
-          stablehlo.custom_call @f() {backend_config = "\FF\FE\00"} : () -> ()
-          return
-        }""",
+        HLO_CALL % rb"\377\303\251\xfe\000",
+        HLO_CALL % b"\xff\xc3\xa9\xfe\\000",
+        MLIR_CALL % rb"\FF\C3\A9\FE\00",
+        MLIR_CALL % b"\xff\xc3\xa9\xfe\\00",
     ],
 )
-def test_a_string_keeps_bytes_that_are_not_utf8(text):
-    (call,) = [op for op in parse(text).walk() if op.name == "hlo.custom_call"]
-    assert call.config.encode("latin-1") == b"\xff\xfe\0"
+def test_a_string_keeps_bytes_that_are_not_utf8(data, write):
+    module = parse(write(parse(data)).encode("ascii") if write else data)
+    (call,) = [op for op in module.walk() if op.name == "hlo.custom_call"]
+    assert call.config.encode(errors="surrogateescape") == b"\xff\xc3\xa9\xfe\0"
+
+
+@pytest.mark.parametrize("source", ["x = f32[] parameter(0)".encode("utf-16")[:-1], "// \ud800"])
+def test_what_is_not_text_is_refused(source):
+    with pytest.raises(xhlo.ParseError, match="f: error: this is not text"):
+        parse(source, "f")
+
+
+def test_an_error_beside_a_stray_byte_can_be_printed():
+    with pytest.raises(xhlo.ParseError) as failure:
+        parse(b"y = negate(w) // caf\xe9")
+    assert b"// caf?" in str(failure.value).encode()
 
 
 @pytest.mark.parametrize("start", ['sdy.mesh @mesh = <["a"=1]> func.func', "func"])

@@ -6,7 +6,6 @@ from typing import NoReturn, TypeVar
 
 from xhlo.dialects.limits import check_limit
 from xhlo.errors import Error, ParseError
-from xhlo.frontend.files import decode_string
 from xhlo.frontend.lines import Lines
 
 T = TypeVar("T")
@@ -31,7 +30,8 @@ def unquote(literal: str) -> str:
         code = match[1]
         return bytes([int(code, 16)]) if code[1:] else {b"n": b"\n", b"t": b"\t"}.get(code, code)
 
-    return decode_string(_ESCAPE.sub(unescape, literal[1:-1].encode(errors="replace")))
+    data = _ESCAPE.sub(unescape, literal[1:-1].encode(errors="surrogateescape"))
+    return data.decode(errors="surrogateescape")
 
 
 class Scanner:
