@@ -65,13 +65,14 @@ def scatter(op: hlo.ScatterOp, combiner: Computation, *operands: Array) -> list[
     sizes = [1 if d in dropped else next(window) for d in range(len(shape))]
 
     places = np.zeros((*corners.shape[1:], *sizes), np.int64)
-    is_inside = np.ones(places.shape, bool)
     for coordinate, size in zip(_coordinates(corners, sizes), shape, strict=True):
         places = places * size + coordinate
-        is_inside &= (coordinate >= 0) & (coordinate < size)
+    fits = np.ones(corners.shape[1:], bool)
+    for corner, taken, size in zip(corners, sizes, shape, strict=True):
+        fits &= (corner >= 0) & (corner + taken <= size)
     updates = [np.moveaxis(u, window_dims, range(-len(window_dims), 0)) for u in updates]
-    updates = [update.reshape(places.shape)[is_inside] for update in updates]
-    return combine_in_order(combiner, inputs, places[is_inside], updates)
+    updates = [update.reshape(places.shape)[fits].ravel() for update in updates]
+    return combine_in_order(combiner, inputs, places[fits].ravel(), updates)
 
 
 def combine_in_order(

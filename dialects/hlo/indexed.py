@@ -29,7 +29,7 @@ from xhlo.dialects.hlo.base import (
     scalars_of,
 )
 from xhlo.dialects.hlo.movement import MovementOp
-from xhlo.dialects.index import ZERO, Expr, Index, inside
+from xhlo.dialects.index import ZERO, Expr, Guard, Index, inside
 from xhlo.dialects.op import operation, require, setting
 
 
@@ -103,9 +103,13 @@ class Slices(NamedTuple):
             corner[d] = batch[self.batch_dims.index(source)]
         return corner
 
-    def locate(self, at: Index, limits: Sequence[tuple[int, int]], lookup: Lookup) -> Index:
-        """The operand's index for element `at` of the stack."""
-        index = self.corner(tuple(at[d] for d in self.stacking_dims), limits, lookup)
+    def batch_of(self, at: Index) -> Index:
+        """Which index vector element `at` of the stack belongs to."""
+        return tuple(at[d] for d in self.stacking_dims)
+
+    def locate(self, corner: Sequence[Expr], at: Index) -> Index:
+        """The operand's index for element `at` of the stack, whose slice starts at `corner`."""
+        index = list(corner)
         for d, source in zip(self.spanned_dims, self.window_dims, strict=True):
             index[d] += at[source]
         return tuple(index)
@@ -150,12 +154,17 @@ class GatherOp(MovementOp):
     def reads(self, at: Index, step: Index, lookup: Lookup) -> Sequence[Read]:
         sizes = zip(shape_of(self.operand), self.slice_sizes, strict=True)
         limits = [(0, size - max(taken, 1)) for size, taken in sizes]
-        return [Read(self.operand, self.slices.locate(at, limits, lookup))]
+        slices = self.slices
+        corner = slices.corner(slices.batch_of(at), limits, lookup)
+        return [Read(self.operand, slices.locate(corner, at))]
 
 
 @operation
 class ScatterOp(IndexedOp):
-    """Combines slices of `updates` into `inputs`, in order. What is out of bounds is skipped."""
+    """Combines windows of `updates` into `inputs`, in order.
+
+    A window that does not lie wholly inside is dropped whole, as in XLA: JAX's gradients need that.
+    """
 
     name = "hlo.scatter"
     inputs = var_operand_def(TensorType)
@@ -203,14 +212,24 @@ class ScatterOp(IndexedOp):
         return [operand.type for operand in self.inputs]
 
     @property
-    def _limits(self) -> list[tuple[int, int]]:
-        """A start beyond these leaves the whole slice outside, so clamping changes nothing."""
-        return [(-size, size) for size in shape_of(self.inputs[0])]
+    def window(self) -> Dims:
+        """The size of a window along each dimension of the inputs."""
+        sizes = dict(zip(self.slices.spanned_dims, self.update_window_dims, strict=True))
+        shape = shape_of(self.updates[0])
+        return tuple(shape[sizes[d]] if d in sizes else 1 for d in range(rank_of(self.inputs[0])))
+
+    def _corner(self, batch: Index, lookup: Lookup) -> tuple[list[Expr], tuple[Guard, ...]]:
+        """Where the window of one index vector starts, and the guards under which it fits."""
+        starts = [n - k + 1 for n, k in zip(shape_of(self.inputs[0]), self.window, strict=True)]
+        # A start that is one step too far is as far out as any other.
+        corner = self.slices.corner(batch, [(-1, count) for count in starts], lookup)
+        indexed = self.scatter_dims_to_operand_dims
+        return corner, inside([corner[d] for d in indexed], [starts[d] for d in indexed])
 
     def target(self, at: Index, lookup: Lookup) -> Read:
         """The element of the first input that element `at` of the updates goes into."""
-        index = self.slices.locate(at, self._limits, lookup)
-        return Read(self.inputs[0], index, inside(index, shape_of(self.inputs[0])))
+        corner, fits = self._corner(self.slices.batch_of(at), lookup)
+        return Read(self.inputs[0], self.slices.locate(corner, at), fits)
 
     @property
     def _swept_dims(self) -> Dims:
@@ -223,17 +242,14 @@ class ScatterOp(IndexedOp):
 
     def reads(self, at: Index, step: Index, lookup: Lookup) -> Sequence[Read]:
         """The updates that index vector `step` sends to `at`, then the inputs."""
-        slices, shape = self.slices, shape_of(self.updates[0])
-        known = dict(zip(self._swept_dims, step, strict=True))
+        slices, known = self.slices, dict(zip(self._swept_dims, step, strict=True))
         for d, source in zip(slices.indices_batching_dims, self.input_batching_dims, strict=True):
             known[d] = at[source]
         batch = tuple(known[d] for d in slices.batch_dims)
-        within = list(map(Expr.__sub__, at, slices.corner(batch, self._limits, lookup)))
+        corner, fits = self._corner(batch, lookup)
+        within = list(map(Expr.__sub__, at, corner))
         window = [within[d] for d in slices.spanned_dims]
-        guards = inside(window, [shape[d] for d in slices.window_dims])
-        guards += inside(
-            [within[d] for d in slices.collapsed_dims], [1] * len(slices.collapsed_dims)
-        )
         index = assemble((slices.stacking_dims, batch), (slices.window_dims, window))
+        guards = fits + inside(within, self.window)
         updates = [Read(update, index, guards) for update in self.updates]
         return [*updates, *(Read(operand, at) for operand in self.inputs)]

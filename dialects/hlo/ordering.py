@@ -57,4 +57,8 @@ class TopKOp(HloOp):
             shape and 0 <= self.k <= shape[-1],
             f"cannot take {self.k} elements from the rows of {describe(self.operand)}",
         )
+        require(
+            shape[-1] <= S32.limits[1],
+            f"the rows of {describe(self.operand)} are too long for indices of s32",
+        )
         return [tensor((*shape[:-1], self.k), each) for each in (element, S32)]

@@ -89,12 +89,6 @@ def test_batches_columns_and_pairs_of_indices():
     )
 
 
-def test_a_window_that_sticks_out_keeps_the_part_inside():
-    numbers = lax.ScatterDimensionNumbers((1, 2), (), (0, 1))
-    x, corners, updates = floats(9, 30), integers(-12, 33, 200, 2), floats(200, 3, 21)
-    check(lambda *arguments: lax.scatter_add(*arguments, numbers), x, corners, updates)
-
-
 @pytest.mark.parametrize(("row", "window"), [("", ""), (",17", "1")])
 def test_a_combiner_of_several_operands(row, window):
     text = f"""

@@ -67,8 +67,9 @@ def _sort_by_slab(site: Site, updates: Updates, d: int, height: int) -> Sequence
         def slab_of(i: Expr) -> Scalar:
             """A stray goes to the nearest slab, whose task skips it."""
             at = updates.index((), chunk * CHUNK + i, [ZERO] * len(updates.inner))
-            limits = [(0, size - 1) for size in updates.target]
-            return kernel.integer(updates.op.slices.locate(at, limits, kernel.lookup)[d] // height)
+            slices, limits = updates.op.slices, [(0, size - 1) for size in updates.target]
+            corner = slices.corner(slices.batch_of(at), limits, kernel.lookup)
+            return kernel.integer(corner[d] // height)
 
         def put(place: Expr, number: Scalars) -> None:
             kernel.store(number[0].cast(U16), numbers, chunk * CHUNK + place)
