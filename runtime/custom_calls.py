@@ -2,6 +2,7 @@
 
 import ctypes
 import inspect
+import re
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -12,6 +13,7 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from xhlo.dialects.configs import read_config
 from xhlo.errors import ArgumentError, Error, ExecutionError, Place, UnsupportedError
 from xhlo.runtime import lapack, sparse
 from xhlo.runtime.abi import Extern
@@ -25,7 +27,10 @@ _RESERVED = "xhlo."
 BUILT_IN = frozenset([*lapack.TARGETS, *sparse.FUNCTIONS])
 """jaxlib's targets, which SciPy and NumPy carry out unless a function is registered for them."""
 
-_C_SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.POINTER(ctypes.c_void_p))
+_STRAY_BYTE = re.compile(r"[\udc80-\udcff]")
+"""How a string holds a byte that is not UTF-8."""
+
+_C_SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.POINTER(ctypes.c_void_p))
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,21 @@ class CFunction:
     address: int
     owner: object
     """Whatever keeps the code alive."""
+
+
+class CConfig:
+    """A config as a C function gets it: its bytes and a NUL, after their count in 8 bytes."""
+
+    START = 8
+
+    def __init__(self, config: str) -> None:
+        data = _bytes_of(config)
+        self.memory = ctypes.create_string_buffer(len(data).to_bytes(self.START, "little") + data)
+        self.address = ctypes.addressof(self.memory) + self.START
+
+
+def _bytes_of(config: str) -> bytes:
+    return config.encode(errors="surrogateescape")
 
 
 _REGISTERED: dict[str, CFunction | Callable[..., Any]] = {}
@@ -44,10 +64,12 @@ def register_custom_call(target: str, function: Callable[..., Any] | int) -> Non
     """Has programs that are compiled from now on call `function` for the custom call `target`.
 
     A Python callable takes the operands as read-only arrays, and returns the results. If it has a
-    parameter named `config`, that gets the call's `backend_config`.
+    parameter named `config`, that gets the call's `backend_config`: as a `str` if it is UTF-8, and
+    as `bytes` if it is not, or if the parameter is annotated as `bytes`.
 
     A ctypes function pointer, or an address, is `int f(const char *config, void **buffers)`. The
-    buffers are the operands and then the results. Any value but 0 ends the run with an error.
+    buffers are the operands and then the results, and `((const size_t *)config)[-1]` is the length
+    of the config. Any value but 0 ends the run with an error.
     """
     if not isinstance(cast(object, target), str) or not target or target.startswith(_RESERVED):
         raise ArgumentError(f"{target!r} cannot be the name of a custom call")
@@ -93,8 +115,9 @@ def bind(call: Extern) -> Handler:
         return partial(_call_c, function, call)
     if function is None:
         return _bind_built_in(call)
-    if _takes_config(function):
-        function = partial(function, config=call.config)
+    if parameter := _config_parameter(function):
+        wants_bytes = parameter.annotation in (bytes, "bytes") or _STRAY_BYTE.search(call.config)
+        function = partial(function, config=_bytes_of(call.config) if wants_bytes else call.config)
     return partial(_call_python, function, call)
 
 
@@ -102,7 +125,8 @@ def _bind_built_in(call: Extern) -> Handler:
     if call.target not in BUILT_IN:
         raise unknown(call.target)
     with _in_numpy(call.target):
-        function = sparse.FUNCTIONS.get(call.target)
+        if function := sparse.FUNCTIONS.get(call.target):
+            read_config(call.target, call.config)
         handler = partial(_call_python, function, call) if function else lapack.bind(call)
     return _in_numpy(call.target)(handler)
 
@@ -133,11 +157,11 @@ def unknown(target: str, place: Place | None = None) -> UnsupportedError:
     )
 
 
-def _takes_config(function: Callable[..., Any]) -> bool:
+def _config_parameter(function: Callable[..., Any]) -> inspect.Parameter | None:
     try:
-        return "config" in inspect.signature(function).parameters
+        return inspect.signature(function).parameters.get("config")
     except ValueError:
-        return False
+        return None
 
 
 def _call_python(
@@ -170,5 +194,6 @@ def _call_c(function: CFunction, call: Extern, *operands: NDArray[Any]) -> list[
     results = [np.empty(result.shape, result.dtype) for result in call.results]
     arrays = [np.require(operand, requirements=["C", "A"]) for operand in operands] + results
     buffers = (ctypes.c_void_p * len(arrays))(*[array.ctypes.data for array in arrays])
-    check_code(call.target, _C_SIGNATURE(function.address)(call.config.encode(), buffers))
+    config = CConfig(call.config)
+    check_code(call.target, _C_SIGNATURE(function.address)(config.address, buffers))
     return results

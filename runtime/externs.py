@@ -63,10 +63,10 @@ class ExternTable:
             check_rng_state(call)
             return native.address("xhlo_rng_state"), ctypes.addressof(self._rng_state)
         if function := custom_calls.c_function(call.target):
-            config = ctypes.create_string_buffer(call.config.encode())
+            config = custom_calls.CConfig(call.config)
             check = partial(custom_calls.check_code, call.target)
             self._kept += function, config, check
-            state = self._pointers([function.address, ctypes.addressof(config), id(check)])
+            state = self._pointers([function.address, config.address, id(check)])
             return native.address("xhlo_call_c"), state
         binder = _PROVIDED.get({}).get(call.target, partial(python_entry, custom_calls.bind))
         self._kept.append(entry := binder(call))

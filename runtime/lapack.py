@@ -1,28 +1,34 @@
 """The custom calls that `jnp.linalg` and `jax.scipy.linalg` emit, carried out by SciPy's LAPACK.
 
 A routine below works on one matrix. It gets its LAPACK or BLAS function, then the operands, and the
-call's attributes by name; it returns the results in the order that jaxlib gives them. A result that
-the attributes turn off may be `None`.
+call's attributes by name, whose annotations list the letters that it supports. It returns the
+results in the order that jaxlib gives them. A result that the attributes turn off may be `None`.
 """
 
-import re
+import inspect
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
-from xhlo.errors import UnsupportedError
+from xhlo.dialects.configs import read_config
+from xhlo.errors import InvalidProgramError, UnsupportedError
 from xhlo.runtime.abi import Extern
 
 Matrix: TypeAlias = NDArray[Any]
 Results: TypeAlias = tuple[Any, ...]
 Routine: TypeAlias = Callable[..., Results]
 
+Triangle: TypeAlias = Literal["L", "U"]
+Vectors: TypeAlias = Literal["V", "N"]
+
 _BLOCK = 64
 """Columns of workspace. With SciPy's default, the least, LAPACK falls back to unblocked code."""
+
+_PRECISIONS = {"s": np.float32, "d": np.float64, "c": np.complex64, "z": np.complex128}
 
 _ROUTINES: dict[str, Routine] = {}
 
@@ -37,13 +43,20 @@ def _routine(real: str, complex: str = "") -> Callable[[Routine], Routine]:
 
 
 @_routine("potrf")
-def _cholesky(potrf: Any, a: Matrix, *, uplo: str) -> Results:
+def _cholesky(potrf: Any, a: Matrix, *, uplo: Triangle) -> Results:
     return potrf(a, lower=uplo == "L", clean=False)
 
 
 @_routine("trsm")
 def _triangular_solve(
-    trsm: Any, a: Matrix, b: Matrix, *, side: str, uplo: str, trans_x: str, diag: str
+    trsm: Any,
+    a: Matrix,
+    b: Matrix,
+    *,
+    side: Literal["L", "R"],
+    uplo: Triangle,
+    trans_x: Literal["N", "T", "C"],
+    diag: Literal["N", "U"],
 ) -> Results:
     transpose = "NTC".index(trans_x)
     return (
@@ -78,20 +91,22 @@ def _householder_product(orgqr: Any, a: Matrix, taus: Matrix) -> Results:
 def _householder_multiply(
     ormqr: Any, a: Matrix, taus: Matrix, c: Matrix, *, left: bool, transpose: bool
 ) -> Results:
+    if not taus.size:
+        return (c,)
     adjoint = "C" if np.iscomplexobj(a) else "T"
     side, how = "L" if left else "R", adjoint if transpose else "N"
     return ormqr(side, how, a[:, : taus.size], taus, c, _BLOCK * (max(c.shape) + _BLOCK + 1))[:1]
 
 
 @_routine("syevd", "heevd")
-def _eigh(syevd: Any, a: Matrix, *, mode: str, uplo: str) -> Results:
+def _eigh(syevd: Any, a: Matrix, *, mode: Vectors, uplo: Triangle) -> Results:
     values, vectors, info = syevd(a, compute_v=mode == "V", lower=uplo == "L")
     return vectors, values, info
 
 
 @_routine("gesdd")
 @_routine("gesvd")
-def _svd(gesdd: Any, a: Matrix, *, mode: str) -> Results:
+def _svd(gesdd: Any, a: Matrix, *, mode: Literal["A", "S", "N"]) -> Results:
     # On such input the iterations may never end.
     if not np.isfinite(a).all():
         return a, None, None, None, -4
@@ -100,7 +115,7 @@ def _svd(gesdd: Any, a: Matrix, *, mode: str) -> Results:
 
 
 @_routine("geev")
-def _eig(geev: Any, a: Matrix, *, compute_left: str, compute_right: str) -> Results:
+def _eig(geev: Any, a: Matrix, *, compute_left: Vectors, compute_right: Vectors) -> Results:
     if not np.isfinite(a).all():
         return *[None] * (3 if np.iscomplexobj(a) else 4), -4
     wanted = compute_left == "V", compute_right == "V"
@@ -121,9 +136,7 @@ def _conjugate_pairs(imaginary_parts: Matrix, packed: Matrix) -> Matrix:
 
 
 @_routine("gees")
-def _schur(gees: Any, a: Matrix, *, mode: str, sort: str) -> Results:
-    if sort != "N":
-        raise UnsupportedError("a Schur decomposition cannot be sorted")
+def _schur(gees: Any, a: Matrix, *, mode: Vectors, sort: Literal["N"]) -> Results:
     form, count, *values, vectors, _, info = gees(_select_none, a, compute_v=mode == "V")
     return form, vectors if mode == "V" else None, *values, count, info
 
@@ -138,7 +151,7 @@ def _hessenberg(gehrd: Any, a: Matrix, *, low: int, high: int) -> Results:
 
 
 @_routine("sytrd", "hetrd")
-def _tridiagonal(sytrd: Any, a: Matrix, *, uplo: str) -> Results:
+def _tridiagonal(sytrd: Any, a: Matrix, *, uplo: Triangle) -> Results:
     return sytrd(a, lower=uplo == "L", lwork=_BLOCK * len(a))
 
 
@@ -161,25 +174,39 @@ def bind(call: Extern) -> Callable[..., list[Matrix]]:
         raise UnsupportedError(f"{call.target} needs SciPy: install xhlo[lapack]") from None
     name = call.target.split("_")[1]
     function = getattr(linalg.lapack, name, None) or getattr(linalg.blas, name)
-    routine = partial(_ROUTINES[call.target], function, **_attributes(call.config))
-    return partial(_over_batch, routine, call)
+    if call.operands[0].dtype != _PRECISIONS[name[0]]:
+        raise InvalidProgramError(f"{call.target} cannot take {call.operands[0]}")
+    routine = _ROUTINES[call.target]
+    return partial(_over_batch, partial(routine, function, **_attributes(routine, call)), call)
 
 
-def _attributes(config: str) -> dict[str, str | int]:
-    """Of `{uplo = 76 : ui8, low = 1 : i32, left = true}`. A ui8 is one of LAPACK's letters."""
-    attributes: dict[str, str | int] = {}
-    for name, value, type in re.findall(r"(\w+) = (true|false|\d+)(?: : (\w+))?", config):
-        if value in ("true", "false"):
-            attributes[name] = value == "true"
-        else:
-            attributes[name] = chr(int(value)) if type == "ui8" else int(value)
-    return attributes
+def _attributes(routine: Routine, call: Extern) -> dict[str, object]:
+    """Of `{uplo = 76 : ui8, low = 1 : i32, left = true}`, as the routine's annotations ask."""
+    kinds = {
+        name: parameter.annotation
+        for name, parameter in inspect.signature(routine).parameters.items()
+        if parameter.kind is parameter.KEYWORD_ONLY
+    }
+    entries = read_config(call.target, call.config, kinds)
+
+    def read(name: str) -> object:
+        if name not in entries:
+            raise InvalidProgramError(f"the backend_config of {call.target} lacks {name}")
+        if kinds[name] is int:
+            return int(entries[name])
+        letters = {str(ord(letter)): letter for letter in get_args(kinds[name])}
+        if entries[name] not in (choices := letters or {"true": True, "false": False}):
+            raise UnsupportedError(f"{call.target} does not support {name} = {entries[name]}")
+        return choices[entries[name]]
+
+    return {name: read(name) for name in kinds}
 
 
 def _over_batch(routine: Routine, call: Extern, *operands: Matrix) -> list[Matrix]:
     """Matrices are column-major in memory, so they come and go transposed."""
     results = [np.zeros(result.shape, result.dtype) for result in call.results]
-    matrix = max(operands, key=np.ndim)
+    # The last matrix is the one that is overwritten. SciPy refuses it if it is empty.
+    matrix = max(reversed(operands), key=np.ndim)
     for at in np.ndindex(matrix.shape[:-2] if matrix.size else (0,)):
         values = routine(*(operand[at].T for operand in operands))
         for result, value in zip(results, values, strict=True):

@@ -1,6 +1,7 @@
 """jaxlib's custom calls on sparse and tridiagonal matrices, for which LAPACK has no routine."""
 
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -25,25 +26,41 @@ def _perturbed_solve(below: Matrix, diagonal: Matrix, above: Matrix, b: Matrix) 
 
 
 def _eliminate(below: Matrix, diagonal: Matrix, above: Matrix, x: Matrix) -> Matrix:
-    """Elimination with row swaps. Tiny pivots are raised, so a singular system has a result."""
+    """Elimination with scaled row swaps, in the manner of LAPACK's `lagtf` and `lagts`."""
     n = len(diagonal)
     # Each row holds its three entries from the first column that is not yet eliminated.
+    # Outside the band lies -0, which keeps the sign of a zero pivot, and so that of its nudge.
     u: Matrix = np.stack([below, diagonal, above], axis=1)
     u[-1, 2] = 0
-    u[0] = u[0, 1], u[0, 2], 0
+    u[0] = u[0, 1], u[0, 2], -0.0
+    first, scales = u[0].copy(), np.abs(u).sum(axis=1)
     for i in range(n - 1):
-        if abs(u[i + 1, 0]) > abs(u[i, 0]):
+        entry, rival = abs(u[i : i + 2, 0])
+        if swaps := rival and not (entry and rival / scales[i + 1] <= entry / scales[i]):
             u[[i, i + 1]], x[[i, i + 1]] = u[[i + 1, i]], x[[i + 1, i]]
-        factor = u[i + 1, 0] / u[i, 0] if u[i, 0] else 0
-        u[i + 1] = *(u[i + 1, 1:] - factor * u[i, 1:]), 0
-        x[i + 1] -= factor * x[i]
-    least = np.finfo(u.dtype).eps * (np.abs(u).max() or 1)
+        if rival:
+            factor = u[i + 1, 0] / u[i, 0]
+            u[i + 1] -= factor * u[i]
+            x[i + 1] -= factor * x[i]
+        u[i + 1] = *u[i + 1, 1:], -0.0
+        if swaps:
+            scales[i + 1] = np.abs(u[i + 1]).sum()
+    # A singular system's result is proportional to the nudge, so it is jaxlib's to the letter.
+    nudge = np.finfo(u.dtype).eps * np.abs([first, *u[: max(n - 2, 0)], u[-1]]).max()
     for i in reversed(range(n)):
-        pivot, solved = u[i, 0], x[i + 1 : i + 3]
-        if abs(pivot) < least:
-            pivot += -least if pivot.real < 0 else least
-        x[i] = (x[i] - u[i, 1 : 1 + len(solved)] @ solved) / pivot
+        solved = x[i + 1 : i + 3]
+        x[i] -= u[i, 1 : 1 + len(solved)] @ solved
+        x[i] /= _safe_pivot(u[i, 0], np.abs(x[i]).max(), nudge)
     return x
+
+
+def _safe_pivot(pivot: Any, dividend: Any, nudge: Any) -> Any:
+    """`pivot`, moved away from zero only if dividing by it would overflow."""
+    tiny = np.finfo(pivot.dtype).tiny
+    nudge = np.copysign(max(nudge, tiny), pivot.real)
+    while pivot == 0 or abs(pivot) < min(dividend * tiny, 1):
+        pivot, nudge = pivot + nudge, 2 * nudge
+    return pivot
 
 
 FUNCTIONS: Mapping[str, Callable[..., Matrix]] = {

@@ -1,14 +1,17 @@
 import ctypes
+import inspect
 
+import jax
 import numpy as np
 import pytest
 
 import xhlo
+from xhlo.frontend import print_hlo
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 C_FUNCTION = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.POINTER(ctypes.c_void_p))
 
-pytestmark = pytest.mark.parametrize("platform", ["cpu", "interpreter"])
+pytestmark = pytest.mark.parametrize("platform", ["cpu", "interpreter", "cuda-sim"])
 
 
 def calling(target, result="f32[2,3]", attributes=""):
@@ -98,3 +101,64 @@ def test_a_built_in_target_refuses_a_wrong_call(platform, target, config):
     text = calling(target, "(f32[2,3], s32[])", f', backend_config="{config}"')
     with pytest.raises(xhlo.Error, match=target):
         xhlo.compile(text, platform)(X)
+
+
+def printed(text):
+    """As it stands, as HLO text that we print, and in our own syntax."""
+    module = xhlo.parse(text)
+    return text, print_hlo(module), str(module)
+
+
+def with_config(form, config):
+    call = jax.ffi.ffi_call("note", X, custom_call_api_version=2, legacy_backend_config=config)
+    return jax.jit(call).lower(X).as_text(form)
+
+
+@pytest.mark.parametrize("form", ["stablehlo", "hlo"])
+def test_a_c_function_gets_every_byte_of_its_config(platform, form):
+    config, seen = bytes(range(256)) + "é".encode(), []
+
+    @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)
+    def note(address, _buffers):
+        length = ctypes.c_size_t.from_address(address - 8).value
+        seen.append(ctypes.string_at(address, length + 1))
+        return 0
+
+    xhlo.register_custom_call("note", note)
+    for text in printed(with_config(form, config)) * 2:  # The second time, from the cache.
+        xhlo.compile(text, platform)(X)
+    assert seen == [config + b"\0"] * 6
+
+
+@pytest.mark.parametrize(
+    ("config", "annotation", "expected"),
+    [
+        ("é\0".encode(), inspect.Parameter.empty, "é\0"),
+        (b"\0\xe9", inspect.Parameter.empty, b"\0\xe9"),
+        (b"\5\0", bytes, b"\5\0"),
+    ],
+)
+def test_a_python_function_gets_text_as_str_and_the_rest_as_bytes(
+    platform, config, annotation, expected
+):
+    seen = []
+
+    def note(x, config: annotation):
+        seen.append(config)
+        return x
+
+    xhlo.register_custom_call("note", note)
+    xhlo.compile(with_config("stablehlo", config), platform)(X)
+    assert seen == [expected]
+
+
+@pytest.mark.parametrize("form", ["stablehlo", "hlo"])
+def test_a_dictionary_arrives_as_its_text(platform, form):
+    seen = []
+    xhlo.register_custom_call("note", lambda x, config: seen.append(config) or x)
+    lowered = jax.jit(lambda x: jax.ffi.ffi_call("note", x)(x, a=b"\0\xff}", d={"e": True})).lower(
+        X
+    )
+    for text in printed(lowered.as_text(form)):
+        xhlo.compile(text, platform)(X)
+    assert seen == [r'{a = "\00\FF}", d = {e = true}}'] * 3

@@ -86,10 +86,49 @@ def test_all_routines_match_xla(dtype):
         np.testing.assert_allclose(got, want, bound, bound, err_msg=str(path), strict=True)
 
 
-def test_a_call_that_jax_would_not_make_is_an_error():
-    text = """ENTRY main {
-      a = f32[3] parameter(0)
-      ROOT r = f32[3] custom-call(a), custom_call_target="lapack_spotrf_ffi"
-    }"""
-    with pytest.raises(xhlo.ExecutionError, match="lapack_spotrf_ffi is not called as JAX"):
-        xhlo.compile(text, "interpreter")(np.ones(3, np.float32))
+def reflect(a, count, left):
+    c = jnp.ones((2, a.shape[-2], 2), a.dtype)
+    return linalg.ormqr(a, jnp.full((2, count), 0.5, a.dtype), c if left else c.mT, left=left)
+
+
+def at_the_edges(a):
+    """What is well defined for any shape, and for singular matrices."""
+    m, n = a.shape[-2:]
+    results = [linalg.lu(a), linalg.qr(a, pivoting=True), linalg.svd(a, compute_uv=False)]
+    results += [reflect(a, count, left) for count in (0, min(m, n)) for left in (False, True)]
+    if m >= n:
+        results.append(linalg.householder_product(a, jnp.zeros((2, 0), a.dtype)))
+    if m == n:
+        results += [linalg.cholesky(a), linalg.eigh(a)[1], jnp.linalg.eigvals(a)]
+        results += [linalg.schur(a, compute_schur_vectors=False)]
+        results.append(linalg.triangular_solve(a, jnp.ones((2, m, 2), a.dtype), left_side=True))
+    return results
+
+
+@pytest.mark.parametrize("form", ["stablehlo", "hlo"])
+@pytest.mark.parametrize("shape", [(0, 0), (3, 0), (0, 3), (1, 1), (3, 3)])
+def test_empty_singular_and_nan_matrices_match_xla(form, shape):
+    lowered = jax.jit(at_the_edges, keep_unused=True).lower(np.zeros((2, *shape), np.float32))
+    ours = xhlo.compile(lowered.as_text(form), "interpreter")
+    for fill in 0, 1, np.nan:
+        a = np.full((2, *shape), fill, np.float32)
+        for got, want in zip(ours(a), jax.tree.leaves(at_the_edges(a)), strict=True):
+            np.testing.assert_allclose(got, want, atol=1e-5, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("operand", "config", "message"),
+    [
+        ("f32[3]", "{uplo = 76 : ui8}", "is not called as JAX calls it"),
+        ("f64[3,3]", "{uplo = 76 : ui8}", r"cannot take f64\[3,3\]"),
+        ("f32[3,3]", "{}", "lacks uplo"),
+        ("f32[3,3]", "{uplo = 88 : ui8}", "does not support uplo = 88"),
+        ("f32[3,3]", "{shift = -1.0 : f32, uplo = 76 : ui8}", "does not support shift"),
+    ],
+)
+def test_a_call_that_jax_would_not_make_is_an_error(operand, config, message):
+    text = f"""a = {operand} broadcast({operand[:3]}[] constant(1)), dimensions={{}}
+      r = {operand} custom-call(a), custom_call_target="lapack_spotrf_ffi",
+        backend_config={config}"""
+    with pytest.raises(xhlo.Error, match=f"lapack_spotrf_ffi {message}"):
+        xhlo.compile(text, "interpreter")()
