@@ -1,23 +1,8 @@
-"""Custom calls and attributes that only say where or how values are stored, or where they go."""
+"""Attributes in strings that say which devices values go to."""
 
 import re
 
 from xhlo.dialects.op import require
-
-INTO_MANUAL, OUT_OF_MANUAL = "xla.sdy.GlobalToLocalShape", "xla.sdy.LocalToGlobalShape"
-
-MANUAL_EDGES = {INTO_MANUAL, OUT_OF_MANUAL, "SPMDFullToShardShape", "SPMDShardToFullShape"}
-"""The edges of a `shard_map`, in Shardy's notation and in GSPMD's."""
-
-ANNOTATIONS = {
-    *MANUAL_EDGES,
-    *("Sharding", "LayoutConstraint", "xla.sdy.FuncResultSharding", "xla.sdy.PropagationBarrier"),
-    *("annotate_device_placement", "MoveToHost", "MoveToDevice"),
-}
-"""On one device, each of these targets gives its operands back."""
-
-UNDEFINED = {"AllocateBuffer", "xla.sdy.ShardingGroup"}
-"""Targets that do nothing, and whose results may hold anything. We give zeros."""
 
 PAIRS = "_xla_send_recv_source_target_pairs"
 """The frontend attribute of a send or a recv that says who sends to whom."""

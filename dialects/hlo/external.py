@@ -1,8 +1,9 @@
 """Ops that the runtime carries out, between kernels."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import ClassVar
 
-from xdsl.ir import Attribute
+from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import var_operand_def, var_result_def
 
 from xhlo.dialects.arrays import Dims, is_array, rank_of
@@ -12,11 +13,18 @@ from xhlo.dialects.op import operation, require, setting
 
 @operation
 class CustomCallOp(HloOp):
-    """Calls the function that is registered as `target`, with the text `config`.
+    """Calls the function that is registered as `target`, with the string `config`.
 
     Layouts run from minor to major, one for each array among the operands and the results. With
-    none, arrays are row-major.
+    none, arrays are row-major. Each of `aliases` pairs a result with an operand, counted with
+    tuples flattened: the function gets one buffer for both, which holds a copy of the operand.
+    `api_version` is how XLA would make the call.
     """
+
+    API_VERSIONS: ClassVar = (
+        *("UNSPECIFIED", "ORIGINAL", "STATUS_RETURNING", "STATUS_RETURNING_UNIFIED", "TYPED_FFI"),
+    )
+    TYPED_FFI: ClassVar = API_VERSIONS.index("TYPED_FFI")
 
     name = "hlo.custom_call"
     arguments = var_operand_def()
@@ -26,19 +34,46 @@ class CustomCallOp(HloOp):
     has_side_effect = setting(bool, False)
     operand_layouts = setting(tuple[Dims, ...], ())
     result_layouts = setting(tuple[Dims, ...], ())
+    aliases = setting(tuple[Dims, ...], ())
+    api_version = setting(int, 1)
 
     @property
     def has_effects(self) -> bool:
         return self.has_side_effect
 
+    @property
+    def updated(self) -> dict[SSAValue, SSAValue]:
+        """For each aliased result of a call without tuples, the operand that it starts as."""
+        return {self.results[result]: self.operands[operand] for result, operand in self.aliases}
+
     def infer(self) -> Sequence[Attribute]:
-        for name, types, layouts in (
-            ("operand_layouts", self.operand_types, self.operand_layouts),
-            ("result_layouts", self.result_types, self.result_layouts),
-        ):
-            ranks = [rank_of(type) for type in flattened(types) if is_array(type)]
+        require(
+            0 <= self.api_version < len(self.API_VERSIONS),
+            f"there is no api_version {self.api_version}",
+        )
+        operands = _laid_out("operand_layouts", self.operand_types, self.operand_layouts)
+        results = _laid_out("result_layouts", self.result_types, self.result_layouts)
+        unpaired_operands, unpaired_results = dict(enumerate(operands)), dict(enumerate(results))
+        for pair in self.aliases:
             require(
-                not layouts or list(map(sorted, layouts)) == [list(range(rank)) for rank in ranks],
-                f"{name} must order the dimensions of each array in {describe_all(types)}",
+                len(pair) == 2 and pair[0] in unpaired_results and pair[1] in unpaired_operands,
+                "an alias must pair a result and an operand that are in no other alias",
+            )
+            require(
+                unpaired_results.pop(pair[0]) == unpaired_operands.pop(pair[1]),
+                "a result and the operand that it aliases must have one type and one layout",
             )
         return self.result_types
+
+
+def _laid_out(
+    name: str, types: Sequence[Attribute], layouts: Sequence[Dims]
+) -> Iterator[tuple[Attribute, Dims]]:
+    """Each array and token in `types`, with its layout."""
+    row_major = [tuple(range(rank_of(type))[::-1]) for type in flattened(types) if is_array(type)]
+    require(
+        not layouts or list(map(sorted, layouts)) == list(map(sorted, row_major)),
+        f"{name} must order the dimensions of each array in {describe_all(types)}",
+    )
+    rest = iter(layouts or row_major)
+    return ((type, next(rest) if is_array(type) else ()) for type in flattened(types))

@@ -1,85 +1,131 @@
-"""Custom calls. Some are only a way to spell an op, an annotation or an edge of a `shard_map`."""
+"""Reads a `custom-call`. What its target stands for is in `frontend/custom_calls`."""
 
 import re
+from collections.abc import Sequence
+from functools import partial
+
+from xdsl.ir import Attribute, Block, Region
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import rank_of, shape_of
+from xhlo.dialects.arrays import Dims, is_array, rank_of
 from xhlo.errors import UnsupportedError
-from xhlo.frontend.annotations import (
-    ANNOTATIONS,
-    INTO_MANUAL,
-    MANUAL_EDGES,
-    OUT_OF_MANUAL,
-    UNDEFINED,
-)
-from xhlo.frontend.shardings import Sharding, read_shardings
-from xhlo.frontend.text.builder import Builder, Value, has_shape
-from xhlo.frontend.text.opcodes import BEYOND_XLA, BEYOND_XLA_PREFIX, OPS
+from xhlo.frontend.custom_calls import TARGETS, Call, expand, flat_aliases
+from xhlo.frontend.text.builder import Builder, Value, arranged, types_in
 from xhlo.frontend.text.rules import rule
-from xhlo.frontend.text.scanner import STRING, Scanner
-from xhlo.frontend.text.shapes import Leaf, Shape, bundle, leaves, read_shape, row_major, type_of
+from xhlo.frontend.text.scanner import STRING, Scanner, token
+from xhlo.frontend.text.shapes import Leaf, Shape, leaves, read_shape, row_major, type_of
+from xhlo.frontend.text.syntax import Computation
 
-_HINT = re.compile(rf"xla\.sdy\.(\w+)=({STRING})")
+_HINT = re.compile(rf"(?<![\w.])([\w.]++)=({STRING}|\{{[^{{}}]*+\}})")
 _NAMED_MESH = re.compile(r"(?<![\w$.])([\w$.]++)\s*=\s*#sdy\.mesh(<[^<>]*>)")
+_API_VERSION = token(rf"(?i:API_VERSION_({'|'.join(hlo.CustomCallOp.API_VERSIONS)}))\b")
+
+_CALLING = ("called_computations", "to_apply")
+_FOR_THE_CALLEE = {
+    *_CALLING,
+    *("window", "dim_labels", "feature_group_count", "batch_group_count", "padding_type"),
+    "literal",
+}
+"""Attributes that a registered function would need, and has no way to get."""
 
 
 @rule("custom-call")
 def custom_call(b: Builder) -> Value:
     target, shape = b.attribute("custom_call_target", Scanner.string), b.declared()
-    has_side_effect = b.flag("custom_call_has_side_effect")
-    constraints = b.attribute("operand_layout_constraints", _read_shapes, ())
-    b.unread.clear()
-    if target in (INTO_MANUAL, OUT_OF_MANUAL) and (shardings := _shardings(b, target)):
-        cross = Sharding.piece if target == INTO_MANUAL else Sharding.whole
-        operands = b.tensors(leaves(tuple(b.operands)))
-        return b.bundle([x.value for x in map(cross, shardings, operands)])
-    if target in MANUAL_EDGES and not has_shape(bundle(b.operands), shape):
-        b.fail(f"{target} over more than one device is not supported", UnsupportedError)
-    if target in UNDEFINED:
-        return b.zeros(shape)
-    if target in ANNOTATIONS:
-        return bundle(b.operands)
-    if (opcode := target.removeprefix(BEYOND_XLA_PREFIX)) != target and opcode in BEYOND_XLA:
-        return b.result(OPS[opcode], *b.arrays())
-    if target == "TopK":
-        return _top_k(b, shape)
+    config, has_side_effect = b.text("backend_config"), b.flag("custom_call_has_side_effect")
+    api_version = b.attribute("api_version", _read_api_version, 1)
+    constraints = leaves(b.attribute("operand_layout_constraints", _read_shapes, ()))
+    paths = b.attribute("output_to_operand_aliasing", _read_aliases, ())
+    if target in TARGETS:
+        return _expand(b, target, config)
+    if refused := b.unread & _FOR_THE_CALLEE:
+        b.fail(f"{min(refused)} cannot be passed to the custom call {target!r}", UnsupportedError)
+    if any(leaf.is_tiled for leaf in (*constraints, *leaves(shape))):
+        b.fail("a custom call cannot have tiled layouts", UnsupportedError)
+    operands = [b.pack(operand) for operand in b.operands]
+    aliases = flat_aliases(paths, type_of(shape), [operand.type for operand in operands])
     (result,) = b.emit(
         hlo.CustomCallOp,
-        *map(b.pack, b.operands),
+        *operands,
         types=[type_of(shape)],
         target=target,
-        config=b.text("backend_config"),
+        config=config,
         has_side_effect=has_side_effect,
-        operand_layouts=_layouts(constraints),
-        result_layouts=_layouts(shape),
+        operand_layouts=_layouts(constraints or _unconstrained(b, aliases)),
+        result_layouts=_layouts(leaves(shape)),
+        aliases=aliases,
+        api_version=api_version,
     )
     return b.unpack(result)
+
+
+def _expand(b: Builder, target: str, config: str) -> Value:
+    called = [each for name in _CALLING if name in b.unread for each in b.computations(name)]
+    hints = _HINT.findall(b.text("frontend_attributes"))
+    call = Call(
+        b.graph(),
+        target,
+        config,
+        types_in(b.declared()),
+        [partial(_region, b, each) for each in called],
+        {name: text.strip('"').replace("\\", "") for name, text in hints},
+        dict(_NAMED_MESH.findall(b.importer.header("frontend_attributes").replace("\\", ""))),
+    )
+    results = expand(call, b.tensors(leaves(tuple(b.operands))))
+    return arranged((result.value for result in results), b.declared())
+
+
+def _region(
+    b: Builder, computation: Computation, parameters: Sequence[Attribute], result: Attribute
+) -> Region:
+    """A comparator of values alone is given their places too, and ignores them."""
+    block = Block(arg_types=parameters)
+    arguments = block.args[: len(computation.parameters)]
+    b.check_arguments(computation, arguments)
+    block.add_op(hlo.ReturnOp.make(leaves(b.importer.inline(computation, arguments, block))))
+    return Region(block)
+
+
+def _read_api_version(scanner: Scanner) -> int:
+    name = scanner.read(_API_VERSION, "a version such as API_VERSION_TYPED_FFI")[1]
+    return hlo.CustomCallOp.API_VERSIONS.index(name.upper())
 
 
 def _read_shapes(scanner: Scanner) -> Shape:
     return scanner.listed(lambda: read_shape(scanner))
 
 
-def _layouts(shape: Shape) -> list[tuple[int, ...]]:
+def _read_aliases(scanner: Scanner) -> Sequence[tuple[Dims, Dims]]:
+    """`{{1}: (0, {2})}` says that item 1 of the result is item 2 of operand 0."""
+
+    def alias() -> tuple[Dims, Dims]:
+        into_result = scanner.integers()
+        scanner.expect(":")
+        scanner.expect("(")
+        position = scanner.integer()
+        scanner.expect(",")
+        into_operand = scanner.integers()
+        scanner.expect(")")
+        return into_result, (position, *into_operand)
+
+    return scanner.listed(alias)
+
+
+def _unconstrained(b: Builder, aliases: Sequence[Dims]) -> list[Leaf]:
+    """An operand is row-major, unless it lies in a result."""
+    results = leaves(b.declared())
+    shared = {operand: results[result] for result, operand in aliases}
+    return [
+        shared[k] if k in shared and shared[k].type == x.type else _row_major(x.type)
+        for k, x in enumerate(leaves(tuple(b.operands)))
+    ]
+
+
+def _row_major(type: Attribute) -> Leaf:
+    return Leaf(type, row_major(rank_of(type)) if is_array(type) else ())
+
+
+def _layouts(shapes: Sequence[Leaf]) -> list[Dims]:
     """One for each array, or none if all are row-major."""
-    layouts = [leaf.layout for leaf in leaves(shape) if leaf.type.name == "tensor"]
+    layouts = [leaf.layout for leaf in shapes if is_array(leaf.type)]
     return layouts if any(layout != row_major(len(layout)) for layout in layouts) else []
-
-
-def _top_k(b: Builder, shape: Shape) -> Value:
-    values = shape[0] if isinstance(shape, tuple) and shape else None
-    if not (isinstance(values, Leaf) and values.type.name == "tensor" and rank_of(values.type)):
-        b.fail("TopK must give a tuple of values and indices")
-    return b.result(hlo.TopKOp, *b.arrays(1), k=shape_of(values.type)[-1])
-
-
-def _shardings(b: Builder, target: str) -> list[Sharding]:
-    """One for each operand of an edge, if its frontend attributes list them."""
-    attributes = _HINT.findall(b.text("frontend_attributes"))
-    hints = {name: quoted[1:-1].replace("\\", "") for name, quoted in attributes}
-    listed = hints.get("in_shardings" if target == INTO_MANUAL else "out_shardings")
-    if listed is None:
-        return []
-    meshes = dict(_NAMED_MESH.findall(b.importer.header("frontend_attributes").replace("\\", "")))
-    count = len(leaves(tuple(b.operands)))
-    return read_shardings(listed, hints.get("manual_axes", ""), meshes, count)

@@ -116,7 +116,11 @@ class Bufferization(Ownership):
         self.emit.insert(loop.LaunchOp.make(operands, kernel=op.kernel)).location = op.location
 
     def _extern(self, op: hlo.CustomCallOp) -> None:
-        operands = [*map(self.__getitem__, op.operands), *(self.place(r, op) for r in op.results)]
+        """An aliased operand is passed in the buffer of its result."""
+        updated, shared = op.updated, {operand: op.results[k] for k, operand in op.aliases}
+        self.take_over(updated, op, [x for k, x in enumerate(op.operands) if k not in shared])
+        operands = [self[shared.get(k, x)] for k, x in enumerate(op.operands)]
+        operands += [self[r] if r in updated else self.place(r, op) for r in op.results]
         shapes = [shape_of(value) for value in (*op.operands, *op.results)]
         extern = loop.ExternOp.make(
             operands,

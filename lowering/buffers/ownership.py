@@ -52,7 +52,7 @@ class Ownership:
         while value is not None and (value := origin(value)) not in self.wanted:
             self.wanted[value] = target
             op = value.owner
-            if isinstance(op, loop.LaunchOp):
+            if isinstance(op, loop.LaunchOp | hlo.CustomCallOp):
                 value = op.updated.get(value)
             else:
                 value = op.initial[op.results.index(value)] if isinstance(op, hlo.WhileOp) else None

@@ -1,95 +1,130 @@
-"""Custom calls. Some are only a way to spell an op or an annotation."""
+"""Reads a `custom_call`. What its target stands for is in `frontend/custom_calls`."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import cast
 
 from xdsl.dialects.builtin import TupleType
-from xdsl.ir import Attribute
+from xdsl.ir import Attribute, Region
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import Dims, element_of, shape_of, tensor
-from xhlo.dialects.elements import PRED
-from xhlo.dialects.hlo.base import flattened, require_dimensions
+from xhlo.dialects.arrays import Dims
+from xhlo.dialects.hlo.base import flattened, tuple_type
 from xhlo.dialects.hlo.builder import Tensor
 from xhlo.dialects.op import require
 from xhlo.errors import UnsupportedError
-from xhlo.frontend.annotations import ANNOTATIONS, MANUAL_EDGES, UNDEFINED
-from xhlo.frontend.stablehlo.rules.movement import prefix
+from xhlo.frontend.custom_calls import TARGETS, Call, expand, flat_aliases
 from xhlo.frontend.stablehlo.rules.site import Site, types_of
-from xhlo.frontend.stablehlo.rules.table import RULES, Results, apply_rule, rule
+from xhlo.frontend.stablehlo.rules.table import Results, apply_rule, rule
 from xhlo.frontend.stablehlo.syntax.attributes import Dictionary
 from xhlo.frontend.stablehlo.syntax.statements import kind_of
+
+_ALIAS = re.compile(
+    r"#\w+\.output_operand_alias<\s*output_tuple_indices\s*=\s*\[([\d\s,]*)\]\s*,"
+    r"\s*operand_index\s*=\s*(\d+)\s*,\s*operand_tuple_indices\s*=\s*\[([\d\s,]*)\]\s*>"
+)
 
 
 @rule("custom_call", only_tensors=False)
 def custom_call(op: Site, *arguments: Tensor) -> Results:
-    target = op.get("call_target_name", str)
-    if target in MANUAL_EDGES:
-        hints = op.get("mhlo.frontend_attributes", Dictionary, Dictionary())
-        if types_of(arguments) != op.types or "unreduced" in hints.text:
-            raise UnsupportedError(f"{target} over more than one device is not supported")
-    if target in ANNOTATIONS:
-        return arguments
-    if target in UNDEFINED:
-        return [_zeros(op, type) for type in op.types]
-    if (kind := kind_of(target)) != target and kind != op.kind:
+    target, config = op.get("call_target_name", str), _config(op)
+    called = [str(name) for name in _listed(op, "called_computations")]
+    is_typed = "mhlo.backend_config" in op.attributes
+    settings = {
+        "has_side_effect": op.get("has_side_effect", bool, False),
+        "operand_layouts": _layouts(op, "operand_layouts", types_of(arguments)),
+        "result_layouts": _layouts(op, "result_layouts", op.types),
+        "aliases": _aliases(op, arguments),
+        "api_version": max(op.get("api_version", int, 1), hlo.CustomCallOp.TYPED_FFI * is_typed),
+    }
+    # An op that a version of StableHLO lacks is written as a call, with its attributes in one.
+    if (kind := kind_of(target)) not in (target, op.kind):
         op.name, op.kind = target, kind
         op.attributes |= op.get("mhlo.attributes", Dictionary, Dictionary())
         return apply_rule(kind, op, arguments)
-    if (kind := f"@{target}") in RULES:
-        op.attributes |= op.get("mhlo.backend_config", Dictionary, Dictionary())
-        return apply_rule(kind, op, arguments)
-    config = op.attributes.get("backend_config") or op.attributes.get("mhlo.backend_config", "")
+    if target in TARGETS:
+        return _expand(op, target, config, called, arguments)
+    if called:
+        raise UnsupportedError(
+            f"called_computations cannot be passed to the custom call {target!r}"
+        )
+    if _listed(op, "result_tilings"):
+        raise UnsupportedError("a custom call cannot have result_tilings")
     return op.emit(
-        hlo.CustomCallOp,
-        *arguments,
-        types=op.types,
-        target=target,
-        config=config.text if isinstance(config, Dictionary) else str(config),
-        has_side_effect=op.get("has_side_effect", bool, False),
-        operand_layouts=_layouts(op, "operand_layouts", types_of(arguments)),
-        result_layouts=_layouts(op, "result_layouts", op.types),
+        hlo.CustomCallOp, *arguments, types=op.types, target=target, config=config, **settings
     )
 
 
-def _zeros(op: Site, type: Attribute) -> Tensor:
-    if isinstance(type, TupleType):
-        return op.emit(hlo.TupleOp, *(_zeros(op, item) for item in type.types))[0]
-    if isinstance(type, hlo.TokenType):
-        return op.emit(hlo.AfterAllOp)[0]
-    return op.constant(0, element_of(type), shape_of(type))
+def _expand(
+    op: Site, target: str, config: str, called: Sequence[str], arguments: Sequence[Tensor]
+) -> Results:
+    hints = op.get("mhlo.frontend_attributes", Dictionary, Dictionary())
+    call = Call(
+        op,
+        target,
+        config,
+        list(flattened(op.types)),
+        [partial(_region, op, name) for name in called],
+        {name: str(value) for name, value in hints.items()},
+        op.meshes,
+    )
+    results = iter(expand(call, [leaf for x in arguments for leaf in _leaves(op, x)]))
+    return [_nested(op, type, results) for type in op.types]
+
+
+def _region(op: Site, callee: str, parameters: Sequence[Attribute], result: Attribute) -> Region:
+    return op.region(partial(op.emit, hlo.CallOp, types=[result], callee=callee), parameters)
+
+
+def _leaves(op: Site, x: Tensor) -> Iterator[Tensor]:
+    if not isinstance(x.value.type, TupleType):
+        yield x
+        return
+    for k in range(len(x.value.type.types)):
+        yield from _leaves(op, op.emit(hlo.GetTupleElementOp, x, index=k)[0])
+
+
+def _nested(op: Site, type: Attribute, leaves: Iterator[Tensor]) -> Tensor:
+    if not isinstance(type, TupleType):
+        return next(leaves)
+    return op.emit(hlo.TupleOp, *(_nested(op, item, leaves) for item in type.types))[0]
+
+
+def _config(op: Site) -> str:
+    """A string, or the text of a dictionary. JAX keeps the latter under a name of its own."""
+    configs = [
+        config.text if isinstance(config, Dictionary) else op.get(name, str)
+        for name in ("backend_config", "mhlo.backend_config")
+        if (config := op.attributes.get(name, "")) != ""
+    ]
+    require(len(configs) < 2, "a custom call cannot have backend_config and mhlo.backend_config")
+    return "".join(configs)
+
+
+def _listed(op: Site, name: str) -> Sequence[object]:
+    return cast(Sequence[object], op.get(name, tuple, ()))
 
 
 def _layouts(op: Site, name: str, types: Sequence[Attribute]) -> list[Dims]:
     """StableHLO gives a token an empty layout, and `hlo` none."""
-    layouts = cast(Sequence[object], op.get(name, tuple, ()))
     tokens = {k for k, type in enumerate(flattened(types)) if isinstance(type, hlo.TokenType)}
-    return [op.as_integers(name, each) for k, each in enumerate(layouts) if k not in tokens]
+    return [
+        op.as_integers(name, each) for k, each in enumerate(_listed(op, name)) if k not in tokens
+    ]
 
 
-@rule("@TopK")
-def top_k(op: Site, operand: Tensor) -> Results:
-    """`k` is the length of the results' rows."""
-    shapes = [shape_of(type) for type in op.types if type.name == "tensor"]
-    require(shapes and shapes[0], "TopK gives values and indices")
-    return op.emit(hlo.TopKOp, operand, k=shapes[0][-1])
+def _aliases(op: Site, arguments: Sequence[Tensor]) -> list[Dims]:
+    def paths(alias: object) -> tuple[Dims, Dims]:
+        found = _ALIAS.fullmatch(str(alias))
+        require(found, "output_operand_aliases must be a list of output_operand_alias")
+        into_result, *into_operands = cast(re.Match[str], found).groups()
+        return _numbers(into_result), _numbers(",".join(into_operands))
+
+    result = op.types[0] if len(op.types) == 1 else tuple_type(op.types)
+    listed = _listed(op, "output_operand_aliases")
+    return flat_aliases(map(paths, listed), result, types_of(arguments))
 
 
-@rule("@ApproxTopK")
-def approximate_top_k(op: Site, *operands: Tensor) -> Results:
-    """The exact answer: the inputs sorted, and cut to size. Their init values are not needed."""
-    inputs, along = operands[: len(operands) // 2], op.get("reduction_dim", int)
-    comparators = cast(Sequence[object], op.get("called_computations", tuple))
-    require(len(comparators) == 1, "ApproxTopK needs one comparator")
-    require(
-        [type.name for type in op.types] == ["tensor"] * len(inputs),
-        "ApproxTopK gives a tensor for each input",
-    )
-
-    def compare(*pairs: Tensor) -> Results:
-        return op.emit(hlo.CallOp, *pairs, types=[tensor((), PRED)], callee=str(comparators[0]))
-
-    comparator = op.region(compare, [tensor((), each.element) for each in inputs for _ in range(2)])
-    ordered = op.emit(hlo.SortOp, *inputs, regions=[comparator], dimension=along)
-    require_dimensions("reduction_dim", (along,), len(shape := shape_of(op.types[0])))
-    return [prefix(each, along, shape[along]) for each in ordered]
+def _numbers(text: str) -> Dims:
+    return tuple(map(int, re.findall(r"\d{1,19}", text)))

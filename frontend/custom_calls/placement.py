@@ -1,0 +1,55 @@
+"""Targets that say where or when values are stored, and compute nothing."""
+
+from collections.abc import Sequence
+
+from xhlo.dialects import hlo
+from xhlo.dialects.arrays import element_of, is_array, shape_of
+from xhlo.dialects.hlo.builder import Tensor
+from xhlo.errors import UnsupportedError
+from xhlo.frontend.custom_calls.table import Call, target
+from xhlo.frontend.shardings import Sharding, read_shardings
+
+
+@target(
+    *("Sharding", "InspectSharding", "xla.sdy.FuncResultSharding", "xla.sdy.PropagationBarrier"),
+    *("LayoutConstraint", "annotate_device_placement", "MoveToHost", "MoveToDevice"),
+    *("all-gather-done", "all-reduce-done", "all-to-all-done", "collective-permute-done"),
+    "reduce-scatter-done",
+    only_arrays=False,
+)
+def annotation(call: Call, *operands: Tensor) -> Sequence[Tensor]:
+    return operands
+
+
+@target("AllocateBuffer", "xla.sdy.ShardingGroup", "control_dep", "dce_sink", only_arrays=False)
+def undefined(call: Call, *operands: Tensor) -> Sequence[Tensor]:
+    """The results, if there are any, may hold anything. We give zeros."""
+    return [
+        call.graph.constant(0, element_of(type), shape_of(type))
+        if is_array(type)
+        else call.graph.emit(hlo.AfterAllOp)[0]
+        for type in call.types
+    ]
+
+
+@target("xla.sdy.GlobalToLocalShape", "SPMDFullToShardShape", only_arrays=False)
+def into_shard_map(call: Call, *operands: Tensor) -> Sequence[Tensor]:
+    shardings = _shardings(call, "xla.sdy.in_shardings", operands)
+    return list(map(Sharding.piece, shardings, operands)) or operands
+
+
+@target("xla.sdy.LocalToGlobalShape", "SPMDShardToFullShape", only_arrays=False)
+def out_of_shard_map(call: Call, *operands: Tensor) -> Sequence[Tensor]:
+    shardings = _shardings(call, "xla.sdy.out_shardings", operands)
+    return list(map(Sharding.whole, shardings, operands)) or operands
+
+
+def _shardings(call: Call, hint: str, operands: Sequence[Tensor]) -> list[Sharding]:
+    """One for each operand, or none if this edge of a `shard_map` changes nothing."""
+    listed = call.hints.get(hint, "")
+    if [x.value.type for x in operands] == list(call.types) and "unreduced" not in listed:
+        return []
+    if not listed:
+        raise UnsupportedError(f"{call.target} over more than one device is not supported")
+    manual_axes = call.hints.get("xla.sdy.manual_axes", "")
+    return read_shardings(listed, manual_axes, call.meshes, len(operands))
