@@ -85,7 +85,7 @@ class DotOp(ProductOp):
 
 @operation
 class ConvolutionOp(ProductOp, WindowedOp):
-    """Slides the kernel `rhs` over `lhs`, whose padding is zero.
+    """Slides the kernel `rhs` over `lhs`, whose padding and holes are zeros like any other.
 
     `lhs_dims` and `result_dims` list the batch, the feature and then the spatial dimensions;
     `rhs_dims` the output feature, the input feature and the spatial ones. The window is flipped

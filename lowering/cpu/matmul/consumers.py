@@ -10,6 +10,7 @@ from xhlo.dialects.index import ZERO, Index
 from xhlo.lowering.cpu.matmul.axes import Place
 from xhlo.lowering.cpu.matmul.estimate import Estimate
 from xhlo.lowering.cpu.matmul.factors import Packed
+from xhlo.lowering.cpu.matmul.holes import Holes
 from xhlo.lowering.cpu.matmul.matrices import Matrices
 from xhlo.lowering.cpu.matmul.plan import Plan
 from xhlo.lowering.cpu.matmul.tasks import Task
@@ -24,8 +25,8 @@ from xhlo.lowering.site import Kernel
 class Results:
     """The buffers in which a kernel leaves the fusion's results."""
 
-    def __init__(self, kernel: Kernel, m: Matrices) -> None:
-        self.kernel, self.product = kernel, m.product
+    def __init__(self, kernel: Kernel, m: Matrices, holes: Holes | None) -> None:
+        self.kernel, self.product, self.holes = kernel, m.product, holes
         self.buffers = [kernel.output_like(value) for value in kernel.site.outputs]
         # A result may lie where an input does that only the consumers read, at its own index.
         elsewhere = [load for load in m.result.loads if load[1] != m.result.own]
@@ -37,6 +38,8 @@ class Results:
 
     def store(self, total: Scalar, at: Index) -> None:
         result = self.product.op.result
+        if self.holes:
+            total = add(total, self.holes.at(self.kernel, at))
         self.kernel.cache(result, convert(total, element_of(result)), at)
         store_elements(self.kernel, self.product.outputs, self.buffers, at)
 
@@ -62,11 +65,11 @@ def _each_place(task: Task) -> Generator[tuple[Place, Place]]:
             yield row, column
 
 
-def add_parts(plan: Plan, parts: SSAValue) -> Sequence[SSAValue]:
+def add_parts(plan: Plan, holes: Holes | None, parts: SSAValue) -> Sequence[SSAValue]:
     """Adds up the sums over the parts of the depth, in their order."""
     product = plan.matrices.product
     kernel = Kernel(product.site, "combine")
-    results = Results(kernel, plan.matrices)
+    results = Results(kernel, plan.matrices, holes)
 
     def finish(at: Index) -> None:
         (total,) = kernel.fold(

@@ -59,6 +59,8 @@ class Product:
         self.origin = [0] * (len(self.shape) + len(op.sweep))
         self.phased: list[int] = []
         """The coordinates that the axes may take out of their range."""
+        self.spacings: dict[int, int] = {}
+        """The spatial dimensions along which holes are stepped over, each with its dilation."""
         splits = {d: [Axis(n, {d: 1})] for d, n in enumerate((*self.shape, *op.sweep))}
         if isinstance(op, hlo.ConvolutionOp):
             self._split_convolution(op, splits)
@@ -82,6 +84,7 @@ class Product:
                 splits[d] = [Axis(spacing, {d: -1, tap: 1}), Axis(places, {d: spacing})]
                 splits[tap] = [Axis(ceil_div(op.sweep[k], spacing), {tap: spacing})]
                 self.phased += [d, tap]
+                self.spacings[k] = spacing
 
     def _point(self, moves: Moves) -> tuple[Index, Index]:
         point = tuple(

@@ -25,6 +25,7 @@ from xhlo.lowering.cpu.matmul.axes import Block
 from xhlo.lowering.cpu.matmul.consumers import Results, add_parts, each_sum
 from xhlo.lowering.cpu.matmul.factors import Factor, Layout, Packed
 from xhlo.lowering.cpu.matmul.hoisting import loop_around, pack_before_loop
+from xhlo.lowering.cpu.matmul.holes import Holes
 from xhlo.lowering.cpu.matmul.lookahead import Lookahead
 from xhlo.lowering.cpu.matmul.masks import Mask, NeededColumns
 from xhlo.lowering.cpu.matmul.matrices import Matrices
@@ -64,19 +65,20 @@ class ProductKernel:
     def __init__(self, plan: Plan) -> None:
         self.plan, self.product = plan, plan.matrices.product
         self.weight = pack_before_loop(plan) if plan.is_hoisted else None
+        self.holes = Holes.of(self.product)
         self.kernel = Kernel(self.product.site)
 
     def lower(self) -> Sequence[SSAValue]:
         kernel, plan, product = self.kernel, self.plan, self.product
         if plan.parts == 1:
-            results = Results(kernel, plan.matrices)
+            results = Results(kernel, plan.matrices, self.holes)
             with self._tasks(results.buffers) as (task, sums), each_sum(task, sums) as (total, at):
                 results.store(total, at)
             return kernel.launch()
         parts = kernel.output([plan.parts, *product.shape], product.total)
         with self._tasks([]) as (task, sums), each_sum(task, sums) as (total, at):
             kernel.store(total, parts, (task.part, *at))
-        return add_parts(plan, *kernel.launch())
+        return add_parts(plan, self.holes, *kernel.launch())
 
     @contextmanager
     def _tasks(self, outputs: Sequence[SSAValue]) -> Generator[tuple[Task, Packed]]:
