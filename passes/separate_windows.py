@@ -12,7 +12,7 @@ from xhlo.dialects.elements import Kind
 from xhlo.dialects.graph import replace
 from xhlo.dialects.hlo.builder import Builder, Tensor
 from xhlo.dialects.hlo.demand import UNROLLED_SWEEP
-from xhlo.dialects.hlo.monoids import Monoid, monoids_of
+from xhlo.dialects.hlo.monoids import Monoid, monoids_of, multiplies_floats
 from xhlo.dialects.hlo.program import host_ops
 from xhlo.passes.expansion import widened
 
@@ -43,6 +43,7 @@ def _pays(op: hlo.ReduceWindowOp) -> bool:
         math.prod(op.window) > UNROLLED_SWEEP
         and sum(overlaps) > 1
         and len(monoids_of(op.combiner)) == 1
+        and not multiplies_floats(op.combiner)  # A partial product may be out of range.
     )
 
 

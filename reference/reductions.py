@@ -7,33 +7,14 @@ from typing import Any
 import numpy as np
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import Dims, element_of, shape_of
-from xhlo.reference.conversion import convert, native
+from xhlo.dialects.arrays import Dims, shape_of
+from xhlo.reference.accumulators import Accumulators
 from xhlo.reference.indexed import combine_in_order
 from xhlo.reference.meaning import Array, Computation, meaning
 from xhlo.reference.movement import padded
 
 _SHORT = 16
 """The longest fold that takes one step of Python for each element."""
-
-_ADD = Computation(lambda pair: [pair[0] + pair[1]])
-
-
-def _accumulators(
-    combiner: Computation, operands: Sequence[Array]
-) -> tuple[Computation, list[Array], list[Array]]:
-    """The combiner, the inputs and the init values. Sums of narrow floats accumulate in f32."""
-    if combiner.is_sum:
-        return _ADD, [native(operands[0])], [native(operands[1])]
-    count = len(operands) // 2
-    return combiner, list(operands[:count]), list(operands[count:])
-
-
-def _results(op: hlo.FoldOp, totals: Sequence[Array]) -> list[Array]:
-    return [
-        np.broadcast_to(convert(total, element_of(result)), shape_of(result))
-        for total, result in zip(totals, op.results, strict=True)
-    ]
 
 
 def _take(arrays: Sequence[Array], *where: Any) -> list[Array]:
@@ -46,7 +27,8 @@ def _choose(condition: Array, these: Sequence[Array], those: Sequence[Array]) ->
 
 @meaning(hlo.ReduceOp)
 def reduce(op: hlo.ReduceOp, combiner: Computation, *operands: Array) -> list[Array]:
-    combiner, inputs, totals = _accumulators(combiner, operands)
+    kept = Accumulators(op, combiner)
+    combiner, (inputs, totals) = kept.combiner, kept.holding_each(operands)
     swept = sorted(op.dimensions)
     shape = (math.prod(inputs[0].shape[d] for d in swept), *shape_of(op.results[0]))
     inputs = [np.moveaxis(x, swept, range(len(swept))).reshape(shape) for x in inputs]
@@ -56,7 +38,7 @@ def reduce(op: hlo.ReduceOp, combiner: Computation, *operands: Array) -> list[Ar
         inputs = [np.concatenate(both) for both in zip(pairs, odd, strict=True)]
     for k in range(len(inputs[0])):
         totals = combiner.apply(totals + _take(inputs, k))
-    return _results(op, totals)
+    return kept.results(totals)
 
 
 def taps(offset: Dims, counts: Dims, strides: Dims, dilations: Dims) -> tuple[slice, ...]:
@@ -86,10 +68,11 @@ def _fold_runs(combiner: Computation, parts: list[Array], length: int, gap: int)
 
 @meaning(hlo.ReduceWindowOp)
 def reduce_window(op: hlo.ReduceWindowOp, combiner: Computation, *operands: Array) -> list[Array]:
-    combiner, inputs, inits = _accumulators(combiner, operands)
+    kept = Accumulators(op, combiner)
+    combiner, (inputs, inits) = kept.combiner, kept.holding_each(operands)
     counts, window = shape_of(op.results[0]), op.window
     if 0 in counts:
-        return _results(op, inits)
+        return kept.results(inits)
     parts = [
         padded(x, np.zeros((), x.dtype), op.low, op.high, op.base_dilations)
         for x in (np.ones(inputs[0].shape, bool), *inputs)
@@ -104,7 +87,7 @@ def reduce_window(op: hlo.ReduceWindowOp, combiner: Computation, *operands: Arra
     for offset in np.ndindex(window):
         is_present, *values = _take(parts, *taps(offset, counts, op.strides, op.window_dilations))
         totals = _choose(is_present, combiner.apply(totals + values), totals)
-    return _results(op, totals)
+    return kept.results(totals)
 
 
 @meaning(hlo.SelectAndScatterOp)
@@ -129,4 +112,6 @@ def select_and_scatter(
         stays = (place < 0) | ((chosen >= 0) & select.apply([best, value])[0])
         chosen, best = _choose(stays, [chosen, best], [place, value])
     start, has_chosen = np.broadcast_to(init, x.shape), chosen >= 0
-    return combine_in_order(combiner, [start], chosen[has_chosen], [source[has_chosen]])
+    return combine_in_order(
+        op.combiner, combiner, [start], chosen[has_chosen], [source[has_chosen]]
+    )

@@ -1,5 +1,6 @@
 """Gather and scatter: ops that take their indices from data."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -239,6 +240,11 @@ class ScatterOp(IndexedOp):
     @property
     def sweep(self) -> Dims:
         return tuple(shape_of(self.indices)[d] for d in self._swept_dims)
+
+    @property
+    def may_collide(self) -> bool:
+        """Whether several updates may reach one element."""
+        return not self.unique_indices and math.prod(self.sweep) > 1
 
     def reads(self, at: Index, step: Index, lookup: Lookup) -> Sequence[Read]:
         """The updates that index vector `step` sends to `at`, then the inputs."""

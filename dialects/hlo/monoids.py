@@ -23,21 +23,35 @@ Monoid: TypeAlias = type[BinaryOp]
 _MONOIDS = AddOp, MultiplyOp, MaximumOp, MinimumOp, AndOp, OrOp, XorOp
 
 
-def monoids_of(combiner: Region) -> list[Monoid]:
+def operators_of(combiner: Region) -> list[Monoid]:
     """For each result, the op that combines its two arguments; nothing unless all have one."""
     results, arguments = yielded(combiner), combiner.block.args
     found: list[Monoid] = []
     for k, result in enumerate(results):
-        op, element = result.owner, element_of(result)
-        pair = {arguments[k], arguments[k + len(results)]}
+        op, pair = result.owner, {arguments[k], arguments[k + len(results)]}
         if not isinstance(op, _MONOIDS) or set(op.operands) != pair:
-            return []
-        # The narrowest floats may lack infinities and -0, and 1 + 0i times an infinity is NaN.
-        is_odd = element.kind is Kind.COMPLEX or (element.kind is Kind.FLOAT and element.bits < 16)
-        if is_odd and not (isinstance(op, AddOp) and (len(results) == 1 or element.bits > 16)):
             return []
         found.append(type(op))
     return found
+
+
+def monoids_of(combiner: Region) -> list[Monoid]:
+    """As `operators_of`, but nothing unless each op has an identity too."""
+    found = operators_of(combiner)
+    return found if all(map(has_identity, found, map(element_of, yielded(combiner)))) else []
+
+
+def has_identity(operator: Monoid, element: Element) -> bool:
+    if element.kind is Kind.COMPLEX:
+        return operator is AddOp  # 1 + 0i times an infinity is NaN.
+    # The narrowest floats may lack infinities. Their sums and products are kept in f32.
+    return element.kind is not Kind.FLOAT or element.bits >= 16 or operator in (AddOp, MultiplyOp)
+
+
+def multiplies_floats(combiner: Region) -> bool:
+    """Whether a fold is a product that a new order could take out of range."""
+    pairs = zip(operators_of(combiner), map(element_of, yielded(combiner)), strict=False)
+    return any(op is MultiplyOp and element.kind in Kind.INEXACT for op, element in pairs)
 
 
 def identity_of(monoid: Monoid, element: Element) -> complex:

@@ -219,6 +219,11 @@ class SelectAndScatterOp(ArrayOp, PoolingOp):
         """How many windows can hold one element, along each dimension."""
         return tuple(map(ceil_div, self.window, self.strides))
 
+    @property
+    def may_collide(self) -> bool:
+        """Whether several windows may select one element."""
+        return max(self.overlap, default=1) > 1
+
     def covering(self, at: Index, which: Index) -> tuple[Index, Index, tuple[Guard, ...]]:
         """One of the windows that may hold `at`: its index, `at` within it, and if it exists."""
         padded = [i + low for i, low in zip(at, self.low, strict=True)]

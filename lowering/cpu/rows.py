@@ -11,7 +11,7 @@ which a second kernel combines.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from xdsl.ir import SSAValue
 
@@ -27,11 +27,11 @@ from xhlo.lowering.builder import Scalars
 from xhlo.lowering.cpu.nest import LoopNest
 from xhlo.lowering.cpu.spread import Span
 from xhlo.lowering.cpu.threads import task_count
-from xhlo.lowering.elemental.arithmetic import convert
 from xhlo.lowering.elemental.folder import Folder
 from xhlo.lowering.elemental.folds import inits_at
 from xhlo.lowering.footprint import Footprint, elements_at
 from xhlo.lowering.nests import store_elements
+from xhlo.lowering.records import Records
 from xhlo.lowering.site import Kernel, Site
 
 BLOCK_BYTES = 24 << 10
@@ -74,7 +74,9 @@ class RowFusion:
             for value in stage.outputs
             if value in self.results and not stage.sums
         }
-        """The kernel's buffer for each result, and for the partial results of each sum."""
+        """The kernel's buffer for each result."""
+        self.partials: dict[hlo.ReduceOp, Records] = {}
+        """The accumulators of each reduction across the rows, with a row for each task."""
 
         widest = max(math.prod(stage.shape) for stage in self.stages)
         wide = (stage for stage in self.stages if math.prod(stage.shape) == widest)
@@ -103,10 +105,12 @@ class RowFusion:
                 block = Span(0, (self.rows,)).tile(number, self.block)
                 for stage in self.stages:
                     self._add_block(stage, task, block) if stage.sums else self._run(stage, block)
-        tensors = dict(zip(self.outputs, kernel.launch(), strict=True))
+        launched = iter(kernel.launch())
+        tensors = {value: next(launched) for value in self.outputs}
+        partials = {op: [next(launched) for _ in each.arrays] for op, each in self.partials.items()}
         for stage in self.stages:
             if stage.sums:
-                tensors.update(zip(stage.outputs, self._finish_sums(stage, tensors), strict=True))
+                tensors.update(zip(stage.outputs, self._finish_sums(stage, partials), strict=True))
         return [tensors[self.site.resolve(value)] for value in self.site.outputs]
 
     def _run(self, stage: Stage, block: Span) -> None:
@@ -164,26 +168,19 @@ class RowFusion:
         kernel, count = self.kernel, math.prod(stage.shape)
         for op in stage.sums:
             folder = Folder.of(op.combiner, kernel)
-            for result, identity in zip(op.results, folder.identities, strict=True):
-                partial = self.outputs[result] = kernel.output(
-                    [self.tasks, count], identity.element
-                )
-                with kernel.loop(count, "vector") as k:
-                    kernel.store(identity, partial, (task, k))
+            self.partials[op] = Records.outputs(kernel, [self.tasks, count], folder.accumulators)
+            with kernel.loop(count, "vector") as k:
+                self.partials[op][task * count + k] = folder.identities
 
     def _add_block(self, stage: Stage, task: Expr, block: Span) -> None:
         kernel = self.kernel
 
         def add(at: Index) -> None:
             for op in stage.sums:
-                place = task, linearize(at, stage.shape)
-                partials = [self.outputs[result] for result in op.results]
+                place = task * math.prod(stage.shape) + linearize(at, stage.shape)
+                partials = self.partials[op]
                 index = reshape_index(at, stage.shape, shape_of(op.results[0]))
-                totals = self._fold_block(
-                    op, index, block, [kernel.load(p, place) for p in partials]
-                )
-                for total, partial in zip(totals, partials, strict=True):
-                    kernel.store(total, partial, place)
+                partials[place] = self._fold_block(op, index, block, partials[place])
 
         LoopNest(stage.footprint, stage.lanes).emit(kernel, add, may_fork=False)
 
@@ -207,7 +204,9 @@ class RowFusion:
         total = kernel.reduce(block.stops, fresh, fresh, row, folder.combine, kind, block.start)
         return folder.combine(so_far, total)
 
-    def _finish_sums(self, stage: Stage, tensors: dict[SSAValue, SSAValue]) -> Sequence[SSAValue]:
+    def _finish_sums(
+        self, stage: Stage, partials: Mapping[hlo.ReduceOp, Sequence[SSAValue]]
+    ) -> Sequence[SSAValue]:
         """Folds the partial results into the init values, and computes what follows from them."""
         kernel = Kernel(self.site, "combine")
         outputs = [kernel.output_like(value) for value in stage.outputs]
@@ -217,11 +216,11 @@ class RowFusion:
             totals = folder.along(
                 self.tasks,
                 folder.widen(inits_at(op, at, kernel)),
-                lambda task: [kernel[tensors[result], (task, k)] for result in op.results],
+                lambda task: [kernel[tensor, (task, k)] for tensor in partials[op]],
                 "serial",
             )
-            for result, total in zip(op.results, totals, strict=True):
-                kernel.cache(result, convert(total, element_of(result)), at)
+            for result, total in zip(op.results, folder.narrow(totals), strict=True):
+                kernel.cache(result, total, at)
 
         with kernel.loop(math.prod(stage.shape), "vector") as k:
             for op in stage.sums:

@@ -24,7 +24,6 @@ from xhlo.dialects.index import ZERO, Expr, Index, delinearize, linearize
 from xhlo.lowering.builder import Scalars
 from xhlo.lowering.cpu.spread import piece_of, spread
 from xhlo.lowering.cpu.threads import FEWEST_TASKS, task_count
-from xhlo.lowering.elemental.arithmetic import convert
 from xhlo.lowering.elemental.folder import Folder
 from xhlo.lowering.elemental.folds import inits_at
 from xhlo.lowering.footprint import Footprint
@@ -118,8 +117,7 @@ class _Scan:
     def results(self, totals: Sequence[SSAValue]) -> Sequence[SSAValue]:
         kernel, op = Kernel(self.site), self.op
         monoid = _Monoid(Folder.of(op.combiner, kernel), self.is_reversed)
-        elements = [element_of(result) for result in op.results]
-        results = Records.outputs(kernel, self.shape, elements)
+        results = Records.outputs(kernel, self.shape, map(element_of, op.results))
         earlier = Records.scratch(kernel, self.tile, monoid.elements)
 
         # Where it can, the init value joins the outermost total, and so costs the elements nothing.
@@ -135,7 +133,7 @@ class _Scan:
             if not is_early:
                 inits = monoid.folder.widen(inits_at(op, at, kernel))
                 values = monoid.folder.combine(inits, values[: len(inits)])
-            results[linearize(at, self.shape)] = list(map(convert, values, elements))
+            results[linearize(at, self.shape)] = monoid.folder.narrow(values)
 
         with spread(kernel, (self.rows, self.parts, self.tiles), self.work) as task:
             row, part, tile = task

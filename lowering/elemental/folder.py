@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from itertools import product
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice, product
 from typing import TypeAlias
 
 from xdsl.dialects import arith
@@ -13,11 +13,13 @@ from xdsl.ir import Region
 
 from xhlo.dialects import hlo
 from xhlo.dialects.arrays import Dims, element_of
-from xhlo.dialects.elements import F32, F64, Element, Kind
+from xhlo.dialects.elements import F32, F64, S64, Element, Kind
+from xhlo.dialects.graph import yielded
 from xhlo.dialects.hlo.demand import UNROLLED_SWEEP
-from xhlo.dialects.hlo.monoids import Monoid, identity_of, monoids_of
+from xhlo.dialects.hlo.monoids import Monoid, has_identity, identity_of, operators_of
 from xhlo.dialects.index import Expr, Guard, Index, delinearize
 from xhlo.lowering.builder import Bound, Scalars
+from xhlo.lowering.elemental import scaled
 from xhlo.lowering.elemental.arithmetic import add, convert
 from xhlo.lowering.elemental.emitter import Emitter
 from xhlo.lowering.scalar import CONTRACT, Scalar
@@ -29,45 +31,115 @@ SUM_BLOCK = 2048
 
 
 def accumulator_of(element: Element) -> Element:
-    """The type in which a sum of `element` is kept."""
+    """The type in which a sum or a product of `element` is kept."""
     return F32 if element.kind is Kind.FLOAT and element.bits < 32 else element
+
+
+def _identity(operator: Monoid, element: Element, emit: Emitter) -> Scalars:
+    exists = has_identity(operator, element)
+    return [emit.constant(identity_of(operator, element), element)] if exists else []
+
+
+def shares(folders: Iterable[Folder], values: Scalars) -> list[tuple[Folder, Scalars]]:
+    """Each of the folders that stand side by side, with its own accumulators among `values`."""
+    rest = iter(values)
+    return [(folder, list(islice(rest, len(folder.accumulators)))) for folder in folders]
 
 
 @dataclass
 class Folder:
-    """How to combine accumulators. With `identities` the order is free; without, it is kept."""
+    """How to fold. With `identities` the order is free; without, it is kept.
+
+    Elements become accumulators by `widen`, accumulators `combine`, and `narrow` gives the results.
+    """
 
     emit: Emitter
     combine: Callable[[Scalars, Scalars], Scalars]
     accumulators: Sequence[Element]
     identities: Scalars = ()
-
-    @staticmethod
-    def summing(element: Element, emit: Emitter) -> Folder:
-        def plus(a: Scalar, b: Scalar) -> Scalar:
-            return (
-                a.apply(arith.AddfOp, b, fastmath=CONTRACT)
-                if a.element in (F32, F64)
-                else add(a, b)
-            )
-
-        wide = accumulator_of(element)
-        zero = emit.constant(identity_of(hlo.AddOp, wide), wide)
-        return Folder(emit, lambda a, b: list(map(plus, a, b)), [wide], [zero])
+    widen: Callable[[Scalars], Scalars] = list
+    narrow: Callable[[Scalars], Scalars] = list
 
     @staticmethod
     def of(combiner: Region, emit: Emitter) -> Folder:
-        elements = [element_of(arg) for arg in combiner.block.args[: len(combiner.block.args) // 2]]
-        monoids: Sequence[Monoid] = monoids_of(combiner)
-        if list(monoids) == [hlo.AddOp]:
-            return Folder.summing(elements[0], emit)
-        identities = [
-            emit.constant(identity_of(m, e), e) for m, e in zip(monoids, elements, strict=False)
-        ]
-        return Folder(emit, lambda a, b: emit.call(combiner, [*a, *b]), elements, identities)
+        operators = operators_of(combiner)
+        if not operators:
+            return Folder.in_order(combiner, emit)
+        folders = [Folder._of_result(combiner, k, each, emit) for k, each in enumerate(operators)]
 
-    def widen(self, values: Scalars) -> Scalars:
-        return list(map(convert, values, self.accumulators))
+        def widen(values: Scalars) -> Scalars:
+            return [x for f, value in zip(folders, values, strict=True) for x in f.widen([value])]
+
+        def narrow(totals: Scalars) -> Scalars:
+            return [x for folder, own in shares(folders, totals) for x in folder.narrow(own)]
+
+        return replace(Folder.side_by_side(folders), widen=widen, narrow=narrow)
+
+    @staticmethod
+    def in_order(combiner: Region, emit: Emitter) -> Folder:
+        """Applies the combiner just as it is written."""
+        elements = list(map(element_of, yielded(combiner)))
+        return Folder(emit, lambda a, b: emit.call(combiner, [*a, *b]), elements)
+
+    @staticmethod
+    def _of_result(combiner: Region, k: int, operator: Monoid, emit: Emitter) -> Folder:
+        """For result `k` of a combiner, which is `operator` on its own two arguments."""
+        results = yielded(combiner)
+        element = element_of(results[k])
+        if operator is hlo.AddOp:
+            return Folder.summing(element, emit)
+        if operator is hlo.MultiplyOp and element.kind in Kind.INEXACT:
+            return Folder.multiplying(element, emit)
+
+        def combine(a: Scalars, b: Scalars) -> Scalars:
+            unused = [emit.constant(0, element_of(result)) for result in results]
+            left, right = ([*unused[:k], *own, *unused[k + 1 :]] for own in (a, b))
+            return emit.call(combiner, [*left, *right], [results[k]])
+
+        return Folder(emit, combine, [element], _identity(operator, element, emit))
+
+    @staticmethod
+    def summing(element: Element, emit: Emitter) -> Folder:
+        wide = accumulator_of(element)
+
+        def plus(a: Scalar, b: Scalar) -> Scalar:
+            return a.apply(arith.AddfOp, b, fastmath=CONTRACT) if wide in (F32, F64) else add(a, b)
+
+        return Folder(
+            emit,
+            lambda a, b: list(map(plus, a, b)),
+            [wide],
+            _identity(hlo.AddOp, wide, emit),
+            lambda xs: [convert(xs[0], wide)],
+            lambda xs: [convert(xs[0], element)],
+        )
+
+    @staticmethod
+    def multiplying(element: Element, emit: Emitter) -> Folder:
+        """For floats and complex numbers, whose exponents are summed apart."""
+        wide = accumulator_of(element)
+        one = _identity(hlo.MultiplyOp, wide, emit)
+        return Folder(
+            emit,
+            scaled.times,
+            [wide, S64],
+            one and [*one, emit.constant(0, S64)],
+            lambda xs: scaled.split(convert(xs[0], wide)),
+            lambda xs: [convert(scaled.join(*xs), element)],
+        )
+
+    @staticmethod
+    def side_by_side(folders: Sequence[Folder]) -> Folder:
+        """The accumulators of several folds as those of one. It commutes only if all do."""
+
+        def combine(a: Scalars, b: Scalars) -> Scalars:
+            sides = zip(shares(folders, a), shares(folders, b), strict=True)
+            return [value for (f, left), (_, right) in sides for value in f.combine(left, right)]
+
+        accumulators = [element for folder in folders for element in folder.accumulators]
+        identities = [identity for folder in folders for identity in folder.identities]
+        commutes = len(identities) == len(accumulators)
+        return Folder(folders[0].emit, combine, accumulators, identities if commutes else ())
 
     def along(
         self, stop: Bound, inits: Scalars, element: Callable[[Expr], Scalars], kind: str = "vector"

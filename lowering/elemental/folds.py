@@ -1,7 +1,6 @@
 """Patterns of the ops whose elements take a loop: reductions, products and scatters."""
 
 from xdsl.dialects import arith
-from xdsl.ir import Region
 
 from xhlo.dialects import hlo
 from xhlo.dialects.arrays import element_of, shape_of
@@ -30,8 +29,7 @@ def fold(op: hlo.FoldOp, at: Index, emit: Emitter) -> Scalars:
         return guards, lambda: folder.widen([emit[operand, index] for operand in op.inputs])
 
     inits = folder.widen(inits_at(op, at, emit))
-    totals = folder.over(op.sweep, inits, source, isinstance(op, hlo.ReduceWindowOp))
-    return list(map(convert, totals, map(element_of, op.results)))
+    return folder.narrow(folder.over(op.sweep, inits, source, isinstance(op, hlo.ReduceWindowOp)))
 
 
 def product_type(op: hlo.ProductOp) -> Element:
@@ -63,10 +61,6 @@ def sum_of_products(op: hlo.ProductOp, at: Index, emit: Emitter) -> Scalar:
     return convert(total[0], element_of(op.result))
 
 
-def _in_order(combiner: Region, emit: Emitter) -> Folder:
-    return Folder(emit, lambda a, b: emit.call(combiner, [*a, *b]), ())
-
-
 @pattern_for(hlo.ScatterOp)
 def scatter(op: hlo.ScatterOp, at: Index, emit: Emitter) -> Scalars:
     """Searches all index vectors for those that reach `at`, which suits only a few of them."""
@@ -78,7 +72,7 @@ def scatter(op: hlo.ScatterOp, at: Index, emit: Emitter) -> Scalars:
     first = [emit[operand, at] for operand in op.inputs]
     if 0 in shape_of(op.updates[0]):
         return first
-    return _in_order(op.combiner, emit).over(op.sweep, first, source, is_guarded=True)
+    return Folder.in_order(op.combiner, emit).over(op.sweep, first, source, is_guarded=True)
 
 
 def selected_in(op: hlo.SelectAndScatterOp, window: Index, emit: Emitter) -> Scalar:

@@ -14,12 +14,12 @@ from xdsl.ir import Block, Region, SSAValue
 
 from xhlo.dialects import hlo, loop
 from xhlo.dialects.arrays import count_of, element_of
-from xhlo.dialects.elements import BF16, F16, S32, Element, Kind
+from xhlo.dialects.elements import S32, Element, Kind
 from xhlo.dialects.graph import yielded
 from xhlo.dialects.hlo.monoids import Monoid, monoids_of
 from xhlo.dialects.index import Expr
-from xhlo.dialects.target import Target
 from xhlo.lowering.builder import Scalars
+from xhlo.lowering.elemental.folder import Folder
 from xhlo.lowering.nvptx.grid import GpuKernel
 from xhlo.lowering.scalar import Scalar
 
@@ -35,23 +35,30 @@ _ON_INTEGERS: dict[Monoid, str] = {
 }
 
 
-def _instruction(monoid: Monoid, element: Element, target: Target) -> str | None:
+def _instruction(monoid: Monoid, element: Element) -> str | None:
+    if element.bits < 32:
+        return None
     if element.kind in Kind.INEXACT:
-        has_it = element.bits >= 32 or element is F16
-        has_it |= element is BF16 and target.compute_capability >= 90
-        return "fadd" if has_it and monoid is hlo.AddOp else None
-    name = _ON_INTEGERS.get(monoid) if element.bits >= 32 else None
+        return "fadd" if monoid is hlo.AddOp else None
+    name = _ON_INTEGERS.get(monoid)
     return f"u{name}" if element.kind is Kind.UNSIGNED and name in ("max", "min") else name
 
 
 class Updater:
     def __init__(
-        self, kernel: GpuKernel, combiner: Region, arrays: Sequence[SSAValue], may_collide: bool
+        self,
+        kernel: GpuKernel,
+        combiner: Region,
+        arrays: Sequence[SSAValue],
+        may_collide: bool,
+        folder: Folder | None = None,
     ) -> None:
-        self.kernel, self.combiner, self.arrays = kernel, combiner, arrays
+        """With a `folder` of the combiner, the arrays hold its accumulators."""
+        self.kernel, self.arrays = kernel, arrays
+        self.folder = folder or Folder.in_order(combiner, kernel)
         elements = [element_of(array) for array in arrays]
         pairs = zip(monoids_of(combiner), elements, strict=False)
-        names = [_instruction(monoid, element, kernel.site.target) for monoid, element in pairs]
+        names = [_instruction(monoid, element) for monoid, element in pairs]
         self.instructions = [name for name in names if name and all(names)]
         is_one_word = len(arrays) == 1 and elements[0].size <= 8
         overwrites = list(yielded(combiner)) == list(combiner.block.args[len(arrays) :])
@@ -68,7 +75,7 @@ class Updater:
         return self.kernel.output([count], S32, clearing.launch()[0])
 
     def apply(self, position: Expr, updates: Scalars) -> None:
-        kernel = self.kernel
+        kernel, updates = self.kernel, self.folder.widen(updates)
         if not self.is_atomic:
             self._combine(position, updates)
         elif self.locks is not None:
@@ -86,7 +93,7 @@ class Updater:
     def _combine(self, position: Expr, updates: Scalars) -> None:
         kernel = self.kernel
         olds = [kernel.load(array, position) for array in self.arrays]
-        news = kernel.call(self.combiner, [*olds, *updates])
+        news = self.folder.combine(olds, updates)
         for new, array in zip(news, self.arrays, strict=True):
             kernel.store(new, array, position)
 
@@ -94,5 +101,5 @@ class Updater:
         kernel, body = self.kernel, Block(arg_types=[update.value.type])
         kernel.insert(loop.UpdateOp.at([position], self.arrays, (), [Region(body)]))
         with kernel.inside(body):
-            (new,) = kernel.call(self.combiner, [*kernel.wrap(body.args, [update]), update])
+            (new,) = self.folder.combine(kernel.wrap(body.args, [update]), [update])
             kernel.insert(loop.YieldOp.make([new.value]))

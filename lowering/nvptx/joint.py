@@ -1,7 +1,7 @@
 """The reductions of one fusion, or its product, as a single fold with all their accumulators."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TypeAlias
 
 from xdsl.ir import Operation
@@ -13,29 +13,11 @@ from xhlo.dialects.index import Expr, Index, delinearize, reshape_index
 from xhlo.lowering.builder import Scalars
 from xhlo.lowering.elemental.arithmetic import convert
 from xhlo.lowering.elemental.emitter import Emitter
-from xhlo.lowering.elemental.folder import Folder
+from xhlo.lowering.elemental.folder import Folder, shares
 from xhlo.lowering.elemental.folds import inits_at, product_term, product_type
 from xhlo.lowering.scalar import Scalar
 
 Hero: TypeAlias = hlo.ReduceOp | hlo.ProductOp
-
-
-def _split(values: Scalars, folders: Sequence[Folder]) -> Iterator[Scalars]:
-    rest = iter(values)
-    return ([next(rest) for _ in folder.accumulators] for folder in folders)
-
-
-def side_by_side(folders: Sequence[Folder]) -> Folder:
-    """Several folds as one. It commutes only if all do."""
-
-    def combine(a: Scalars, b: Scalars) -> Scalars:
-        sides = zip(folders, _split(a, folders), _split(b, folders), strict=True)
-        return [value for folder, left, right in sides for value in folder.combine(left, right)]
-
-    accumulators = [element for folder in folders for element in folder.accumulators]
-    identities = [identity for folder in folders for identity in folder.identities]
-    commutes = len(identities) == len(accumulators)
-    return Folder(folders[0].emit, combine, accumulators, identities if commutes else ())
 
 
 class JointFold:
@@ -46,7 +28,7 @@ class JointFold:
         self.parts = {op: self._folder(op) for op in heroes if isinstance(op, Hero)}
         first = next(iter(self.parts))
         self.shape, self.length = squeezed(shape_of(first.results[0])), math.prod(first.sweep)
-        self.folder = side_by_side(list(self.parts.values()))
+        self.folder = Folder.side_by_side(list(self.parts.values()))
 
     def _folder(self, op: Hero) -> Folder:
         if isinstance(op, hlo.ProductOp):
@@ -59,21 +41,21 @@ class JointFold:
     def element(self, at: Index, k: Expr) -> Scalars:
         """What the results at `at` take in at step `k`."""
         values: list[Scalar] = []
-        for op in self.parts:
+        for op, part in self.parts.items():
             index, step = self._index(op, at), delinearize(k, op.sweep)
             if isinstance(op, hlo.ProductOp):
                 values.append(product_term(op, index, step, self.emit))
             else:
-                values += [self.emit[operand, op.source(index, step).at] for operand in op.inputs]
-        return self.folder.widen(values)
+                source = op.source(index, step).at
+                values += part.widen([self.emit[operand, source] for operand in op.inputs])
+        return values
 
     def finish(self, at: Index, totals: Scalars) -> None:
         """Brings in the init values, once, and makes the results known to their consumers."""
-        pieces = _split(totals, list(self.parts.values()))
-        for (op, part), own in zip(self.parts.items(), pieces, strict=True):
+        for op, (part, own) in zip(self.parts, shares(self.parts.values(), totals), strict=True):
             index = self._index(op, at)
             is_product = isinstance(op, hlo.ProductOp)
             inits = [own[0].like(0)] if is_product else inits_at(op, index, self.emit)
-            values = part.combine(part.widen(inits), own)
+            values = part.narrow(part.combine(part.widen(inits), own))
             for result, value in zip(op.results, values, strict=True):
                 self.emit.cache(result, convert(value, element_of(result)), index)

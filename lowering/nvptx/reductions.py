@@ -17,11 +17,12 @@ from xhlo.dialects.counts import ceil_div, power_of_two_above, power_of_two_belo
 from xhlo.dialects.hlo.demand import squeezed
 from xhlo.dialects.index import ZERO, Expr, delinearize
 from xhlo.lowering.builder import Scalars
+from xhlo.lowering.elemental.folder import Folder
 from xhlo.lowering.footprint import Footprint, elements_at
 from xhlo.lowering.nests import store_elements
 from xhlo.lowering.nvptx.access import bundle_size, column_run, lanes_for
 from xhlo.lowering.nvptx.grid import BLOCK, FULL_DEVICE, SHARED_BYTES, GpuKernel
-from xhlo.lowering.nvptx.joint import JointFold, side_by_side
+from xhlo.lowering.nvptx.joint import JointFold
 from xhlo.lowering.nvptx.serial import before, either, fold_steps
 from xhlo.lowering.nvptx.teams import SHARE, Row, team_size, teams
 from xhlo.lowering.site import Site
@@ -125,10 +126,8 @@ class Reduction:
                 return [x for i in range(bundle) for x in self.element(number * bundle + i, k)]
 
             row = Row(elements, self.length, lanes, part * extent, extent)
-            totals, count = (
-                team.fold(side_by_side([folder] * bundle), row),
-                len(folder.accumulators),
-            )
+            totals = team.fold(Folder.side_by_side([folder] * bundle), row)
+            count = len(folder.accumulators)
             with kernel.when(team.exists + team.leads), kernel.loop(bundle, "unrolled") as i:
                 own = totals[:count]
                 for k in range(1, bundle):

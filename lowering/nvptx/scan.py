@@ -19,11 +19,10 @@ from typing import TypeAlias
 from xdsl.ir import SSAValue
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import Dims, element_of, shape_of
+from xhlo.dialects.arrays import Dims, shape_of
 from xhlo.dialects.counts import ceil_div, power_of_two_above
 from xhlo.dialects.index import ZERO, Expr, Guard, Index, delinearize, linearize
 from xhlo.lowering.builder import Scalars
-from xhlo.lowering.elemental.arithmetic import convert
 from xhlo.lowering.elemental.folder import Folder
 from xhlo.lowering.elemental.folds import inits_at
 from xhlo.lowering.nvptx.access import lanes_for
@@ -49,6 +48,7 @@ class Lines:
     shape: Dims
     """The lines run along the second of three dimensions, in the order of the scan."""
     element: Callable[[GpuKernel, Index], Scalars]
+    """Gives it as accumulators."""
     lanes: int = 1
 
 
@@ -64,14 +64,14 @@ def scan_skeleton(site: Site) -> Sequence[SSAValue] | None:
         return *delinearize(at[0], shape[:d]), step, *delinearize(at[2], shape[d + 1 :])
 
     def element(kernel: GpuKernel, at: Index) -> Scalars:
-        return [kernel[value, index(at)] for value in op.inputs]
+        return Folder.of(op.combiner, kernel).widen([kernel[v, index(at)] for v in op.inputs])
 
     def finish(kernel: GpuKernel, at: Index, prefix: Scalars) -> None:
         folder = Folder.of(op.combiner, kernel)
-        values = folder.combine(folder.widen(inits_at(op, index(at), kernel)), prefix)
+        inits = folder.widen(inits_at(op, index(at), kernel))
+        values = folder.narrow(folder.combine(inits, prefix))
         for result in site.outputs:
-            value = convert(values[op.results.index(result)], element_of(result))
-            kernel.store(value, kernel.output_like(result), index(at))
+            kernel.store(values[op.results.index(result)], kernel.output_like(result), index(at))
 
     lines = Lines((math.prod(shape[:d]), shape[d], math.prod(shape[d + 1 :])), element)
     if lines.shape[2] == 1:
@@ -175,7 +175,7 @@ class _Walker:
         first = (self.part[1] * scan.steps + number) * scan.turns
 
         def load(slot: Expr, at: Index, _: list[Guard]) -> None:
-            self.held[slot] = self.folder.widen(scan.lines.element(kernel, at))
+            self.held[slot] = scan.lines.element(kernel, at)
 
         with kernel.loop(scan.turns, "unrolled") as turn:
             self._each(first, turn, load)

@@ -1,21 +1,24 @@
 """A GPU's skeletons for scatter and select-and-scatter: fill the result, then update it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Region, SSAValue
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import count_of, shape_of
+from xhlo.dialects.arrays import count_of, element_of, shape_of
 from xhlo.dialects.counts import ceil_div
+from xhlo.dialects.hlo.monoids import multiplies_floats
 from xhlo.dialects.index import Expr, Guard, Index, delinearize, linearize
 from xhlo.lowering.builder import Scalars
+from xhlo.lowering.elemental.folder import Folder
 from xhlo.lowering.elemental.folds import selected_in
 from xhlo.lowering.footprint import Footprint, elements_at
 from xhlo.lowering.nvptx.atomics import Updater
 from xhlo.lowering.nvptx.grid import BLOCK, FULL_DEVICE, GpuKernel
 from xhlo.lowering.nvptx.loops import materialize, spread
 from xhlo.lowering.nvptx.serial import before
+from xhlo.lowering.records import Records
 from xhlo.lowering.site import Site
 
 IN_FLIGHT = 4
@@ -25,13 +28,37 @@ IN_FLIGHT = 4
 def scatter_skeleton(site: Site) -> Sequence[SSAValue]:
     op = site.hero(hlo.ScatterOp)
     firsts = [materialize(site, fill) for fill in op.inputs]
-    shape, stack = shape_of(op.inputs[0]), shape_of(op.updates[0])
-    if 0 in (*shape, *stack):
+    if not all(map(count_of, (op.inputs[0], op.updates[0]))):
         return site.picked(op, firsts)
-    kernel = GpuKernel(site)
-    outputs = list(map(kernel.output_like, op.results, firsts))
-    may_collide = not op.unique_indices and math.prod(op.sweep) > 1
-    updater = Updater(kernel, op.combiner, outputs, may_collide)
+    if op.may_collide and multiplies_floats(op.combiner):
+        # The updates arrive in any order, so the products are kept where none can overflow.
+        totals = _scatter(site, op, _recast(site, op, firsts, is_start=True), Folder.of)
+        return site.picked(op, _recast(site, op, totals, is_start=False))
+    return site.picked(op, _scatter(site, op, firsts, Folder.in_order))
+
+
+def _recast(
+    site: Site, op: hlo.ScatterOp, tensors: Sequence[SSAValue], is_start: bool
+) -> Sequence[SSAValue]:
+    """Makes accumulators of the inputs at the start, and results of the accumulators at the end."""
+    kernel, shape = GpuKernel(site, "loop"), shape_of(op.inputs[0])
+    folder = Folder.of(op.combiner, kernel)
+    with kernel.threads(math.prod(shape)) as k:
+        values = Records.inputs(kernel, tensors)[k]
+        values = folder.widen(values) if is_start else folder.narrow(values)
+        Records.outputs(kernel, shape, [value.element for value in values])[k] = values
+    return kernel.launch()
+
+
+def _scatter(
+    site: Site,
+    op: hlo.ScatterOp,
+    firsts: Sequence[SSAValue],
+    folder_of: Callable[[Region, GpuKernel], Folder],
+) -> Sequence[SSAValue]:
+    kernel, shape, stack = GpuKernel(site), shape_of(op.inputs[0]), shape_of(op.updates[0])
+    outputs = [kernel.output(shape, element_of(first), first) for first in firsts]
+    updater = Updater(kernel, op.combiner, outputs, op.may_collide, folder_of(op.combiner, kernel))
 
     def fetch(at: Index) -> tuple[Sequence[Guard], Expr, Scalars]:
         _, index, guards = op.target(at, kernel.lookup)
@@ -53,7 +80,7 @@ def scatter_skeleton(site: Site) -> Sequence[SSAValue]:
             fetched = [fetch(delinearize(kernel.clamped(n, count), stack)) for n in numbers]
             for number, (guards, position, updates) in zip(numbers, fetched, strict=True):
                 apply([*guards, *before(number, count)], position, updates)
-    return site.picked(op, kernel.launch())
+    return kernel.launch()
 
 
 def scatter_selected(site: Site, op: hlo.SelectAndScatterOp) -> SSAValue:
@@ -61,7 +88,7 @@ def scatter_selected(site: Site, op: hlo.SelectAndScatterOp) -> SSAValue:
     first, windows = materialize(site, op.init), shape_of(op.source)
     kernel = GpuKernel(site, "select_and_scatter")
     output = kernel.output_like(op.result, first)
-    updater = Updater(kernel, op.combiner, [output], math.prod(op.overlap) > 1)
+    updater = Updater(kernel, op.combiner, [output], op.may_collide)
     with kernel.threads(count_of(op.source)) as number:
         window = delinearize(number, windows)
         selected, update = selected_in(op, window, kernel), kernel[op.source, window]

@@ -32,6 +32,7 @@ from xhlo.passes.merge_fusions import MergeFusionsPass
 from xhlo.passes.separate_windows import SeparateWindowsPass
 from xhlo.passes.simplify import SimplifyPass
 from xhlo.passes.simplify_loops import SimplifyLoopsPass
+from xhlo.passes.widen_scatters import WidenScattersPass
 
 
 def pipeline(platform: str = "cpu") -> list[ModulePass]:
@@ -49,6 +50,7 @@ def pipeline(platform: str = "cpu") -> list[ModulePass]:
         ExpandRngPass(),
         ExpandRngBitGeneratorPass(),
         DissolveFusionsPass(),
+        WidenScattersPass(),
         CombineAllReducesPass(),
         LowerCollectivesPass(),
         ExpandSelectAndScatterPass(),
