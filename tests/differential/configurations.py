@@ -3,12 +3,14 @@
 import os
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib.metadata import version
 from itertools import takewhile
 from platform import machine
 from unittest import mock
 
 import numpy as np
 from differential.generator import arguments_for
+from differential.generator.gaps import ON_CUDA, Gap
 from differential.guarded import run_guarded
 from differential.thresholds import lowered_thresholds
 from xdsl.passes import ModulePass
@@ -138,10 +140,23 @@ def require_equal(results, expected, what):
         )
 
 
-def check(module, configuration, seed=0):
-    arguments = arguments_for(module, seed)
+def gaps_of(configuration):
+    return ON_CUDA if configuration.startswith("cuda") else frozenset()
+
+
+def gaps_of_xla():
+    is_new = tuple(map(int, version("jaxlib").split(".")[:2])) >= (0, 12)
+    return frozenset(Gap) - {Gap.NEW_OPS} if is_new else frozenset(Gap)
+
+
+def check(module, configuration, seed=0, xla=None):
+    """Compares compiled code with the interpreter, and then with `xla`, if one is given."""
+    arguments = arguments_for(module, seed, subnormals=xla is None)
     expected = run(module, arguments, platform="interpreter")
-    require_equal(CONFIGURATIONS[configuration](module, arguments), expected, configuration)
+    results = CONFIGURATIONS[configuration](module, arguments)
+    require_equal(results, expected, configuration)
+    if xla:
+        require_equal(results, xla(print_hlo(module), arguments), "against XLA")
 
 
 def check_on_ranks(module, platform, seed, communicator):

@@ -1,7 +1,8 @@
 """Checks many random programs, each in one configuration chosen at random.
 
-python tests/differential/hunt.py 0 2000      seeds 0 to 1999
-python tests/differential/hunt.py 731 --show  one seed, with its program and traceback
+python tests/differential/hunt.py 0 2000        seeds 0 to 1999, against the interpreter
+python tests/differential/hunt.py 0 2000 --xla  against the interpreter and XLA:CPU
+python tests/differential/hunt.py 731 --show    one seed, with its program and traceback
 mpiexec -n 2 python tests/differential/hunt.py 0 500 --ranks 2
 """
 
@@ -10,46 +11,68 @@ import os
 import signal
 import sys
 import traceback
+from collections import Counter
 from importlib import import_module
 from pathlib import Path
 from random import Random
 
 sys.path[0] = str(Path(__file__).parents[1])
 
-from differential.configurations import CONFIGURATIONS, check, check_on_ranks
+from differential.configurations import CONFIGURATIONS, check, check_on_ranks, gaps_of, gaps_of_xla
 from differential.generator import generate
+from differential.generator.gaps import Gap
+from differential.xla import RefusedError, Xla
 
-SECONDS_EACH = 120
+SECONDS_EACH = 180
 
 
 def case(seed, options):
     rng = Random(seed)
-    module = generate(rng, rng.choice(options.largest), options.ranks)
-    return module, rng.choice(options.only if options.ranks == 1 else ["cpu", "cpu", "cuda-sim"])
+    configuration = rng.choice(options.only if options.ranks == 1 else ["cpu", "cpu", "cuda-sim"])
+    gaps = gaps_of_xla() - {Gap[name] for name in options.allow} if options.xla else set()
+    largest = rng.choice(options.largest)
+    return generate(rng, largest, options.ranks, gaps | gaps_of(configuration)), configuration
 
 
 def run(module, configuration, seed, options):
     if options.ranks == 1:
-        return check(module, configuration, seed)
+        return check(module, configuration, seed, options.xla)
     check_on_ranks(module, configuration, seed, import_module("mpi4py.MPI").COMM_WORLD)
 
 
-def work(seeds, options, report):
-    """Writes each seed as it starts, so that the parent can name the one that crashed."""
-    for seed in seeds:
-        print(seed, file=report, flush=True)
-        signal.alarm(SECONDS_EACH)
-        configuration = "generator"
-        try:
-            module, configuration = case(seed, options)
-            run(module, configuration, seed, options)
-        except Exception as error:
-            frame = traceback.extract_tb(error.__traceback__)[-1]
-            where = f"{Path(frame.filename).name}:{frame.lineno}"
-            print(f"{seed} [{configuration}] {where} {error!r:.200}", flush=True)
-            print("failed", file=report, flush=True)
-        if (seed + 1) % 500 == 0:
-            print(f"up to seed {seed}", flush=True)
+def outcome(seed, options):
+    configuration = "generator"
+    try:
+        module, configuration = case(seed, options)
+        run(module, configuration, seed, options)
+    except RefusedError as error:
+        print(f"{seed} refused by XLA: {error!r:.200}", flush=True)
+        return "refused"
+    except Exception as error:
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        where = f"{Path(frame.filename).name}:{frame.lineno}"
+        print(f"{seed} [{configuration}] {where} {error!r:.200}", flush=True)
+        return "failed"
+    return "agreed"
+
+
+def outcomes(seeds, options):
+    """Checks seeds in a child process, up to the first on which that crashes or hangs."""
+    reader, writer = os.pipe()
+    if not os.fork():
+        for seed in seeds:
+            signal.alarm(SECONDS_EACH)
+            os.write(writer, f"{outcome(seed, options)}\n".encode())
+            if (seed + 1) % 500 == 0:
+                print(f"up to seed {seed}", flush=True)
+        sys.exit()
+    os.close(writer)
+    with os.fdopen(reader) as report:
+        found = report.read().split()
+    if status := os.waitstatus_to_exitcode(os.wait()[1]):
+        print(f"{seeds.start + len(found)} ended with status {status}", flush=True)
+        found.append("failed")
+    return found
 
 
 def main():
@@ -63,28 +86,23 @@ def main():
     sizes = [60, 600, 6000, 6000, 100_000]
     parser.add_argument("--largest", nargs="+", type=int, default=sizes, help="elements an array")
     parser.add_argument("--ranks", type=int, default=1, help="as many as mpiexec started")
+    parser.add_argument("--xla", action="store_const", const=Xla(), help="compare with XLA too")
+    parser.add_argument(
+        "--allow", nargs="+", choices=Gap.__members__, default=[], help="gaps not to leave out"
+    )
     options = parser.parse_args()
     if options.show:
         module, configuration = case(options.first, options)
         print(module, flush=True)
         return run(module, configuration, options.first, options)
 
-    seed, stop, failures = options.first, options.stop or options.first + 1, 0
-    while seed < stop:
-        reader, writer = os.pipe()
-        if not os.fork():
-            work(range(seed, stop), options, os.fdopen(writer, "w"))
-            sys.exit()
-        os.close(writer)
-        with os.fdopen(reader) as report:
-            lines = report.read().split()
-        failures += lines.count("failed")
-        seed = max(int(line) for line in lines if line.isdigit()) + 1
-        if status := os.wait()[1]:
-            failures += 1
-            print(f"{seed - 1} ended with {signal.Signals(status & 0x7F).name}", flush=True)
-    print(f"{stop - options.first} programs, {failures} failed")
-    sys.exit(failures > 0)
+    seeds, found = range(options.first, options.stop or options.first + 1), []
+    while len(found) < len(seeds):
+        found += outcomes(seeds[len(found) :], options)
+    count = Counter(found)
+    refused = f"{count['refused']} refused by XLA, " if options.xla else ""
+    print(f"{len(seeds)} programs: {count['agreed']} agreed, {refused}{count['failed']} failed")
+    sys.exit(count["failed"] > 0)
 
 
 if __name__ == "__main__":

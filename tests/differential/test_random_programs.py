@@ -3,7 +3,7 @@
 from random import Random
 
 import pytest
-from differential.configurations import CONFIGURATIONS, check
+from differential.configurations import CONFIGURATIONS, check, gaps_of
 from differential.generator import generate
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -18,14 +18,18 @@ from xhlo.lowering.elemental import folds
 from xhlo.options import resolve_target
 
 QUICK = settings(deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
-PROGRAMS = st.builds(generate, st.randoms(use_true_random=True), st.sampled_from([600, 6000]))
+
+
+def programs(configuration):
+    rngs, sizes = st.randoms(use_true_random=True), st.sampled_from([600, 6000])
+    return st.builds(generate, rngs, sizes, gaps=st.just(gaps_of(configuration)))
 
 
 @pytest.mark.parametrize("configuration", CONFIGURATIONS)
 @settings(QUICK, max_examples=4)
-@given(module=PROGRAMS)
-def test_agrees_with_the_interpreter(configuration, module):
-    check(module, configuration)
+@given(data=st.data())
+def test_agrees_with_the_interpreter(configuration, data):
+    check(data.draw(programs(configuration)), configuration)
 
 
 def _init_twice(op, at, emit, inits_at=folds.inits_at):
@@ -62,7 +66,7 @@ def test_finds_a_planted_bug(bug, monkeypatch):
 
 
 @settings(QUICK, max_examples=20)
-@given(module=PROGRAMS)
+@given(module=programs("cpu"))
 def test_live_buffers_never_overlap(module):
     program = lower(module, resolve_target(platform="cpu"))
     ops = list(hlo.entry_of(module).walk())

@@ -6,7 +6,15 @@ difference. What an approximated op gives is rounded to a grid that is far coars
 
 from random import Random
 
-from differential.generator import collectives, composite, elementwise, folds, movement, nesting
+from differential.generator import (
+    collectives,
+    composite,
+    elementwise,
+    extremes,
+    folds,
+    movement,
+    nesting,
+)
 from differential.generator.state import Generator, random_array
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
@@ -17,13 +25,16 @@ from xhlo.dialects.arrays import element_of, shape_of
 from xhlo.dialects.dead_code import remove_dead_ops
 from xhlo.dialects.op import SettingAttr
 
-FAMILIES = collectives, composite, elementwise, folds, movement, nesting
+FAMILIES = collectives, composite, elementwise, extremes, folds, movement, nesting
 """Importing one registers its moves."""
 
 
-def generate(rng: Random, largest: int, ranks: int = 1) -> ModuleOp:
-    """A program for so many `ranks`, whose arrays have up to about `largest` elements."""
-    generator = Generator(rng, largest, ranks)
+def generate(rng: Random, largest: int, ranks: int = 1, gaps=frozenset()) -> ModuleOp:
+    """A program for so many `ranks`, whose arrays have up to about `largest` elements.
+
+    It holds nothing that falls into one of `gaps`.
+    """
+    generator = Generator(rng, largest, ranks, gaps)
     while len(generator.pool) < 2:
         generator.step()
     for _ in range(rng.randint(1, rng.choice([12, 12, 40]))):
@@ -50,6 +61,8 @@ def generate(rng: Random, largest: int, ranks: int = 1) -> ModuleOp:
     return ModuleOp([main])
 
 
-def arguments_for(module: ModuleOp, seed: int):
+def arguments_for(module: ModuleOp, seed: int, subnormals: bool = True):
     parameters = enumerate(hlo.entry_of(module).args)
-    return [random_array([seed, k], shape_of(arg), element_of(arg)) for k, arg in parameters]
+    return [
+        random_array([seed, k], shape_of(arg), element_of(arg), subnormals) for k, arg in parameters
+    ]

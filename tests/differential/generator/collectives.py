@@ -1,6 +1,7 @@
 """Moves that all ranks make together."""
 
 from differential.generator.folds import combiner
+from differential.generator.gaps import Gap
 from differential.generator.state import move
 
 from xhlo.dialects import hlo
@@ -16,7 +17,7 @@ def groups_of(g):
 
 @move(1)
 def collective(g, x):
-    if g.is_fused or g.may_diverge:
+    if g.is_fused or g.may_diverge or not g.allows(Gap.COLLECTIVES):
         return None
     (size, groups), emit = groups_of(g), g.builder.emit
     settings = {"replica_groups": groups, "is_async": g.chance(0.4)}

@@ -2,6 +2,7 @@
 
 import math
 
+from differential.generator.gaps import Gap
 from differential.generator.state import SMALL, move
 
 from xhlo.dialects import hlo
@@ -33,6 +34,12 @@ def lower_triangle(g, batch, n, element):
     return below.where(~index[:, None].equals(index), 2 * n)
 
 
+def adjoint(x):
+    if x.element.kind is not Kind.COMPLEX:
+        return x.swap()
+    return x.apply(hlo.RealOp).apply(hlo.ComplexOp, -x.apply(hlo.ImagOp)).swap()
+
+
 def side_and_type(g, x):
     n = g.rng.choice([n for n in [*SMALL, 17, 65, 129] if n * n <= max(g.largest, 9)])
     batch = [g.rng.choice(SMALL) for _ in range(g.chance(0.3))]
@@ -42,19 +49,19 @@ def side_and_type(g, x):
 @move(1)
 def cholesky(g, x):
     factor, is_lower = lower_triangle(g, *side_and_type(g, x)), g.chance(0.5)
-    return g.coarse(g.builder.emit(hlo.CholeskyOp, factor @ factor.swap(), lower=is_lower)[0])
+    return g.coarse(g.builder.emit(hlo.CholeskyOp, factor @ adjoint(factor), lower=is_lower)[0])
 
 
 @move(1)
 def triangular_solve(g, x):
     batch, n, element = side_and_type(g, x)
-    is_left, is_lower, is_transposed = (g.chance(0.5) for _ in range(3))
+    is_left, is_lower = g.chance(0.5), g.chance(0.5)
     a = lower_triangle(g, batch, n, element)
     a = a if is_lower else a.swap()
     x = g.whole(g.matching((*batch, n, g.rng.choice([*SMALL, 33])), element))
-    applied = a.swap() if is_transposed else a
+    form = g.rng.choice(["NO_TRANSPOSE", "NO_TRANSPOSE", "TRANSPOSE", "ADJOINT"])
+    applied = {"NO_TRANSPOSE": a, "TRANSPOSE": a.swap(), "ADJOINT": adjoint(a)}[form]
     b = applied @ x if is_left else x.swap() @ applied
-    form = g.rng.choice(["TRANSPOSE", "ADJOINT"]) if is_transposed else "NO_TRANSPOSE"
     settings = {"left_side": is_left, "lower": is_lower, "transpose_a": form}
     return g.coarse(g.builder.emit(hlo.TriangularSolveOp, a, b, **settings)[0])
 
@@ -79,7 +86,7 @@ def batch_norm(g, x):
 def random_numbers(g, x):
     if x.element.kind is Kind.COMPLEX or x.element is PRED or g.is_fused:
         return None
-    if g.chance(0.3):
+    if g.chance(0.3) and g.allows(Gap.RANDOM_NUMBERS):
         low = g.whole(g.matching((), S32) & 7).convert(x.element)
         limits = low, g.builder.constant(9, S32).convert(x.element)
         return g.builder.emit(hlo.RngOp, *limits, types=[x.value.type], distribution="uniform")

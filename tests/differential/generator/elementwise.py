@@ -1,9 +1,12 @@
 """Moves that work element by element."""
 
-from differential.generator.state import ELEMENTS, move
+from math import inf, nan
+
+from differential.generator.gaps import Gap
+from differential.generator.state import move
 
 from xhlo.dialects import hlo
-from xhlo.dialects.elements import BY_NAME, F32, F64, PRED, Kind, unsigned
+from xhlo.dialects.elements import BF16, BY_NAME, C64, C128, F16, F32, F64, PRED, Kind, unsigned
 
 ARITHMETIC = [hlo.AddOp, hlo.SubtractOp, hlo.MultiplyOp, hlo.MaximumOp, hlo.MinimumOp]
 BITWISE = [hlo.AndOp, hlo.OrOp, hlo.XorOp]
@@ -32,31 +35,77 @@ UNARY = {
 FUNCTIONS = [kind for kind in hlo.HLO.operations if kind.__module__ == hlo.SqrtOp.__module__] + [
     hlo.PowerOp
 ]
+ROUNDED_IF_COMPLEX = [hlo.AbsOp, hlo.SignOp, hlo.DivideOp]
+SPECIAL = [0.0, -0.0, inf, -inf, nan, 1, -1, 2, -2, 0.5]
 
 
-def among(table, element):
-    return next(kinds for kind, kinds in table.items() if element.kind in kind)
+def among(g, table, element):
+    kinds = next(kinds for kind, kinds in table.items() if element.kind in kind)
+    return [kind for kind in kinds if g.has(kind, element)]
 
 
 @move(18)
 def binary(g, x):
-    return x.apply(g.rng.choice(among(BINARY, x.element)), g.matching(x.shape, x.element))
+    return x.apply(g.rng.choice(among(g, BINARY, x.element)), g.matching(x.shape, x.element))
 
 
 @move(8)
 def unary(g, x):
-    return x.apply(g.rng.choice(among(UNARY, x.element)))
+    return x.apply(g.rng.choice(among(g, UNARY, x.element)))
+
+
+@move(1)
+def small_power(g, x):
+    if x.element.kind not in Kind.INTEGER or x.element.bits < 8:
+        return None
+    exponents = [0, 1, 2, 3, 7, 63] + [-1, -2, -3] * (x.element.kind is Kind.SIGNED)
+    return x.apply(hlo.PowerOp, g.drawn(exponents, x.shape, x.element))
+
+
+@move(2)
+def fma(g, x):
+    if not g.has(hlo.FmaOp, x.element):
+        return None
+    y, z = (g.matching(x.shape, x.element) for _ in "yz")
+    # Minus the rounded product, only the bits that a second rounding would lose are left.
+    return x.apply(hlo.FmaOp, y, -(x * y) if g.chance(0.3) else z)
+
+
+def function_and_type(g, types):
+    kinds = FUNCTIONS + ROUNDED_IF_COMPLEX
+    return g.rng.choice([(k, element) for k in kinds for element in types if g.has(k, element)])
 
 
 @move(4)
 def function(g, x):
     """On a few arguments, at none of which a result lies near a step of `coarse`."""
-    kind, element = g.rng.choice(FUNCTIONS), x.element if x.element.bits >= 16 else F32
-    element = element if element.kind in kind.ACCEPTS & Kind.INEXACT else F32
-    operands = [g.whole(g.convert(x, element)) * 0.25 + 0.125]
+    is_suited = x.element.kind in Kind.INEXACT and x.element.bits >= 16
+    kind, element = function_and_type(g, [x.element if is_suited else F32])
+    off_axis = 0.125j if element.kind is Kind.COMPLEX else 0
+    operands = [g.whole(g.convert(x, element)) * 0.25 + (0.125 + off_axis)]
     if issubclass(kind, hlo.BinaryOp):
-        operands = [y * y + 1 for y in (g.whole(g.matching(x.shape, element), 1) for _ in "ab")]
+        operands = [g.drawn([1 + off_axis, 2 + off_axis], x.shape, element) for _ in "ab"]
     return g.coarse(operands[0].apply(kind, *operands[1:]), 4)
+
+
+@move(4)
+def function_at_limits(g, x):
+    """On zeros, infinities and NaN, and the numbers where functions have poles and cuts."""
+    types = [F32, F32, F64, F16, BF16] + [C64, C128] * 2 * g.allows(Gap.COMPLEX_LIMITS)
+    kind, element = function_and_type(g, types)
+    table = SPECIAL
+    if element.kind is Kind.COMPLEX:
+        table = [complex(real, imag) for real in SPECIAL for imag in SPECIAL]
+    tables = [table] * (1 + issubclass(kind, hlo.BinaryOp))
+    if kind in (hlo.ZetaOp, hlo.PolygammaOp) and not g.allows(Gap.ZETA_LIMITS):
+        tables = [[1, 2, nan], [n for n in SPECIAL if abs(n) != inf]]
+    first, *others = (g.drawn(each, x.shape, element) for each in tables)
+    y = first.apply(kind, *others)
+    if y.element.kind is Kind.COMPLEX:
+        # Apart, since a comparison takes all numbers with a NaN in either part as equal.
+        return [g.coarse(y.apply(part), 4) for part in (hlo.RealOp, hlo.ImagOp)]
+    y = y.convert(F32) if element.bits < 32 else y
+    return [g.coarse(y, 4), y.equals(0) & (1 / y < 0)]  # A comparison takes -0 for 0.
 
 
 @move(4)
@@ -67,6 +116,8 @@ def conversion(g, x):
 @move(4)
 def select(g, x):
     direction = g.rng.choice(["EQ", "NE", "LT", "LE", "GT", "GE"])
+    if x.element.kind is Kind.COMPLEX and not g.allows(Gap.COMPLEX_ORDER):
+        direction = g.rng.choice(["EQ", "NE"])
     is_total = x.element.kind is Kind.FLOAT and g.chance(0.3)
     a, b = (g.settled(y) if is_total else y for y in (x, g.matching(x.shape, x.element)))
     test = a.apply(hlo.CompareOp, b, direction=direction, total_order=is_total)
@@ -77,6 +128,8 @@ def select(g, x):
 
 @move(1)
 def clamp(g, x):
+    if not g.has(hlo.ClampOp, x.element):
+        return None
     low, high = (g.matching(x.shape, x.element) for _ in "lh")
     return low.apply(hlo.ClampOp, x, high)
 
@@ -104,11 +157,14 @@ def rounding(g, x):
 @move(2)
 def bitcast_convert(g, x):
     def fits(element):
+        is_mixed = (element.kind is Kind.COMPLEX) != (x.element.kind is Kind.COMPLEX)
+        if is_mixed and not g.allows(Gap.BITCASTS):
+            return False
         if element.bits > x.element.bits:
             return x.shape[-1:] == (element.bits / x.element.bits,)
         return x.element.bits % element.bits == 0
 
     if x.element is PRED:
         return None
-    choices = [element for element in ELEMENTS if element is not PRED and fits(element)]
+    choices = [element for element in g.types if element is not PRED and fits(element)]
     return g.settled(x).bitcast_convert(g.rng.choice(choices))

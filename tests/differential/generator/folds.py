@@ -3,6 +3,7 @@
 import math
 
 from differential.generator.elementwise import BINARY, among, unary
+from differential.generator.gaps import Gap
 from differential.generator.state import move
 
 from xhlo.dialects import hlo
@@ -10,36 +11,48 @@ from xhlo.dialects.arrays import tensor
 from xhlo.dialects.elements import F32, F64, S32, Kind
 from xhlo.dialects.hlo.builder import Tensor
 
+IDENTITIES = {Tensor.__add__: 0, Tensor.__xor__: 0, Tensor.__mul__: 1}
+"""Of the combiners to which it matters how often a value counts."""
 
-def combiner(g, element, is_exact=False):
-    """An associative combiner. Sums of narrow floats are exact only if kept in f32."""
-    choices = [
-        Tensor.maximum,
-        Tensor.minimum,
-        lambda a, b: b,
-        lambda a, b: a.where(a > b, b) if element.kind in Kind.INTEGER else a,
-    ]
+
+def can_sum(g, element):
+    """Sums of narrow floats are exact only if kept in f32."""
+    if element.kind is not Kind.FLOAT or element.bits >= 32:
+        return True
+    return element.bits == 16 and g.allows(Gap.NARROW_SUMS)
+
+
+def combiner(g, element, order=Gap.FOLD_ORDER):
+    """An associative combiner, which also commutes unless its `order` is fixed."""
+    choices = [Tensor.maximum, Tensor.minimum]
+    if g.allows(order):
+        choices += [lambda a, b: b, lambda a, b: a]
     if element.kind is Kind.BOOL:
         choices = [Tensor.__and__, Tensor.__or__, Tensor.__xor__]
     elif element.kind is Kind.COMPLEX:
         choices = [Tensor.__add__]
     elif element.kind in Kind.INTEGER:
         choices += [Tensor.__add__, Tensor.__add__, Tensor.__mul__, Tensor.__xor__]
-    elif element.bits >= 32 or (element.bits == 16 and not is_exact):
+        choices += [lambda a, b: a.where(a > b, b)]
+    elif can_sum(g, element):
         choices += [Tensor.__add__] * 4
     return g.rng.choice(choices)
 
 
-def init(g, element):
+def init(g, element, combine=None):
+    if combine in IDENTITIES and not g.allows(Gap.INIT_COUNT):
+        return g.builder.constant(IDENTITIES[combine], element)
     return g.whole(g.matching((), element))
 
 
 @move(8)
 def reduce(g, x, dimensions=None):
     dimensions = g.dimensions(x, 1) if dimensions is None else dimensions
+    if not dimensions and not g.allows(Gap.INIT_COUNT):
+        return x
     combine = combiner(g, x.element)
     x = g.whole(x) if combine is Tensor.__add__ else x
-    return x.reduce(combine, init(g, x.element), dimensions)
+    return x.reduce(combine, init(g, x.element, combine), dimensions)
 
 
 @move(8)
@@ -50,7 +63,7 @@ def normalise(g, x):
     dimensions = list(range(split, rank) if g.chance(0.75) else range(split))
     kept = [d for d in range(rank) if d not in dimensions]
     total = unary(g, reduce(g, x, dimensions)).broadcast(x.shape, kept)
-    return x.apply(g.rng.choice(among(BINARY, x.element)), total)
+    return x.apply(g.rng.choice(among(g, BINARY, x.element)), total)
 
 
 @move(2)
@@ -62,6 +75,7 @@ def argmax(g, x):
         wins = (a > b) | ~a.equals(a)
         return a.where(wins, b), i.where(wins | a.equals(b) & (i < j), j)
 
+    x = x if g.allows(Gap.FOLD_ORDER) else g.settled(x)  # It keeps the first NaN.
     d = g.rng.randrange(len(x.shape))
     places = g.builder.iota(x.shape[d]).broadcast(x.shape, [d])
     inits = init(g, x.element), g.builder.constant(0, S32)
@@ -76,8 +90,8 @@ def random_window(g, rank, may_dilate=True):
     dilations = (1, 1, 1, 1, 1, 2) if may_dilate else (1,)
     return each(1, 1, 2, 3), {
         "strides": each(1, 1, 2, 3),
-        "low": each(0, 0, 1, 2),
-        "high": each(0, 0, 1),
+        "low": each(0, 0, 0, 0, 1, 1, 2, 2, -1),
+        "high": each(0, 0, 0, 0, 0, 1, 1, 3, -1),
         "base_dilations": each(*dilations),
         "window_dilations": each(*dilations),
     }
@@ -91,8 +105,9 @@ def reduce_window(g, x):
         settings = {name: [int(name not in ("low", "high"))] * rank for name in settings}
         window = [x.shape[k] if k == d else 1 for k in range(rank)]
         settings[g.rng.choice(["low", "high"])][d] = x.shape[d] - 1
-    regions = [g.region(combiner(g, x.element), [x.element] * 2)]
-    operands = g.whole(x), init(g, x.element)
+    combine = combiner(g, x.element)
+    regions = [g.region(combine, [x.element] * 2)]
+    operands = g.whole(x), init(g, x.element, combine)
     return g.builder.emit(
         hlo.ReduceWindowOp, *operands, regions=regions, window=window, **settings
     )[0]
@@ -100,7 +115,7 @@ def reduce_window(g, x):
 
 @move(2)
 def select_and_scatter(g, x):
-    if x.element not in (F32, F64, S32):
+    if x.element not in (F32, F64, S32) or not (x.shape or g.allows(Gap.SCALAR_WINDOWS)):
         return None
     window, settings = random_window(g, len(x.shape), may_dilate=False)
     shape = hlo.ReduceWindowOp.make(window=window, **settings).count_windows(x.shape, window)
@@ -111,9 +126,15 @@ def select_and_scatter(g, x):
     )[0]
 
 
-def product(g, kind, x, y, **settings):
-    """Its result may be of a wider type than its operands."""
-    operands = g.whole(x), g.whole(y)
+def product(g, kind, x, y, may_be_infinite=True, **settings):
+    """Its result may be of a wider type than its operands. A few weights may not be finite."""
+    if x.element.bits in (2, 4) and not g.allows(Gap.PACKED_PRODUCTS):
+        return None
+    operands = [g.whole(x), g.whole(y)]
+    if may_be_infinite and y.element.kind is Kind.FLOAT and y.element.bits >= 16 and g.chance(0.3):
+        count = math.prod(y.shape)
+        is_usual = ~g.builder.iota(count).reshape(y.shape).equals(g.rng.randrange(count or 1))
+        operands[1] = operands[1].where(is_usual, g.rng.choice([math.nan, math.inf, -math.inf]))
     (result,) = g.builder.emit(kind, *operands, **settings)
     if x.element.bits < 32 and g.chance(0.5):
         types = [tensor(result.shape, F32 if x.element.kind is Kind.FLOAT else S32)]
@@ -145,8 +166,10 @@ def dot(g, x):
 @move(4)
 def convolution(g, x):
     rank = len(x.shape)
-    if rank < 3 or 0 in x.shape:
+    if 0 in x.shape:
         return None
+    if rank < 3:
+        x, rank = x.reshape(*[1] * (3 - rank), *x.shape), 3
     lhs, rhs, result = (g.rng.sample(range(rank), rank) for _ in range(3))
     batch, features = (x.shape[d] for d in lhs[:2])
     name, count = g.rng.choice([("feature_group_count", features), ("batch_group_count", batch)])
@@ -157,7 +180,10 @@ def convolution(g, x):
     kernel = g.matching([sizes[rhs.index(d)] for d in range(rank)], x.element)
     flipped = [d for d in range(rank - 2) if g.chance(0.2)]
     settings |= {name: groups, "lhs_dims": lhs, "rhs_dims": rhs, "result_dims": result}
-    return product(g, hlo.ConvolutionOp, x, kernel, reversed=flipped, **settings)
+    is_padded = any(n > 0 for n in settings["low"] + settings["high"])
+    meets_zeros = is_padded or max(settings["base_dilations"] + settings["window_dilations"]) > 1
+    may_be_infinite = g.allows(Gap.WEIGHTS_OVER_PADDING) or not meets_zeros
+    return product(g, hlo.ConvolutionOp, x, kernel, may_be_infinite, reversed=flipped, **settings)
 
 
 @move(2)
@@ -169,11 +195,12 @@ def sort(g, x):
         x = g.whole(x, 50)
         return g.builder.emit(hlo.TopKOp, x, k=g.rng.randint(1, x.shape[-1]), largest=g.chance(0.8))
     y = g.matching(x.shape, S32)
+    is_total = x.element.kind is Kind.FLOAT or g.allows(Gap.RARE_FORMS)
     order = g.rng.choice(
         [
             lambda a, b, i, j: a < b,
             lambda a, b, i, j: a > b,
-            lambda a, b, i, j: a.apply(hlo.CompareOp, b, direction="LT", total_order=True),
+            lambda a, b, i, j: a.apply(hlo.CompareOp, b, direction="LT", total_order=is_total),
             lambda a, b, i, j: (a < b) | a.equals(b) & (i > j),
             lambda a, b, i, j: (i & 3) < (j & 3),
         ]

@@ -2,11 +2,13 @@
 
 import math
 
+from differential.generator.folds import combiner
+from differential.generator.gaps import Gap
 from differential.generator.state import EDGES, INDEX_TYPES, SMALL, move
 
 from xhlo.dialects import hlo
 from xhlo.dialects.arrays import tensor
-from xhlo.dialects.elements import PRED, S32, Kind
+from xhlo.dialects.elements import S32
 from xhlo.dialects.hlo.builder import Tensor, concatenate
 
 
@@ -74,19 +76,21 @@ def part_of(g, shape):
     return [g.rng.choice([n, min(n, 1), g.rng.randint(min(n, 1), n)]) for n in shape]
 
 
-def starts(g, x):
+def starts(g, x, sizes):
     element = g.rng.choice(INDEX_TYPES)
-    return [g.index((), n).convert(element) for n in x.shape]
+    return [g.index((), *each, element) for each in zip(x.shape, sizes, strict=True)]
 
 
 @move(2)
 def dynamic_slice(g, x):
-    return x.dynamic_slice(starts(g, x), part_of(g, x.shape))
+    sizes = part_of(g, x.shape)
+    return x.dynamic_slice(starts(g, x, sizes), sizes)
 
 
 @move(6)
 def dynamic_update_slice(g, x):
-    return x.dynamic_update_slice(g.matching(part_of(g, x.shape), x.element), starts(g, x))
+    sizes = part_of(g, x.shape)
+    return x.dynamic_update_slice(g.matching(sizes, x.element), starts(g, x, sizes))
 
 
 def slices(g, x):
@@ -94,12 +98,17 @@ def slices(g, x):
     order = g.rng.sample(range(len(x.shape)), len(x.shape))
     batching = order[: len(order) > 1 and g.chance(0.3)]
     indexed = order[len(batching) :][: g.rng.randint(1, 2)]
-    collapsed = sorted(d for d in indexed if g.chance(0.7))
+    collapsed = sorted(d for d in indexed if g.chance(0.5))
     sizes = [1 if d in batching + collapsed else n for d, n in enumerate(part_of(g, x.shape))]
     batch = [x.shape[d] for d in batching] + [g.size() for _ in range(g.rng.randint(0, 1))]
     if math.prod(batch) * math.prod(sizes) > g.largest:
         batch = batch[: len(batching)]
-    indices = g.index((*batch, len(indexed)), x.shape[indexed[0]])
+    element = g.rng.choice(INDEX_TYPES)
+    vector_dim = g.rng.choice([len(batch), g.rng.randint(0, len(batch))])
+    shape = (*batch[:vector_dim], 1, *batch[vector_dim:])
+    indices = concatenate(
+        [g.index(shape, x.shape[d], sizes[d], element) for d in indexed], vector_dim
+    )
     window = [n for d, n in enumerate(sizes) if d not in batching + collapsed]
     window_dims = sorted(g.rng.sample(range(len(batch) + len(window)), len(window)))
     stack = list(batch)
@@ -107,7 +116,14 @@ def slices(g, x):
         stack.insert(d, n)
     return (
         indices,
-        (window_dims, collapsed, batching, [0] * len(batching), indexed, len(batch)),
+        (
+            window_dims,
+            collapsed,
+            batching,
+            [int(vector_dim == 0)] * len(batching),
+            indexed,
+            vector_dim,
+        ),
         sizes,
         stack,
     )
@@ -122,18 +138,16 @@ def gather(g, x):
     return g.builder.emit(hlo.GatherOp, x, indices, **settings)[0]
 
 
-@move(4)
+@move(6)
 def scatter(g, x):
     if not x.shape or 0 in x.shape:
         return None
     indices, numbers, _, stack = slices(g, x)
     settings = dict(zip(hlo.ScatterOp.declared_settings(), numbers, strict=False))
-    # A GPU applies colliding updates in any order, so the combiner must commute.
-    combine = (
-        Tensor.maximum if x.element.kind is Kind.FLOAT and x.element.bits < 32 else Tensor.__add__
-    )
-    combine = Tensor.__or__ if x.element is PRED else combine
-    inputs = [g.whole(x), *[g.matching(x.shape, S32)] * g.chance(0.2)]
+    combine = combiner(g, x.element, Gap.SCATTER_ORDER)
+    # Only a plain sum of narrow floats is kept in f32, so it stands alone.
+    has_second = g.chance(0.2) and (combine is not Tensor.__add__ or x.element.bits != 16)
+    inputs = [g.whole(x), *[g.matching(x.shape, S32)] * has_second]
     updates = [g.whole(g.matching(stack, each.element)) for each in inputs]
 
     def combine_all(*values):
@@ -146,6 +160,8 @@ def scatter(g, x):
 
 @move(1)
 def bitcast(g, x):
+    if not g.allows(Gap.BITCASTS):
+        return None
     shape = reshape(g, x).shape
     layouts = (g.rng.sample(range(len(each)), len(each)) for each in (x.shape, shape))
     settings = dict(zip(("operand_layout", "result_layout"), layouts, strict=True))

@@ -3,6 +3,7 @@
 import math
 
 from differential.generator.elementwise import BINARY, among, binary
+from differential.generator.gaps import Gap
 from differential.generator.movement import dynamic_update_slice
 from differential.generator.state import move
 
@@ -88,7 +89,7 @@ def fusion(g, x):
 
 @move(2)
 def map_with_fusion(g, x):
-    kinds = g.rng.choices(among(BINARY, x.element), k=3)
+    kinds = g.rng.choices(among(g, BINARY, x.element), k=3)
 
     def each(a, b):
         c, d = fused(g, lambda: (a.apply(kinds[0], b), b.apply(kinds[1], a)))
@@ -103,7 +104,9 @@ def map_with_control(g, x):
     """Lanes that take different branches, and leave a loop at different times."""
     if math.prod(x.shape) > 300:  # The interpreter takes such elements one by one.
         return None
-    kinds = g.rng.choices(among(BINARY, x.element), k=2)
+    if not g.allows(Gap.CONTROL_IN_MAP):
+        return None
+    kinds = g.rng.choices(among(g, BINARY, x.element), k=2)
 
     def each(a, b, count):
         def step(i, a):

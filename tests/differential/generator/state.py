@@ -3,7 +3,9 @@
 import math
 from random import Random
 
+import ml_dtypes
 import numpy as np
+from differential.generator.gaps import Gap, gap_of
 from xdsl.ir import Block
 from xdsl.rewriter import InsertPoint
 
@@ -16,6 +18,7 @@ SMALL = [1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9]
 EDGES = [15, 16, 17, 24, 31, 32, 33, 63, 64, 65, 100, 128, 129, 255, 256, 300, 1024, 4100, 20_001]
 COMMON = {"f32": 20, "s32": 10, "f64": 2, "f16": 2, "bf16": 2, "pred": 2, "c64": 2, "u8": 1}
 ELEMENTS = [*BY_NAME.values(), *(BY_NAME[name] for name, n in COMMON.items() for _ in range(n))]
+RARE = "f6e2m3fn", "f6e3m2fn", "f8e8m0fnu"
 INDEX_TYPES = [BY_NAME[name] for name in ("s32", "s32", "s64", "u8", "s8", "u32", "u64")]
 
 MOVES = []
@@ -30,13 +33,13 @@ def move(weight):
     return register
 
 
-def random_array(seed, shape, element):
+def random_array(seed, shape, element, subnormals):
     rng = np.random.default_rng(seed)
     values = rng.integers(-6, 7, shape)
     if element.kind in Kind.INEXACT:
         values = values * rng.choice([1, 1, 0.25, 0.3], shape)
         if rng.random() < 0.15:
-            special = rng.choice([np.nan, np.inf, -np.inf, -0.0, 1e-40, 3e38], shape)
+            special = rng.choice([np.nan, np.inf, -np.inf, -0.0, 1e-40 * subnormals, 3e38], shape)
             values = np.where(rng.random(shape) < 0.02, special, values)
         if element.kind is Kind.COMPLEX:
             values = values + 1j * rng.integers(-3, 4, shape)
@@ -47,14 +50,15 @@ def random_array(seed, shape, element):
 
 
 class Generator:
-    def __init__(self, rng: Random, largest: int, ranks: int):
-        self.rng, self.largest, self.ranks = rng, largest, ranks
+    def __init__(self, rng: Random, largest: int, ranks: int, gaps):
+        self.rng, self.largest, self.ranks, self.gaps = rng, largest, ranks, gaps
         self.entry = Block()
         self.builder = Builder(InsertPoint.at_end(self.entry))
         self.pool, self.depth, self.is_fused = [], 0, False
         self.may_diverge = False
         """Whether ranks may take different ways through the control flow around the next move."""
-        self.moves, self.elements, self.sizes = MOVES, ELEMENTS, None
+        self.types = [e for e in ELEMENTS if e.name not in RARE or self.allows(Gap.RARE_TYPES)]
+        self.moves, self.elements, self.sizes = MOVES, self.types, None
         if self.chance(0.6):
             self.specialise()
         self.moves = self.moves + [m for m in MOVES if m.__name__ == "collective"] * 20 * (
@@ -65,8 +69,14 @@ class Generator:
         """With only a few moves, types and sizes, values meet again, and fuse in more ways."""
         chosen = {*self.rng.choices(MOVES, k=self.rng.randint(3, 9))}
         self.moves = [m for m in MOVES if m in chosen or m.__name__ == "binary"]
-        self.elements = self.rng.choices(ELEMENTS, k=2)
+        self.elements = self.rng.choices(self.types, k=2)
         self.sizes = [self.size() for _ in range(self.rng.randint(1, 3))]
+
+    def allows(self, gap):
+        return gap not in self.gaps
+
+    def has(self, kind, element):
+        return element.kind in kind.ACCEPTS and self.allows(gap_of(kind, element))
 
     def chance(self, probability):
         return self.rng.random() < probability
@@ -96,9 +106,8 @@ class Generator:
             types, d = [tensor(shape, S32)], self.rng.randrange(len(shape))
             return self.builder.emit(hlo.IotaOp, types=types, iota_dimension=d)[0].convert(element)
         if kind < 0.28 and math.prod(shape) < 3000:
-            return self.builder.constant(
-                random_array(self.rng.getrandbits(16), shape, element), element
-            )
+            seed, subnormals = self.rng.getrandbits(16), self.allows(Gap.SUBNORMALS)
+            return self.builder.constant(random_array(seed, shape, element, subnormals), element)
         return Tensor(
             self.builder, self.entry.insert_arg(tensor(shape, element), len(self.entry.args))
         )
@@ -140,7 +149,36 @@ class Generator:
     def convert(self, x, element):
         if x.element.kind is Kind.COMPLEX and element.kind is not Kind.COMPLEX:
             x = x.apply(hlo.RealOp)
-        return self.without_nan_signs(x.convert(element))
+        is_narrowed = x.element.part.bits == 64 and x.element.kind in Kind.INEXACT
+        x = self.without_nan_signs(x.convert(element))
+        return self.flushed(x) if is_narrowed else x
+
+    def by_parts(self, function, x):
+        if x.element.kind is not Kind.COMPLEX:
+            return function(x)
+        return function(x.apply(hlo.RealOp)).apply(hlo.ComplexOp, function(x.apply(hlo.ImagOp)))
+
+    def flushed(self, x):
+        """With zeros for subnormals, if those are left out."""
+        if x.element.kind not in Kind.INEXACT or self.allows(Gap.SUBNORMALS):
+            return x
+        if (least := ml_dtypes.finfo(x.element.dtype).smallest_normal) > 1e-30:
+            return x  # It is computed in f32, where its subnormals are normal.
+        return self.by_parts(lambda y: (y * 0).where(y.apply(hlo.AbsOp) < least, y), x)
+
+    def look_up(self, table, index, element):
+        with np.errstate(all="ignore"):
+            values = self.builder.constant(np.array(table).astype(element.dtype), element)
+        settings = {"collapsed_slice_dims": [0], "start_index_map": [0], "slice_sizes": [1]}
+        settings |= {"offset_dims": [], "index_vector_dim": len(index.shape)}
+        return self.builder.emit(hlo.GatherOp, values, index, **settings)[0]
+
+    def drawn(self, table, shape, element):
+        """Entries of a table, chosen by a hash of each element's place and of earlier values."""
+        key = self.builder.iota(math.prod(shape)).reshape(shape) + self.matching(shape, S32)
+        key = (key + self.rng.getrandbits(16)) * 0x2545F491
+        key = (key ^ key >> 15) * 0x2C1B3C6D >> 12
+        return self.look_up(table, key.apply(hlo.RemainderOp, len(table)), element)
 
     def without_nan_signs(self, x):
         """In a format with no NaN, one becomes a zero whose sign is as open as its own."""
@@ -151,26 +189,33 @@ class Generator:
         """Small integers, whose sums are exact."""
         if x.element.kind not in Kind.INEXACT:
             return x
-        return self.convert(x, S32).maximum(-limit).minimum(limit).convert(x.element)
+        return self.by_parts(
+            lambda y: y.convert(S32).maximum(-limit).minimum(limit).convert(y.element), x
+        )
 
     def coarse(self, x, steps=16):
         """Rounds down to a grid, whose irrational offset keeps exact results off its lines."""
-        if x.element.kind is Kind.COMPLEX:
-            real, imag = (self.coarse(x.apply(part), steps) for part in (hlo.RealOp, hlo.ImagOp))
-            return real.apply(hlo.ComplexOp, imag)
-        return (x * steps + 1 / math.pi).apply(hlo.FloorOp) / steps
+        return self.by_parts(lambda y: (y * steps + 1 / math.pi).apply(hlo.FloorOp) / steps, x)
 
     def settled(self, x):
         """Without the bits that are left open: those of a NaN, and the sign of a zero sum."""
-        if x.element.kind is Kind.COMPLEX:
-            real, imag = (self.settled(x.apply(part)) for part in (hlo.RealOp, hlo.ImagOp))
-            return real.apply(hlo.ComplexOp, imag)
-        return x.where(x.equals(x) & ~x.equals(0), 1) if x.element.kind is Kind.FLOAT else x
+        if x.element.kind not in Kind.INEXACT:
+            return x
+        return self.by_parts(lambda y: y.where(y.equals(y) & ~y.equals(0), 1), x)
 
-    def index(self, shape, size):
-        element = self.rng.choice(INDEX_TYPES)
+    def index(self, shape, size, window, element):
+        """Starts of windows in a dimension: spread over it, at its edges, or far outside."""
+        kind = self.rng.random()
+        if kind < 0.1:
+            least, most = element.limits
+            far = [least, most, most - 1, most // 2 + 1, min(2**32, most), 0, 1]
+            return self.drawn(np.array(far, element.dtype), shape, element)
+        if kind < 0.4:
+            last = size - window
+            edges = [-window, 1 - window, -1, 0, 1, last - 1, last, last + 1, size - 1, size]
+            return self.drawn(edges, shape, S32).convert(element)
         x = self.matching(shape, S32)
-        if self.chance(0.7):
+        if kind < 0.85:
             x = x * self.rng.randint(1, size // 5 + 1) + size // 2
         return x.convert(element)
 
@@ -181,4 +226,4 @@ class Generator:
         results = self.rng.choice(self.moves)(self, self.pick())
         for x in [results] if isinstance(results, Tensor) else results or ():
             if math.prod(n or 1 for n in x.shape) <= 2 * self.largest and len(x.shape) <= 5:
-                self.pool.append(self.without_nan_signs(x))
+                self.pool.append(self.flushed(self.without_nan_signs(x)))

@@ -1,0 +1,60 @@
+"""Where xhlo promises a value that another implementation need not give, and why."""
+
+from enum import Enum
+
+from xhlo.dialects import hlo
+from xhlo.dialects.elements import Kind
+
+
+class Gap(Enum):
+    """A kind of program that the generator can leave out."""
+
+    # What the specification leaves open.
+    SCATTER_ORDER = "Colliding updates of a scatter may apply in any order."
+    FOLD_ORDER = "XLA may reorder a reduction, so its combiner must commute."
+    INIT_COUNT = "An init value may count any number of times: twice in a sum, or not at all."
+    WIDE_PRODUCTS = "A product may be regrouped, even if it then overflows."
+    NARROW_SUMS = "A sum of 16-bit floats may round after each term, and so stall."
+    WEIGHTS_OVER_PADDING = "XLA multiplies a NaN weight by padding in some kernels, not in all."
+    RANDOM_NUMBERS = "Each implementation has its own stream for `rng`."
+    COMPLEX_LIMITS = "Complex functions are not specified at poles, infinities and NaN."
+
+    # What XLA:CPU knowingly does otherwise.
+    SUBNORMALS = "XLA:CPU flushes subnormals to zero."
+    LARGE_POWERS = (
+        "XLA's integer `power` reads six bits of the exponent, and its top bit as a sign."
+    )
+    COMPLEX_ORDER = "XLA:CPU orders complex numbers by their real parts alone, or not at all."
+    ZETA_LIMITS = (
+        "XLA's `zeta` and `polygamma` differ from SciPy at infinities and outside the domain."
+    )
+
+    # What XLA:CPU lacks.
+    RARE_TYPES = "XLA:CPU has no 6-bit floats, and converts 0 to f8e8m0fnu as 2^-127, not NaN."
+    PACKED_PRODUCTS = "XLA:CPU has no dot or convolution on types of 2 or 4 bits."
+    RARE_FORMS = "StableHLO has no unsigned `abs` or `sign`, complex `cbrt` or integer TOTALORDER."
+    BITCASTS = "StableHLO has no `bitcast`, nor a `bitcast-convert` between real and complex."
+    NEW_OPS = "Before jaxlib 0.12, XLA:CPU has no `fma`, `exp2`, `log2` or `mulhi`."
+    COLLECTIVES = "XLA runs on one device here."
+
+    # What XLA:CPU crashes on.
+    CONTROL_IN_MAP = "A loop or a branch inside a `map` ends XLA's process."
+    SCALAR_WINDOWS = "So does a `select-and-scatter` of a scalar."
+
+
+ON_CUDA = frozenset({Gap.SCATTER_ORDER})
+
+
+def gap_of(kind, element):
+    """The gap that an element-wise op on this type falls into, whatever its operands, or None."""
+    if kind in (hlo.FmaOp, hlo.Exp2Op, hlo.Log2Op, hlo.MulhiOp):
+        return Gap.NEW_OPS
+    if kind in (hlo.AbsOp, hlo.SignOp) and element.kind is Kind.UNSIGNED:
+        return Gap.RARE_FORMS
+    if kind is hlo.PowerOp and element.kind in Kind.INTEGER:
+        return Gap.LARGE_POWERS
+    if kind is hlo.CbrtOp and element.kind is Kind.COMPLEX:
+        return Gap.RARE_FORMS
+    if kind in (hlo.MaximumOp, hlo.MinimumOp, hlo.ClampOp) and element.kind is Kind.COMPLEX:
+        return Gap.COMPLEX_ORDER
+    return None

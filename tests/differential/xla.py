@@ -1,0 +1,113 @@
+"""Runs HLO text on XLA:CPU, in a process of its own, since XLA crashes on some programs."""
+
+import pickle
+import re
+import signal
+import subprocess
+import sys
+
+import numpy as np
+
+SECONDS_EACH = 60
+
+OPTIONS = {
+    # Each op is to round to its own type: no wider temporaries, and no FMA.
+    "xla_allow_excess_precision": False,
+    "xla_backend_optimization_level": 0,
+    "xla_cpu_enable_fast_min_max": False,
+    # The simplifier changes values: it turns x / 3 into x * (1 / 3).
+    "xla_disable_hlo_passes": "algsimp",
+}
+
+ONLY_AS_CHLO = "asin|acos|sinh|cosh|asinh|acosh|atanh|mulhi"
+"""Opcodes that XLA:CPU compiles only from CHLO, which is how JAX sends them."""
+
+
+class RefusedError(Exception):
+    """XLA gave no answer: it raised an error, crashed or took too long."""
+
+
+class Xla:
+    """Calling it with a program and its arguments gives the results, or a `RefusedError`."""
+
+    def __init__(self):
+        self.process = None
+
+    def __call__(self, text, arguments):
+        if self.process is None:
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+            command = [sys.executable, "-P", __file__]
+            self.process = subprocess.Popen(command, **pipes, stderr=subprocess.DEVNULL)
+        try:
+            pickle.dump((text, arguments), self.process.stdin)
+            self.process.stdin.flush()
+            answer = pickle.load(self.process.stdout)
+        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+            raise RefusedError(f"XLA ended with status {self.close()}") from None
+        if isinstance(answer, str):
+            raise RefusedError(answer)
+        return answer
+
+    def close(self):
+        """Ends the process, and gives its exit status. The next call starts another."""
+        process, self.process = self.process, None
+        if process:
+            process.communicate()
+            return process.returncode
+        return None
+
+
+def as_stablehlo(text):
+    """XLA's own translation of HLO text into the only form that jaxlib compiles."""
+    from jax.extend.mlir import hlo_to_stablehlo
+    from jax.interpreters.mlir import ir, make_ir_context
+    from jaxlib.mlir.passmanager import PassManager
+    from jaxlib.xla_client import hlo
+
+    # StableHLO has no fusions, but a call means the same.
+    text = re.sub(r" fusion\((.*)\), kind=\w+, calls=", r" call(\1), to_apply=", text)
+    text = re.sub(
+        rf" ({ONLY_AS_CHLO})(\(.*\))", r' custom-call\2, custom_call_target="xhlo.\1"', text
+    )
+    code = hlo_to_stablehlo(hlo.hlo_module_from_text(text).as_serialized_hlo_module_proto())
+    with make_ir_context():
+        module = ir.Module.parse(code).operation
+        PassManager.parse("builtin.module(inline{default-pipeline=})").run(module)
+        code = module.get_asm(print_generic_op_form=True)
+    # Our custom calls stand for the ops of CHLO with the same names.
+    return re.sub(
+        r'"stablehlo.custom_call"(\(.*?\)).*"xhlo\.([\w-]+)".* : ',
+        lambda call: f'"chlo.{call[2].replace("-", "_")}"{call[1]} : ',
+        code,
+    )
+
+
+def execute(text, arguments):
+    import jax
+    from jax.extend.backend import get_backend
+    from jaxlib.xla_client import CompileOptions
+
+    backend, options = get_backend("cpu"), CompileOptions()
+    options.env_option_overrides = list(OPTIONS.items())
+    executable = backend.compile_and_load(as_stablehlo(text), backend.devices()[:1], options)
+    with jax.enable_x64():
+        placed = [jax.device_put(array, backend.devices()[0]) for array in arguments]
+        return [np.array(result) for result in executable.execute(placed)]
+
+
+def serve():
+    """Answers each request with the results, or with the text of XLA's error."""
+    while sys.stdin.buffer.peek():
+        request = pickle.load(sys.stdin.buffer)
+        signal.alarm(SECONDS_EACH)
+        try:
+            answer = execute(*request)
+        except Exception as error:
+            answer = str(error)
+        signal.alarm(0)
+        pickle.dump(answer, sys.stdout.buffer)
+        sys.stdout.flush()
+
+
+if __name__ == "__main__":
+    serve()
