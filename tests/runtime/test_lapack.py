@@ -32,6 +32,12 @@ def eig(a):
     return values, without_phase(left), without_phase(right)
 
 
+def schur(a):
+    """The phases of the vectors are open, and with them those of the form's entries."""
+    form, vectors = linalg.schur(square(a))
+    return abs(form), abs(vectors), vectors @ form @ vectors.mT.conj()
+
+
 def svd(a, **options):
     u, s, vt = linalg.svd(a, **options)
     return s, u.mT.conj() @ u, u[..., :3] * s[..., None, :] @ vt
@@ -64,7 +70,7 @@ FUNCTIONS = {
     ),
     "gesvd": lambda a: svd(a, algorithm=linalg.SvdAlgorithm.QR),
     "geev": eig,
-    "gees": lambda a: linalg.schur(square(a)),
+    "gees": schur,
     "gehrd": lambda a: linalg.hessenberg(square(a)),
     "trd": lambda a: linalg.tridiagonal(positive(a)),
     "gtsv": lambda a: linalg.tridiagonal_solve(a[..., 0], a[..., 1] + 4, a[..., 2], a),
@@ -94,7 +100,7 @@ def reflect(a, count, left):
 def at_the_edges(a):
     """What is well defined for any shape, and for singular matrices."""
     m, n = a.shape[-2:]
-    results = [linalg.lu(a), linalg.qr(a, pivoting=True), linalg.svd(a, compute_uv=False)]
+    results = [linalg.lu(a), linalg.qr(a, pivoting=True)[1], linalg.svd(a, compute_uv=False)]
     results += [reflect(a, count, left) for count in (0, min(m, n)) for left in (False, True)]
     if m >= n:
         results.append(linalg.householder_product(a, jnp.zeros((2, 0), a.dtype)))

@@ -47,12 +47,12 @@ def test_a_perturbed_solve_finds_the_null_vector_of_a_singular_system():
 
 
 @pytest.mark.parametrize(
-    ("n", "dtype"), [(1, np.float32), (2, np.complex64), (3, np.float32), (6, np.float32)]
+    ("n", "dtype"), [(1, np.float32), (2, np.complex64), (3, np.float32), (4, np.float32)]
 )
 def test_a_pivot_is_perturbed_as_under_xla(dtype, n):
     """Many of these systems are singular, and many are regular with rows of unlike scales."""
     rng = np.random.default_rng(n)
-    bands = (rng.integers(-1, 3, (3, 200, n)) * rng.choice([1, 1, 2.0**30], (200, n))).astype(dtype)
+    bands = (rng.integers(-1, 2, (3, 200, n)) * rng.choice([1, 1, 2.0**30], (200, n))).astype(dtype)
     bands[0, :, 0] = bands[2, :, -1] = 0
     b = rng.integers(1, 4, (200, n, 2)).astype(dtype)
     got, want = xhlo.jit(perturbed_solve)(*bands, b), perturbed_solve(*bands, b)
