@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import cmath
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias, cast
@@ -18,6 +19,7 @@ from xhlo.dialects.arrays import element_of, shape_of
 from xhlo.dialects.elements import BY_DTYPE, Element, Kind
 from xhlo.dialects.op import SettingAttr
 from xhlo.errors import ArgumentError
+from xhlo.runtime import dlpack
 from xhlo.runtime.abi import Array
 
 Tree: TypeAlias = "Array | tuple[Tree, ...]"
@@ -172,11 +174,19 @@ def _dense(array: NDArray[Any], type: Array) -> NDArray[Any]:
     return array if array.dtype is dtype else array.view(dtype)
 
 
-def _view_of(value: Any, expected: Array) -> NDArray[Any]:
-    if hasattr(value, "__array__"):
+def host_array(value: Any) -> NDArray[Any]:
+    """Any library's array as NumPy's, by `__array__` or else by DLPack."""
+    if not hasattr(value, "__dlpack__"):
         return np.asarray(value)
-    if hasattr(value, "__dlpack__"):
-        return np.from_dlpack(value)
+    if hasattr(value, "__array__"):
+        with suppress(TypeError):  # PyTorch's raises it for the types that NumPy lacks.
+            return np.asarray(value)
+    return dlpack.to_numpy(value)
+
+
+def _view_of(value: Any, expected: Array) -> NDArray[Any]:
+    if hasattr(value, "__array__") or hasattr(value, "__dlpack__"):
+        return host_array(value)
     if value is None and expected == TOKEN:
         return np.empty(TOKEN.shape, TOKEN.dtype)
     element, kinds = BY_DTYPE[expected.dtype], _SCALAR_KINDS.get(value.__class__)

@@ -10,10 +10,10 @@ from numpy.typing import DTypeLike, NDArray
 from xhlo.dialects.arrays import Dims
 from xhlo.dialects.elements import BY_DTYPE
 from xhlo.errors import ArgumentError
+from xhlo.runtime import dlpack
 from xhlo.runtime.abi import Array
-from xhlo.runtime.cuda import dlpack
 from xhlo.runtime.cuda.driver import STREAM, Allocation, Gpu, call, cu, current_gpu
-from xhlo.runtime.signature import as_array
+from xhlo.runtime.signature import as_array, host_array
 
 
 class DeviceArray:
@@ -80,7 +80,7 @@ class DeviceArray:
 
 def to_device(value: Any) -> DeviceArray:
     """Copies an array to the current GPU."""
-    array = np.asarray(value)
+    array = host_array(value)
     if array.dtype not in BY_DTYPE:
         raise ArgumentError(f"HLO has no element type for {array.dtype}")
     type = Array(BY_DTYPE[array.dtype].name, array.shape)

@@ -7,8 +7,8 @@ import sys
 import numpy as np
 import pytest
 
+from xhlo.runtime import dlpack
 from xhlo.runtime.abi import Array
-from xhlo.runtime.cuda import dlpack
 from xhlo.runtime.signature import Signature
 
 COMPILE = """

@@ -1,14 +1,14 @@
-"""DLPack's capsules, for arrays on a GPU."""
+"""DLPack's capsules, by which libraries share arrays in host memory or on a GPU."""
 
 import ctypes
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from xhlo.dialects.arrays import Dims
 from xhlo.dialects.elements import BY_NAME
 from xhlo.runtime.abi import Array
-from xhlo.runtime.native import python_function
 
 CUDA, CUDA_MANAGED = 2, 13
 
@@ -43,9 +43,21 @@ class _Tensor(ctypes.Structure):
     )
 
 
-_unwrap = python_function(
-    "PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p
+_OFFSETS = {b"dltensor": 0, b"dltensor_versioned": 32}
+"""Where the tensor lies in a capsule of each name."""
+
+_name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+    ("PyCapsule_GetName", ctypes.pythonapi)
 )
+_unwrap = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def _tensor_in(capsule: object) -> _Tensor:
+    if (name := _name_of(capsule)) not in _OFFSETS:
+        raise BufferError("__dlpack__ gave a capsule that is not DLPack's, or was used before")
+    return _Tensor.from_address(_unwrap(capsule, name) + _OFFSETS[name])
 
 
 class View(NamedTuple):
@@ -57,12 +69,37 @@ class View(NamedTuple):
 
 def read(capsule: object) -> View:
     """The capsule is left unconsumed, so it keeps the memory alive and frees it in the end."""
-    tensor = _Tensor.from_address(_unwrap(capsule, b"dltensor"))
+    tensor = _tensor_in(capsule)
     code = tensor.code, tensor.bits, tensor.lanes
     element = _ELEMENTS.get(code) or f"<DLPack type {code}>"
     strides = tuple(tensor.strides[: tensor.rank]) if tensor.strides else None
     shape = tuple(tensor.shape[: tensor.rank])
     return View(Array(element, shape), tensor.data + tensor.byte_offset, strides)
+
+
+def to_numpy(value: Any) -> NDArray[Any]:
+    """A view of another library's array in host memory, even of a type that NumPy lacks."""
+    source = _AsUnsigned(value)
+    array = np.from_dlpack(source)
+    return array.view(BY_NAME[source.element].dtype) if source.element else array
+
+
+class _AsUnsigned:
+    """Shows NumPy an array of bf16 or f8, which it would refuse, as unsigned integers."""
+
+    def __init__(self, value: Any) -> None:
+        self._value = value
+        self.element: str | None = None
+        """The true type, once a capsule has been relabelled."""
+
+    def __dlpack__(self, **options: Any) -> Any:
+        capsule = self._value.__dlpack__(**options)
+        tensor = _tensor_in(capsule)
+        element = _ELEMENTS.get((tensor.code, tensor.bits, tensor.lanes), "")
+        if element.startswith(("bf", "f8")):
+            self.element = element
+            tensor.code, _ = _CODES[f"u{tensor.bits}"]
+        return capsule
 
 
 class _Disguised:
@@ -84,7 +121,7 @@ def capsule_of(type: Array, address: int, ordinal: int, owner: object) -> Any:
     if type.element not in _CODES:
         raise BufferError(f"DLPack cannot describe an array of {type.element}")
     capsule = np.asarray(_Disguised(type, address, owner)).__dlpack__()
-    tensor = _Tensor.from_address(_unwrap(capsule, b"dltensor"))
+    tensor = _tensor_in(capsule)
     tensor.device_type, tensor.device_id = CUDA, ordinal
     tensor.code, tensor.bits = _CODES[type.element]
     return capsule
