@@ -1,10 +1,12 @@
 import gc
-from functools import partial
+import weakref
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.experimental import hijax
 
 import xhlo
 from xhlo import compiler
@@ -71,6 +73,29 @@ def test_jaxs_configuration_is_part_of_the_signature():
         assert function().dtype == np.float64
 
 
+def test_wide_elements_stay_wide_outside_x64_mode():
+    with jax.enable_x64():
+        wide = jnp.array([1 / 3]), jnp.array([2**40 + 1])
+    assert [x.item() for x in xhlo.jit(lambda x: x)(wide)] == [1 / 3, 2**40 + 1]
+
+
+def test_a_type_of_hijax_is_refused():
+    if not hasattr(hijax, "Box"):
+        pytest.skip("this JAX has no boxes")
+    box = hijax.Box(1.0)
+    with pytest.raises(xhlo.UnsupportedError, match="of type BoxTy"):
+        xhlo.jit(lambda: box.set(box.get() + 1))()
+
+
+def test_programs_are_freed_with_their_function():
+    function = xhlo.jit(lambda x: x + 1)
+    function(X)
+    (program,) = map(weakref.ref, function._programs.values())
+    del function
+    gc.collect()
+    assert program() is None
+
+
 def test_a_method_with_a_static_self():
     class Scaler:
         factor = 3
@@ -108,11 +133,29 @@ def test_a_transformation_outside_traces_through(compilations):
     assert not compilations
 
 
-def test_a_dlpack_array_passes_in():
-    class Foreign:
-        __dlpack__, __dlpack_device__ = X.__dlpack__, X.__dlpack_device__
+@pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16, jnp.float8_e4m3fn])
+def test_a_dlpack_array_passes_in(dtype):
+    x = X.astype(dtype)
+    foreign = SimpleNamespace(__dlpack__=x.__dlpack__)
+    total = xhlo.jit(lambda x, y: (x + y["y"]).astype(float))(foreign, y={"y": foreign})
+    assert_same(total, (x + x).astype(float))
 
-    assert_same(xhlo.jit(lambda x, y: x + y["y"])(Foreign(), y={"y": Foreign()}), X + X)
+
+def test_a_dlpack_array_that_cannot_be_read_is_named():
+    foreign = SimpleNamespace(__dlpack__=np.zeros(3, ">f4").__dlpack__)
+    with pytest.raises(xhlo.ArgumentError, match=r"kwargs\['x'\] cannot be read by DLPack"):
+        xhlo.jit(lambda x: x)(x=foreign)
+
+
+def test_tokens_go_in_and_come_out():
+    token, x = xhlo.jit(lambda token, x: (jax.lax.after_all(token), -x))(jax.lax.create_token(), X)
+    assert jax.typeof(token) == jax.typeof(jax.lax.create_token())
+    assert_same(x, -X)
+
+
+def test_static_arguments_are_counted_from_the_end_too():
+    repeat = xhlo.jit(lambda x, count: jnp.tile(x, count), static_argnums=-1)
+    assert [repeat(X[0], count).size for count in (1, 2)] == [4, 8]
 
 
 def test_a_donated_array_is_updated_in_place_unless_someone_can_see_it():
@@ -133,11 +176,43 @@ def test_an_array_that_is_donated_and_passed_again_is_read_as_it_was():
     assert (mirror(x, x) == 999).all()
 
 
-def test_a_mutable_reference_is_refused():
+def test_references_are_updated():
+    total, count, before = jax.new_ref(X), jax.new_ref(jnp.int32(0)), np.array(X)
+
+    @xhlo.jit
+    def add(x, total):
+        total[...] += x
+        count[...] += 1
+        return count[...] * 10
+
+    assert add(1.0, total) == 10
+    seen = total[...]
+    assert add(2.0, total) == 20
+    assert_same((total[...], count[...], seen), (X + 3, jnp.int32(2), X + 1))
+    jax.jit(lambda: count.addupdate(5))()
+    assert add(0.0, total) == 80
+    np.testing.assert_array_equal(X, before)
+
+
+def test_a_reference_keeps_its_memory():
+    reference = jax.new_ref(jnp.zeros(1000))
+    bump = xhlo.jit(lambda: reference.addupdate(1.0, 3))
+    bump()
+    address = reference.unsafe_buffer_pointer()
+    bump()
+    assert (reference.unsafe_buffer_pointer(), reference[3]) == (address, 2)
+
+
+def test_one_reference_cannot_be_two_arguments():
+    @xhlo.jit
+    def bump(a, b):
+        a[...] += 1
+        b[...] += 1
+
     reference = jax.new_ref(X)
-    for call in xhlo.jit(lambda: reference[...]), partial(xhlo.jit(lambda r: r[...]), reference):
-        with pytest.raises(xhlo.UnsupportedError, match="mutable reference"):
-            call()
+    bump(reference, jax.new_ref(X))
+    with pytest.raises(xhlo.ArgumentError, match="one reference twice"):
+        bump(reference, reference)
 
 
 def test_callbacks_run_in_order(capsys):
