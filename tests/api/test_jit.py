@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.experimental import hijax
+from jax._src import hijax
 
 import xhlo
 from xhlo import compiler
