@@ -23,11 +23,34 @@ def _multiply(x: Array, y: Array) -> Array:
     return complex_from(x.real * y.real - x.imag * y.imag, x.real * y.imag + x.imag * y.real)
 
 
+def direction(z: Array) -> Array:
+    """An infinity, shrunk: each infinite part becomes ±1, and any other ±0."""
+    return complex_from(*(np.copysign(np.isinf(part), part) for part in (z.real, z.imag)))
+
+
+def complex_quotient(x: Array, y: Array) -> Array:
+    """With C's rules: x / 0 and inf / x are infinities, and x / inf is a zero."""
+    overflows, vanishes = np.isinf(x) & np.isfinite(y), np.isfinite(x) & np.isinf(y)
+    along = _multiply(
+        np.where(overflows, direction(x), x), np.conj(np.where(vanishes, direction(y), y))
+    )
+
+    def part(of: Callable[[Array], Array]) -> Array:
+        cases = [
+            (y == 0, of(x) * np.copysign(np.inf, y.real)),
+            (overflows, of(along) * np.inf),
+            (vanishes | (of(along) == 0) & (of(x / y) == 0), np.copysign(0, of(along))),
+        ]
+        return np.select(*zip(*cases, strict=True), of(x / y))
+
+    return complex_from(part(np.real), part(np.imag))
+
+
 def _divide(x: Array, y: Array) -> Array:
     if x.dtype.kind == "f":
         return x / y
     if x.dtype.kind == "c":
-        return wide(x) / wide(y)
+        return complex_quotient(wide(x), wide(y))
     return np.where(y == 0, ~np.zeros_like(x), (x - np.fmod(x, y)) // y)
 
 
@@ -54,8 +77,10 @@ def _abs(x: Array) -> Array:
 def _sign(x: Array) -> Array:
     if x.dtype.kind != "c":
         return np.where(x == 0, x, np.sign(x))
+    # One infinite part sets the direction. Two leave it open, and give NaN.
+    x = np.where(np.isinf(x) & (np.isfinite(x.real) | np.isfinite(x.imag)), direction(x), x)
     size = _abs(x)
-    return np.where(x == 0, x, complex_from(x.real / size, x.imag / size))
+    return np.where(x == 0, 0, complex_from(x.real / size, x.imag / size))
 
 
 def _round_away_from_zero(x: Array) -> Array:

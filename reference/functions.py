@@ -11,25 +11,29 @@ from xhlo.dialects.arrays import element_of
 from xhlo.dialects.elements import Kind
 from xhlo.reference import special
 from xhlo.reference.conversion import complex_from, convert, native, wide
+from xhlo.reference.elementwise import complex_quotient, direction
 from xhlo.reference.meaning import Array, meaning
 
 
 def _rsqrt(x: Array) -> Array:
-    root = np.sqrt(x)
-    return np.where(np.isinf(root), 0, 1 / root)
+    if x.dtype.kind != "c":
+        return 1 / np.sqrt(x)
+    inverse = np.where(x == 0, np.inf, complex_quotient(np.ones_like(x), np.sqrt(x)))
+    return complex_from(abs(inverse.real), np.copysign(inverse.imag, -x.imag))
 
 
 def _cbrt(x: Array) -> Array:
     if x.dtype.kind != "c":
         return np.cbrt(x)
     radius, angle = np.cbrt(abs(x)), np.angle(x) / 3
-    return complex_from(radius * np.cos(angle), np.where(angle == 0, angle, radius * np.sin(angle)))
+    real = np.where(np.isinf(radius), radius, radius * np.cos(angle))
+    return complex_from(real, np.where(angle == 0, angle, radius * np.sin(angle)))
 
 
 def _exponential(x: Array) -> Array:
     if x.dtype.kind != "c":
         return np.exp(x)
-    # An infinite angle gives no direction. C makes an exception for an infinite real part.
+    # StableHLO's tests ask for NaN where both parts are infinite.
     return np.where(np.isinf(x.imag), complex(np.nan, np.nan), np.exp(x))
 
 
@@ -55,7 +59,7 @@ def _exp2(z: Array) -> Array:
     angle[is_large] = parts * two**-61 * np.arccos(-two / 2)
     size, turned = np.exp2(z.real), np.exp(complex_from(0 * two, angle))
     usual = complex_from(size * turned.real, np.where(angle == 0, angle, size * turned.imag))
-    return np.where(np.isfinite(z), usual, _exponential(complex_from(z.real, angle)))
+    return np.where(np.isfinite(z), usual, np.exp(complex_from(z.real, angle)))
 
 
 def _log2(z: Array) -> Array:
@@ -66,7 +70,7 @@ def _log2(z: Array) -> Array:
 
 
 def _exponential_minus_one(x: Array) -> Array:
-    return np.where(abs(x) < 1, np.expm1(x), _exponential(x) - 1)
+    return np.where(abs(x) < 1, np.expm1(x), np.exp(x) - 1)
 
 
 def _log_plus_one(z: Array) -> Array:
@@ -74,20 +78,49 @@ def _log_plus_one(z: Array) -> Array:
         return np.log1p(z)
     x, y = z.real, z.imag
     far: Array = np.log(complex_from(1 + x, y))
-    near = np.log1p((2 * x + y * y) + x * x) / 2
+    near = np.where(z == 0, x, np.log1p((2 * x + y * y) + x * x) / 2)
     return complex_from(np.where(abs(z) < 0.5, near, far.real), far.imag)
 
 
 def _logistic(x: Array) -> Array:
     is_negative = x.real < 0
     small = np.exp(np.where(is_negative, x, -x))
-    return np.where(is_negative, small, 1) / (1 + small)
+    numerator = np.where(is_negative, small, 1)
+    if x.dtype.kind != "c":
+        return numerator / (1 + small)
+    # The quotient loses the signs of zeros. On the imaginary axis, the real part is always a half.
+    z, side = numerator / (1 + small), np.where(is_negative, small.imag, -small.imag)
+    real = np.select([x.real == 0, z.real == 0], [0.5, np.copysign(0, small.real)], z.real)
+    return complex_from(real, np.where(x.imag == 0, x.imag, np.copysign(z.imag, side)))
 
 
 def _atan2(y: Array, x: Array) -> Array:
     if x.dtype.kind != "c":
         return np.arctan2(y, x)
-    return -1j * np.log((x + 1j * y) / np.sqrt(x * x + y * y))
+    # At infinity only the direction counts, but finite parts still pick the side of the root's cut.
+    is_far, side = np.isinf(x) | np.isinf(y), x.real * x.imag + y.real * y.imag
+    y, x = (np.where(is_far & ~np.isnan(z), direction(z), z) for z in (y, x))
+    rising, falling = x + 1j * y, x - 1j * y
+    height = 2 * (x.real * x.imag + y.real * y.imag)
+    height = np.where(height == 0, np.where(side < 0, -0.0, 0), height)
+    squares = complex_from((rising * falling).real, height)
+    usual = -1j * np.log(rising / np.sqrt(squares))
+    pole = complex_from(np.copysign(0, y.real), np.where(rising == 0, np.inf, -np.inf))
+    of_reals = complex_from(np.arctan2(y.real, x.real), y.imag)
+    is_real, is_pole = (x.imag == 0) & (y.imag == 0), (rising == 0) | (falling == 0)
+    return np.where(is_real, of_reals, np.where(is_pole, pole, usual))
+
+
+def _complex_power(z: Array, w: Array) -> Array:
+    """exp(w log z), where a zero times anything is zero."""
+
+    def times(a: Array, b: Array) -> Array:
+        return np.where((a == 0) | (b == 0), np.copysign(0, a) * np.copysign(0, b), a * b)
+
+    log = np.log(z)
+    real = times(w.real, log.real) - times(w.imag, log.imag)
+    imag = times(w.imag, log.real) + times(w.real, log.imag)
+    return np.where((z == 0) & (w.real > 0), 0, np.exp(complex_from(real, imag)))
 
 
 _FUNCTIONS: dict[type[hlo.HloOp], Callable[..., Array]] = {
@@ -138,7 +171,9 @@ def sqrt(op: hlo.SqrtOp, x: Array) -> Array:
 @meaning(hlo.PowerOp)
 def power(op: hlo.PowerOp, x: Array, y: Array) -> Array:
     element = element_of(op.result)
-    if element.kind in Kind.INEXACT:
+    if element.kind is Kind.COMPLEX:
+        return convert(_complex_power(wide(x), wide(y)), element)
+    if element.kind is Kind.FLOAT:
         # With one exponent for all, NumPy would take a root for 0.5, and miss pow(-inf, 0.5).
         base, exponent = (each.flatten() for each in np.broadcast_arrays(wide(x), wide(y)))
         return convert(np.power(base, exponent).reshape(np.broadcast(x, y).shape), element)

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable
 from fractions import Fraction
 from functools import cache
+from typing import TypeAlias
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from xhlo.reference.meaning import Array
 
 _SHIFT = 12
 """Recurrences add this to an argument, so that an asymptotic series converges far enough."""
+
+_Power: TypeAlias = Callable[[Array, Array], Array]
 
 
 def _pi(like: Array) -> Array:
@@ -111,38 +114,49 @@ def digamma(x: Array) -> Array:
     value = np.log(far) - 0.5 / far - sum(b / n * far**-n for n, b in _even_bernoulli(x))
     value = value - sum(1 / (mirrored + k) for k in range(_SHIFT))
     offset = x - np.rint(x)
-    reflected = np.where(offset == 0, np.nan, value - pi / np.tan(pi * offset))
+    pole = np.where(x == 0, -1 / x, np.nan)
+    reflected = np.where(offset == 0, pole, value - pi / np.tan(pi * offset))
     return np.where(x <= 0, reflected, value)
 
 
-def _hurwitz(s: Array, q: Array) -> Array:
+def _hurwitz(s: Array, q: Array, power: _Power = np.power) -> Array:
     """The Euler-Maclaurin formula, for q > 0."""
     count = 3 * _SHIFT
     far = q + count
-    total = far ** (1 - s) / (s - 1) + far**-s / 2
-    term = far**-s * s / far / 2
+    correction, factor = 0.5, s / far / 2
     for n, b in _even_bernoulli(q):
-        total = total + np.where(np.isnan(term), 0, b * term)
-        term = term * (s + n - 1) * (s + n) / ((n + 1) * (n + 2) * far * far)
-    return total + sum((q + k) ** -s for k in reversed(range(count)))
+        correction = correction + b * factor
+        factor = factor * (s + n - 1) * (s + n) / ((n + 1) * (n + 2) * far * far)
+    # The series diverges only where the first terms leave it no say.
+    rest = power(far, 1 - s) / (s - 1) + np.fmax(correction * power(far, -s), 0)
+    return rest + sum(power(q + k, -s) for k in reversed(range(count)))
+
+
+def _zeta(s: Array, q: Array, is_odd: Array, power: _Power = np.power) -> Array:
+    """The sum of `power(q + k, -s)` over all k >= 0. As in SciPy, every pole is +inf."""
+    value = _hurwitz(s, q, power)
+    if not (q <= 0).any():
+        return value
+    above, below = q - np.floor(q), np.ceil(q) - q
+    positive, negative, excess = (_hurwitz(s, start, power) for start in (above, below, 1 - q))
+    # Of two sums that overflow, the one that starts nearer to zero wins.
+    odd = np.where(positive == negative, positive * (below - above), positive - negative)
+    odd = np.where(above == below, excess, np.where(np.isinf(odd), odd, odd + excess))
+    even = np.where(np.isinf(negative), negative, positive + (negative - excess))
+    mirrored = np.where(s == np.floor(s), np.where(is_odd, odd, even), np.nan)
+    return np.where(q <= 0, np.where((q == np.floor(q)) & (s > 1), np.inf, mirrored), value)
 
 
 def zeta(s: Array, q: Array) -> Array:
-    """The sum of (q + k) ** -s over all k >= 0."""
-    s, q = np.broadcast_arrays(s, q)
-    value = _hurwitz(s, q)
-    if (q <= 0).any():
-        fraction = q - np.floor(q)
-        negative_terms = _hurwitz(s, np.ceil(q) - q) - _hurwitz(s, 1 - q)
-        mirrored = _hurwitz(s, fraction) + (-1) ** s * negative_terms
-        pole = np.where(s % 2 == 0, np.inf, np.nan)
-        value = np.where(q <= 0, np.where(fraction == 0, pole, mirrored), value)
-    return np.where(s == 1, np.inf, np.where(s < 1, np.nan, value))
+    return np.where(s == 1, np.inf, np.where(s < 1, np.nan, _zeta(s, q, s % 2 == 1)))
 
 
 def polygamma(n: Array, x: Array) -> Array:
-    value = (-1) ** (n + 1) * np.exp(lgamma(n + 1)) * zeta(n + 1, x)
-    return np.where(n == 0, digamma(x), np.where(n < 0, np.nan, value))
+    is_even, log_factorial = n % 2 == 0, lgamma(n + 1)
+    # In logarithms, since n! may overflow where the powers underflow.
+    size = _zeta(n + 1, x, is_even, lambda x, y: np.exp(log_factorial + y * np.log(x)))
+    value = np.where(n == 0, digamma(x), np.where(is_even, -size, size))
+    return np.where((n >= 0) & (n % 1 == 0), value, np.nan)
 
 
 def _i1e_series(x: Array) -> Array:

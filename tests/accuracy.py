@@ -7,6 +7,7 @@ c64 and c128 are sampled too, and so are the functions of two f32 operands.
 """
 
 import argparse
+import ctypes.util
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -34,14 +35,15 @@ def _odd(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
     return lambda x: np.copysign(function(x), x)
 
 
-def _lgamma(x: Array) -> Array:
-    return np.where(
-        abs(x) < 1e-300, -np.log(abs(x)), special.gammaln(np.where(np.isinf(x), np.inf, x))
-    )
+def from_c(name: str, count: int = 1, type: Any = ctypes.c_double) -> Callable[..., Array]:
+    """A function of C's math library, for arrays."""
+    library = ctypes.CDLL(ctypes.util.find_library("m"))
+    return np.vectorize(ctypes.CFUNCTYPE(type, *[type] * count)((name, library)), [float])
 
 
 def _digamma(x: Array) -> Array:
-    return np.where(x == 0, np.nan, special.digamma(x))
+    """SciPy is far off just above -1."""
+    return np.where((x > -1) & (x < 0), special.digamma(x + 1) - 1 / x, special.digamma(x))
 
 
 def _erfc(x: Any) -> Any:
@@ -92,7 +94,7 @@ UNARY = {
     "erf": Truth(special.erf, mp.erf),
     "erfc": Truth(special.erfc, _erfc),
     "erf-inv": Truth(_odd(special.erfinv), mp.erfinv, 4),
-    "lgamma": Truth(_lgamma, lambda x: mp.loggamma(x).real, 8),
+    "lgamma": Truth(from_c("lgamma"), lambda x: mp.loggamma(x).real, 8),
     "digamma": Truth(_digamma, mp.digamma, 8),
     "bessel-i1e": Truth(_odd(special.i1e), lambda x: mp.besseli(1, x) * mp.exp(-abs(x)), 8),
 }

@@ -1,11 +1,11 @@
 """Complex quotients, roots and signs. A number is given, and returned, as its two parts."""
 
-from math import inf
+from math import inf, nan
 
 from xhlo.dialects.elements import F32, F64
 from xhlo.lowering.math.algebraic import balance, cbrt, hypot
-from xhlo.lowering.math.extended import exact_dot
-from xhlo.lowering.math.floats import copysign, fma, is_infinite, is_nan, scale, sqrt
+from xhlo.lowering.math.extended import Extended, exact_dot
+from xhlo.lowering.math.floats import copysign, fma, is_finite, is_infinite, is_nan, scale, sqrt
 from xhlo.lowering.math.formats import format_of
 from xhlo.lowering.math.function import Pair, pair_function, unless_pair, where_pair
 from xhlo.lowering.math.inverse_trigonometric import atan2
@@ -23,18 +23,37 @@ def _single_quotient(*parts: Scalar) -> Pair:
 def _double_quotient(a: Scalar, b: Scalar, c: Scalar, d: Scalar) -> Pair:
     (a, b, up), (c, d, down) = balance(a, b), balance(c, d)
     norm = exact_dot(c, d, c, d)
-    real, imag = exact_dot(a, b, c, d) / norm, exact_dot(b, -a, c, d) / norm
-    return scale(real.rounded, up - down), scale(imag.rounded, up - down)
+
+    def part(dividend: Extended) -> Scalar:
+        quotient = dividend / norm
+        # Adding the low part would spoil a -0.
+        return scale(where(quotient.low.eq(0), quotient.high, quotient.rounded), up - down)
+
+    return part(exact_dot(a, b, c, d)), part(exact_dot(b, -a, c, d))
+
+
+def is_infinity(x: Scalar, y: Scalar) -> Scalar:
+    """As in C, one infinite part makes a complex infinity, even beside a NaN."""
+    return is_infinite(x) | is_infinite(y)
+
+
+def direction(part: Scalar) -> Scalar:
+    """A part of an infinity, shrunk: ±1 if it is infinite, and else ±0."""
+    return copysign(where(is_infinite(part), part.like(1), 0), part)
 
 
 def _edge_quotient(a: Scalar, b: Scalar, c: Scalar, d: Scalar) -> Pair:
-    """Smith's formula, which gives zeros and infinities their usual meaning."""
-    is_steep = abs(c) < abs(d)
-    a, b = where_pair(is_steep, (b, -a), (a, b))
-    c, d = where_pair(is_steep, (d, -c), (c, d))
-    slope = d / c
-    size = c + d * slope
-    return where_pair(c.eq(0), (a / 0, b / 0), ((a + b * slope) / size, (b - a * slope) / size))
+    """C's rules: x / 0 and inf / x are infinities, x / inf is a zero, and all else here is NaN."""
+    overflows = is_infinity(a, b) & is_finite(c) & is_finite(d)
+    vanishes = is_infinity(c, d) & is_finite(a) & is_finite(b)
+    pole = a * copysign(inf, c), b * copysign(inf, c)
+    a, b = where_pair(overflows, (direction(a), direction(b)), (a, b))
+    c, d = where_pair(vanishes, (direction(c), direction(d)), (c, d))
+    real, imag = (
+        where(vanishes, copysign(0, part), part * where(overflows, a.like(inf), nan))
+        for part in (a * c + b * d, b * c - a * d)
+    )
+    return where_pair(c.eq(0) & d.eq(0), pole, (real, imag))
 
 
 @pair_function()
@@ -47,8 +66,11 @@ def complex_divide(a: Scalar, b: Scalar, c: Scalar, d: Scalar) -> Pair:
 @pair_function(in_double=True)
 def complex_sign(x: Scalar, y: Scalar) -> Pair:
     a, b, _ = balance(x, y)
+    # One infinite part sets the direction. Two leave it open, and give NaN.
+    is_on_axis = is_infinite(x) & is_finite(y) | is_finite(x) & is_infinite(y)
+    a, b = where_pair(is_on_axis, (direction(x), direction(y)), (a, b))
     size = hypot(a, b)
-    return where_pair(size.eq(0), (x, y), (a / size, b / size))
+    return where(size.eq(0), 0, a / size), where(size.eq(0), 0, b / size)
 
 
 def _moderated(x: Scalar, y: Scalar, degree: int) -> Pair:
@@ -71,8 +93,8 @@ def complex_sqrt(x: Scalar, y: Scalar) -> Pair:
 def complex_rsqrt(x: Scalar, y: Scalar) -> Pair:
     zero = x.like(0)
     real, imag = complex_divide(x.like(1), zero, *complex_sqrt(x, y))
-    real, imag = where_pair(is_infinite(x) | is_infinite(y), (zero, zero), (real, imag))
-    return real, copysign(imag, -y)
+    real, imag = where_pair(x.eq(0) & y.eq(0), (x.like(inf), zero), (real, imag))
+    return abs(real), copysign(imag, -y)
 
 
 @pair_function(shared=True, in_double=True)
@@ -80,4 +102,5 @@ def complex_cbrt(x: Scalar, y: Scalar) -> Pair:
     factor, inverse_root = _moderated(x, y, 3)
     radius = cbrt(hypot(x * factor, y * factor)) * inverse_root
     sine, cosine = sin_and_cos(atan2(y, x) / 3)
-    return radius * cosine, where(sine.eq(0), sine, radius * sine)
+    # The cosine is at least a half, whatever the angle.
+    return where(is_infinite(radius), inf, radius * cosine), where(sine.eq(0), sine, radius * sine)

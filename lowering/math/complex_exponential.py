@@ -1,6 +1,7 @@
 """The complex exponential and its relatives. Each part of a result is accurate by itself."""
 
 from collections.abc import Sequence
+from math import inf, nan
 
 from xhlo.dialects.elements import S32
 from xhlo.lowering.math.complex_arithmetic import complex_divide
@@ -15,7 +16,16 @@ from xhlo.lowering.math.exponential import (
     split_power_of_two,
 )
 from xhlo.lowering.math.extended import exact_product
-from xhlo.lowering.math.floats import clamp, copysign, fma, is_infinite, is_nan, power_of_two, scale
+from xhlo.lowering.math.floats import (
+    clamp,
+    copysign,
+    fma,
+    is_finite,
+    is_infinite,
+    is_nan,
+    power_of_two,
+    scale,
+)
 from xhlo.lowering.math.formats import format_of
 from xhlo.lowering.math.function import Pair, pair_function, where_pair
 from xhlo.lowering.math.polynomials import polynomial
@@ -45,10 +55,22 @@ def _keep_zero(y: Scalar, multiple: Scalar) -> Scalar:
     return where(y.eq(0), y, multiple)
 
 
+def _with_limits(x: Scalar, y: Scalar, real: Scalar, imag: Scalar) -> Pair:
+    """Corrects `exp(x) (cos y + i sin y)` where y is zero or gives no direction, as C does."""
+    is_lost = is_infinite(x) & ~is_finite(y)
+    limit = where(x < 0, 0, x), where(x < 0, copysign(0, y), nan)
+    return where_pair(is_lost, limit, (real, _keep_zero(y, imag)))
+
+
+def _exp(x: Scalar, y: Scalar) -> Pair:
+    imag, real = _times_exp(x, *sin_and_cos(y))
+    return _with_limits(x, y, real, imag)
+
+
 @pair_function()
 def complex_exp(x: Scalar, y: Scalar) -> Pair:
-    imag, real = _times_exp(x, *sin_and_cos(y))
-    return real, _keep_zero(y, imag)
+    # StableHLO's tests ask for NaN where both parts are infinite.
+    return _exp(where(is_infinite(y), nan, x), y)
 
 
 @pair_function(shared=True, in_double=True)
@@ -56,26 +78,30 @@ def complex_exp2(x: Scalar, y: Scalar) -> Pair:
     k, _, rest = split_power_of_two(clamp(x, 2.5 * format_of(x.element).bias))
     direction = sin_and_cos_of_reduced(*quarter_turns_of_ln2_times(y))
     imag, real = _grown(direction, rest * polynomial("exp2", rest), k)
-    return real, _keep_zero(y, imag)
+    return _with_limits(x, y, real, imag)
 
 
 @pair_function(shared=True, in_double=True)
 def complex_expm1(x: Scalar, y: Scalar) -> Pair:
     sine, cosine = sin_and_cos(y)
-    imag, real = _times_exp(x, sine, cosine)
+    real, imag = _with_limits(x, y, *_times_exp(x, cosine, sine))
     near = fma(expm1(x), cosine, -sine * (sine / (1 + cosine)))
-    return where((abs(x) < 1) & (cosine > 0.5), near, real - 1), _keep_zero(y, imag)
+    return where((abs(x) < 1) & (cosine > 0.5), near, real - 1), imag
 
 
 @pair_function(shared=True, in_double=True)
 def complex_logistic(x: Scalar, y: Scalar) -> Pair:
     """e / (1 + e) for x < 0 and 1 / (1 + e) elsewhere, with e = exp(±z) inside the unit circle."""
-    sine, cosine = sin_and_cos(where(x < 0, y, -y))
-    imag, real = _times_exp(-abs(x), sine, cosine)
+    angle = where(x < 0, y, -y)
+    sine, cosine = sin_and_cos(angle)
+    real, imag = _with_limits(-abs(x), angle, *_times_exp(-abs(x), cosine, sine))
     # Near the poles 1 + e cancels, but the terms of (1 + cos) + expm1 cos do not.
     near_pole = fma(expm1(-abs(x)), cosine, sine * (sine / (1 - cosine)))
     numerator = where_pair(x < 0, (real, imag), (x.like(1), x.like(0)))
-    return complex_divide(*numerator, where(real < -0.5, near_pole, 1 + real), imag)
+    u, v = complex_divide(*numerator, where(real < -0.5, near_pole, 1 + real), imag)
+    # The quotient loses the signs of zeros. On the imaginary axis, u is a half at any angle.
+    u = where(x.eq(0), 0.5, where(u.eq(0), copysign(0, real), u))
+    return u, _keep_zero(y, copysign(v, where(x < 0, imag, -imag)))
 
 
 @pair_function(shared=True)
@@ -130,8 +156,8 @@ def complex_tan(x: Scalar, y: Scalar) -> Pair:
 
 
 def _product(a: Scalar, b: Scalar) -> Scalar:
-    """Zero if either factor is, even beside an infinity."""
-    return where((a.eq(0) | b.eq(0)) & ~is_nan(a + b), 0, a * b)
+    """Zero if either factor is, whatever the other."""
+    return where(a.eq(0) | b.eq(0), copysign(0, a) * copysign(0, b), a * b)
 
 
 @pair_function(shared=True, in_double=True)
@@ -139,7 +165,9 @@ def complex_power(x: Scalar, y: Scalar, u: Scalar, v: Scalar) -> Pair:
     """exp(w log z)"""
     size, angle = complex_log(x, y)
     real = _product(u, size) - _product(v, angle)
+    # Where both products overflow, smaller ones tell which wins. No finite logarithm reaches 1024.
+    real = where(is_nan(real), 1024 * (u * (size / 1024) - v * (angle / 1024)), real)
     imag = _product(v, size) + _product(u, angle)
-    one, zero = x.like(1), x.like(0)
-    result = where_pair(x.eq(0) & y.eq(0) & (u > 0), (zero, zero), complex_exp(real, imag))
-    return where_pair(u.eq(0) & v.eq(0), (one, zero), result)
+    # A magnitude that is out of range needs no angle.
+    real = where((abs(real) > 1000) & ~is_finite(imag), real * inf, real)
+    return where_pair(x.eq(0) & y.eq(0) & (u > 0), (x.like(0), x.like(0)), _exp(real, imag))

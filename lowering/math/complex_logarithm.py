@@ -3,7 +3,12 @@
 from math import inf
 
 from xhlo.lowering.math.algebraic import balance
-from xhlo.lowering.math.complex_arithmetic import complex_divide, complex_sqrt
+from xhlo.lowering.math.complex_arithmetic import (
+    complex_divide,
+    complex_sqrt,
+    direction,
+    is_infinity,
+)
 from xhlo.lowering.math.constants import LN2, PI
 from xhlo.lowering.math.extended import Extended, exact_dot, exact_product, exact_sum
 from xhlo.lowering.math.floats import copysign, fma, is_infinite, is_nan, round_even, scale, sqrt
@@ -21,7 +26,7 @@ def log_of_size(x: Scalar, x_low: Scalar, y: Scalar) -> Scalar:
     real = Extended(a, scale(x_low, -exponent))
     norm = (real * real + exact_product(b, b)).normalized()
     usual = 0.5 * log_of_extended(norm, (exponent + exponent).cast(x.element))
-    edge = where(is_infinite(x) | is_infinite(y), inf, where(norm.high.eq(0), -inf, x + y))
+    edge = where(is_infinity(x, y), inf, where(norm.high.eq(0), -inf, x + y))
     return where(norm.high > 0, usual, edge)
 
 
@@ -42,6 +47,7 @@ def complex_log1p(x: Scalar, y: Scalar) -> Pair:
     shifted = exact_sum(x, 1)
     excess = (exact_product(y, y) + (x + x) + exact_product(x, x)).normalized()
     near, far = 0.5 * log_of_extended(excess + 1), log_of_size(shifted.high, shifted.low, y)
+    near = where(x.eq(0) & y.eq(0), x, near)
     return where(abs(x) + abs(y) < 0.5, near, far), atan2(y, shifted.high)
 
 
@@ -114,7 +120,7 @@ def complex_atanh(x: Scalar, y: Scalar) -> Pair:
     real = where(_is_at_branch_point(a, b), 0.5 * (float(LN2) - log(b)), real)
     imag = 0.5 * atan2(b + b, (gap * exact_sum(a, 1) - square).rounded)
     inverse, _ = complex_divide(a.like(1), a.like(0), a, b)
-    far = where(is_infinite(a) | is_infinite(b), 0, inverse), where(is_nan(b), b, float(PI / 2))
+    far = inverse, where(is_nan(b), b, float(PI / 2))
     real, imag = where_pair(_is_far(a, b) & ~is_nan(a) | is_infinite(b), far, (real, imag))
     return copysign(where(a.eq(0), a, real), x), copysign(imag, y)
 
@@ -130,14 +136,24 @@ def complex_atan2(a: Scalar, b: Scalar, c: Scalar, d: Scalar) -> Pair:
 
     But for a multiple of pi, that is -i log((x + iy) / (x - iy)) / 2, which cancels less.
     """
+    # At infinity only the direction counts, but finite parts still pick the side of the root's cut.
+    is_far, side = is_infinity(a, b) | is_infinity(c, d), a * b + c * d
+    a, b, c, d = (where(is_far & ~is_nan(part), direction(part), part) for part in (a, b, c, d))
+    is_real, of_reals = b.eq(0) & d.eq(0), (atan2(a, c), b)
     _, _, exponent = balance(abs(a).maximum(abs(b)), abs(c).maximum(abs(d)))
     a, b, c, d = (scale(part, -exponent) for part in (a, b, c, d))
     p, q, r, s = c - b, d + a, c + b, d - a
-    root = complex_sqrt(fma(p, r, -q * s), 2 * exact_dot(c, a, d, b).rounded)
+    height = 2 * exact_dot(c, a, d, b).rounded
+    root = complex_sqrt(
+        fma(p, r, -q * s), where(height.eq(0), where(side < 0, -0.0, a.like(0)), height)
+    )
     size, rough = complex_log(*complex_divide(p, q, *root))
     half = 0.5 * atan2(
         2 * exact_dot(a, b, c, d).rounded, (exact_dot(c, d, c, d) - exact_dot(a, b, a, b)).rounded
     )
     excess = 4 * exact_dot(a, -b, d, c).rounded / fma(p, p, q * q).minimum(fma(r, r, s * s))
     real = fma(round_even((rough - half) / float(PI)), float(PI), half)
-    return real, -where(abs(size) < 1, 0.25 * copysign(log1p(abs(excess)), excess), size)
+    imag = -where(abs(size) < 1, 0.25 * copysign(log1p(abs(excess)), excess), size)
+    real, imag = where_pair(p.eq(0) & q.eq(0), (copysign(0, a), a.like(inf)), (real, imag))
+    real, imag = where_pair(r.eq(0) & s.eq(0), (copysign(0, a), a.like(-inf)), (real, imag))
+    return where_pair(is_real, of_reals, (real, imag))

@@ -2,7 +2,7 @@
 
 import functools
 from fractions import Fraction
-from math import comb, factorial, inf, nan
+from math import comb, e, factorial, inf, nan
 
 from xhlo.dialects.index import Expr
 from xhlo.lowering.builder import Scalars
@@ -10,7 +10,7 @@ from xhlo.lowering.math.constants import PI
 from xhlo.lowering.math.exponential import exp
 from xhlo.lowering.math.floats import ceil, copysign, floor, fma, round_even, sqrt, unless
 from xhlo.lowering.math.formats import format_of
-from xhlo.lowering.math.function import function
+from xhlo.lowering.math.function import Pair, function, where_pair
 from xhlo.lowering.math.logarithm import log
 from xhlo.lowering.math.polynomials import polynomial
 from xhlo.lowering.math.power import is_odd, power
@@ -69,7 +69,9 @@ def digamma(x: Scalar) -> Scalar:
 
     def mirrored() -> Scalar:
         offset = x - round_even(x)
-        return where(offset.eq(0), nan, value - float(PI) / tan(float(PI) * offset))
+        # Only at zero does a sign tell from which side a pole is reached.
+        pole = where(x.eq(0), -1 / x, nan)
+        return where(offset.eq(0), pole, value - float(PI) / tan(float(PI) * offset))
 
     return unless(x <= 0, mirrored, value)
 
@@ -81,50 +83,74 @@ def _bernoulli(n: int) -> Fraction:
 
 
 @function(shared=True)
-def hurwitz_zeta(s: Scalar, q: Scalar) -> Scalar:
-    """For q > 0, by the formula of Euler and Maclaurin."""
+def hurwitz_zeta(s: Scalar, q: Scalar, unit: Scalar, weight: Scalar) -> Scalar:
+    """The sum of `weight * ((q + k) / unit)**-s`, for q > 0, after Euler and Maclaurin."""
+    # A power may be out of range where its product with the weight is not. Its root never is.
+    is_split = weight.ne(1)
+
+    def term(x: Scalar, exponent: Scalar, weight: Scalar) -> Scalar:
+        factor = power(x / unit, -where(is_split, 0.5 * exponent, exponent))
+        return factor * weight * where(is_split, factor, 1)
+
     far = q + _ZETA_TERMS
-    first, inverse = power(far, -s), 1 / far
-    series = s.like(0)
+    series, inverse = s.like(0), 1 / far
     for n in range(2 * _ZETA_TERMS, 0, -2):
         growth = (s + (n - 1)) * inverse * ((s + n) * inverse)
         series = fma(series, growth, float(_bernoulli(n) / factorial(n)))
-    correction = where(first.eq(0), 0, first * fma(series, s * inverse, 0.5))
+    correction = term(far, s, weight) * fma(series, s * inverse, 0.5)
+    # The series diverges only where the first terms leave it no say.
+    rest = term(far, s - 1, weight * unit / (s - 1)) + where(correction > 0, correction, 0)
 
     def add_term(step: Expr, total: Scalars) -> Scalars:
         k = s.builder.integer(_ZETA_TERMS - 1 - step).cast(s.element)
-        return [total[0] + power(q + k, -s)]
+        return [total[0] + term(q + k, s, weight)]
 
-    return s.builder.fold(_ZETA_TERMS, [power(far, 1 - s) / (s - 1) + correction], add_term)[0]
+    return s.builder.fold(_ZETA_TERMS, [rest], add_term)[0]
+
+
+def _zeta(s: Scalar, q: Scalar, unit: Scalar, weight: Scalar, is_odd_power: Scalar) -> Scalar:
+    """The same sum for any q. As in SciPy, every pole is +inf."""
+
+    def from_(start: Scalar) -> Scalar:
+        return hurwitz_zeta(s, start, unit, weight)
+
+    above, below = q - floor(q), ceil(q) - q
+    positive = from_(where(q <= 0, above, q))
+
+    def with_negative_terms() -> Scalar:
+        # The negative terms are those from `below` on, less those from 1 - q on.
+        negative, excess = from_(below), from_(1 - q)
+        # Of two sums that overflow, the one that starts nearer to zero wins.
+        odd = where(positive.eq(negative), positive * (below - above), positive - negative)
+        odd = where(above.eq(below), excess, where(abs(odd) < inf, odd + excess, odd))
+        even = where(negative < inf, positive + (negative - excess), negative)
+        total = where(floor(s).eq(s), where(is_odd_power, odd, even), nan)
+        return where(floor(q).eq(q) & (s > 1), inf, total)
+
+    return unless(q <= 0, with_negative_terms, positive)
 
 
 @function(in_double=True)
 def zeta(s: Scalar, q: Scalar) -> Scalar:
     """The sum of (q + k)**-s over all k >= 0."""
-    fraction = q - floor(q)
-    value = hurwitz_zeta(s, where(q <= 0, fraction, q))
-
-    def with_negative_terms() -> Scalar:
-        size = hurwitz_zeta(s, ceil(q) - q) - hurwitz_zeta(s, 1 - q)
-        pole = where(is_odd(s), nan, s.like(inf))
-        total = where(fraction.eq(0), pole, value + where(is_odd(s), -size, size))
-        return where(floor(s).eq(s), total, nan)
-
-    return where(s.eq(1), inf, where(s < 1, nan, unless(q <= 0, with_negative_terms, value)))
+    return where(s.eq(1), inf, where(s < 1, nan, _zeta(s, q, s.like(1), s.like(1), is_odd(s))))
 
 
-def _factorial(n: Scalar) -> Scalar:
-    def goes_on(state: Scalars) -> Scalar:
-        return (state[0] > 1) & (state[1] < inf)
-
-    return n.builder.repeat([n, n.like(1)], goes_on, lambda s: [s[0] - 1, s[0] * s[1]])[1]
+def _factorial(n: Scalar) -> Pair:
+    """n! as `weight * unit**(n + 1)`: a unit and a weight, neither of which overflows."""
+    is_large, unit = n > 100, (n + 1) / e
+    start = [where(is_large, 0, n), n.like(1)]
+    _, product = n.builder.repeat(start, lambda s: s[0] > 1, lambda s: [s[0] - 1, s[0] * s[1]])
+    stirling = exp(polynomial("stirling", 1 / (n + 1))) / sqrt(unit)
+    return where_pair(is_large, (unit, stirling), (n.like(1), product))
 
 
 @function(in_double=True)
 def polygamma(n: Scalar, x: Scalar) -> Scalar:
-    size = _factorial(n) * zeta(n + 1, x)
+    """(-1)**(n + 1) n! zeta(n + 1, x)"""
+    size = _zeta(n + 1, x, *_factorial(n), ~is_odd(n))
     value = where(n.eq(0), digamma(x), where(is_odd(n), size, -size))
-    return where((n >= 0) & floor(n).eq(n), value, nan)
+    return where((n >= 0) & (n < inf) & floor(n).eq(n), value, nan)
 
 
 @function(in_double=True)

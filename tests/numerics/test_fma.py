@@ -1,13 +1,12 @@
 """`fma` rounds once: against C's `fma`, and against exact fractions for the narrow floats."""
 
 import ctypes
-import ctypes.util
 import platform
 from fractions import Fraction
 
 import numpy as np
 import pytest
-from accuracy import apply, edge_values, sample
+from accuracy import apply, edge_values, from_c, sample
 
 import xhlo
 from xhlo.dialects.elements import BY_NAME
@@ -47,11 +46,8 @@ def assert_same(got, expected):
 @every_target
 @pytest.mark.parametrize(("name", "type"), [("fmaf", ctypes.c_float), ("fma", ctypes.c_double)])
 def test_against_c(name, type, target):
-    fma = ctypes.CFUNCTYPE(type, type, type, type)(
-        (name, ctypes.CDLL(ctypes.util.find_library("m")))
-    )
     operands = hard_cases(np.dtype(type).type)
-    expected = np.array(list(map(fma, *(x.tolist() for x in operands))))
+    expected = from_c(name, 3, type)(*operands)
     assert_same(apply(["fma"], *operands, **target)["fma"], expected)
 
 

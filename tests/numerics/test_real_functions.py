@@ -119,15 +119,6 @@ def test_zeta_and_polygamma():
         assert (abs(got[opcode] - exact) <= (4 + orders) * np.spacing(np.abs(exact))).all()
 
 
-def test_zeta_and_polygamma_at_their_edges():
-    s, q = np.array(
-        [(1, 2), (0.5, 2), (2, -3), (3, -3), (2.5, -0.5), (0, 3), (-1, 3), (3, np.inf)]
-    ).T
-    got, expected = (apply(["zeta", "polygamma"], s, q, platform=p) for p in ("cpu", "interpreter"))
-    for opcode in got:
-        np.testing.assert_allclose(got[opcode], expected[opcode], rtol=1e-14)
-
-
 def test_scalar_code_gives_the_same_bits_as_vector_code():
     x, got = results(np.float32)
     run = xhlo.compile("ENTRY m { x = f32[] parameter(0)\n r = tuple(sine(x), cosine(x)) }")

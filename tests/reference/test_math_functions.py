@@ -114,14 +114,14 @@ INF, NAN = np.inf, np.nan
         (hlo.ErfcOp, [[INF, -INF, NAN]], [0, 2, NAN]),
         (hlo.ErfInvOp, [[-0.0, 1, -1, 2]], [-0.0, INF, -INF, NAN]),
         (hlo.LgammaOp, [[1, 2, 0, -3, INF, -INF, NAN]], [0, 0, INF, INF, INF, INF, NAN]),
-        (hlo.DigammaOp, [[0, -2, INF, -INF]], [NAN, NAN, INF, NAN]),
+        (hlo.DigammaOp, [[0, -0.0, -2, INF, -INF]], [-INF, INF, NAN, INF, NAN]),
         (hlo.BesselI1eOp, [[-0.0, INF, NAN]], [-0.0, 0, NAN]),
         (hlo.RsqrtOp, [[-0.0, 0, INF, -INF]], [-INF, INF, 0, NAN]),
         (hlo.PowerOp, [[-INF, -0.0], 0.5], [INF, 0]),
         (
             hlo.ZetaOp,
             [[1, 0.5, 2, 3, 2.5, 2], [2, 2, -1, -1, -0.5, INF]],
-            [INF, NAN] * 2 + [NAN, 0],
+            [INF, NAN, INF, INF, NAN, 0],
         ),
     ],
 )
