@@ -36,12 +36,10 @@ def complex_quotient(x: Array, y: Array) -> Array:
     )
 
     def part(of: Callable[[Array], Array]) -> Array:
-        cases = [
-            (y == 0, of(x) * np.copysign(np.inf, y.real)),
-            (overflows, of(along) * np.inf),
-            (vanishes | (of(along) == 0) & (of(x / y) == 0), np.copysign(0, of(along))),
-        ]
-        return np.select(*zip(*cases, strict=True), of(x / y))
+        usual = of(x / y)
+        is_zero = vanishes | (of(along) == 0) & (usual == 0)
+        limits = of(x) * np.copysign(np.inf, y.real), of(along) * np.inf, np.copysign(0, of(along))
+        return np.select([y == 0, overflows, is_zero], limits, usual)
 
     return complex_from(part(np.real), part(np.imag))
 

@@ -18,7 +18,7 @@ from xhlo.reference.meaning import Array, meaning
 def _rsqrt(x: Array) -> Array:
     if x.dtype.kind != "c":
         return 1 / np.sqrt(x)
-    inverse = np.where(x == 0, np.inf, complex_quotient(np.ones_like(x), np.sqrt(x)))
+    inverse: Array = np.where(x == 0, np.inf, complex_quotient(np.ones_like(x), np.sqrt(x)))
     return complex_from(abs(inverse.real), np.copysign(inverse.imag, -x.imag))
 
 
@@ -57,15 +57,16 @@ def _exp2(z: Array) -> Array:
     angle *= np.log(two)
     parts = np.array([round((t - round(t)) * 2**62) for t in turns], np.int64)
     angle[is_large] = parts * two**-61 * np.arccos(-two / 2)
-    size, turned = np.exp2(z.real), np.exp(complex_from(0 * two, angle))
-    usual = complex_from(size * turned.real, np.where(angle == 0, angle, size * turned.imag))
+    size = np.exp2(z.real)
+    usual = complex_from(size * np.cos(angle), np.where(angle == 0, angle, size * np.sin(angle)))
     return np.where(np.isfinite(z), usual, np.exp(complex_from(z.real, angle)))
 
 
 def _log2(z: Array) -> Array:
     if z.dtype.kind != "c":
         return np.log2(z)
-    natural, ln2 = np.log(z), np.log(z.real.dtype.type(2))
+    natural: Array = np.log(z)
+    ln2 = np.log(z.real.dtype.type(2))
     return complex_from(natural.real / ln2, natural.imag / ln2)
 
 
@@ -84,12 +85,13 @@ def _log_plus_one(z: Array) -> Array:
 
 def _logistic(x: Array) -> Array:
     is_negative = x.real < 0
-    small = np.exp(np.where(is_negative, x, -x))
+    small: Array = np.exp(np.where(is_negative, x, -x))
     numerator = np.where(is_negative, small, 1)
     if x.dtype.kind != "c":
         return numerator / (1 + small)
     # The quotient loses the signs of zeros. On the imaginary axis, the real part is always a half.
-    z, side = numerator / (1 + small), np.where(is_negative, small.imag, -small.imag)
+    z: Array = numerator / (1 + small)
+    side = np.where(is_negative, small.imag, -small.imag)
     real = np.select([x.real == 0, z.real == 0], [0.5, np.copysign(0, small.real)], z.real)
     return complex_from(real, np.where(x.imag == 0, x.imag, np.copysign(z.imag, side)))
 
@@ -117,7 +119,7 @@ def _complex_power(z: Array, w: Array) -> Array:
     def times(a: Array, b: Array) -> Array:
         return np.where((a == 0) | (b == 0), np.copysign(0, a) * np.copysign(0, b), a * b)
 
-    log = np.log(z)
+    log: Array = np.log(z)
     real = times(w.real, log.real) - times(w.imag, log.imag)
     imag = times(w.imag, log.real) + times(w.real, log.imag)
     return np.where((z == 0) & (w.real > 0), 0, np.exp(complex_from(real, imag)))

@@ -46,6 +46,17 @@ builtin.module {
 }
 
 // -----
+// Ops that XLA has since JAX 0.12.
+builtin.module {
+  func.func @main(%x: tensor<4xf32>, %y: tensor<4xf32>) -> tensor<4xf32> {
+    %exp2 = hlo.exp2 %x : tensor<4xf32>
+    %log2 = hlo.log2 %x : tensor<4xf32>
+    %fma = hlo.fma %exp2, %log2, %y : tensor<4xf32>
+    func.return %fma : tensor<4xf32>
+  }
+}
+
+// -----
 // Elementary functions.
 builtin.module {
   func.func @main(%x: tensor<4xf32>, %y: tensor<4xf32>) -> (tensor<4xf32>, tensor<4xf32>, tensor<4xf32>, tensor<4xf32>, tensor<4xf32>, tensor<4xf32>, tensor<4xf32>, tensor<4xf32>, tensor<4xf32>, tensor<4xf32>, tensor<4xf32>, tensor<4xf32>, tensor<4xf32>, tensor<4xf32>, tensor<4xf32>, tensor<4xf32>, tensor<4xf32>, tensor<4xf32>, tensor<4xf32>, tensor<4xf32>, tensor<4xf32>) {
@@ -56,9 +67,6 @@ builtin.module {
     %exponential_minus_one = hlo.exponential_minus_one %x : tensor<4xf32>
     %log = hlo.log %x : tensor<4xf32>
     %log_plus_one = hlo.log_plus_one %x : tensor<4xf32>
-    %exp2 = hlo.exp2 %x : tensor<4xf32>
-    %log2 = hlo.log2 %x : tensor<4xf32>
-    %fma = hlo.fma %exp2, %log2, %y : tensor<4xf32>
     %logistic = hlo.logistic %x : tensor<4xf32>
     %sine = hlo.sine %x : tensor<4xf32>
     %cosine = hlo.cosine %x : tensor<4xf32>
