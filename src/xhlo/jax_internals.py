@@ -86,6 +86,7 @@ class Lowering:
         if config.no_tracing.value:
             raise RuntimeError(f"re-tracing {jitted.__name__}, but 'no_tracing' is set")
         self._traced = jitted.trace(*args, **kwargs)
+        _require_arrays(self._traced.jaxpr)
         lowered = self._traced.lower(lowering_platforms=("cpu",))
         self._computation = lowered._lowering
         self._details = details = self._computation.compile_args
@@ -105,14 +106,6 @@ class Lowering:
         """The last parameters."""
         self.references = [k for k in mutation.out_mut if k is not None] if mutation else []
         """For each of the last results, the parameter whose new value it is."""
-
-    @property
-    def custom_types(self) -> list[Any]:
-        """The types of arguments and results that no single array, key or token stands for."""
-        jaxpr = self._traced.jaxpr
-        closed_over = map(core.typeof, jaxpr.consts)
-        high = [aval for aval in (*jaxpr.in_avals, *closed_over, *jaxpr.out_avals) if aval.is_high]
-        return high + [aval for aval in (*self.parameters, *self.results) if _is_special(aval)]
 
     def reparsed(self) -> Any:
         """The module again, with locations that point into `text`."""
@@ -143,14 +136,19 @@ class Lowering:
         return None
 
 
-def _is_special(aval: Any) -> bool:
-    """Whether it is a sum that is still spread over devices, or has a dtype of the user's own."""
-    if aval is TOKEN:
+def _require_arrays(jaxpr: Any) -> None:
+    for aval in (*map(core.typeof, jaxpr.consts), *jaxpr.in_avals, *jaxpr.out_avals):
+        if aval is not TOKEN and not _is_one_array(aval):
+            message = f"xhlo.jit cannot take or return a value of type {aval}"
+            raise UnsupportedError(message, caller())
+
+
+def _is_one_array(aval: Any) -> bool:
+    """A type or a dtype of the user's own is not, nor is a sum that is spread over devices."""
+    if aval.is_high or aval.sharding.spec.unreduced:
         return False
     is_a = partial(jax.dtypes.issubdtype, aval.dtype)
-    return bool(aval.sharding.spec.unreduced) or (
-        is_a(jax.dtypes.extended) and not is_a(jax.dtypes.prng_key)
-    )
+    return is_a(jax.dtypes.prng_key) or not is_a(jax.dtypes.extended)
 
 
 def _in_memory_of(aval: Any, sharding: Any) -> Any:

@@ -37,6 +37,14 @@ def test_an_update_that_would_be_lost_is_refused():
     assert caught.value.place.file == __file__
 
 
+def test_a_first_value_that_would_be_lost_is_refused():
+    def start(counter, x):
+        counter.count = x
+
+    with pytest.raises(xhlo.UnsupportedError, match=r"updates args\[0\].count"):
+        xhlo.jit(start)(Counter(None, None), 1)
+
+
 def test_an_update_that_is_returned_is_not_lost():
     step = xhlo.jit(lambda counter: advance(counter) or counter)
     assert step(step(Counter(0, 2))).count == 4

@@ -46,7 +46,7 @@ def _stateful_objects(arguments: Any) -> list[tuple[Any, Any]]:
     Dicts and lists do not count: JAX's users treat those as local variables.
     """
     found = jax.tree.leaves_with_path(arguments, _is_object)
-    return [(path, x) for path, x in found if any(map(_is_traced, jax.tree.leaves(x)))]
+    return [(path, x) for path, x in found if all(map(_is_traced, jax.tree.leaves(x)))]
 
 
 def _is_object(value: Any) -> bool:

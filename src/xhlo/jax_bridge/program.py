@@ -30,7 +30,7 @@ class Program:
     def __init__(self, lowering: Lowering, compiler: Compiler) -> None:
         callback = partial(_call_back, lowering.callbacks)
         with blaming_python(lowering):
-            _require_supported(lowering)
+            _refuse_maps_over_devices(lowering)
             with custom_calls.registering(dict.fromkeys(_CALLBACK_TARGETS, callback)):
                 self._function = compiler(lowering.text)
             shardings = lowering.result_shardings()
@@ -79,9 +79,7 @@ class Program:
         return [write(x) for write, x in zip(self._writers, results, strict=True)]
 
 
-def _require_supported(lowering: Lowering) -> None:
-    if custom := lowering.custom_types:
-        raise UnsupportedError(f"xhlo.jit cannot take or return a value of type {custom[0]}")
+def _refuse_maps_over_devices(lowering: Lowering) -> None:
     if lowering.device_count > 1 and (at := lowering.text.find("sdy.manual_computation")) >= 0:
         raise UnsupportedError(
             "xhlo.jit cannot run a shard_map or a pmap over several devices; "
