@@ -1,11 +1,10 @@
 """How much of the machine this process may use."""
 
-import math
 import os
 from functools import cache
-from pathlib import Path
 
 from xhlo.errors import ArgumentError
+from xhlo.runtime import cgroups
 
 MOST_THREADS = 1024
 
@@ -31,26 +30,16 @@ def thread_count() -> int:
 def _cores() -> int:
     has_affinity = hasattr(os, "sched_getaffinity")
     cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
-    match _container_limit("cpu.max"):
-        case quota, period:
-            return min(cores, math.ceil(quota / period))
-        case _:
-            return cores
+    return min([cores, *_core_limits()])
+
+
+_core_limits = cache(cgroups.core_limits)
 
 
 @cache
 def memory_bytes() -> int:
     physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return min([physical, *_container_limit("memory.max")])
-
-
-@cache
-def _container_limit(name: str) -> tuple[int, ...]:
-    """A container may see the whole machine, and yet be given only a part of it."""
-    try:
-        return tuple(map(int, Path("/sys/fs/cgroup", name).read_text().split()))
-    except (OSError, ValueError):
-        return ()
+    return min([physical, *cgroups.memory_limits()])
 
 
 def spell_bytes(count: int) -> str:

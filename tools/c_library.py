@@ -11,6 +11,7 @@ from xhlo.runtime import custom_calls, native
 from xhlo.runtime.abi import ALIGNMENT, ENTRY_SYMBOL, Extern, Program
 from xhlo.runtime.externs import RNG_STATE, check_rng_state
 from xhlo.runtime.signature import Signature
+from xhlo.tools.c_cgroups import core_limit_ir
 
 
 def is_c_name(name: str) -> bool:
@@ -34,7 +35,8 @@ def object_code(name: str, program: Program, signature: Signature, target: Targe
     glue = [*_data(program), *_entry_point(signature)]
     # With the prefix, a module cannot name a function of libc, such as `system`, as its target.
     public = {f"xhlo.user.{call}": f"{name}_{call}" for call in targets_of(program.externs)}
-    machine.link(module, "\n".join([runtime, *glue]), public | {"xhlo.run": f"{name}_run"})
+    parts = "\n".join([runtime, *glue]), core_limit_ir()
+    machine.link(module, parts, public | {"xhlo.run": f"{name}_run"})
     return machine.object_code(module)
 
 

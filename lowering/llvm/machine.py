@@ -3,7 +3,7 @@
 
 import re
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cache
 
@@ -128,9 +128,10 @@ class Machine(Backend):
             codemodel="small",
         )
 
-    def link(self, module: llvm.ModuleRef, ir: str, public: Mapping[str, str]) -> None:
-        """Adds `ir` to `module`, renames the `public` functions, and hides all the others."""
-        module.link_in(self.parse(ir, module._context))
+    def link(self, module: llvm.ModuleRef, parts: Iterable[str], public: Mapping[str, str]) -> None:
+        """Adds `parts` to `module`, renames the `public` functions, and hides all the others."""
+        for ir in parts:
+            module.link_in(self.parse(ir, module._context))
         for function in module.functions:
             if not function.is_declaration and function.name not in public:
                 function.linkage, function.name = "internal", f"xhlo.{function.name}"

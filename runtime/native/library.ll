@@ -5,6 +5,7 @@
 @pool_threads = internal global i64 0
 @threads_variable = private constant [17 x i8] c"XHLO_NUM_THREADS\00"
 
+declare i64 @xhlo_core_limit(i64)
 declare ptr @getenv(ptr)
 declare i64 @atol(ptr)
 declare i32 @sched_getaffinity(i32, i64, ptr)
@@ -26,6 +27,11 @@ define internal i32 @enter(
   %status = call i32 %main(ptr %arguments, ptr %results, ptr %arena, ptr %context) noinline
   call void @set_float_mode(i64 %mode)
   ret i32 %status
+}
+
+; Signals are the program's own business.
+define internal void @poll_context(ptr %context) {
+  ret void
 }
 
 define internal void @create_pool() {
@@ -68,5 +74,6 @@ count:
   %cores = load i1024, ptr %mask
   %ones = call i1024 @llvm.ctpop.i1024(i1024 %cores)
   %narrow = trunc i1024 %ones to i64
-  ret i64 %narrow
+  %allowed = call i64 @xhlo_core_limit(i64 %narrow)
+  ret i64 %allowed
 }
