@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from xhlo.errors import ArgumentError, ExecutionError, InvalidProgramError
 from xhlo.runtime.abi import Array, Extern
 from xhlo.runtime.custom_calls import Handler
+from xhlo.runtime.forks import freed_by_forks
 from xhlo.runtime.signature import as_array, leaves, spell
 
 INFEED, OUTFEED = "xhlo.infeed", "xhlo.outfeed"
@@ -46,7 +47,7 @@ class Feed:
                 known.append(types)
         self._name, self._is_closed = name, False
         self._queues: dict[int, deque[Item]] = defaultdict(deque)
-        self._changed = threading.Condition()
+        self._changed = freed_by_forks(threading.Condition())
 
     def close(self) -> None:
         """Ends the stream. What is queued can still be taken; whoever would wait gets an error."""

@@ -13,6 +13,7 @@ from typing import Any
 
 from xhlo.errors import ExecutionError, UnsupportedError
 from xhlo.runtime.capacity import spell_bytes
+from xhlo.runtime.forks import freed_by_forks
 
 _INSTEAD = "The platform cuda-sim needs no GPU"
 
@@ -173,7 +174,7 @@ class Gpu:
 
 
 _gpu = cache(Gpu)
-_OPENING = threading.Lock()
+_OPENING = freed_by_forks(threading.RLock())
 
 
 def current_gpu() -> Gpu:

@@ -12,13 +12,14 @@ from xhlo.runtime.cuda import cublas, driver
 from xhlo.runtime.cuda.abi import Device, Kernel
 from xhlo.runtime.cuda.driver import Gpu, call, cu
 from xhlo.runtime.cuda.image import Image
+from xhlo.runtime.forks import freed_by_forks
 from xhlo.runtime.loader import Library
 
 _DEVICE_FUNCTIONS = ("launch", "copy", "read")
 _IMPORTS = ("cuLaunchKernel", "cuMemcpyDtoDAsync", "cuMemcpyDtoH", "cuMemcpyHtoD")
 _A_COPY, _CUBLAS = -1, -2
 
-_LOADING = threading.Lock()
+_LOADING = freed_by_forks(threading.RLock())
 
 
 @cache

@@ -1,6 +1,7 @@
 """Takes a module from the stage that it is at to a later one."""
 
 import gc
+import os
 from collections.abc import Generator, Sequence
 from contextlib import contextmanager
 
@@ -74,13 +75,29 @@ def _has_kernels(module: ModuleOp) -> bool:
     return any(op.name == "loop.kernel" for op in module.ops)
 
 
+_pauses: set[object] = set()
+
+
 @contextmanager
 def collector_paused() -> Generator[None]:
     """The garbage collector would spend a third of the time in walks over IR that is still live."""
-    if was_enabled := gc.isenabled():
-        gc.disable()
+    pause = object()
     try:
+        if gc.isenabled():
+            _pauses.add(pause)
+            gc.disable()
         yield
     finally:
-        if was_enabled:
+        if pause in _pauses:
             gc.enable()
+            _pauses.discard(pause)
+
+
+def _end_pauses() -> None:
+    """In the child of a fork, the threads that would have ended them are gone."""
+    if _pauses:
+        gc.enable()
+        _pauses.clear()
+
+
+os.register_at_fork(after_in_child=_end_pauses)
