@@ -13,7 +13,7 @@ def is_removable(op: Operation) -> bool:
     if not op.results or isinstance(op, loop.LaunchOp):
         return isinstance(op, loop.LaunchOp) and bool(op.results)
     return all(
-        inner.has_trait(IsTerminator) or is_removable(inner)
+        inner.has_trait(IsTerminator) or isinstance(inner, loop.PollOp) or is_removable(inner)
         for region in op.regions
         for inner in region.block.ops
     )

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
 
 from xhlo.errors import ExecutionError
-from xhlo.reference.collectives import Network
 from xhlo.reference.meaning import Array
 
 T = TypeVar("T")
@@ -27,23 +26,28 @@ class Mailboxes:
         self._awaited: dict[int, Address] = {}
         self._failure: BaseException | None = None
 
-    def port(self, rank: int) -> Network:
-        return _Port(self, rank)
+    def port(self, rank: int) -> "Port":
+        return Port(self, rank)
 
-    def run(self, programs: Sequence[Callable[[Network], T]]) -> list[T]:
+    def run(self, programs: Sequence[Callable[["Port"], T]]) -> list[T]:
         """Runs a program for each rank, the first on this thread. Raises the earliest failure."""
         outcomes = [Future[T]() for _ in programs]
         first, *others = zip(range(len(programs)), programs, outcomes, strict=True)
-        for task in others:
-            threading.Thread(target=self._run_one, args=task, daemon=True).start()
-        self._run_one(*first)
-        with self._changed:
-            self._changed.wait_for(lambda: self._failure or not self._running)
+        try:
+            for task in others:
+                threading.Thread(target=self._run_one, args=task, daemon=True).start()
+            self._run_one(*first)
+            with self._changed:
+                self._changed.wait_for(lambda: self._failure or not self._running)
+        except BaseException as interruption:
+            with self._changed:
+                self._failure = interruption
+                self._changed.notify_all()
         if self._failure:
             raise self._failure
         return [outcome.result() for outcome in outcomes]
 
-    def _run_one(self, rank: int, program: Callable[[Network], T], outcome: Future[T]) -> None:
+    def _run_one(self, rank: int, program: Callable[["Port"], T], outcome: Future[T]) -> None:
         try:
             outcome.set_result(program(self.port(rank)))
         except BaseException as failure:
@@ -51,6 +55,10 @@ class Mailboxes:
         with self._changed:
             self._running.remove(rank)
             self._changed.notify_all()
+
+    def require_peers(self) -> None:
+        if self._failure:
+            raise ExecutionError("another rank has failed")
 
     def post(self, address: Address, arrays: Sequence[Array]) -> None:
         with self._changed:
@@ -76,9 +84,14 @@ class Mailboxes:
 
 
 @dataclass
-class _Port:
+class Port:
+    """One rank's `Network`."""
+
     mailboxes: Mailboxes
     rank: int
+
+    def require_peers(self) -> None:
+        self.mailboxes.require_peers()
 
     def send(self, target: int, tag: int, arrays: Sequence[Array]) -> None:
         self.mailboxes.post((self.rank, target, tag), arrays)

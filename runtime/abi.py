@@ -41,7 +41,8 @@ class Context(ctypes.Structure):
         # Every `while` polls it. Once it is not zero, the loop asks `should_stop`.
         ("cancelled", ctypes.c_int64),
         # void parallel_for(void *pool, void (*task)(void *closure, i64 begin, i64 end),
-        #                   void *closure, i64 count) runs `task` on ranges that cover [0, count).
+        #                   void *closure, i64 count, Context *polled)
+        # runs `task` on ranges that cover [0, count). While it waits, it polls any `polled`.
         ("parallel_for", ctypes.c_void_p),
         ("pool", ctypes.c_void_p),
         # The address of each of `Program.constants`.
@@ -52,8 +53,8 @@ class Context(ctypes.Structure):
         ("externs", ctypes.c_void_p),
         # What a GPU platform needs to launch and copy.
         ("device", ctypes.c_void_p),
-        # i32 should_stop(Context *context), on the caller's thread. Unless it gives 0, the run
-        # ends as CANCELLED.
+        # i32 should_stop(Context *context), on the caller's thread or a worker. Unless it gives 0,
+        # the run ends as CANCELLED, and it never gives 0 again.
         ("should_stop", ctypes.c_void_p),
     )
 

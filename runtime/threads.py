@@ -4,7 +4,7 @@ import ctypes
 import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from functools import cache, partial
 from typing import TypeVar
 
@@ -15,6 +15,8 @@ from xhlo.runtime.forks import held_across_forks
 T = TypeVar("T")
 
 _ENOUGH_STACK = 2 * KERNEL_STACK_BYTES
+
+_LISTENING_SECONDS = 0.05
 
 
 @cache
@@ -55,11 +57,31 @@ _RESIZING = held_across_forks(threading.Lock())
 
 def on_large_stack(action: Callable[[], T]) -> T:
     """Runs `action` on a new thread, for a caller whose own stack is too small for a kernel."""
-    outcome = Future[T]()
+    _start(action, outcome := Future[T]())
+    return outcome.result()
 
+
+def interruptibly(action: Callable[[], T], cancel: Callable[[], None]) -> T:
+    """Runs native code on a new thread, so that this one hears Ctrl-C. Then `cancel` ends it."""
+    outcome = Future[T]()
+    try:
+        _start(action, outcome)
+        # A signal that another thread receives would not end a wait.
+        while not wait([outcome], _LISTENING_SECONDS).done:
+            pass
+    except BaseException:
+        cancel()
+        if not outcome.cancel():
+            wait([outcome])
+        raise
+    return outcome.result()
+
+
+def _start(action: Callable[[], T], outcome: Future[T]) -> None:
     def run() -> None:
         try:
-            outcome.set_result(action())
+            if outcome.set_running_or_notify_cancel():
+                outcome.set_result(action())
         except BaseException as error:
             outcome.set_exception(error)
 
@@ -70,4 +92,3 @@ def on_large_stack(action: Callable[[], T]) -> T:
             threading.Thread(target=run, daemon=True).start()
         finally:
             threading.stack_size(before)
-    return outcome.result()

@@ -2,7 +2,16 @@
 
 from xdsl.ir import Dialect
 
-from xhlo.dialects.loop.control import ForOp, IfOp, LoopOp, OutlineOp, ReduceOp, ScanOp, YieldOp
+from xhlo.dialects.loop.control import (
+    ForOp,
+    IfOp,
+    LoopOp,
+    OutlineOp,
+    PollOp,
+    ReduceOp,
+    ScanOp,
+    YieldOp,
+)
 from xhlo.dialects.loop.fragments import LoadMatricesOp, MmaOp
 from xhlo.dialects.loop.functions import RARE, MathOp
 from xhlo.dialects.loop.gpu import AtomicOp, BarrierOp, LockedOp, RoutineOp, ShuffleOp, UpdateOp
@@ -54,6 +63,7 @@ __all__ = [
     "MathOp",
     "MmaOp",
     "OutlineOp",
+    "PollOp",
     "PrefetchOp",
     "ReduceOp",
     "RequestOp",

@@ -236,6 +236,13 @@ class IfOp(Op):
 
 
 @operation
+class PollOp(Op):
+    """Leaves the kernel if Ctrl-C has ended the call. It stands in loops that may run for long."""
+
+    name = "loop.poll"
+
+
+@operation
 class OutlineOp(Op):
     """`loop.outline { ... }` runs its body as a function of its own, with all the registers."""
 

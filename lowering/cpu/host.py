@@ -3,6 +3,7 @@
 from collections import Counter
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
 
 from xhlo.dialects import loop
 from xhlo.dialects.arrays import bytes_of
@@ -11,13 +12,22 @@ from xhlo.dialects.index import Division, Expr
 from xhlo.dialects.places import place_of
 from xhlo.errors import InvalidProgramError
 from xhlo.lowering.llvm import control, memory
-from xhlo.lowering.llvm.host import KERNEL_RULES, Host
+from xhlo.lowering.llvm.host import CONTEXT, KERNEL_RULES, Host, poll
 from xhlo.lowering.llvm.text import Function, Value, Values, integer
 from xhlo.lowering.llvm.translator import Rules, Translator, Unit, llvm_type
 
 BEGIN, END, CLOSURE = Value("i64", "%begin"), Value("i64", "%end"), Value("ptr", "%closure")
 
+VOID, NULL = Value("void", ""), Value("ptr", "null")
+
 RULES = Rules(KERNEL_RULES)
+
+RULES[loop.PollOp] = lambda op, t: poll(t.code, VOID)
+
+
+def _context_for(op: Operation) -> list[Value]:
+    """What the function of a kernel or an outlined body needs to poll, if it does."""
+    return [CONTEXT] if any(isinstance(inner, loop.PollOp) for inner in all_ops(op)) else []
 
 
 def parallel_loop(kernel: loop.KernelOp) -> loop.ForOp | None:
@@ -59,12 +69,16 @@ def outline(op: loop.OutlineOp, t: Translator) -> None:
     passed = {value: known[value] for value in known if known[value].name.startswith("%")}
     parameters = {v: passed[v]._replace(name=f"%outer{k}") for k, v in enumerate(passed)}
     name = f"outlined.{len(module.parts)}"
-    heading = f"internal void @{name}({', '.join(map(str, parameters.values()))}) noinline nounwind"
+    context = _context_for(op)
+    listed = ", ".join(map(str, [*parameters.values(), *context]))
+    heading = f"internal void @{name}({listed}) noinline nounwind"
     callee = Translator(t.unit, Function(module, name, heading))
     callee.values = known | parameters
     callee.run(op.body)
     callee.code.line("ret void")
-    t.code.call("void", 0, name, list(passed.values()))
+    t.code.call("void", 0, name, [*passed.values(), *context])
+    if context:
+        poll(t.code, VOID)
 
 
 class CpuHost(Host):
@@ -72,10 +86,12 @@ class CpuHost(Host):
         super().__init__(module)
         self.kernel_unit = Unit(self.unit.module, RULES, self.unit.target, self.unit.functions)
         self.uses = Counter(op.kernel for op in self.launches)
+        self.contexts = {name: _context_for(kernel) for name, kernel in self.kernels.items()}
 
     def launch(self, op: loop.LaunchOp) -> None:
         kernel = self.kernels[op.kernel]
-        buffers, shared = [self[value] for value in op.operands], parallel_loop(kernel)
+        context, shared = self.contexts[op.kernel], parallel_loop(kernel)
+        pointers = [*(self[value] for value in op.operands), *context]
         if kernel.symbol not in self.unit.module.parts:
             self._define(kernel, is_parallel=shared is not None)
         if shared is None:
@@ -84,26 +100,32 @@ class CpuHost(Host):
             on_stack = any(isinstance(o, loop.AllocOp) and o.space == "private" for o in owners)
             is_inlined = on_stack and self.uses[op.kernel] <= 4 and not _has_scratch(kernel)
             attribute = " alwaysinline" if is_inlined else ""
-            self.code.call("void", 0, kernel.symbol, buffers, attribute)
+            self.code.call("void", 0, kernel.symbol, pointers, attribute)
         elif shared.trip_count:
             task = Value("ptr", f"@{kernel.symbol}_task")
-            arguments = [self.field("pool"), task, self.pack(buffers), integer(shared.trip_count)]
+            job = task, self.pack(pointers), integer(shared.trip_count)
+            arguments = [self.field("pool"), *job, CONTEXT if context else NULL]
             self.code.call("void", 0, self.field("parallel_for"), arguments)
+        if context:
+            self.poll()
 
     def _define(self, kernel: loop.KernelOp, is_parallel: bool) -> None:
         module, name = self.unit.module, kernel.symbol
+        context = self.contexts[name]
         buffers = [Value("ptr", f"%buffer{k}") for k in range(len(kernel.block.args))]
         parameters = [
             str(buffer) if k in self.overlapping[name] else f"ptr noalias {buffer.name}"
             for k, buffer in enumerate(buffers)
-        ] + [str(BEGIN), str(END)] * is_parallel
+        ] + [str(value) for value in [*context, *[BEGIN, END] * is_parallel]]
         code = Function(module, name, f"internal void @{name}({', '.join(parameters)}) nounwind")
         Translator(self.kernel_unit, code).run(kernel.body, buffers)
         code.line("ret void")
         if is_parallel:
             heading = f"internal void @{name}_task({CLOSURE}, {BEGIN}, {END}) nounwind"
             task = Function(module, f"{name}_task", heading)
-            entries = [task.offset(CLOSURE, "ptr", integer(k)) for k in range(len(buffers))]
+            entries = [
+                task.offset(CLOSURE, "ptr", integer(k)) for k in range(len(buffers + context))
+            ]
             task.call(
                 "void", 0, name, [*(task.load("ptr", entry, 8) for entry in entries), BEGIN, END]
             )

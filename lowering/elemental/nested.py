@@ -2,15 +2,19 @@
 
 from xdsl.ir import Region
 
-from xhlo.dialects import hlo
+from xhlo.dialects import hlo, loop
 from xhlo.dialects.arrays import rank_of
 from xhlo.dialects.elements import PRED, Kind
+from xhlo.dialects.graph import all_ops
 from xhlo.dialects.index import Index
 from xhlo.dialects.places import place_of
 from xhlo.errors import UnsupportedError
 from xhlo.lowering.builder import Scalars
 from xhlo.lowering.elemental.emitter import Emitter, pattern_for
 from xhlo.lowering.scalar import make_complex
+
+BRIEF_STEPS = 4096
+"""A loop of at most so many steps, with no other in it, ends too soon to listen for Ctrl-C."""
 
 
 @pattern_for(hlo.MapOp)
@@ -22,6 +26,11 @@ def _require_scalars(op: hlo.HloOp) -> None:
     if any(map(rank_of, op.results)):
         message = f"inside a computation on scalars, {op.opcode} can only give scalars"
         raise UnsupportedError(message, place_of(op))
+
+
+def _is_brief(op: hlo.WhileOp) -> bool:
+    has_inner_loop = any(isinstance(inner, hlo.WhileOp) for inner in all_ops(op))
+    return 0 <= op.trip_count <= BRIEF_STEPS and not has_inner_loop
 
 
 @pattern_for(hlo.WhileOp)
@@ -43,6 +52,8 @@ def repeat(op: hlo.WhileOp, at: Index, emit: Emitter) -> Scalars:
         ]
 
     def step(carried: Scalars) -> Scalars:
+        if not _is_brief(op):
+            emit.insert(loop.PollOp.make((), ()))
         return parts(emit.call(op.body, whole(carried)))
 
     if op.trip_count >= 0:

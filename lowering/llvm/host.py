@@ -36,6 +36,29 @@ ARGUMENTS, RESULTS, ARENA, CONTEXT = PARAMETERS = [
 ]
 
 
+def item(code: Function, table: Value, position: int) -> Value:
+    """An entry of an array of pointers that stays the same during the call."""
+    entry = code.offset(table, "ptr", integer(position))
+    return code.effect("ptr", 0, f"load ptr, {entry}, align 8, !invariant.load !{{}}")
+
+
+def field(code: Function, name: str) -> Value:
+    """A pointer in the context."""
+    return item(code, CONTEXT, getattr(abi.Context, name).offset // ctypes.sizeof(ctypes.c_void_p))
+
+
+def poll(code: Function, result: Value) -> None:
+    """Returns `result` from the function if the call was cancelled."""
+
+    def ask() -> Values:
+        stop = code.call("i32", 0, field(code, "should_stop"), [CONTEXT], " cold")
+        code.leave_if(code.compare("ne", stop, integer(0, "i32")), result)
+        return []
+
+    flag = code.effect("i64", 0, f"load volatile i64, {CONTEXT}, align 8")
+    code.branch(code.compare("ne", flag, integer(0)), ask, list)
+
+
 class Host(Translator, ABC):
     def __init__(self, module: ModuleOp) -> None:
         unit = Unit(Module(), RULES, Target.of(module), hlo.functions_of(module))
@@ -87,15 +110,10 @@ class Host(Translator, ABC):
         return self.addresses[value]() if value in self.addresses else self.values[value]
 
     def item(self, table: Value, position: int) -> Value:
-        """An entry of an array of pointers that stays the same during the call."""
-        entry = self.code.offset(table, "ptr", integer(position))
-        return self.code.effect("ptr", 0, f"load ptr, {entry}, align 8, !invariant.load !{{}}")
+        return item(self.code, table, position)
 
     def field(self, name: str) -> Value:
-        """A pointer in the context."""
-        return self.item(
-            CONTEXT, getattr(abi.Context, name).offset // ctypes.sizeof(ctypes.c_void_p)
-        )
+        return field(self.code, name)
 
     def pack(self, pointers: Values) -> Value:
         """An array of pointers on the stack, which the next one overwrites."""
@@ -114,16 +132,7 @@ class Host(Translator, ABC):
         self.check(self.code.call("i32", 0, self.item(table, position), arguments))
 
     def poll(self) -> None:
-        """Ends the run if the call was cancelled."""
-
-        def ask() -> Values:
-            stop = self.code.call("i32", 0, self.field("should_stop"), [CONTEXT], " cold")
-            cancelled = integer(abi.Status.CANCELLED, "i32")
-            self.code.leave_if(self.code.compare("ne", stop, integer(0, "i32")), cancelled)
-            return []
-
-        flag = self.code.effect("i64", 0, f"load volatile i64, {CONTEXT}, align 8")
-        self.code.branch(self.code.compare("ne", flag, integer(0)), ask, list)
+        poll(self.code, integer(abi.Status.CANCELLED, "i32"))
 
 
 @RULES.of(loop.LaunchOp)

@@ -10,6 +10,7 @@ from xhlo.lowering.llvm.host import KERNEL_RULES
 from xhlo.lowering.llvm.text import Value, Values, integer
 from xhlo.lowering.llvm.translator import Rules, Translator
 from xhlo.lowering.nvptx import fragments, memory, routines
+from xhlo.runtime.cuda.abi import POLL_MARK
 
 RULES = Rules(KERNEL_RULES | fragments.RULES | memory.RULES | routines.RULES)
 
@@ -34,6 +35,12 @@ def for_loop(op: loop.ForOp, t: Translator) -> Values:
 @RULES.of(loop.BarrierOp)
 def barrier(op: loop.BarrierOp, t: Translator) -> None:
     t.code.call("void", 0, "llvm.nvvm.barrier.cta.sync.aligned.all", [integer(0, "i32")])
+
+
+@RULES.of(loop.PollOp)
+def poll(op: loop.PollOp, t: Translator) -> None:
+    """A GPU cannot be interrupted, but its simulator can. This mark becomes no instruction."""
+    t.code.call("void", 0, POLL_MARK, [])
 
 
 @RULES.of(loop.ShuffleOp)

@@ -14,6 +14,9 @@ from typing import NamedTuple
 from xhlo.runtime.abi import Program
 
 BUFFER_ALIGNMENT = 16
+POLL_MARK = "llvm.donothing"
+"""A kernel calls it where the simulator should listen for Ctrl-C."""
+
 WARP_SIZE = 32
 SCALAR = -1
 """In `Kernel.parameters`, an i64 that is passed by value."""

@@ -1,6 +1,7 @@
 ; Ctrl-C. Python's handler only leaves a note for the interpreter, which does not run while compiled
 ; code does. So for the length of a call that has loops, ours stands in front of it and raises the
 ; context's flag. The next loop to see the flag lets Python run its handler, which decides.
+; The flag is 1 while that has yet to happen, and 2 or more once the handler has raised.
 
 %SignalAction = type { ptr, [31 x i64] } ; struct sigaction starts with the handler
 
@@ -11,6 +12,7 @@
 declare i32 @sigaction(i32, ptr, ptr)
 declare i32 @sigrelse(i32)
 declare i32 @raise(i32)
+declare ptr @PyGILState_GetThisThreadState()
 declare i32 @PyGILState_Ensure()
 declare void @PyGILState_Release(i32)
 declare i32 @PyErr_CheckSignals()
@@ -27,7 +29,7 @@ entry:
   br i1 %is_listening, label %tell, label %done
 
 tell:
-  store atomic i64 1, ptr %context seq_cst, align 8
+  atomicrmw or ptr %context, i64 1 seq_cst
   br label %done
 
 done:
@@ -70,11 +72,42 @@ done:
 }
 
 ; The context's `should_stop`. If Python's handler raises, the exception stays set for the call.
+; A worker, which Python does not know, goes on until the caller has decided.
 define i32 @xhlo_should_stop(ptr %context) {
+entry:
+  %flag = load atomic i64, ptr %context seq_cst, align 8
+  %thread = call ptr @PyGILState_GetThisThreadState()
+  %is_caller = icmp ne ptr %thread, null
+  %is_undecided = icmp eq i64 %flag, 1
+  %may_ask = and i1 %is_caller, %is_undecided
+  br i1 %may_ask, label %ask, label %answer
+
+ask:
   store atomic i64 0, ptr %context seq_cst, align 8
   call ptr @listen(ptr %context)
   %gil = call i32 @PyGILState_Ensure()
-  %raised = call i32 @PyErr_CheckSignals()
+  %raised = call i32 @PyErr_CheckSignals() ; 0 or -1
   call void @PyGILState_Release(i32 %gil)
+  %wide = sext i32 %raised to i64
+  %decision = and i64 %wide, 2
+  atomicrmw or ptr %context, i64 %decision seq_cst
   ret i32 %raised
+
+answer:
+  %has_raised = icmp uge i64 %flag, 2
+  %stop = zext i1 %has_raised to i32
+  ret i32 %stop
+}
+
+define internal void @poll_context(ptr %context) {
+entry:
+  %is_given = icmp ne ptr %context, null
+  br i1 %is_given, label %poll, label %done
+
+poll:
+  call i32 @xhlo_should_stop(ptr %context)
+  br label %done
+
+done:
+  ret void
 }

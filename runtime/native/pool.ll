@@ -55,8 +55,9 @@ define void @xhlo_pool_reset(ptr %pool, i64 %threads) {
   ret void
 }
 
-; Runs task(closure, begin, end) on ranges that cover [0, count).
-define void @xhlo_parallel_for(ptr %pool, ptr %task, ptr %closure, i64 %count) {
+; Runs task(closure, begin, end) on ranges that cover [0, count). Only the caller can hear Ctrl-C,
+; so it goes on listening while it waits for workers, if it is given a context.
+define void @xhlo_parallel_for(ptr %pool, ptr %task, ptr %closure, i64 %count, ptr %polled) {
 entry:
   %threads.at = getelementptr %Pool, ptr %pool, i64 0, i32 9
   %threads = load i64, ptr %threads.at
@@ -100,6 +101,7 @@ join:
   br i1 %is_finished, label %release, label %wait
 
 wait:
+  call void @poll_context(ptr %polled)
   %more_spins = call i64 @spin(i64 %spins)
   br label %join
 

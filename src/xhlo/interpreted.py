@@ -2,22 +2,25 @@
 
 import threading
 from collections.abc import Iterator, Sequence
+from copy import copy
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from numpy.typing import NDArray
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Attribute
+from xdsl.ir import Attribute, Region
 
 from xhlo.dialects import hlo
 from xhlo.dialects.arrays import Dims
 from xhlo.dialects.hlo.devices import Devices
-from xhlo.reference import interpret
-from xhlo.reference.collectives import Network, Rank
-from xhlo.reference.mailboxes import Mailboxes
+from xhlo.reference.collectives import Rank
+from xhlo.reference.interpreter import Interpreter, Values
+from xhlo.reference.mailboxes import Mailboxes, Port
 from xhlo.runtime import custom_calls, feeds
 from xhlo.runtime.abi import Array, Extern
 from xhlo.runtime.externs import RNG_STATE
+from xhlo.runtime.forks import freed_by_forks
 from xhlo.runtime.function import CompiledFunction
 from xhlo.runtime.signature import TOKEN, Signature, leaves, tree_of
 from xhlo.survey import Survey
@@ -26,6 +29,15 @@ if TYPE_CHECKING:
     from xhlo.runtime.mpi.job import Messenger
 
 Arrays: TypeAlias = Sequence[NDArray[Any]]
+
+
+class _Interpreter(Interpreter):
+    """As a thread among others, it ends when they do. Only the main thread hears Ctrl-C."""
+
+    def _run(self, region: Region, arguments: Sequence[Any], values: Values) -> list[Any]:
+        if isinstance(port := self.rank.network, Port):
+            port.require_peers()
+        return super()._run(region, arguments, values)
 
 
 class InterpretedFunction(CompiledFunction):
@@ -52,7 +64,7 @@ class InterpretedFunction(CompiledFunction):
         def handle(op: Any, arrays: Arrays) -> Arrays:
             return handlers[op](*arrays)
 
-        self._interpreter, self._messenger = interpret(module, seed, handle), messenger
+        self._interpreter, self._messenger = _Interpreter(module, seed, handle), messenger
         self._interpreter.rank = Rank(number, devices, messenger or Mailboxes(1).port(0), handle)
 
     def run(self, arrays: tuple[NDArray[Any], ...]) -> Arrays:
@@ -61,9 +73,11 @@ class InterpretedFunction(CompiledFunction):
             self._messenger.flush()
         return results
 
-    def run_on(self, arrays: Arrays, network: Network) -> Arrays:
-        self._interpreter.rank.network = network
-        return self._interpreter(arrays)
+    def run_on(self, arrays: Arrays, port: Port) -> Arrays:
+        # A copy, since this rank may still be winding up an earlier call that has failed.
+        interpreter = copy(self._interpreter)
+        interpreter.rank = replace(interpreter.rank, network=port)
+        return interpreter(arrays)
 
 
 class ReplicatedFunction(CompiledFunction):
@@ -74,7 +88,7 @@ class ReplicatedFunction(CompiledFunction):
         super().__init__(Signature((own.parameters,) * count, (own.result,) * count))
         self.replicas = replicas
         """Each has feeds of its own."""
-        self._running = threading.Lock()
+        self._running = freed_by_forks(threading.RLock())
 
     def run(self, arrays: tuple[NDArray[Any], ...]) -> Arrays:
         width = len(arrays) // len(self.replicas)

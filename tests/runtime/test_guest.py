@@ -53,9 +53,9 @@ TASK = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 
 def parallel_for(pool_size, task, count):
     pointer = ctypes.c_void_p
-    signature = ctypes.CFUNCTYPE(None, pointer, TASK, pointer, ctypes.c_int64)
+    signature = ctypes.CFUNCTYPE(None, pointer, TASK, pointer, ctypes.c_int64, pointer)
     run = signature(native.address("xhlo_parallel_for"))
-    run(threads.pool(pool_size), TASK(lambda _, begin, end: task(begin, end)), None, count)
+    run(threads.pool(pool_size), TASK(lambda _, begin, end: task(begin, end)), None, count, None)
 
 
 @pytest.mark.parametrize("pool_size", [1, 2, 3, 24])
@@ -178,6 +178,18 @@ def handling_interrupts(handler):
         signal.signal(signal.SIGINT, before)
 
 
+def raising_at(count):
+    """A handler that lets the call go on, until it has been called so often."""
+    heard = []
+
+    def handler(*_):
+        heard.append(True)
+        if len(heard) == count:
+            raise TimeoutError
+
+    return handler
+
+
 def test_ctrl_c_ends_an_endless_loop():
     search = xhlo.compile(SEARCH)
     with handling_interrupts(signal.default_int_handler), pytest.raises(KeyboardInterrupt):
@@ -223,15 +235,95 @@ def test_ctrl_c_just_before_a_custom_call_is_not_lost():
 
 
 def test_a_handler_of_ctrl_c_decides_whether_the_loop_goes_on():
-    search, heard = xhlo.compile(SEARCH), []
-
-    def handler(*_):
-        heard.append(True)
-        if len(heard) == 3:
-            raise TimeoutError
-
-    with handling_interrupts(handler), pytest.raises(TimeoutError):
+    search = xhlo.compile(SEARCH)
+    with handling_interrupts(raising_at(3)), pytest.raises(TimeoutError):
         search(FAR)
+
+
+def searching(body, size):
+    """A module whose computation `search` runs the loop of `SEARCH`, to the sum of its operands."""
+    return f"""{SEARCH.partition("ENTRY")[0]}
+    search {{
+      goal = add(u64[] parameter(0), u64[] parameter(1))
+      last = while(tuple(u64[] constant(0), goal)), condition=more, body=step
+      ROOT r = get-tuple-element(last), index=0
+    }}
+    less {{
+      a = u64[] parameter(0)
+      b = u64[] parameter(1)
+      found = u64[] call(a, b), to_apply=search
+      ROOT r = compare(found, add(b, b)), direction=LT
+    }}
+    ENTRY main {{
+      x = u64[{size}] parameter(0)
+      zero = u64[] constant(0)
+      ROOT r = {body}
+    }}"""
+
+
+NESTED = {
+    "map": "map(x, x), dimensions={0}, to_apply=search",
+    "reduce": "reduce(x, zero), dimensions={0}, to_apply=search",
+    "window": "reduce-window(x, zero), window={size=2}, to_apply=search",
+    "sort": "sort(x), dimensions={0}, to_apply=less",
+    "scatter": """scatter(x, s32[1] constant({3}), u64[] constant(0)), update_window_dims={},
+        inserted_window_dims={0}, scatter_dims_to_operand_dims={0}, index_vector_dim=0,
+        to_apply=search""",
+}
+
+
+@pytest.mark.parametrize("where", ["cpu", "cuda-sim", "interpreter"])
+@pytest.mark.parametrize("op", NESTED)
+def test_ctrl_c_ends_a_loop_inside_a_kernel(op, where):
+    run, x = xhlo.compile(searching(NESTED[op], 4), where), np.zeros(4, np.uint64)
+    far = x + np.uint64([0, 0, 0, FAR // 2])
+    with handling_interrupts(raising_at(2)), pytest.raises(TimeoutError):
+        run(far)
+    assert not run(x).any()
+
+
+@pytest.mark.parametrize("position", [0, SIZE // 2, SIZE - 1])
+def test_ctrl_c_ends_a_loop_on_any_thread_of_the_pool(monkeypatch, position):
+    monkeypatch.setenv("XHLO_NUM_THREADS", "3")
+    run, x = xhlo.compile(searching(NESTED["map"], SIZE)), np.full(SIZE, 1953, np.uint64)
+    x[position] = FAR // 2
+    with handling_interrupts(raising_at(3)), pytest.raises(TimeoutError):
+        run(x)
+    # A handler that does not raise changes no result.
+    x[:] = (5**2000 - 1) // 4 % 2**64 // 2  # Twice that is the generator's 2000th number.
+    with handling_interrupts(lambda *_: None):
+        assert (run(x) == 2 * x).all()
+
+
+def test_ctrl_c_ends_a_long_counted_loop_inside_a_kernel():
+    run = xhlo.compile(f"""
+    more {{
+      i = get-tuple-element((s64[], f32[]) parameter(0)), index=0
+      ROOT r = compare(i, s64[] constant({2**60})), direction=LT
+    }}
+    step {{
+      s = (s64[], f32[]) parameter(0)
+      i = get-tuple-element(s), index=0
+      x = get-tuple-element(s), index=1
+      ROOT r = tuple(add(i, s64[] constant(1)), cosine(x))
+    }}
+    settle {{
+      last = while(tuple(s64[] constant(0), f32[] parameter(0))), condition=more, body=step
+      ROOT r = get-tuple-element(last), index=1
+    }}
+    ENTRY main {{ ROOT r = map(f32[64] parameter(0)), dimensions={{0}}, to_apply=settle }}""")
+    with handling_interrupts(raising_at(1)), pytest.raises(TimeoutError):
+        run(np.ones(64, np.float32))
+
+
+@pytest.mark.parametrize("first", [31, FAR])
+def test_ctrl_c_ends_all_replicas_of_the_interpreter(first):
+    run, before = xhlo.compile(SEARCH, "interpreter", replicas=2), set(threading.enumerate())
+    with handling_interrupts(raising_at(1)), pytest.raises(TimeoutError):
+        run((first,), (FAR,))
+    for thread in set(threading.enumerate()) - before:
+        thread.join(60)
+        assert not thread.is_alive()
 
 
 def test_the_signal_handler_is_left_as_it_was():

@@ -8,6 +8,8 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeAlias, TypeVar
 
+from xhlo.runtime.cuda.abi import POLL_MARK
+
 Rule: TypeAlias = Callable[..., Iterable[str]]
 
 AnyRule = TypeVar("AnyRule", bound=Rule)
@@ -47,6 +49,15 @@ _FIXED = {
 }
 for _pattern, _line in _FIXED.items():
     _nvvm(_pattern)(lambda line=_line: [line])
+
+
+@_rule(re.escape(POLL_MARK))
+def _poll() -> Iterator[str]:
+    yield "%flag = load volatile i1, ptr @sim.is_cancelled"
+    yield "br i1 %flag, label %stop, label %go_on"
+    yield "stop: call void @sim.end(i64 0)"
+    yield "unreachable"
+    yield "go_on:"
 
 
 @_nvvm(r"read\.ptx\.sreg\.(ntid|nctaid)\.([xyz])")

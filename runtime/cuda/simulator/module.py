@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from xhlo.errors import ExecutionError
-from xhlo.runtime.cuda.abi import SCALAR, Kernel
+from xhlo.runtime.cuda.abi import POLL_MARK, SCALAR, Kernel
 from xhlo.runtime.cuda.host import overlapping
 from xhlo.runtime.cuda.image import Image
 from xhlo.runtime.cuda.simulator import instrument, machine
@@ -59,7 +59,7 @@ class Module:
         text, variables, self._parameters = image.facts
         self._variables = [Variable(*fields) for fields in variables]
         self._lines: list[str] = text.split("\n")
-        self._kernels = image.kernels
+        self._kernels, self._polls = image.kernels, f"@{POLL_MARK}(" in text
         for kernel in image.kernels:
             self._check(kernel)
         exports = [instrument.kernel_symbol(name) for name in self._parameters] + [
@@ -134,7 +134,8 @@ class Module:
             is_fixed = " readonly " in declared or (" noalias " in declared and k in shared)
             regions.append(Region(value, max(size, 0), 0, GLOBAL, not is_fixed))
         entry = self._library[instrument.kernel_symbol(kernel.symbol)]
-        if failure := processor().run(kernel, entry, arguments, regions, self._stack_bytes):
+        failure = processor().run(kernel, entry, arguments, regions, self._stack_bytes, self._polls)
+        if failure:
             raise ExecutionError(self._explain(failure, kernel, regions))
 
     def _explain(self, failure: Failure, kernel: Kernel, regions: Sequence[Region]) -> str:

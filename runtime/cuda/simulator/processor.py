@@ -17,14 +17,15 @@ from xhlo.errors import ArgumentError
 from xhlo.runtime import native
 from xhlo.runtime.cuda.abi import WARP_SIZE, Kernel
 from xhlo.runtime.cuda.simulator import machine
-from xhlo.runtime.forks import held_across_forks
+from xhlo.runtime.forks import freed_by_forks
 from xhlo.runtime.loader import Library
+from xhlo.runtime.threads import interruptibly
 
 MOST_THREADS = 1024
 
 _SOURCES = ("threads", "warps", "memory", "copies", "requests", "narrowing")
 
-_BUSY = held_across_forks(threading.Lock())
+_BUSY = freed_by_forks(threading.RLock())
 """The core keeps its state in globals, so it is loaded once and serves one launch at a time."""
 
 
@@ -115,6 +116,7 @@ class Processor:
         arguments: Sequence[int],
         regions: Sequence[Region],
         stack_bytes: int,
+        polls: bool,
     ) -> Failure | None:
         blocks, threads = math.prod(kernel.grid), math.prod(kernel.block)
         tables = {
@@ -136,11 +138,18 @@ class Processor:
                 thread_count=threads,
                 stacks=self._stacks.ctypes.data,
                 stack_bytes=stack_bytes,
+                is_cancelled=False,
             )
             for name, value in settings.items():
                 self._variable(name).value = value
-            self._run()
+            if polls:
+                interruptibly(self._run, self._cancel)
+            else:
+                self._run()
             return self._failure() if self._variable("fault").value else None
+
+    def _cancel(self) -> None:
+        self._variable("is_cancelled").value = True
 
     def _failure(self) -> Failure:
         names = "fault", "block", "thread", "other_thread", "line", "pointer"

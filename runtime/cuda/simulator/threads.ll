@@ -16,6 +16,7 @@
 @sim.nctaid.x = global i64 0
 @sim.nctaid.y = global i64 0
 @sim.nctaid.z = global i64 0
+@sim.is_cancelled = global i64 0
 
 ; What is running. A kernel sets the line before anything that may fail or wait.
 @sim.block = global i64 0
