@@ -49,12 +49,12 @@ class Ranks:
         if not self.communicator:
             return action()
 
-        from xhlo.runtime.mpi.job import abort
+        from xhlo.runtime.mpi.endings import abort
 
         try:
             with redirect_stdout(io.StringIO()) as output:
                 succeeded = action()
-        except (Error, MemoryError, OSError) as error:
+        except (Error, MemoryError, OSError, KeyboardInterrupt) as error:
             abort(str(error) or repr(error))
         sys.stderr.flush()
         reports: list[tuple[str, bool]] = self.communicator.allgather(

@@ -1,18 +1,13 @@
-"""The ranks of a communicator: what they agree on, what they share, and how they fail together."""
+"""The ranks of a communicator: what they agree on, and what they share."""
 
-import atexit
 import hashlib
 import os
-import sys
 import threading
-import time
 import traceback
 import weakref
 from collections.abc import Generator, Sequence
 from contextlib import contextmanager
-from functools import cache
-from types import TracebackType
-from typing import Any, NoReturn
+from typing import Any
 
 from mpi4py import MPI
 from mpi4py.util import pkl5
@@ -21,10 +16,8 @@ from numpy.typing import NDArray
 from xhlo.errors import ArgumentError, Error, ExecutionError, InvalidProgramError
 from xhlo.runtime import capacity
 from xhlo.runtime.function import CompiledFunction
+from xhlo.runtime.mpi.endings import Team, abort
 from xhlo.runtime.signature import leaves, nested
-
-_LAST_WORDS_SECONDS = 0.2
-"""For the launcher to pass on what a rank has written, before the abort ends that too."""
 
 
 class Job:
@@ -33,8 +26,9 @@ class Job:
     def __init__(self, communicator: MPI.Intracomm) -> None:
         self.rank, self.size = communicator.rank, communicator.size
         self._given = communicator
-        _abort_on_uncaught_exceptions()
-        neighbours = communicator.Split_type(MPI.COMM_TYPE_SHARED)
+        self.team = Team.of(communicator)
+        with self.team.step():
+            neighbours = communicator.Split_type(MPI.COMM_TYPE_SHARED)
         cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
         capacity.share_cores(
             sum(not cores.isdisjoint(each) for each in neighbours.allgather(cores))
@@ -55,7 +49,7 @@ class Job:
         """If the block fails on any rank, it fails on all."""
         try:
             yield
-        except Exception as error:
+        except BaseException as error:
             self._given.allgather(str(error) if isinstance(error, Error) else repr(error))
             raise
         for rank, failure in enumerate(self._given.allgather(None)):
@@ -71,19 +65,17 @@ class Job:
 class RankFunction(CompiledFunction):
     """One rank's part in a program that talks. If it fails, the others would wait for ever."""
 
-    def __init__(self, function: CompiledFunction) -> None:
+    def __init__(self, function: CompiledFunction, team: Team) -> None:
         super().__init__(function.signature)
-        self.feeds, self._function = function.feeds, function
+        self.feeds, self._function, self._team = function.feeds, function, team
         self._running = threading.Lock()
 
     def __call__(self, *arguments: Any) -> Any:
-        with self._running:
+        with self._running, self._team.step():
             try:
-                _MISSED.pop(id(self), None)
                 return self._function(*arguments)
-            except ArgumentError as error:
+            except ArgumentError:
                 # Nothing has run, so the caller may still make the call that the others expect.
-                _MISSED[id(self)] = str(error)
                 raise
             except Error as error:
                 abort(str(error))
@@ -92,10 +84,6 @@ class RankFunction(CompiledFunction):
 
     def run(self, arrays: tuple[NDArray[Any], ...]) -> Sequence[NDArray[Any]]:
         return list(leaves(self(*nested(self.signature.parameters, iter(arrays)))))
-
-
-_MISSED: dict[int, str] = {}
-"""For each function whose last call was refused, the reason."""
 
 
 class Messenger:
@@ -115,30 +103,3 @@ class Messenger:
 
     def flush(self) -> None:
         pkl5.Request.waitall(self._pending)
-
-
-def abort(message: str = "") -> NoReturn:
-    """Ends all ranks of the job."""
-    sys.stdout.flush()
-    sys.stderr.write(f"rank {MPI.COMM_WORLD.rank}: {message.rstrip()}\n" if message else "")
-    sys.stderr.flush()
-    time.sleep(_LAST_WORDS_SECONDS)
-    MPI.COMM_WORLD.Abort(1)
-
-
-@cache
-def _abort_on_uncaught_exceptions() -> None:
-    """Python would go on to finalise MPI, which waits for ranks that wait for this one."""
-    show = sys.excepthook
-
-    def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-        show(kind, error, trace)
-        if not MPI.Is_finalized():
-            abort()
-
-    def at_exit() -> None:
-        if _MISSED and not MPI.Is_finalized():
-            abort(next(iter(_MISSED.values())))
-
-    sys.excepthook = hook
-    atexit.register(at_exit)

@@ -54,14 +54,14 @@ def connect(
     with together(job), externs.providing(binders):
         function = load(executable)
     function.feeds = queues
-    return guarded(function) if job and transfers else function
+    return guarded(function, job) if job and transfers else function
 
 
 def together(job: Job | None) -> AbstractContextManager[None]:
     return job.together() if job else nullcontext()
 
 
-def guarded(function: CompiledFunction) -> CompiledFunction:
+def guarded(function: CompiledFunction, job: Job) -> CompiledFunction:
     from xhlo.runtime.mpi.job import RankFunction
 
-    return RankFunction(function)
+    return RankFunction(function, job.team)
