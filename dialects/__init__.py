@@ -6,6 +6,10 @@ from importlib import import_module
 from xdsl.context import Context
 from xdsl.ir import Dialect
 
+from xhlo.dialects.finder import mend_xdsl_finder
+
+mend_xdsl_finder()
+
 _DIALECTS = {
     "builtin": ("xdsl.dialects.builtin", "Builtin"),
     "func": ("xdsl.dialects.func", "Func"),

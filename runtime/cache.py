@@ -12,10 +12,9 @@ import json
 import os
 import re
 import stat
-import tempfile
 from collections.abc import Iterable
 from dataclasses import astuple
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -37,14 +36,22 @@ _SOURCES = re.compile(r"\w+\.(py|ll|json)")
 _OUR_FILES = re.compile(r"[0-9a-f]{64}\.xhlo(\.\w+)?")
 
 
-class Entry:
-    """The place of the executable that `parts` and our own source code determine."""
+def cache_folder() -> Path | None:
+    """None if it would lie in a home folder, and the user has none."""
+    try:
+        named = os.environ.get("XHLO_CACHE_DIR") or platformdirs.user_cache_dir("xhlo")
+        return Path(named).expanduser()
+    except RuntimeError:
+        return None
 
-    def __init__(self, *parts: str) -> None:
+
+class Entry:
+    """The place in `folder` of the executable that `parts` and our own source code determine."""
+
+    def __init__(self, folder: Path, *parts: str) -> None:
         encoded = (part.encode(errors="surrogatepass") for part in parts)
         self._key = _digest([_own_code(), *encoded])
-        folder = os.environ.get("XHLO_CACHE_DIR") or platformdirs.user_cache_dir("xhlo")
-        self._path = Path(folder, f"{self._key.hex()}.xhlo")
+        self._path = folder / f"{self._key.hex()}.xhlo"
 
     def read(self) -> Executable | None:
         with contextlib.suppress(OSError):
@@ -64,13 +71,14 @@ class Entry:
         contents, folder = _encode(executable), self._path.parent
         with contextlib.suppress(OSError):
             folder.mkdir(0o700, parents=True, exist_ok=True)
-            descriptor, draft = tempfile.mkstemp(prefix=f"{self._path.name}.", dir=folder)
+            # Not by `tempfile`, which has a lock that the child of a fork could find taken.
+            draft = Path(f"{self._path}.{os.urandom(8).hex()}")
             try:
-                with open(descriptor, "wb") as file:
+                with open(draft, "xb", opener=partial(os.open, mode=0o600)) as file:
                     file.writelines([_digest([self._key, contents]), contents])
                 os.replace(draft, self._path)
             finally:
-                Path(draft).unlink(missing_ok=True)
+                draft.unlink(missing_ok=True)
             _trim(folder)
 
 

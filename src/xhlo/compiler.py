@@ -26,8 +26,8 @@ from xhlo.frontend.files import decode
 from xhlo.options import INTERPRETER, platform_named, resolve_target
 from xhlo.runtime import custom_calls
 from xhlo.runtime.abi import Program
-from xhlo.runtime.cache import Entry
-from xhlo.runtime.capacity import MOST_THREADS
+from xhlo.runtime.cache import Entry, cache_folder
+from xhlo.runtime.capacity import MOST_THREADS, memory_bytes
 from xhlo.runtime.executable import Executable
 from xhlo.runtime.float_mode import default_float_mode
 from xhlo.runtime.function import CompiledFunction
@@ -107,8 +107,10 @@ def compile(
             target = replace(
                 PLATFORMS[platform].fit(target, gpu_arch), ranks=job.size if job else 1
             )
-            identity = cache and passes is None and (text or _identity(source))
-            entry = Entry(identity, repr(target), describe_host()) if identity else None
+            folder = cache_folder() if cache and passes is None else None
+            identity = (text or _identity(source)) if folder else ""
+            key = identity, repr(target), describe_host()
+            entry = Entry(folder, *key) if folder and identity else None
             executable = _cached(entry, lambda: _build(load_module(), target, passes))
         return connect(executable, job, partial(PLATFORMS[platform].load, seed=seed))
 
@@ -200,12 +202,17 @@ def _module_of(source: Source | ModuleOp, text: str, filename: str) -> ModuleOp:
 
 def _cached(entry: Entry | None, build: Callable[[], Executable]) -> Executable:
     executable = entry.read() if entry else None
-    # An unknown custom call is left to the long way, which can say where it is.
-    if not (executable and all(custom_calls.is_known(c.target) for c in executable.externs)):
+    if not (executable and _can_run_here(executable)):
         executable = build()
         if entry:
             entry.write(executable)
     return executable
+
+
+def _can_run_here(executable: Executable) -> bool:
+    """Code that cannot is compiled anew, which finds the place for the error."""
+    fits = executable.signature.nbytes + executable.arena_bytes <= memory_bytes()
+    return fits and all(custom_calls.is_known(call.target) for call in executable.externs)
 
 
 def _build(module: ModuleOp, target: Target, passes: Sequence[ModulePass] | None) -> Executable:
@@ -252,7 +259,7 @@ def _interpret(
         if replicas:
             return ReplicatedFunction([rank(number) for number in range(replicas)])
         function = rank(job.rank if job else 0, messenger)
-    return guarded(function) if job and devices.groups else function
+    return guarded(function, job) if job and devices.groups else function
 
 
 def _identity(module: Source | ModuleOp) -> str:

@@ -1,5 +1,10 @@
+import errno
 import os
+import pwd
 import stat
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -130,3 +135,63 @@ def test_the_entry_used_longest_ago_goes_and_other_files_stay(builds, folder, mo
     assert len(builds) == 3
     assert len(list(folder.glob("*.xhlo"))) == 2
     assert (folder / "notes.txt").exists()
+
+
+@pytest.fixture
+def elsewhere(tmp_path, monkeypatch):
+    """An empty working directory, and none of the variables that lead to a cache."""
+    for name in "HOME", "XDG_CACHE_HOME", "XHLO_CACHE_DIR":
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(pwd, "getpwuid", lambda uid: {}[uid])
+    (work := tmp_path / "work").mkdir()
+    monkeypatch.chdir(work)
+    return work
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [{}, {"HOME": "~"}, {"XHLO_CACHE_DIR": "~/code"}, {"XDG_CACHE_HOME": "~/.cache"}],
+    ids=str,
+)
+def test_with_no_home_folder_nothing_is_cached(elsewhere, monkeypatch, variables):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert xhlo.compile(NEGATE)(5) == -5
+    assert not list(elsewhere.iterdir())
+
+
+def test_a_tilde_that_no_shell_has_expanded_is_the_home_folder(elsewhere, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("XHLO_CACHE_DIR", "~/code")
+    xhlo.compile(NEGATE)
+    assert len(list((tmp_path / "code").iterdir())) == 1
+    assert not list(elsewhere.iterdir())
+
+
+def test_a_folder_that_cannot_be_written_is_still_read(builds, monkeypatch):
+    def refuse(*_, **__):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    xhlo.compile(NEGATE)
+    for name in "utime", "replace", "mkdir":
+        monkeypatch.setattr(os, name, refuse)
+    assert (xhlo.compile(NEGATE)(5), xhlo.compile(ABS)(-5)) == (-5, 5)
+    assert len(builds) == 2
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "hlo-opt --stage=asm",
+        "hlo-run",
+        "hlo-compile -o {}/model.o",
+        "python -c __import__('xhlo').compile(input())(1)",
+    ],
+)
+def test_commands_run_in_a_deleted_directory(elsewhere, tmp_path, monkeypatch, line):
+    monkeypatch.setenv("XHLO_CACHE_DIR", "relative")
+    elsewhere.rmdir()
+    name, *flags = line.format(tmp_path).split()
+    words = [Path(sys.executable).with_name(name), *flags]
+    done = subprocess.run(words, input=NEGATE, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
