@@ -51,7 +51,8 @@ def _exp2(z: Array) -> Array:
     if z.dtype.kind != "c":
         return np.exp2(z)
     # The angle y ln 2 loses its whole turns before it is rounded.
-    angle, two = np.array(z.imag), z.real.dtype.type(2)
+    angle: Array = np.array(z.imag)
+    two = z.real.dtype.type(2)
     is_large = np.isfinite(angle) & (abs(angle) > 4)
     turns = [Fraction(float(y)) * _quarter_turns_per_doubling() / 4 for y in angle[is_large]]
     angle *= np.log(two)
