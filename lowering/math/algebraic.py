@@ -21,6 +21,7 @@ from xhlo.lowering.math.floats import (
 )
 from xhlo.lowering.math.formats import format_of
 from xhlo.lowering.math.function import Pair, function
+from xhlo.lowering.math.fused import exact_fma
 from xhlo.lowering.math.polynomials import polynomial
 from xhlo.lowering.scalar import Scalar, where
 
@@ -77,7 +78,7 @@ def unscaled_hypot(x: Scalar, y: Scalar) -> Scalar:
 
 def _short_remainder(a: Scalar, b: Scalar) -> Scalar:
     """Exact for positive numbers whose quotient has fewer bits than a mantissa."""
-    rest = fma(-floor(a / b), b, a)
+    rest = exact_fma(-floor(a / b), b, a)
     return where(rest < 0, rest + b, rest)
 
 

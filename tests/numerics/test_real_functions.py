@@ -139,6 +139,14 @@ def test_bounds_hold_without_fma(dtype):
         assert sampled_errors(opcode, got[~is_edge], x[~is_edge]).max() <= 2
 
 
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="other processors all have FMA")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_remainders_are_exact_without_fma(dtype):
+    values = np.concatenate([edge_values(dtype), sample(dtype, 40)])
+    x, y = (axis.ravel() for axis in np.meshgrid(values, values))
+    assert_same(apply(["remainder"], x, y, cpu="x86-64-v2")["remainder"], np.fmod(x, y))
+
+
 def test_the_sweep_of_f32_tells_good_from_bad():
     assert 0.5 < sweep_f32("tanh", stride=40_009)[0] <= 2
     assert sweep_f32("tanh", stride=40_009, fast_math=True)[0] > 2
