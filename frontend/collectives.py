@@ -3,12 +3,16 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
 from xdsl.ir import SSAValue
 
 from xhlo.dialects import hlo
 from xhlo.dialects.arrays import describe
+from xhlo.dialects.elements import F32, PRED, S32, Kind
 from xhlo.dialects.hlo.base import require_dimensions, scalars_of
 from xhlo.dialects.hlo.builder import Tensor, concatenate
+from xhlo.dialects.hlo.collectives import Groups
+from xhlo.dialects.limits import MAX_EXPANSION, check_limit
 from xhlo.dialects.op import require
 
 
@@ -36,6 +40,42 @@ def mark_asynchronous(results: Iterable[SSAValue]) -> None:
 def sum_over_devices(x: Tensor, **settings: Any) -> Tensor:
     combiner = x.builder.region(Tensor.__add__, scalars_of([x.value] * 2))
     return x.builder.emit(hlo.AllReduceOp, x, regions=[combiner], **settings)[0]
+
+
+def broadcast_from_roots(
+    operands: Sequence[Tensor], devices: tuple[int, int], replica_groups: Groups, mode: str
+) -> list[Tensor]:
+    """A broadcast whose last operand holds, for each other one, its source's place in the group.
+
+    It is a sum, to which all but the source add nothing. `devices` are the declared counts.
+    """
+    require(len(operands) > 1, "a dynamic root needs operands, and then their roots")
+    *arrays, roots = operands
+    expected = f"s32[{len(arrays)}]"
+    require(describe(roots.value) == expected, f"the roots must be {expected}")
+    builder, by_partition = roots.builder, mode == "partition"
+    (device,) = builder.emit(hlo.PartitionIdOp if by_partition else hlo.ReplicaIdOp)
+    place, groups = device.convert(S32), list(replica_groups)
+    is_member = builder.constant(True, PRED)
+    if places := {member: k for group in groups for k, member in enumerate(group)}:
+        count = max(devices[by_partition], max(places) + 1)
+        check_limit("the number of devices", count, MAX_EXPANSION)
+        table = builder.constant([places.get(member, -1) for member in range(count)], S32)
+        place = table.dynamic_slice([device], [1])[0]
+        is_member = place >= 0
+        groups += [(member,) for member in range(count) if member not in places]
+    # HLO text has no all-reduce over partitions alone. In one replica they are the devices.
+    mode = "device" if by_partition and devices[0] == 1 else mode
+
+    def broadcast(x: Tensor, root: Tensor) -> Tensor:
+        # Adding -0 keeps either zero, but some narrow floats lack it.
+        wide = x.convert(F32) if x.element.kind is Kind.FLOAT and x.element.bits < 16 else x
+        nothing = -np.zeros((), wide.element.dtype) if wide.element.kind in Kind.INEXACT else 0
+        term = wide.where(place.equals(root), nothing)
+        total = sum_over_devices(term, replica_groups=groups, mode=mode)
+        return total.convert(x.element).where(is_member, 0)
+
+    return [broadcast(x, roots[k]) for k, x in enumerate(arrays)]
 
 
 def swap_operands(operands: Sequence[Tensor], **settings: Any) -> list[Tensor]:

@@ -7,6 +7,7 @@ pieces on the way out. An array that is `unreduced` along some axes is, inside, 
 import math
 import re
 from collections.abc import Mapping, Sequence
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +35,14 @@ def mesh_size(text: str) -> int:
     return math.prod(int(size) for _, size in _AXIS.findall(text)[:MAX_RANK])
 
 
+class Axis(NamedTuple):
+    """An axis of a mesh, or one factor of it."""
+
+    name: str
+    part: tuple[int, int] | None = None
+    """The product of the factors before it, and its size."""
+
+
 class Mesh(NamedTuple):
     axes: list[str]
     devices: NDArray[np.int64]
@@ -41,20 +50,43 @@ class Mesh(NamedTuple):
     @staticmethod
     def parse(text: str) -> "Mesh":
         """`<["a"=2, "b"=2]>`, perhaps with `device_ids`."""
-        sizes = {name: int(size) for name, size in _AXIS.findall(text)}
-        check_limit("the number of a mesh's axes", len(sizes), MAX_RANK)
-        check_limit("the number of devices", count := math.prod(sizes.values()), MAX_EXPANSION)
+        sizes = [(name, int(size)) for name, size in _AXIS.findall(text)]
         listed = _DEVICE_IDS.search(text) if sizes else None
-        ids = device_numbers(listed[1]) if listed else [*range(count)]
-        require(count and sorted(ids) == [*range(count)], "a mesh must hold each device once")
+        return Mesh.of(sizes, device_numbers(listed[1]) if listed else None)
+
+    @staticmethod
+    def of(axes: Sequence[tuple[str, int]], ids: Sequence[int] | None) -> "Mesh":
+        """From the name and the size of each axis. By default its devices are in order."""
+        sizes = dict(axes)
+        check_limit("the number of a mesh's axes", len(sizes), MAX_RANK)
+        require(min(sizes.values(), default=1) > 0, "the axes of a mesh must have positive sizes")
+        check_limit("the number of devices", count := math.prod(sizes.values()), MAX_EXPANSION)
+        ids = range(count) if ids is None else ids
+        require(sorted(ids) == [*range(count)], "a mesh must hold each device once")
         return Mesh(list(sizes), np.array(ids, np.int64).reshape(list(sizes.values())))
 
-    def groups(self, axes: Sequence[str]) -> NDArray[np.int64]:
+    def groups(self, axes: Sequence[Axis]) -> NDArray[np.int64]:
         """A row for each set of devices that differ only along `axes`."""
-        require(len({*axes} & {*self.axes}) == len(axes), f"{list(axes)} are not axes of the mesh")
-        along = [self.axes.index(axis) for axis in axes]
-        moved = np.moveaxis(self.devices, along, range(-len(along), 0))
-        return moved.reshape(-1, math.prod(self.devices.shape[d] for d in along))
+        # The devices are reshaped so that each of the axes is one dimension.
+        spans = [self._span(axis) for axis in axes]
+        cuts = sorted({1, self.devices.size, *chain.from_iterable(spans)})
+        steps = list(pairwise(cuts))
+        along = [steps.index(span) if span in steps else -1 for span in spans if span[0] != span[1]]
+        are_apart = len({*along} - {-1}) == len(along) and not any(b % a for a, b in steps)
+        require(are_apart, f"the axes {[axis.name for axis in axes]} overlap")
+        split = self.devices.reshape([b // a for a, b in steps])
+        moved = np.moveaxis(split, along, range(-len(along), 0))
+        return moved.reshape(-1, math.prod(split.shape[d] for d in along))
+
+    def _span(self, axis: Axis) -> tuple[int, int]:
+        """The number of ways to index the mesh up to the start of an axis, and up to its end."""
+        require(axis.name in self.axes, f"{axis.name!r} is not an axis of the mesh")
+        *outer, whole = self.devices.shape[: self.axes.index(axis.name) + 1]
+        before, size = axis.part or (1, whole)
+        divides = min(before, size) > 0 and whole % (before * size) == 0
+        require(divides, f"({before}){size} is not a part of the axis {axis.name!r}")
+        start = math.prod(outer) * before
+        return start, start * size
 
 
 class Sharding(NamedTuple):
@@ -117,7 +149,7 @@ def read_shardings(text: str, manual: str, meshes: Mapping[str, str], count: int
     manual_axes = _NAME.findall(manual)
 
     def groups(mesh: Mesh, axes: str) -> NDArray[np.int64]:
-        return mesh.groups([axis for axis in _NAME.findall(axes) if axis in manual_axes])
+        return mesh.groups([Axis(axis) for axis in _NAME.findall(axes) if axis in manual_axes])
 
     shardings: list[Sharding] = []
     for name, inline, dimensions, rest in _SHARDING.findall(text):

@@ -91,10 +91,9 @@ class _Lowering:
         return builder.emit(hlo.CustomCallOp, types=[tensor((), U32)], **settings)[0].value
 
     def device_id(self, op: hlo.DeviceIdOp, builder: Builder) -> Tensor:
-        is_replica = isinstance(op, hlo.ReplicaIdOp)
-        if (self.devices.replicas if is_replica else self.devices.partitions) == 1:
-            return builder.constant(0, U32)
-        kind = hlo.DivideOp if is_replica else hlo.RemainderOp
+        if (number := self.devices.sole_id(op)) is not None:
+            return builder.constant(number, U32)
+        kind = hlo.DivideOp if isinstance(op, hlo.ReplicaIdOp) else hlo.RemainderOp
         return Tensor(builder, self.rank).apply(kind, self.devices.partitions)
 
     def transfer(self, op: hlo.TransferOp, *operands: Tensor) -> list[Tensor]:

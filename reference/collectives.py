@@ -36,6 +36,8 @@ class Rank:
 
     def device_id(self, op: hlo.DeviceIdOp) -> Array:
         replica, partition = divmod(self.number, self.devices.partitions)
+        if isinstance(op, hlo.PartitionIdOp) and self.devices.partitions == 1:
+            partition = max(op.home, 0)
         return np.array(replica if isinstance(op, hlo.ReplicaIdOp) else partition, np.uint32)
 
     def transfer(self, op: hlo.TransferOp, *operands: Array) -> list[Array]:

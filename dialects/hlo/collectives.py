@@ -16,6 +16,7 @@ from xhlo.dialects.hlo.base import (
     require_signature,
     scalars_of,
 )
+from xhlo.dialects.limits import MAX_EXPANSION
 from xhlo.dialects.op import operation, require, setting
 
 Groups: TypeAlias = tuple[Dims, ...]
@@ -39,7 +40,17 @@ class ReplicaIdOp(DeviceIdOp):
 
 @operation
 class PartitionIdOp(DeviceIdOp):
+    """With a `home`, it serves only to keep a side effect on that partition.
+
+    That needs no other rank. Where a replica has one partition, it is the home of every effect.
+    """
+
     name = "hlo.partition_id"
+    home = setting(int, -1)
+
+    def infer(self) -> Sequence[Attribute]:
+        require(-1 <= self.home < MAX_EXPANSION, f"there is no partition {self.home}")
+        return super().infer()
 
 
 class CollectiveOp(HloOp):
@@ -111,9 +122,21 @@ class GroupedOp(CollectiveOp):
 
 @operation
 class CollectiveBroadcastOp(GroupedOp):
-    """Each member gets the operand of the group's first. A device in no group gets zeros."""
+    """Each member gets the operand of the group's first. A device in no group gets zeros.
+
+    With a `home` in place of groups, all partitions get the result of a side effect that ran there.
+    """
 
     name = "hlo.collective_broadcast"
+    home = setting(int, -1)
+
+    def groups_from_home(self, partitions: int) -> Groups:
+        return ((self.home, *(p for p in range(partitions) if p != self.home)),)
+
+    def infer_result(self) -> Attribute:
+        is_open = self.mode == "partition" and not self.replica_groups
+        require(self.home < 0 or is_open, "a home needs the mode partition, and no groups")
+        return self.operand.type
 
 
 @operation

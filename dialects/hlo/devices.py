@@ -20,6 +20,7 @@ from xhlo.dialects.hlo.collectives import (
     DeviceIdOp,
     GroupedOp,
     Groups,
+    PartitionIdOp,
     ReplicaIdOp,
 )
 from xhlo.dialects.hlo.transfers import ChannelOp, SendOp
@@ -54,15 +55,19 @@ class Devices:
         ops = [op for op in all_ops(module) if _involves_ranks(op)]
         self.replicas, self.partitions = declared = declared_devices(module)
         self.ranks = ranks or self.replicas * self.partitions
-        if declared == (1, 1) or not ops:
+        binding = [op for op in ops if self.ranks > 1 or _home_of(op) < 0]
+        if declared == (1, 1) or not binding:
             by_partition = {_counts_in(op) for op in ops} - {"device"} == {"partition"}
             self.replicas, self.partitions = (1, self.ranks) if by_partition else (self.ranks, 1)
         elif self.replicas * self.partitions != self.ranks:
             _refuse(
-                ops[0],
+                binding[0],
                 f"the module is for {self.replicas * self.partitions} devices "
                 f"(replicas: {self.replicas}, partitions: {self.partitions}), but {self._have()}",
             )
+        for op in ops:
+            if 1 < self.partitions <= _home_of(op):
+                _refuse(op, f"its sharding names device {_home_of(op)}, but {self._have()}")
         self.groups: dict[Operation, Groups] = {
             op: self._groups(op) if isinstance(op, GroupedOp) else self._pairs(op)
             for op in ops
@@ -71,6 +76,11 @@ class Devices:
         """The groups of ranks of each op, or its pairs of a source and a target."""
         self.tags = self._tags([op for op in ops if isinstance(op, ChannelOp)])
         """A number from 1 up for each send and recv. Messages with one tag keep their order."""
+
+    def sole_id(self, op: DeviceIdOp) -> int | None:
+        """What the op gives, if that is the same on all ranks."""
+        count = self.replicas if isinstance(op, ReplicaIdOp) else self.partitions
+        return max(_home_of(op), 0) if count == 1 else None
 
     def _have(self) -> str:
         alone = "there is one rank; start several with mpiexec, and pass their communicator"
@@ -96,7 +106,10 @@ class Devices:
 
     def _groups(self, op: GroupedOp) -> Groups:
         everyone = tuple(range(self._count(op.mode)))
-        groups = self._in_ranks(op, op.mode, op.replica_groups or (everyone,))
+        groups = op.replica_groups or (everyone,)
+        if isinstance(op, CollectiveBroadcastOp) and op.home >= 0 and self.partitions > 1:
+            groups = op.groups_from_home(self.partitions)
+        groups = self._in_ranks(op, op.mode, groups)
         sizes = [len(group) for group in groups]
         if sum(sizes) != self.ranks and not isinstance(op, CollectiveBroadcastOp):
             _refuse(op, f"its groups hold {sum(sizes)} devices, but {self._have()}")
@@ -144,6 +157,10 @@ def _involves_ranks(op: Operation) -> bool:
     if isinstance(op, ChannelOp):
         return not op.is_host_transfer
     return isinstance(op, CollectiveOp | DeviceIdOp)
+
+
+def _home_of(op: Operation) -> int:
+    return op.home if isinstance(op, PartitionIdOp | CollectiveBroadcastOp) else -1
 
 
 def _counts_in(op: Operation) -> str:

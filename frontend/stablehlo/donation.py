@@ -2,27 +2,22 @@
 
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import cast
 
 from xdsl.ir import Attribute
-from xdsl.utils.hints import isa
 
 from xhlo.dialects.hlo.base import flattened
 from xhlo.dialects.op import require
 from xhlo.frontend.stablehlo.syntax.attributes import Dictionary
-from xhlo.frontend.stablehlo.syntax.statements import Statement
 
 
 def donated_pairs(
-    function: Statement, inputs: Sequence[Attribute], outputs: Sequence[Attribute]
+    marks: Sequence[Dictionary], inputs: Sequence[Attribute], outputs: Sequence[Attribute]
 ) -> tuple[tuple[int, int], ...]:
     """Pairs of a flattened argument and result. A donor with no result of its type stays intact.
 
     `tf.aliasing_output` names the result; `jax.buffer_donor` takes the first that is left.
     """
-    marks = function.attributes.get("arg_attrs", ())
-    require(isa(marks, tuple[Dictionary, ...]), "arg_attrs must be a list of dictionaries")
-    arguments = list(zip(_starts(inputs), inputs, cast(Sequence[Dictionary], marks), strict=False))
+    arguments = list(zip(_starts(inputs), inputs, marks, strict=False))
     free = dict(enumerate(outputs))
     taken: dict[int, int] = {}
     for argument, type, mark in arguments:

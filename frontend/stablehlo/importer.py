@@ -7,6 +7,7 @@ from xdsl.dialects.builtin import LocationAttr, ModuleOp, TupleType
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, Block, Region, SSAValue
 from xdsl.utils.exceptions import VerifyException
+from xdsl.utils.hints import isa
 
 from xhlo.dialects import hlo
 from xhlo.dialects.arrays import element_of, shape_of
@@ -16,11 +17,12 @@ from xhlo.dialects.hlo.devices import declare_devices
 from xhlo.dialects.op import SettingAttr, require
 from xhlo.dialects.places import location_at, name_hint
 from xhlo.errors import Error, InvalidProgramError, ParseError, Place, UnsupportedError
+from xhlo.frontend.harmless import require_harmless
 from xhlo.frontend.shardings import mesh_size
 from xhlo.frontend.stablehlo.donation import donated_pairs
-from xhlo.frontend.stablehlo.rules import apply_rule
+from xhlo.frontend.stablehlo.rules import obeying_requests
 from xhlo.frontend.stablehlo.rules.site import Site, static
-from xhlo.frontend.stablehlo.syntax.attributes import AttributeParser
+from xhlo.frontend.stablehlo.syntax.attributes import AttributeParser, Dictionary
 from xhlo.frontend.stablehlo.syntax.locations import Sources
 from xhlo.frontend.stablehlo.syntax.statements import Body, Statement
 from xhlo.frontend.stablehlo.syntax.types import Signature
@@ -35,18 +37,21 @@ class Importer:
         self._values: dict[str, SSAValue] = {}
         """What is in scope, from the outermost name to the innermost."""
         self._meshes: dict[str, str] = {}
+        self._devices = 1, 1
 
     def module(self, statements: Sequence[Statement]) -> ModuleOp:
         replicas = partitions = 1
         if [(each.kind, len(each.bodies)) for each in statements] == [("builtin.module", 1)]:
             (outer,) = statements
             replicas, partitions = self._count(outer, "replicas"), self._count(outer, "partitions")
+            self._require_read(outer, "module")
             statements = outer.bodies[0].statements
         functions: dict[str, Statement] = {}
         for statement in statements:
             if statement.kind == "sdy.mesh":
                 name, mesh = (str(statement.attributes.get(key)) for key in ("sym_name", "mesh"))
                 self._meshes[name] = mesh
+                self._require_read(statement, "sdy.mesh")
                 # A module that was lowered for an abstract mesh tells its size only here.
                 partitions = max(partitions, mesh_size(mesh))
                 continue
@@ -57,6 +62,7 @@ class Importer:
                 self._fail(statement, "the function is defined twice")
         if hlo.ENTRY not in functions:
             functions[hlo.ENTRY] = functions.pop(self._only_public(functions))
+        self._devices = replicas, partitions
         module = ModuleOp([self._function(name, each) for name, each in functions.items()])
         declare_devices(module, replicas, partitions)
         return module
@@ -66,6 +72,18 @@ class Importer:
         if not isinstance(count, int) or count < 1:
             self._fail(module, f"mhlo.num_{what} must be a positive integer")
         return count
+
+    def _require_read(self, statement: Statement, op: str) -> None:
+        if unread := statement.attributes.unread:
+            require_harmless(unread, op, self._place(statement))
+
+    def _marks(self, function: Statement, name: str, what: str) -> Sequence[Dictionary]:
+        """The attributes of each of a function's arguments, or of each of its results."""
+        marks = function.attributes.get(name, ())
+        if not isa(marks, tuple[Dictionary, ...]):
+            self._fail(function, f"{name} must be a list of dictionaries")
+        require_harmless((key for mark in marks for key in mark), what, self._place(function))
+        return marks
 
     def _only_public(self, functions: dict[str, Statement]) -> str:
         public = [
@@ -84,14 +102,16 @@ class Importer:
             self._fail(statement, "function_type is missing")
         if not any(body.statements for body in statement.bodies):
             self._fail(statement, "the function has no body", UnsupportedError)
-        body = statement.bodies[0]
+        body, marks = statement.bodies[0], self._marks(statement, "arg_attrs", "an argument")
+        self._marks(statement, "res_attrs", "a result")
+        self._require_read(statement, "function")
         try:
             block = Block(arg_types=map(static, signature.inputs))
             results = self._inline(body, block.args, block)
             _require_types("the function returns", results, signature.outputs)
             types = (block.arg_types, [result.type for result in results])
             function = FuncOp(name, types, Region(block), None if name == hlo.ENTRY else "private")
-            if name == hlo.ENTRY and (pairs := donated_pairs(statement, *types)):
+            if name == hlo.ENTRY and (pairs := donated_pairs(marks, *types)):
                 function.attributes[hlo.DONATED] = SettingAttr(pairs)
         except (VerifyException, UnsupportedError) as reason:
             self._report(statement, reason)
@@ -115,6 +135,7 @@ class Importer:
                 results = self._operands(statement)
                 if statement is not body.statements[-1]:
                     self._translate(statement, results, block)
+                self._require_read(statement, statement.kind)
             except (VerifyException, UnsupportedError) as reason:
                 self._report(statement, reason)
         while len(self._values) > outer:
@@ -132,9 +153,10 @@ class Importer:
 
     def _translate(self, statement: Statement, operands: list[SSAValue], block: Block) -> None:
         require(statement.kind not in _TERMINATORS, "a return must be the last op of its region")
-        site = Site(statement, block, self._location(statement), self._inline, self._meshes)
+        location = self._location(statement)
+        site = Site(statement, block, location, self._inline, self._meshes, self._devices)
         tensors = [Tensor(site, operand) for operand in operands]
-        results = [result.value for result in apply_rule(statement.kind, site, tensors)]
+        results = [result.value for result in obeying_requests(site, tensors)]
         _require_types("the result is", results, statement.result_types)
         named = sum(count for _, count in statement.results)
         if named not in (0, len(results)):

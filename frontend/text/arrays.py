@@ -180,7 +180,6 @@ def select_and_scatter(b: Builder) -> Value:
 
 @rule("map")
 def map_elements(b: Builder) -> Value:
-    b.attribute("dimensions", Scanner.integers, ())
     return b.result(hlo.MapOp, *b.arrays(), regions=_regions(b, "to_apply"))
 
 

@@ -46,7 +46,6 @@ def async_start(b: Builder) -> Value:
 
 @rule("async-update", "all-reduce-done")
 def async_update(b: Builder) -> Value:
-    b.unread.clear()
     return b.values(1)[0]
 
 

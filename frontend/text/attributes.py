@@ -203,6 +203,7 @@ _SPECIAL: dict[type[hlo.HloOp], dict[str, Spelling]] = {
             lambda op: _write_grid(op, _PADDING),
         )
     },
+    hlo.PartitionIdOp: {"home": _one("home", Scanner.integer, _unwritten)},
     hlo.ReduceWindowOp: _WINDOWED,
     hlo.RngBitGeneratorOp: {"algorithm": _prefixed("algorithm", "default", "three_fry", "philox")},
     hlo.RngOp: {"distribution": _prefixed("distribution", "uniform", "normal")},
@@ -230,16 +231,3 @@ def required_of(op: type[hlo.HloOp]) -> set[str]:
     if op is not hlo.BroadcastOp:
         needed.add("dimensions")
     return {name for name, spelling in spellings_of(op).items() if needed & {*spelling.settings}}
-
-
-IGNORED = frozenset(
-    {
-        *("metadata", "frontend_attributes", "backend_config", "statistics", "origin"),
-        *("sharding", "parameter_replication", "domain", "control-predecessors", "schedule"),
-        *("operand_precision", "algorithm", "result_accuracy", "precision_config"),
-        *("is_stable", "indices_are_sorted", "inferred_dimension", "is_composite"),
-        *("output_to_operand_aliasing", "cross_program_prefetch_index", "async_execution_thread"),
-        "outer_dimension_partitions",
-    }
-)
-"""Attributes that say nothing about an instruction's value, or only permit what we do not do."""

@@ -50,6 +50,10 @@ class Importer(Protocol):
     """What a rule needs of the module around it."""
 
     scanner: Scanner
+    devices: tuple[int, int]
+    """The numbers of replicas and of partitions that the module declares."""
+    is_partitioned: bool
+    """Whether the module has several partitions. JAX tells that only by its meshes or shardings."""
     receptions: dict[object, dict[str, Any]]
     """The settings of each `recv` so far, by its context and by its channel."""
 

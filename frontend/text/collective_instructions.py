@@ -23,7 +23,10 @@ def write_collective(op: hlo.CollectiveOp, w: Writer) -> None:
         what = "outer values in the combiner" if outer else f"the mode {op.mode}"
         raise UnsupportedError(f"HLO text cannot spell {what} of this {op.opcode}", place_of(op))
     attributes = [f"channel_id={next(w.printer.numbers)}"] if has_channel else []
-    for name, value in op.settings.items():
+    settings = op.settings
+    if isinstance(op, hlo.CollectiveBroadcastOp) and op.home >= 0:
+        settings["replica_groups"] = op.groups_from_home(w.printer.partitions)
+    for name, value in settings.items():
         if name in ("replica_groups", "source_target_pairs"):
             attributes.append(f"{name}={_listed(value)}")
         elif name == "dimension":

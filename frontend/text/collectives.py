@@ -14,8 +14,8 @@ from xhlo.dialects.hlo.collectives import Groups
 from xhlo.dialects.limits import MAX_EXPANSION, MAX_RANK, check_limit
 from xhlo.dialects.op import require
 from xhlo.frontend.annotations import read_pairs
-from xhlo.frontend.collectives import mode_of, sum_over_devices, swap_operands
-from xhlo.frontend.shardings import Mesh
+from xhlo.frontend.collectives import broadcast_from_roots, mode_of, sum_over_devices, swap_operands
+from xhlo.frontend.shardings import Axis, Mesh
 from xhlo.frontend.text.builder import Builder, Value, arranged, types_in
 from xhlo.frontend.text.opcodes import OPS
 from xhlo.frontend.text.rules import rule
@@ -23,27 +23,35 @@ from xhlo.frontend.text.scanner import Scanner, token
 from xhlo.frontend.text.shapes import Shape, leaves
 from xhlo.frontend.text.structure import item_of
 
-_MESH = token(r"mesh(\[[^\]]*\])")
 _DEVICE_IDS = token(r",\s*device_ids\s*=")
-_AXES = token(r"\{((?:[\s,]|'[^']*')*)\}")
+_AXIS = token(r"(?:'([^']*)'|(\w+))(?::\((\d{1,9})\)(\d{1,9}))?")
+_AXIS_SIZE = token(r"=\s*(\d{1,9})")
 
 
 def _read_groups(scanner: Scanner) -> Groups:
     """`{{0,2},{1,3}}`, `[2,2]<=[2,2]T(1,0)`, or `mesh['a'=2,'b'=2] {'a'}`."""
     if scanner.sees("{"):
         return scanner.listed(scanner.integers)
-    if found := scanner.match(_MESH):
-        axes, devices = Mesh.parse(found[1].replace("'", '"'))
-        if scanner.match(_DEVICE_IDS):
-            devices = _shaped(_read_device_ids(scanner), devices.shape)
-        along = scanner.read(_AXES, "whole axes of the mesh")[1].split("'")[1::2]
-        groups = Mesh(axes, devices).groups(along)
+    if scanner.accept("mesh"):
+        sizes = scanner.listed(lambda: _read_sized_axis(scanner), "[]")
+        ids = _read_device_ids(scanner) if scanner.match(_DEVICE_IDS) else None
+        groups = Mesh.of(sizes, ids).groups(scanner.listed(lambda: _read_axis(scanner)))
     else:
         shape = scanner.listed(scanner.integer, "[]")
         require(len(shape) == 2, "an iota of groups has two sizes: the groups and their members")
         scanner.expect("<=")
         groups = _shaped(_read_iota(scanner), shape)
     return tuple(map(tuple, groups.tolist()))
+
+
+def _read_axis(scanner: Scanner) -> Axis:
+    """`'a'`, or a part of it such as `'a':(2)4`."""
+    quoted, bare, before, size = scanner.read(_AXIS, "an axis of a mesh").groups()
+    return Axis(bare or quoted, (int(before), int(size)) if size else None)
+
+
+def _read_sized_axis(scanner: Scanner) -> tuple[str, int]:
+    return _read_axis(scanner).name, int(scanner.read(_AXIS_SIZE, "'=' and a size")[1])
 
 
 def _read_device_ids(scanner: Scanner) -> Sequence[int]:
@@ -73,8 +81,8 @@ def _shaped(ids: Sequence[int], shape: Sequence[int]) -> NDArray[np.int64]:
 
 def _among(b: Builder, op: type[hlo.HloOp]) -> dict[str, Any]:
     """The settings that say which devices take part."""
-    b.unread -= {"constrain_layout", "all_reduce_id", "barrier"}
-    has_channel = b.attribute("channel_id", Scanner.integer, 0) > 0
+    has_channel = "channel_id" in b.instruction.attributes  # Unlike in StableHLO, even if it is 0.
+    b.attribute("channel_id", Scanner.integer, 0)
     mode = mode_of(op, has_channel, b.flag("use_global_device_ids"))
     if op is hlo.CollectivePermuteOp:
         pairs = b.attribute("source_target_pairs", _read_groups)
@@ -87,7 +95,15 @@ def _dimension(b: Builder) -> int:
     return dimensions[0] if len(dimensions) == 1 else b.fail("dimensions must have one entry")
 
 
-@rule("all-gather", "collective-broadcast", "collective-permute", "all-reduce", "reduce-scatter")
+@rule("collective-broadcast")
+def collective_broadcast(b: Builder) -> Value:
+    if not b.flag("has_dynamic_root"):
+        return collective(b)
+    among, operands = _among(b, hlo.CollectiveBroadcastOp), b.tensors(b.arrays())
+    return b.bundle([x.value for x in broadcast_from_roots(operands, b.importer.devices, **among)])
+
+
+@rule("all-gather", "collective-permute", "all-reduce", "reduce-scatter")
 def collective(b: Builder) -> Value:
     """Each operand gets an op of its own."""
     op, operands = OPS[b.opcode], b.arrays()
@@ -163,7 +179,6 @@ def send(b: Builder) -> Value:
 
 @rule("send-done")
 def send_done(b: Builder) -> Value:
-    b.unread.clear()
     return item_of(b, b.values(1)[0], 2)
 
 
@@ -187,12 +202,10 @@ def recv_done(b: Builder) -> Value:
 
 @rule("infeed")
 def infeed(b: Builder) -> Value:
-    b.unread.discard("infeed_config")
     return _take(b, hlo.InfeedOp, b.values(1)[0])
 
 
 @rule("outfeed")
 def outfeed(b: Builder) -> Value:
-    b.unread -= {"outfeed_config", "outfeed_shape"}
     payload, after = b.values(2)
     return b.emit(hlo.OutfeedOp, *leaves(payload), _token(b, after))[0]

@@ -5,6 +5,7 @@ is copied into a region wherever it is used. Tuples are taken apart on the way, 
 the edges of `@main` and of custom calls.
 """
 
+import re
 from collections.abc import Sequence
 from difflib import get_close_matches
 from typing import Any
@@ -20,26 +21,35 @@ from xhlo.dialects.limits import MAX_NESTING, check_limit
 from xhlo.dialects.op import SettingAttr
 from xhlo.dialects.places import location_at, name_hint
 from xhlo.errors import Error, InvalidProgramError, ParseError, Place, UnsupportedError
+from xhlo.frontend.harmless import require_harmless
+from xhlo.frontend.shardings import mesh_size
 from xhlo.frontend.text import (
     arrays,
     asynchronous,
     collectives,
     custom_calls,
     expansions,
+    shuffle,
     structure,
 )
 from xhlo.frontend.text.aliases import read_aliases
-from xhlo.frontend.text.attributes import IGNORED
 from xhlo.frontend.text.builder import Builder, Value, arranged, has_shape, shape_of_value, types_in
 from xhlo.frontend.text.opcodes import UNSUPPORTED
+from xhlo.frontend.text.requests import obeying_requests
 from xhlo.frontend.text.rules import RULES, Rule
 from xhlo.frontend.text.scanner import Scanner
 from xhlo.frontend.text.shapes import Shape, describe_shape, leaves, type_of
 from xhlo.frontend.text.sources import Sources
 from xhlo.frontend.text.syntax import Computation, Instruction, Module, Reader
 
-_FAMILIES = (arrays, asynchronous, collectives, custom_calls, expansions, structure)
+_FAMILIES = (arrays, asynchronous, collectives, custom_calls, expansions, shuffle, structure)
 """The modules that fill `RULES`."""
+
+_HEADER = {"input_output_alias", "replica_count", "num_partitions"}
+"""The attributes of a module that are read."""
+
+_MESH = re.compile(r"#sdy\.mesh<[^<>]*>")
+_TILED = re.compile(r"\bdevices=\[")
 
 
 def parse(text: str, filename: str) -> ModuleOp:
@@ -68,6 +78,10 @@ class _Importer:
         self._signatures: dict[Computation, tuple[str, Shape]] = {}
         self._depth = 0
         self.receptions: dict[object, dict[str, Any]] = {}
+        self.devices = self._count("replica_count"), self._count("num_partitions")
+        meshes = _MESH.findall(self.header("frontend_attributes").replace("\\", ""))
+        sizes = self.devices[1], *map(mesh_size, meshes)
+        self.is_partitioned = max(sizes) > 1 or _TILED.search(scanner.text) is not None
 
     def header(self, name: str) -> str:
         return self.scanner.text[self._syntax.attributes.get(name, slice(0))]
@@ -82,6 +96,7 @@ class _Importer:
 
     def module(self) -> ModuleOp:
         entry = self._syntax.entry
+        require_harmless(self._syntax.attributes.keys() - _HEADER, "module")
         block = Block(arg_types=[type_of(shape) for shape in entry.parameter_shapes])
         arguments = [
             self._builder(parameter, [], block).unpack(argument)
@@ -96,7 +111,7 @@ class _Importer:
             if pairs := read_aliases(self.scanner, entry.parameter_shapes, shape_of_value(root)):
                 main.attributes[hlo.DONATED] = SettingAttr(pairs)
         module = ModuleOp(list(self._functions.values()))
-        declare_devices(module, self._count("replica_count"), self._count("num_partitions"))
+        declare_devices(module, *self.devices)
         return module
 
     def function(self, computation: Computation) -> tuple[str, Shape]:
@@ -147,9 +162,8 @@ class _Importer:
         return self.scanner.lines.place(named.start, named.name)
 
     def _refuse_unknown(self, instruction: Instruction, unread: set[str]) -> None:
-        if unknown := unread - IGNORED:
-            message = f"{instruction.opcode} has no attribute {min(unknown)}"
-            raise ParseError(message, self._place(instruction))
+        if unread:
+            require_harmless(unread, instruction.opcode, self._place(instruction))
 
     def _check_shape(self, instruction: Instruction, value: Value, shape: Shape, what: str) -> None:
         if not has_shape(value, shape):
@@ -166,7 +180,7 @@ class _Importer:
     def _build(self, instruction: Instruction, operands: list[Value], block: Block) -> Value:
         b = self._builder(instruction, operands, block)
         try:
-            value = _rule_for(b)(b)
+            value = obeying_requests(_rule_for(b), b)
         except VerifyException as failure:
             b.fail(str(failure))
         except Error as error:

@@ -29,19 +29,21 @@ def print_hlo(module: ModuleOp) -> str:
         name: [op.callee for op in all_ops(function) if isinstance(op, hlo.CallOp)]
         for name, function in functions.items()
     }
-    printer = _Printer()
+    replicas, partitions = declared_devices(module)
+    printer = _Printer(partitions)
     for name in TopologicalSorter(callees).static_order():
         if name != hlo.ENTRY:
             body = functions[name].body
             printer.functions[name] = printer.computation(name, body, body.block.args)
     header = printer.entry(entry)
-    counts = zip(("replica_count", "num_partitions"), declared_devices(module), strict=True)
+    counts = ("replica_count", replicas), ("num_partitions", partitions)
     declared = "".join(f", {name}={count}" for name, count in counts if count > 1)
     return "\n".join([f"{header}{declared}\n", *printer.computations])
 
 
 class _Printer:
-    def __init__(self) -> None:
+    def __init__(self, partitions: int) -> None:
+        self.partitions = partitions
         self.numbers: Iterator[int] = count(1)
         self.computations: list[str] = []
         self.functions: dict[str, str] = {}

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from xhlo.dialects.limits import MAX_EXPANSION, MAX_NESTING, check_limit
+from xhlo.frontend.harmless import require_harmless
 from xhlo.frontend.text.scanner import NAME, STRING, Scanner, token
 from xhlo.frontend.text.shapes import (
     STARTS_SHAPE,
@@ -88,7 +89,7 @@ _DEFINITION = token(rf"(ROOT\s+)?(%?({NAME}))\s*=")
 _OPCODE = token(r"([a-z][\w-]*+)\s*\(")
 _OPERAND = token(rf"%?({NAME})(?!\s*[(\[])")
 _ATTRIBUTE = token(rf",\s*({NAME})\s*=")
-_GAP = r"(?<=\]) (?=[-\d{])|(?<=\d\]), device_ids=|(?<=\)) (?=\{')"
+_GAP = r"(?<=\]) (?=[-\d{])|(?<=\d\]), device_ids=|(?<=[)}]) (?=\{)"
 """Where a value goes on after a space: in a literal, and in replica groups on a mesh."""
 _VALUE = token(rf'((?:[^\s,"()\[\]{{}}]++|{STRING}|{_bracketed()}|{_GAP})++)')
 _INLINE = re.compile(rf"\{{\s*(?:ROOT\s+)?%?{NAME}\s*=")
@@ -145,7 +146,8 @@ class Reader:
             computation.result = read_shape(scanner)
         scanner.expect("{")
         self.body(computation, _CLOSE)
-        self.attributes({})
+        place = scanner.lines.place(start, computation.name)
+        require_harmless(self.attributes({}), "computation", place)
         self.computations[computation.name] = computation
         return computation
 

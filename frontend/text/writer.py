@@ -45,6 +45,7 @@ class Printer(Protocol):
     """What an instruction needs of the module around it."""
 
     numbers: Iterator[int]
+    partitions: int
     functions: dict[str, str]
     """The computation of each function."""
 

@@ -87,3 +87,109 @@ def test_a_long_number_of_a_device_is_not_read_as_two():
     assert "source_target_pairs = [[2147483648, 0]]" in str(module)
     with pytest.raises(xhlo.InvalidProgramError, match="each device once"):
         xhlo.parse(in_stablehlo("[{}]", "[{}]", 4).replace("=2]", "=2], device_ids=[0000000001]"))
+
+
+SUM = "to_apply={ a = f32[] parameter(0)  b = f32[] parameter(1)  c = add(a, b) }"
+
+
+def on_ranks(text, *arguments):
+    """What each rank gives for its argument."""
+    run = xhlo.compile(text, "interpreter", replicas=len(arguments))
+    return [np.asarray(result).tolist() for result in run(*((x,) for x in arguments))]
+
+
+@pytest.mark.parametrize(("channel", "expected"), [(", channel_id=0", [3, 3]), ("", [1, 2])])
+def test_channel_zero_is_a_channel_in_hlo_text(channel, expected):
+    text = f"""HloModule m, num_partitions=2
+    y = all-reduce(f32[] parameter(0)), replica_groups={{{{0}}}}, {SUM}{channel}"""
+    assert on_ranks(text, 1.0, 2.0) == expected
+
+
+def groups_of(text):
+    (op,) = [op for op in xhlo.parse(text).walk() if isinstance(op, hlo.GroupedOp)]
+    return [list(group) for group in op.replica_groups]
+
+
+def mhlo_groups(mesh, axes):
+    groups = f"#stablehlo.replica_group_mesh_axes<mesh = {mesh}, axes = [{axes}]>"
+    return groups_of(f"""sdy.mesh @mesh = <["a"=2, "b"=2]>
+    func.func @main(%x: tensor<f32>) {{
+      %y = "stablehlo.collective_broadcast"(%x) {{replica_groups = {groups}}}
+        : (tensor<f32>) -> tensor<f32>
+      return
+    }}""")
+
+
+@pytest.mark.parametrize(
+    "mesh",
+    [
+        "@mesh",
+        '#sdy.mesh<["a"=2, "b"=2]>',
+        '#stablehlo.mesh<axes=[<name = "a", size = 2>, <name = "b", size = 2>]>',
+        '#mhlo.mesh<axes = [#mhlo.mesh_axis<name = "a", size = 2>, <name = "b", size = 2>]>',
+    ],
+)
+@pytest.mark.parametrize("axis", ['"a"', '#stablehlo.axis_ref<name = "a">'])
+def test_groups_on_a_mesh_that_is_named_or_inline(mesh, axis):
+    assert mhlo_groups(mesh, axis) == [[0, 2], [1, 3]]
+
+
+@pytest.mark.parametrize(
+    ("parts", "expected"),
+    [
+        (["(1)2"], [[7, 3], [6, 2], [5, 1], [4, 0]]),
+        (["(2)4"], [[7, 6, 5, 4], [3, 2, 1, 0]]),
+        (["(4)2", "(1)2"], [[7, 3, 6, 2], [5, 1, 4, 0]]),
+    ],
+)
+def test_groups_along_parts_of_an_axis(parts, expected):
+    ids = "dense<[7, 6, 5, 4, 3, 2, 1, 0]> : tensor<8xi64>"
+    mesh = f'#stablehlo.mesh<axes=[<name = "a", size = 8>], device_ids={ids}>'
+    axes = ", ".join(f'#stablehlo.axis_ref<name = "a", sub_axis_info = {part}>' for part in parts)
+    assert mhlo_groups(mesh, axes) == expected
+    axes = ",".join(f"'a':{part}" for part in parts)
+    groups = f"mesh['a'=8], device_ids=(7,6,5,4,3,2,1,0) {{{axes}}}"
+    assert (
+        groups_of(f"y = all-reduce(f32[] parameter(0)), replica_groups={groups}, {SUM}") == expected
+    )
+
+
+@pytest.mark.parametrize("axes", ["'a','a'", "'a':(1)4,'a':(2)4", "'a':(1)3", "'b'"])
+def test_axes_that_make_no_groups_are_refused(axes):
+    with pytest.raises(xhlo.InvalidProgramError, match=r"overlap|is not a"):
+        groups_of(
+            f"y = all-reduce(f32[] parameter(0)), replica_groups=mesh['a'=8] {{{axes}}}, {SUM}"
+        )
+
+
+def rooted_in_hlo(groups, channel):
+    listed = str(groups).replace("[", "{").replace("]", "}")
+    return f"""HloModule m, {"num_partitions" if channel else "replica_count"}=4
+    y = f32[2] collective-broadcast(f32[2] parameter(0), s32[1] constant({{1}})),
+      replica_groups={listed}, has_dynamic_root=true{", channel_id=1" * channel}"""
+
+
+def rooted_in_stablehlo(groups, channel):
+    return f"""module attributes {{mhlo.num_{"partitions" if channel else "replicas"} = 4}} {{
+    func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {{
+      %root = stablehlo.constant dense<1> : tensor<1xi32>
+      %y = "stablehlo.collective_broadcast"(%x, %root) <{{has_dynamic_root,
+        channel_handle = #stablehlo.channel_handle<handle = {channel}, type = 1>,
+        replica_groups = dense<{groups or ""}> : tensor<{len(groups)}x2xi64>
+      }}> : (tensor<2xf32>, tensor<1xi32>) -> tensor<2xf32>
+      return %y : tensor<2xf32>
+    }} }}"""
+
+
+@pytest.mark.parametrize("spell", [rooted_in_hlo, rooted_in_stablehlo])
+@pytest.mark.parametrize("channel", [0, 1])
+@pytest.mark.parametrize(
+    ("groups", "sources"),
+    [([[0, 2], [3, 1]], [2, 1, 2, 1]), ([[2, 0]], [0, None, 0, None]), ([], [1, 1, 1, 1])],
+)
+def test_a_broadcast_may_take_its_root_as_an_operand(spell, channel, groups, sources):
+    arguments = [np.float32([rank + 1, -0.0]) for rank in range(4)]
+    expected = [[0.0, 0.0] if k is None else arguments[k].tolist() for k in sources]
+    text = spell(groups, channel)
+    for form in text, print_hlo(xhlo.parse(text)):
+        assert str(on_ranks(form, *arguments)) == str(expected)

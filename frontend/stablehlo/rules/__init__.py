@@ -12,10 +12,10 @@ from xhlo.frontend.stablehlo.rules import (
     products,
     structure,
 )
-from xhlo.frontend.stablehlo.rules.table import apply_rule
+from xhlo.frontend.stablehlo.rules.requests import obeying_requests
 
 # Importing a family enters its rules in the table.
 del chlo, collectives, custom_calls, dynamic, elementwise, folds, movement, numerics, products
 del structure
 
-__all__ = ["apply_rule"]
+__all__ = ["obeying_requests"]

@@ -1,30 +1,53 @@
 """Ops that talk to other ranks or to the host."""
 
-import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
+
+from xdsl.utils.hints import isa
 
 from xhlo.dialects import hlo
 from xhlo.dialects.arrays import count_of, shape_of
 from xhlo.dialects.hlo.builder import Tensor
 from xhlo.dialects.hlo.collectives import Groups
 from xhlo.dialects.op import require
+from xhlo.errors import InvalidProgramError
 from xhlo.frontend.annotations import read_pairs
 from xhlo.frontend.collectives import (
+    broadcast_from_roots,
     mark_asynchronous,
     mode_of,
     sum_over_devices,
     swap_operands,
     swap_pieces,
 )
-from xhlo.frontend.shardings import Mesh, Sharding, read_shardings
+from xhlo.frontend.shardings import Axis, Mesh, Sharding, read_shardings
 from xhlo.frontend.stablehlo.rules.folds import promote
-from xhlo.frontend.stablehlo.rules.site import Site
+from xhlo.frontend.stablehlo.rules.site import Site, field_of
 from xhlo.frontend.stablehlo.rules.table import Results, rule
-from xhlo.frontend.stablehlo.syntax.attributes import Dictionary
+from xhlo.frontend.stablehlo.syntax.attributes import Dictionary, Record
 from xhlo.frontend.stablehlo.syntax.literals import Dense
 
-_MESH_AXES = re.compile(r"mesh_axes<\s*mesh\s*=\s*@([\w$.]+)([^(]*)$")
+
+def _mesh(op: Site, mesh: object) -> Mesh:
+    """From the name of a mesh, or from its definition in StableHLO or in Shardy."""
+    if isinstance(mesh, Record):
+        axes = cast(Sequence[Record], field_of(mesh, "axes", tuple))
+        require(isa(axes, tuple[Record, ...]), "each axis of a mesh needs a name and a size")
+        sizes = [(field_of(axis, "name", str), field_of(axis, "size", int)) for axis in axes]
+        ids = op.as_integers("device_ids", mesh.get("device_ids", ()))
+        return Mesh.of(sizes, ids or None)
+    text = str(mesh)
+    require(text in op.meshes or text.startswith("#sdy.mesh<"), f"there is no mesh @{text}")
+    return Mesh.parse(op.meshes.get(text, text))
+
+
+def _axis(axis: object) -> Axis:
+    if not isinstance(axis, Record):
+        return Axis(str(axis))
+    part = axis.get("sub_axis_info")
+    if not (part is None or isa(part, tuple[int, int])):
+        raise InvalidProgramError("sub_axis_info must be two sizes, such as (1)2")
+    return Axis(field_of(axis, "name", str), part)
 
 
 def _rows(op: Site, name: str) -> Groups:
@@ -32,9 +55,9 @@ def _rows(op: Site, name: str) -> Groups:
     matrix = op.attributes.get(name)
     if matrix is None or (isinstance(matrix, Dense) and not count_of(matrix.type)):
         return ()
-    if isinstance(matrix, str) and (found := _MESH_AXES.search(matrix)):
-        require(found[1] in op.meshes, f"there is no mesh @{found[1]}")
-        groups = Mesh.parse(op.meshes[found[1]]).groups(found[2].split('"')[1::2])
+    if isinstance(matrix, Record):
+        axes = cast(Sequence[object], field_of(matrix, "axes", tuple))
+        groups = _mesh(op, matrix.get("mesh")).groups(list(map(_axis, axes)))
         return tuple(map(tuple, groups.tolist()))
     shape, flat = shape_of(op.get(name, Dense).type), op.integers(name)
     require(len(shape) == 2, f"{name} must be a matrix")
@@ -100,6 +123,8 @@ def all_to_all(op: Site, *operands: Tensor) -> Results:
 @rule("collective_broadcast")
 def collective_broadcast(op: Site, *operands: Tensor) -> Results:
     among = _among(op, hlo.CollectiveBroadcastOp)
+    if op.get("has_dynamic_root", bool, False):
+        return broadcast_from_roots(operands, op.devices, **among)
     return [op.emit(hlo.CollectiveBroadcastOp, x, **among)[0] for x in operands]
 
 

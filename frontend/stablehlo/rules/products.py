@@ -1,4 +1,4 @@
-"""Dots, einsums and convolutions. Precisions and algorithms only allow less accuracy than ours."""
+"""Dots, einsums and convolutions."""
 
 import re
 from collections.abc import Sequence
@@ -8,14 +8,17 @@ from xdsl.utils.hints import isa
 
 from xhlo.dialects import hlo
 from xhlo.dialects.arrays import Dims, shape_of, tensor
+from xhlo.dialects.elements import Element
 from xhlo.dialects.hlo.base import describe_all, require_lengths
 from xhlo.dialects.hlo.builder import Tensor
 from xhlo.dialects.op import require
 from xhlo.errors import UnsupportedError
+from xhlo.frontend.precision import Algorithm
 from xhlo.frontend.ragged_dot import ragged_dot
 from xhlo.frontend.stablehlo.rules.folds import edges
-from xhlo.frontend.stablehlo.rules.site import Site, types_of
+from xhlo.frontend.stablehlo.rules.site import Site, field_of, types_of
 from xhlo.frontend.stablehlo.rules.table import Results, rule
+from xhlo.frontend.stablehlo.syntax.attributes import Record
 
 _EINSUM = re.compile(r"([a-zA-Z,]*)(?:->([a-zA-Z]*))?")
 
@@ -36,8 +39,24 @@ def inferred_shape(kind: type[hlo.HloOp], lhs: Tensor, rhs: Tensor, **settings: 
 
 def product(op: Site, kind: type[hlo.HloOp], lhs: Tensor, rhs: Tensor, **settings: Any) -> Tensor:
     """A product with the declared element type, and the shape that its operands imply."""
-    type = tensor(inferred_shape(kind, lhs, rhs, **settings), op.element)
-    return op.insert(kind.of(lhs.value, rhs.value, types=[type], **settings))[0]
+    lhs, rhs, sums = _prepared(op, lhs, rhs)
+    type = tensor(inferred_shape(kind, lhs, rhs, **settings), sums)
+    return op.insert(kind.of(lhs.value, rhs.value, types=[type], **settings))[0].convert(op.element)
+
+
+def _prepared(op: Site, lhs: Tensor, rhs: Tensor) -> tuple[Tensor, Tensor, Element]:
+    """The operands as the op's algorithm rounds them, and the type that it sums in."""
+    if not (fields := op.get("algorithm", Record, Record())):
+        return lhs, rhs, op.element
+    left, right, sums = (
+        field_of(fields, f"{role}_type", str).lower()
+        for role in ("lhs_precision", "rhs_precision", "accumulation")
+    )
+    products = field_of(fields, "num_primitive_operations", int, 1)
+    components = [field_of(fields, f"{side}_component_count", int, 1) for side in ("lhs", "rhs")]
+    if products == 1 and components != [1, 1]:
+        raise UnsupportedError("an algorithm with components but one product is not supported")
+    return Algorithm(left, right, sums, products).prepare(lhs, rhs)
 
 
 def _dot_dimensions(op: Site) -> dict[str, Dims]:
@@ -56,7 +75,9 @@ def dot_general(op: Site, lhs: Tensor, rhs: Tensor) -> Results:
 @rule("ragged_dot")
 def ragged_dot_(op: Site, lhs: Tensor, rhs: Tensor, sizes: Tensor) -> Results:
     ragged, group = op.integers("lhs_ragged_dimensions"), op.integers("rhs_group_dimensions", ())
-    return ragged_dot(lhs, rhs, sizes, op.element, ragged, group, **_dot_dimensions(op))
+    lhs, rhs, sums = _prepared(op, lhs, rhs)
+    result = ragged_dot(lhs, rhs, sizes, sums, ragged, group, **_dot_dimensions(op))
+    return result.convert(op.element)
 
 
 @rule("dot")

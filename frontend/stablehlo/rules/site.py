@@ -48,6 +48,15 @@ def listed(values: NDArray[Any], count: int) -> Dims:
     return tuple(map(int, np.broadcast_to(values.ravel(), count)))
 
 
+def field_of(fields: Mapping[str, object], name: str, kind: type[T], default: T | None = None) -> T:
+    """An attribute, or a field of one, which is required unless it has a `default`."""
+    value = fields.get(name, default)
+    if not isinstance(value, kind):
+        expected = _KINDS.get(kind, f"a {kind.__name__.lower()} attribute")
+        require(False, f"{name} is missing" if value is None else f"{name} must be {expected}")
+    return cast(T, value)
+
+
 class Site(Builder):
     """Emits the ops that stand for one statement, all with its location."""
 
@@ -58,6 +67,7 @@ class Site(Builder):
         location: LocationAttr,
         inline: Callable[[Body, Sequence[SSAValue], Block], Sequence[SSAValue]],
         meshes: Mapping[str, str],
+        devices: tuple[int, int],
     ) -> None:
         super().__init__(InsertPoint.at_end(block), location)
         self.name = statement.name
@@ -65,6 +75,8 @@ class Site(Builder):
         self.attributes = statement.attributes
         self.bodies = statement.bodies
         self.meshes = meshes
+        self.devices = devices
+        """The numbers of replicas and of partitions that the module declares."""
         self._declared = statement.result_types
         self._inline = inline
 
@@ -76,12 +88,7 @@ class Site(Builder):
         return self.insert(op)
 
     def get(self, name: str, kind: type[T], default: T | None = None) -> T:
-        """An attribute, which is required unless it has a `default`."""
-        value = self.attributes.get(name, default)
-        if not isinstance(value, kind):
-            expected = _KINDS.get(kind, f"a {kind.__name__.lower()} attribute")
-            require(False, f"{name} is missing" if value is None else f"{name} must be {expected}")
-        return cast(T, value)
+        return field_of(self.attributes, name, kind, default)
 
     def integers(self, name: str, default: Sequence[int] | None = None) -> Dims:
         """A list, an `array<i64>` or a dense literal; flat, if it has two dimensions."""

@@ -34,6 +34,7 @@ RULES: dict[str, Rule] = {}
 
 _REFUSED = {
     "quantised types": ("uniform_quantize", "uniform_dequantize"),
+    "reduction to a root": ("collective_reduce",),
 }
 """Ops without a rule, by what they would need."""
 

@@ -4,7 +4,7 @@ Enumerators and symbols are strings, and so is the text of another dialect's att
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -25,11 +25,17 @@ _NUMBER = re.compile(
     r"(?P<hex>-?0x[0-9a-fA-F]{1,32})|-?[0-9]{1,320}(?P<fraction>\.[0-9]*(?:[eE][-+]?[0-9]+)?)?"
 )
 _SCALAR_TYPE = re.compile(r":\s*(?=[su]?i[0-9]|b?f[0-9]|index|complex)")
-_ENUMERATOR = re.compile(r'<\s*"?\w+\s+(\w+)"?\s*>')
+_ENUMERATOR = re.compile(r'<\s*"?(?:\w+\s+)?([A-Za-z_]\w*)"?\s*>')
 _ELEMENTS = re.compile(r"<\s*([^<>]*+)>")
 _CHAIN = re.compile(r"(?:x|->)\s*(?=\[)")
 _RESOURCE = re.compile(rf'(?<![\w$.])([\w$.]++|{STRING})\s*:\s*"0x[0-9a-fA-F]{{8}}(\w*+)"')
 _STRUCTS = ("conv", "dot", "gather", "scatter", "ragged_dot", "channel_handle")
+_RECORDS = (
+    *("dot_algorithm", "result_accuracy"),
+    *("replica_group_mesh_axes", "mesh", "mesh_axis", "axis_ref"),
+)
+_FIELDS = re.compile(r"<\s*\w+\s*=")
+_SUB_AXIS = re.compile(r"\(([0-9]{1,9})\)([0-9]{1,9})")
 
 
 class Dictionary(dict[str, object]):
@@ -39,7 +45,11 @@ class Dictionary(dict[str, object]):
 
 
 class Struct(dict[str, object]):
-    """The fields of an attribute such as `#stablehlo.gather<...>`."""
+    """The fields of an attribute such as `#stablehlo.gather<...>`. They count as the op's own."""
+
+
+class Record(dict[str, object]):
+    """The fields of an attribute such as `#stablehlo.mesh<...>`, which stay together."""
 
 
 class AttributeParser(TypeParser):
@@ -59,7 +69,9 @@ class AttributeParser(TypeParser):
         if self.sees("#"):
             return self._dialect_attribute()
         if self.sees("<"):
-            return self.bracketed_text()
+            return self._unprefixed()
+        if part := self.match(_SUB_AXIS):
+            return int(part[1]), int(part[2])
         if self.sees("("):
             return self.signature()
         if self.sees("@"):
@@ -152,11 +164,20 @@ class AttributeParser(TypeParser):
         dialect, _, kind = name[1:].partition(".")
         if dialect in OPSETS and kind in _STRUCTS:
             return self._struct()
-        if not kind and (enumerator := self.match(_ENUMERATOR)):
+        if dialect in OPSETS and kind in _RECORDS:
+            return self._record()
+        if (dialect in OPSETS or not kind) and (enumerator := self.match(_ENUMERATOR)):
             return enumerator[1]
         if name == "#complex.number":
             return self._complex_number()
         return name + self.bracketed_text()
+
+    def _unprefixed(self) -> object:
+        """`<...>`, where the attribute's place implies its dialect and kind."""
+        if _FIELDS.match(self.text, self.offset):
+            return self._record()
+        enumerator = self.match(_ENUMERATOR)
+        return enumerator[1] if enumerator else self.bracketed_text()
 
     def _struct(self) -> object:
         self.expect("<")
@@ -164,12 +185,20 @@ class AttributeParser(TypeParser):
             fields = self._lists()
         else:
             self.accept("raw")
-            fields = Struct()
-            while not self.sees(">"):
-                name, fields[name] = self._entry()
-                self.accept(",")
+            fields = Struct(self._fields())
         self.expect(">")
         return fields
+
+    def _record(self) -> Record:
+        self.expect("<")
+        fields = Record(self._fields())
+        self.expect(">")
+        return fields
+
+    def _fields(self) -> Iterator[tuple[str, object]]:
+        while not self.sees(">"):
+            yield self._entry()
+            self.accept(",")
 
     def _complex_number(self) -> complex:
         self.expect("<")

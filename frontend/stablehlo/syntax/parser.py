@@ -5,13 +5,20 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from typing import cast
 
 from xdsl.ir import Attribute
 
 from xhlo.dialects.arrays import describe
 from xhlo.dialects.limits import MAX_NESTING
 from xhlo.errors import UnsupportedError
-from xhlo.frontend.stablehlo.syntax.attributes import ALIAS, AttributeParser, Struct
+from xhlo.frontend.stablehlo.syntax.attributes import (
+    ALIAS,
+    AttributeParser,
+    Dictionary,
+    Record,
+    Struct,
+)
 from xhlo.frontend.stablehlo.syntax.statements import Body, Statement
 
 _LONGEST_TYPE = 1 << 18
@@ -22,6 +29,7 @@ _USE = re.compile(r"%[\w$.-]+(?:#[0-9]+)?")
 _LABEL = re.compile(r"\^[\w$.-]+")
 _LOCATION = re.compile(r"loc\s*(?=\()")
 _OP_NAME = re.compile(r"[A-Za-z_][\w$.-]*")
+_STRUCT_NAMES = ("dimension_numbers", "channel_handle")
 _IMPLIED_DIALECTS = {"module": "builtin", "func": "func", "call": "func", "return": "func"}
 
 
@@ -122,4 +130,8 @@ class GenericParser(AttributeParser):
 
     def add_attributes(self, statement: Statement, attributes: Mapping[str, object]) -> None:
         for name, value in attributes.items():
-            statement.attributes |= value if isinstance(value, Struct) else {name: value}
+            # Older MHLO wrote a struct as a dictionary, and pretty forms leave out its prefix.
+            is_struct = isinstance(value, Struct) or (
+                isinstance(value, Dictionary | Record) and name.endswith(_STRUCT_NAMES)
+            )
+            statement.attributes |= cast(Struct, value) if is_struct else {name: value}

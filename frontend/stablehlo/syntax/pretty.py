@@ -32,6 +32,8 @@ _KEYWORDS: dict[str, dict[str, str]] = {
         "rhs_dilate": "rhs_dilation",
         "reverse": "window_reversal",
     },
+    "dot": {"precision": "precision_config"},
+    "dot_general": {"precision": "precision_config"},
     "dynamic_broadcast_in_dim": {"dims": "broadcast_dimensions"},
     "dynamic_iota": {"dim": "iota_dimension"},
     "dynamic_slice": {"sizes": "slice_sizes"},
@@ -145,13 +147,15 @@ class Parser(GenericParser):
             statement.attributes["sym_visibility"] = visibility[0]
         statement.attributes["sym_name"] = self.symbol()
         inputs = self.enclosed("()", self._parameter)
-        outputs: list[Attribute] = []
+        outputs: list[tuple[str, Attribute, Dictionary]] = []
         if self.accept("->"):
             if self.sees("("):
-                outputs = [type for _, type, _ in self.enclosed("()", self._parameter)]
+                outputs = self.enclosed("()", self._parameter)
             else:
-                outputs = [self.type()]
-        statement.attributes["function_type"] = Signature([type for _, type, _ in inputs], outputs)
+                outputs = [("", self.type(), Dictionary())]
+        types = ([type for _, type, _ in values] for values in (inputs, outputs))
+        statement.attributes["function_type"] = Signature(*types)
+        statement.attributes["res_attrs"] = tuple(attributes for _, _, attributes in outputs)
         statement.attributes["arg_attrs"] = tuple(attributes for _, _, attributes in inputs)
         self._keyword_attributes(statement)
         if self.sees("{"):

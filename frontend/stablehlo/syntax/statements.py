@@ -12,6 +12,25 @@ OPSETS = ("stablehlo", "chlo", "mhlo")
 """Dialects in which one name has one meaning."""
 
 
+class Attributes(dict[str, object]):
+    """An op's attributes, which know which of them have been looked up."""
+
+    def __init__(self) -> None:
+        self._read: set[str] = set()
+
+    def __getitem__(self, name: str) -> object:
+        self._read.add(name)
+        return super().__getitem__(name)
+
+    def get(self, name: str, default: object = None, /) -> object:
+        self._read.add(name)
+        return super().get(name, default)
+
+    @property
+    def unread(self) -> set[str]:
+        return self.keys() - self._read
+
+
 class Body(NamedTuple):
     """A region: its named arguments, and its statements up to the terminator."""
 
@@ -28,7 +47,7 @@ class Statement:
     results: Sequence[tuple[str, int]] = ()
     """Names, and how many results each stands for: `%0:2`."""
     operands: list[str] = field(default_factory=list[str])
-    attributes: dict[str, object] = field(default_factory=dict[str, object])
+    attributes: Attributes = field(default_factory=Attributes)
     bodies: list[Body] = field(default_factory=list[Body])
     operand_types: Sequence[Attribute] | None = None
     """None where the pretty syntax leaves them out."""

@@ -111,3 +111,21 @@ def test_a_typo_is_harmless_or_an_error_with_a_place(text):
             places.append(error.place)
     assert places
     assert all(place.line for place in places)
+
+
+@pytest.mark.parametrize(
+    "spell",
+    ["#mhlo.{}<{}>", "#mhlo<{} {}>", '#mhlo<"{} {}">', "#stablehlo<{} {}>", '"{1}"', "<{1}>"],
+)
+def test_an_enumerator_in_any_spelling(spell):
+    module = parse(f"""func.func @main(%s: tensor<2xui64>, %x: tensor<f32>, %n: tensor<0xi64>) {{
+      %a:2 = "mhlo.rng_bit_generator"(%s)
+        {{rng_algorithm = {spell.format("rng_algorithm", "PHILOX")}}}
+        : (tensor<2xui64>) -> (tensor<2xui64>, tensor<4xui32>)
+      %b = "mhlo.rng"(%x, %x, %n)
+        {{rng_distribution = {spell.format("rng_distribution", "NORMAL")}}}
+        : (tensor<f32>, tensor<f32>, tensor<0xi64>) -> tensor<f32>
+      return
+    }}""")
+    assert 'algorithm = "philox"' in str(module)
+    assert 'distribution = "normal"' in str(module)

@@ -1,0 +1,80 @@
+"""Side effects that their sharding gives to one device.
+
+Outside a `shard_map` every rank runs the whole program. Such an op alone runs on one partition,
+which then sends its results to the others.
+"""
+
+import re
+from collections.abc import Mapping
+
+from xdsl.dialects.builtin import TupleType
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+
+from xhlo.dialects import hlo
+from xhlo.dialects.arrays import element_of, is_array, shape_of
+from xhlo.dialects.hlo.builder import Builder, Tensor
+from xhlo.errors import UnsupportedError
+from xhlo.frontend.annotations import device_numbers
+
+_MAXIMAL = re.compile(r"\bmaximal\s+device\s*=\s*(\d+)|\bmaximal_mesh\[device_id=(\d+)")
+_LONE_DEVICE = re.compile(r"<\s*\[\s*\]\s*,\s*device_ids\s*=\s*\[\s*(\d+)")
+_MAXIMAL_PROTO = re.compile(r'\x08\x01\x1a\x01\x01"\x01([\0-\x7f])')
+"""TensorFlow writes the bytes of an `OpSharding`: its type, one tile, and that tile's device."""
+_MESH_NAME = re.compile(r"@([\w$.]+)")
+
+
+def sole_device(sharding: str, meshes: Mapping[str, str]) -> int | None:
+    """The device of `{maximal device=1}`, or of a sharding of Shardy's whose mesh has no axes."""
+    named = "".join(meshes.get(name, "") for name in _MESH_NAME.findall(sharding))
+    found = [*map("".join, _MAXIMAL.findall(sharding)), *_LONE_DEVICE.findall(sharding + named)]
+    devices = {*device_numbers(" ".join(found)), *map(ord, _MAXIMAL_PROTO.findall(sharding))}
+    if len(devices) > 1:
+        raise UnsupportedError(f"the sharding of a side effect names the devices {sorted(devices)}")
+    return min(devices, default=None)
+
+
+def effects_since(last: Operation | None, block: Block) -> list[hlo.HloOp]:
+    """The callbacks and transfers with the host that follow `last`; with None, all in the block."""
+    effects: list[hlo.HloOp] = []
+    op = block.first_op if last is None else last.next_op
+    while op is not None:
+        if (isinstance(op, hlo.CustomCallOp) and op.has_effects) or (
+            isinstance(op, hlo.TransferOp) and op.host_channel is not None
+        ):
+            effects.append(op)
+        op = op.next_op
+    return effects
+
+
+def run_only_on(device: int, op: hlo.HloOp) -> dict[SSAValue, SSAValue]:
+    """Puts `op` in a branch that only one partition takes. Gives what replaces each result."""
+    builder = Builder.before(op)
+    is_here = builder.emit(hlo.PartitionIdOp, home=device)[0].equals(device)
+    elsewhere = builder.region(lambda: [_blank(builder, type) for type in op.result_types], ())
+    twin = op.clone()
+    here = Region(Block([twin, hlo.ReturnOp.make(twin.results)]))
+    results = builder.emit(hlo.ConditionalOp, is_here, regions=[here, elsewhere])
+    shared = {old: _shared(new, device).value for old, new in zip(op.results, results, strict=True)}
+    for old, new in shared.items():
+        old.replace_all_uses_with(new)
+    op.detach()
+    op.erase()
+    return dict[SSAValue, SSAValue](shared)
+
+
+def _blank(builder: Builder, type: Attribute) -> Tensor:
+    if isinstance(type, TupleType):
+        return builder.emit(hlo.TupleOp, *(_blank(builder, item) for item in type.types))[0]
+    if is_array(type):
+        return builder.constant(0, element_of(type), shape_of(type))
+    return builder.emit(hlo.AfterAllOp)[0]
+
+
+def _shared(x: Tensor, device: int) -> Tensor:
+    emit = x.builder.emit
+    if isinstance(type := x.value.type, TupleType):
+        items = (emit(hlo.GetTupleElementOp, x, index=k)[0] for k in range(len(type.types)))
+        return emit(hlo.TupleOp, *(_shared(item, device) for item in items))[0]
+    if is_array(type):
+        return emit(hlo.CollectiveBroadcastOp, x, mode="partition", home=device)[0]
+    return x

@@ -1,0 +1,149 @@
+"""The attributes that ask for a precision: a dot's algorithm, and a function's accuracy.
+
+`hlo` has neither. Both are obeyed by the types that the op works in.
+"""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple, cast
+
+import ml_dtypes
+
+from xhlo.dialects import hlo
+from xhlo.dialects.arrays import element_of
+from xhlo.dialects.elements import BY_NAME, F32, F64, Element, Kind, complex_of
+from xhlo.dialects.hlo.builder import Tensor
+from xhlo.dialects.hlo.elementwise import FunctionOp
+from xhlo.dialects.op import require
+from xhlo.errors import UnsupportedError
+
+
+def require_plain_precisions(precisions: Iterable[str]) -> None:
+    """Products use all the bits of their operands, which meets each of the three levels."""
+    for precision in map(str.upper, precisions):
+        if precision not in ("DEFAULT", "HIGH", "HIGHEST"):
+            raise UnsupportedError(f"the precision {precision} is not supported")
+
+
+_EMULATIONS = {("bf16", 3), ("bf16", 6), ("bf16", 9), ("tf32", 3), ("f8e4m3fn", 3), ("f8e4m3fn", 4)}
+"""A type and a number of products of it, which together come close to one product in f32."""
+
+
+class Algorithm(NamedTuple):
+    """What a product rounds its operands to, and sums in. Types are named as in HLO text."""
+
+    lhs: str
+    rhs: str
+    sums: str
+    products: int = 1
+
+    @staticmethod
+    def named(name: str, lhs: Element, rhs: Element) -> "Algorithm":
+        """An algorithm of HLO text, for operands of these types."""
+        if name in ("dot_any_f8_any_f8_f32", "dot_any_f8_any_f8_f32_fast_accum"):
+            are_f8 = all(element.name.startswith("f8") for element in (lhs, rhs))
+            require(are_f8, f"the algorithm {name} takes 8-bit floats, not {lhs} and {rhs}")
+            return Algorithm(lhs.name, rhs.name, "f32")
+        if name not in _NAMED:
+            raise UnsupportedError(f"the algorithm {name} is not supported")
+        return _NAMED[name]
+
+    def prepare(self, lhs: Tensor, rhs: Tensor) -> tuple[Tensor, Tensor, Element]:
+        """The operands of a plain product that obeys the algorithm, and the type of its result."""
+        if self.lhs == self.rhs and self.sums == "f32" and (self.lhs, self.products) in _EMULATIONS:
+            return Algorithm("f32", "f32", "f32").prepare(lhs, rhs)
+        left, right, sums = (BY_NAME.get(name.replace("tf32", "f32")) for name in self[:3])
+        is_complex = Kind.COMPLEX in lhs.element.kind | rhs.element.kind
+        if not (
+            self.products == 1
+            and self.sums in (("f32", "f64") if is_complex else ("f16", "bf16", "f32", "f64"))
+            and sums
+            and all(part and (part is sums or _is_narrower(part, sums)) for part in (left, right))
+        ):
+            steps = f" in {self.products} products" * (self.products != 1)
+            what = f"{self.lhs} by {self.rhs}{steps}, summed in {self.sums}"
+            raise UnsupportedError(f"the algorithm ({what}) is not supported for {lhs.element}")
+        result = complex_of(sums) if is_complex else sums
+        return _rounded(lhs, self.lhs, sums), _rounded(rhs, self.rhs, sums), result
+
+
+_NAMED = {
+    **{f"dot_{t}_{t}_{t}": Algorithm(t, t, t) for t in ("f16", "bf16", "f32", "f64")},
+    **{f"dot_{t}_{t}_f32": Algorithm(t, t, "f32") for t in ("f16", "bf16", "tf32")},
+    **{f"dot_bf16_bf16_f32_x{n}": Algorithm("bf16", "bf16", "f32", n) for n in (3, 6, 9)},
+    **{f"dot_bf16_bf16_fp8x{n}": Algorithm("f8e4m3fn", "f8e4m3fn", "f32", n) for n in (3, 4)},
+    "dot_tf32_tf32_f32_x3": Algorithm("tf32", "tf32", "f32", 3),
+}
+
+
+def _is_narrower(operand: Element, sums: Element) -> bool:
+    return operand.kind is Kind.FLOAT and operand.bits < sums.bits
+
+
+def _rounded(x: Tensor, precision: str, sums: Element) -> Tensor:
+    if x.element.kind is Kind.COMPLEX:
+        parts = (_rounded(x.apply(part), precision, sums) for part in (hlo.RealOp, hlo.ImagOp))
+        real, imaginary = (part.convert(sums) for part in parts)
+        return real.apply(hlo.ComplexOp, imaginary)
+    if precision == "tf32" and _is_narrower(x.element, F32):
+        return x
+    if precision == "tf32":
+        return x.convert(F32).apply(hlo.ReducePrecisionOp, exponent_bits=8, mantissa_bits=10)
+    return x.convert(BY_NAME[precision])
+
+
+_LOOSEST = 3e-5
+"""The largest relative error of a function in f32, under `fast_math`. See docs/numbers.md."""
+
+_AT_MOST_ONE = hlo.SineOp, hlo.CosineOp, hlo.TanhOp, hlo.LogisticOp, hlo.ErfOp
+
+
+class Accuracy(NamedTuple):
+    """A `result_accuracy`. An error is within the tolerance if it is within any one bound."""
+
+    mode: str = "TOLERANCE"
+    atol: float = 0
+    rtol: float = 0
+    ulps: float = 0
+
+    def ensure(self, result: Tensor) -> Tensor:
+        """The `result` of a math function that was just built, or a more accurate one in its place.
+
+        A narrower type is computed in f64, which `fast_math` leaves alone, and rounded once.
+        """
+        modes = "DEFAULT", "HIGHEST", "TOLERANCE"
+        require(
+            self.mode in modes, f"the mode of result_accuracy must be one of {', '.join(modes)}"
+        )
+        if self.mode == "DEFAULT":
+            return result
+        op, element = result.value.owner, result.element
+        if not isinstance(op, FunctionOp | hlo.ErfOp):
+            raise UnsupportedError("result_accuracy is supported only on an elementary function")
+        if self.mode == "TOLERANCE":
+            epsilon = float(cast(Any, ml_dtypes).finfo(element.part.dtype).eps)
+            is_bounded = isinstance(op, _AT_MOST_ONE) and element.kind is Kind.FLOAT
+            allowed = max(self.ulps, self.rtol / epsilon, is_bounded * self.atol / epsilon)
+            if allowed >= max(_LOOSEST / epsilon, 4):
+                return result
+            if allowed < (best := _best_ulps(op)):
+                raise UnsupportedError(
+                    f"result_accuracy asks for atol={self.atol:g}, rtol={self.rtol:g} or "
+                    f"ulps={self.ulps:g}, but {op.opcode} in {element} is only within {best:g} ulp"
+                )
+        if element.part is F64:
+            return result
+        wide = complex_of(F64) if element.kind is Kind.COMPLEX else F64
+        accurate = Tensor(result.builder, op.operand).convert(wide).apply(type(op)).convert(element)
+        op.detach()
+        op.erase()
+        return accurate
+
+
+def _best_ulps(op: hlo.UnaryOp) -> float:
+    """The bounds of docs/numbers.md in f64. Rounding from there adds half an ulp to a part."""
+    element = element_of(op.result)
+    if element.kind is Kind.COMPLEX:
+        return 4 if element.part is F64 else 1
+    if isinstance(op, hlo.SqrtOp):
+        return 0.5
+    return (4 if isinstance(op, hlo.TanOp) else 2) if element is F64 else 0.501

@@ -1,0 +1,43 @@
+"""The attributes that several ops share, and that change how an op is carried out."""
+
+from collections.abc import Sequence
+from typing import cast
+
+from xhlo.dialects.hlo.builder import Tensor
+from xhlo.dialects.op import require
+from xhlo.frontend.comparisons import require_order
+from xhlo.frontend.effects import effects_since, run_only_on, sole_device
+from xhlo.frontend.harmless import require_supported
+from xhlo.frontend.precision import Accuracy, require_plain_precisions
+from xhlo.frontend.stablehlo.rules.site import Site, field_of
+from xhlo.frontend.stablehlo.rules.table import apply_rule
+from xhlo.frontend.stablehlo.syntax.attributes import Record
+
+
+def obeying_requests(op: Site, operands: Sequence[Tensor]) -> Sequence[Tensor]:
+    """Applies the op's rule, with the precision and on the device that are asked for."""
+    last = op.point.block.last_op
+    require_supported(op.attributes)
+    require_plain_precisions(
+        map(str, cast(Sequence[object], op.get("precision_config", tuple, ())))
+    )
+    results = apply_rule(op.kind, op, operands)
+    if "compare_type" in op.attributes and op.kind.endswith("compare"):
+        require_order(op.get("compare_type", str), operands[0].element)
+    if "result_accuracy" in op.attributes:
+        require(len(results) == 1, f"{op.name} cannot have a result_accuracy")
+        results = [_accuracy(op.get("result_accuracy", Record)).ensure(results[0])]
+    sharding = " ".join(str(op.attributes.get(f"{d}.sharding", "")) for d in ("mhlo", "sdy"))
+    if sharding.strip() and (effects := effects_since(last, op.point.block)):
+        device = sole_device(sharding, op.meshes)
+        if device or (device == 0 and op.devices[1] > 1):
+            for effect in effects:
+                shared = run_only_on(device, effect)
+                results = [Tensor(op, shared.get(x.value, x.value)) for x in results]
+    return results
+
+
+def _accuracy(fields: Record) -> Accuracy:
+    atol, rtol = (field_of(fields, name, float, 0.0) for name in ("atol", "rtol"))
+    mode, ulps = field_of(fields, "mode", str, "DEFAULT"), field_of(fields, "ulps", int, 0)
+    return Accuracy(mode, atol, rtol, ulps)

@@ -1,0 +1,86 @@
+"""The attributes that several opcodes share, and that change how an instruction is carried out."""
+
+from collections.abc import Mapping
+
+from xdsl.ir import SSAValue
+
+from xhlo.dialects.arrays import element_of, shape_of, tensor
+from xhlo.frontend.comparisons import require_order
+from xhlo.frontend.effects import effects_since, run_only_on, sole_device
+from xhlo.frontend.harmless import require_supported
+from xhlo.frontend.precision import Accuracy, Algorithm, require_plain_precisions
+from xhlo.frontend.text.builder import Builder, Value
+from xhlo.frontend.text.rules import Rule
+from xhlo.frontend.text.scanner import Scanner, token
+from xhlo.frontend.text.shapes import Leaf, map_tree
+
+_PRODUCTS = ("dot", "ragged-dot", "convolution")
+_TOLERANCE = token(r"(atol|rtol|ulps)\s*=")
+
+
+def obeying_requests(rule: Rule, b: Builder) -> Value:
+    """Applies the rule of an opcode, with the precision and on the device that are asked for."""
+    last = b.block.last_op
+    require_supported(b.unread)
+    for name in b.unread & {"operand_precision", "precision_config"}:
+        require_plain_precisions(b.attribute(name, lambda scanner: scanner.listed(scanner.name)))
+    if b.opcode == "compare" and "type" in b.instruction.attributes and b.operands:
+        require_order(b.text("type").upper(), element_of(b.array(b.operands[0])))
+    algorithm = b.attribute("algorithm", Scanner.name, "") if b.opcode in _PRODUCTS else ""
+    value = rule(b) if algorithm in ("", "unset") else _product(rule, b, algorithm.lower())
+    if "result_accuracy" in b.unread:
+        accuracy = b.attribute("result_accuracy", _read_accuracy)
+        value = accuracy.ensure(*b.tensors([b.array(value)])).value
+    if (sharding := _sharding(b)) and (effects := effects_since(last, b.block)):
+        device = sole_device(sharding, {})
+        # Once XLA has scheduled a module, its own branches have placed the effects.
+        is_placed = b.importer.header("is_scheduled") == "true"
+        if not is_placed and (device or (device == 0 and b.importer.is_partitioned)):
+            for op in effects:
+                value = _replaced(value, run_only_on(device, op))
+    return value
+
+
+def _product(rule: Rule, b: Builder, name: str) -> Value:
+    if len(b.operands) < 2:
+        return rule(b)
+    lhs, rhs = b.tensors(b.arrays()[:2])
+    declared = None if b.shape is None else b.declared_array().type
+    element = lhs.element if declared is None else element_of(declared)
+    lhs, rhs, sums = Algorithm.named(name, lhs.element, rhs.element).prepare(lhs, rhs)
+    if declared is None:
+        lhs = lhs.convert(sums)  # An undeclared result has the type of `lhs`.
+    else:
+        b.shape = Leaf(tensor(shape_of(declared), sums))
+    b.operands[:2] = lhs.value, rhs.value
+    return b.convert(b.array(rule(b)), element)
+
+
+def _read_accuracy(scanner: Scanner) -> Accuracy:
+    """`{mode=highest}` or `{tolerance={atol=0,rtol=0,ulps=2}}`."""
+
+    def bound() -> tuple[str, float]:
+        return scanner.read(_TOLERANCE, "atol, rtol or ulps")[1], scanner.number()
+
+    scanner.expect("{")
+    is_mode = scanner.accept("mode")
+    if not is_mode:
+        scanner.expect("tolerance")
+    scanner.expect("=")
+    if is_mode:
+        accuracy = Accuracy(scanner.name().upper())
+    else:
+        accuracy = Accuracy("TOLERANCE", **dict(scanner.listed(bound)))
+    scanner.expect("}")
+    return accuracy
+
+
+def _sharding(b: Builder) -> str:
+    """A message arrives at `recv-done`, which may leave its sharding to the `recv`."""
+    starts = b.instruction.operands if b.opcode == "recv-done" else ()
+    spans = (each.attributes.get("sharding") for each in (b.instruction, *starts))
+    return next((b.importer.scanner.text[span] for span in spans if span), "")
+
+
+def _replaced(value: Value, replacements: Mapping[SSAValue, SSAValue]) -> Value:
+    return map_tree(lambda leaf: replacements.get(leaf, leaf), value)
