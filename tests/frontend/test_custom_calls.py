@@ -257,6 +257,8 @@ def test_what_cannot_be_obeyed_is_refused_by_name(attributes, message):
     [
         ("called_computations = [@main]", "called_computations cannot be passed"),
         ("result_tilings = [[dense<2> : tensor<1xindex>]]", "result_tilings"),
+        ("mhlo.literal = dense<[1, 2]> : tensor<2xi32>", "mhlo.literal cannot be passed"),
+        ("indices_of_shape_operands = dense<0> : tensor<1xi64>", "indices_of_shape_operands"),
         ("api_version = 9 : i32", "api_version 9"),
         ('backend_config = "a", mhlo.backend_config = {b}', "and mhlo.backend_config"),
         ("backend_config = 1", "backend_config must be"),

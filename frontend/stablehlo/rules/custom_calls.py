@@ -25,6 +25,9 @@ _ALIAS = re.compile(
     r"\s*operand_index\s*=\s*(\d+)\s*,\s*operand_tuple_indices\s*=\s*\[([\d\s,]*)\]\s*>"
 )
 
+_FOR_THE_CALLEE = ("called_computations", "mhlo.literal", "result_tilings")
+"""Attributes that a registered function would need, and has no way to get."""
+
 
 @rule("custom_call", only_tensors=False)
 def custom_call(op: Site, *arguments: Tensor) -> Results:
@@ -45,12 +48,9 @@ def custom_call(op: Site, *arguments: Tensor) -> Results:
         return apply_rule(kind, op, arguments)
     if target in TARGETS:
         return _expand(op, target, config, called, arguments)
-    if called:
-        raise UnsupportedError(
-            f"called_computations cannot be passed to the custom call {target!r}"
-        )
-    if _listed(op, "result_tilings"):
-        raise UnsupportedError("a custom call cannot have result_tilings")
+    for name in _FOR_THE_CALLEE:
+        if op.attributes.get(name, ()) != ():
+            raise UnsupportedError(f"{name} cannot be passed to the custom call {target!r}")
     return op.emit(
         hlo.CustomCallOp, *arguments, types=op.types, target=target, config=config, **settings
     )
