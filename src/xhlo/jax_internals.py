@@ -115,9 +115,14 @@ class Lowering:
         """The sharding that `jax.jit` would give each result."""
         plain = jax.sharding.make_single_device_sharding(self._computation._device_list[0])
         asked = [s for kind in ("in", "out", "intermediate") for s in self._shardings(kind)]
-        has_mesh = not self._details["context_mesh"].empty
-        if self.device_count == 1 and not has_mesh and all(sharding == plain for sharding in asked):
-            return [_in_memory_of(aval, plain) for aval in self.results]
+        arrays = [aval for aval in self.results if aval is not TOKEN]
+        if (
+            self.device_count == 1
+            and self._details["context_mesh"].empty
+            and all(sharding == plain for sharding in asked)
+            and all(aval.memory_space is core.MemorySpace.Device for aval in arrays)
+        ):
+            return [plain] * len(self.results)
         # Only XLA's compiler knows how it propagates shardings. Its code is never run.
         try:
             return self._computation.compile({"xla_backend_optimization_level": 0})._out_shardings
@@ -149,12 +154,6 @@ def _is_one_array(aval: Any) -> bool:
         return False
     is_a = partial(jax.dtypes.issubdtype, aval.dtype)
     return is_a(jax.dtypes.prng_key) or not is_a(jax.dtypes.extended)
-
-
-def _in_memory_of(aval: Any, sharding: Any) -> Any:
-    if aval is TOKEN or aval.memory_space is core.MemorySpace.Device:
-        return sharding
-    return sharding.with_memory_kind(core.mem_space_to_kind(aval.memory_space))
 
 
 def origin_of(value: Any) -> Any:
@@ -237,6 +236,11 @@ def assembler(
 def key_data_type(aval: Any, sharding: Any) -> tuple[Any, Any]:
     """The type and the sharding of the integers inside an array of random keys."""
     return core.physical_aval(aval), sharding_impls.physical_sharding(aval, sharding)
+
+
+def keys_from(data: Any, aval: Any) -> Any:
+    """Random keys of type `aval`. JAX 0.10.0 has no public way from a dtype to its generator."""
+    return jax.random.wrap_key_data(data, impl=aval.dtype._impl)
 
 
 def content_of(reference: Any) -> Any:

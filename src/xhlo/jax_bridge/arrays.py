@@ -28,7 +28,7 @@ def writer(aval: Any, sharding: Any, is_committed: bool) -> Callable[[NDArray[An
         return lambda _: jax.lax.create_token()
     if jax.dtypes.issubdtype(aval.dtype, jax.dtypes.prng_key):
         write = writer(*jax_internals.key_data_type(aval, sharding), is_committed)
-        return lambda data: jax.random.wrap_key_data(write(data), dtype=aval.dtype)
+        return lambda data: jax_internals.keys_from(write(data), aval)
     if aval.dtype == jax.dtypes.float0:
         return lambda flags: np.zeros(flags.shape, aval.dtype)
     pieces = sharding.addressable_devices_indices_map(aval.shape)
