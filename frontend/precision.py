@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, cast
 import ml_dtypes
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import element_of
 from xhlo.dialects.elements import BY_NAME, F32, F64, Element, Kind, complex_of
 from xhlo.dialects.hlo.builder import Tensor
 from xhlo.dialects.hlo.elementwise import FunctionOp
@@ -91,6 +90,13 @@ def _rounded(x: Tensor, precision: str, sums: Element) -> Tensor:
     return x.convert(BY_NAME[precision])
 
 
+ELEMENTARY: dict[str, type[hlo.UnaryOp]] = {
+    op.name.removeprefix("hlo."): op
+    for op in hlo.HLO.operations
+    if issubclass(op, FunctionOp | hlo.ErfOp)
+}
+"""The functions that may have a `result_accuracy`, by their names in StableHLO."""
+
 _LOOSEST = 3e-5
 """The largest relative error of a function in f32, under `fast_math`. See docs/numbers.md."""
 
@@ -105,45 +111,34 @@ class Accuracy(NamedTuple):
     rtol: float = 0
     ulps: float = 0
 
-    def ensure(self, result: Tensor) -> Tensor:
-        """The `result` of a math function that was just built, or a more accurate one in its place.
+    def apply(self, function: type[hlo.UnaryOp], x: Tensor) -> Tensor:
+        """One of `ELEMENTARY`, at least this accurately.
 
-        A narrower type is computed in f64, which `fast_math` leaves alone, and rounded once.
+        Where that takes care, it is computed in f64, which `fast_math` leaves alone, and rounded.
         """
-        modes = "DEFAULT", "HIGHEST", "TOLERANCE"
-        require(
-            self.mode in modes, f"the mode of result_accuracy must be one of {', '.join(modes)}"
-        )
-        if self.mode == "DEFAULT":
-            return result
-        op, element = result.value.owner, result.element
-        if not isinstance(op, FunctionOp | hlo.ErfOp):
-            raise UnsupportedError("result_accuracy is supported only on an elementary function")
+        modes, element = ("DEFAULT", "HIGHEST", "TOLERANCE"), x.element
+        require(self.mode in modes, f"result_accuracy has no mode {self.mode}")
+        if self.mode == "DEFAULT" or element.kind not in Kind.INEXACT:
+            return x.apply(function)
         if self.mode == "TOLERANCE":
             epsilon = float(cast(Any, ml_dtypes).finfo(element.part.dtype).eps)
-            is_bounded = isinstance(op, _AT_MOST_ONE) and element.kind is Kind.FLOAT
+            is_bounded = function in _AT_MOST_ONE and element.kind is Kind.FLOAT
             allowed = max(self.ulps, self.rtol / epsilon, is_bounded * self.atol / epsilon)
             if allowed >= max(_LOOSEST / epsilon, 4):
-                return result
-            if allowed < (best := _best_ulps(op)):
+                return x.apply(function)
+            if not allowed >= (best := _best_ulps(function, element)):
                 raise UnsupportedError(
                     f"result_accuracy asks for atol={self.atol:g}, rtol={self.rtol:g} or "
-                    f"ulps={self.ulps:g}, but {op.opcode} in {element} is only within {best:g} ulp"
+                    f"ulps={self.ulps:g}, but in {element} this is only within {best:g} ulp"
                 )
-        if element.part is F64:
-            return result
         wide = complex_of(F64) if element.kind is Kind.COMPLEX else F64
-        accurate = Tensor(result.builder, op.operand).convert(wide).apply(type(op)).convert(element)
-        op.detach()
-        op.erase()
-        return accurate
+        return x.convert(wide).apply(function).convert(element)
 
 
-def _best_ulps(op: hlo.UnaryOp) -> float:
+def _best_ulps(function: type[hlo.UnaryOp], element: Element) -> float:
     """The bounds of docs/numbers.md in f64. Rounding from there adds half an ulp to a part."""
-    element = element_of(op.result)
     if element.kind is Kind.COMPLEX:
         return 4 if element.part is F64 else 1
-    if isinstance(op, hlo.SqrtOp):
+    if function is hlo.SqrtOp:
         return 0.5
-    return (4 if isinstance(op, hlo.TanOp) else 2) if element is F64 else 0.501
+    return (4 if function is hlo.TanOp else 2) if element is F64 else 0.501

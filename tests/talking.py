@@ -136,6 +136,20 @@ def partitions(n):
     )
 
 
+def roots(n):
+    """Each group has a root of its own, which only the run tells."""
+    groups = listed([range(n // 2), range(n // 2, n)[::-1]])
+    return returning_all(f"""
+        x = f32[4] parameter(0)
+        p = pred[3] parameter(1)
+        group = divide(u32[] replica-id(), u32[] constant({n // 2}))
+        root = s32[] convert(remainder(group, u32[] constant({n // 2})))
+        both = s32[2] broadcast(root), dimensions={{}}
+        out = collective-broadcast(x, p, both), replica_groups={groups}, has_dynamic_root=true
+        out_last = collective-broadcast(x, s32[1] constant({{{n - 1}}})), has_dynamic_root=true
+    """)
+
+
 def overlaps(n):
     """The work between a start and its done would like to reuse the buffers in flight."""
     ring = [(k, (k + 1) % n) for k in range(n)]
@@ -202,7 +216,7 @@ def loop(n):
     }}"""
 
 
-PROGRAMS = reductions, movements, partitions, overlaps, loop
+PROGRAMS = reductions, movements, partitions, roots, overlaps, loop
 
 RUNNING_SUMS = """
 body {

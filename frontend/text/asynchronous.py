@@ -9,6 +9,7 @@ import numpy as np
 
 from xhlo.frontend.collectives import mark_asynchronous
 from xhlo.frontend.text.builder import Builder, Value
+from xhlo.frontend.text.requests import obeying_requests
 from xhlo.frontend.text.rules import RULES, rule
 from xhlo.frontend.text.shapes import leaves
 from xhlo.frontend.text.structure import copy, item_of
@@ -39,7 +40,7 @@ def async_start(b: Builder) -> Value:
         result = b.importer.inline(computation, b.operands, b.block)
     else:
         b.opcode, b.shape = b.opcode.removesuffix("-start"), shape[1]
-        result = RULES[b.opcode](b)
+        result = obeying_requests(RULES[b.opcode], b)
     mark_asynchronous(leaves(result))
     return tuple(b.operands), result, *map(b.zeros, shape[2:])
 

@@ -95,6 +95,12 @@ def _dimension(b: Builder) -> int:
     return dimensions[0] if len(dimensions) == 1 else b.fail("dimensions must have one entry")
 
 
+@rule("partition-id")
+def partition_id(b: Builder) -> Value:
+    """Only a sharding can give it a `home`."""
+    return b.result(hlo.PartitionIdOp, *b.arrays(0))
+
+
 @rule("collective-broadcast")
 def collective_broadcast(b: Builder) -> Value:
     if not b.flag("has_dynamic_root"):

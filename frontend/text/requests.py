@@ -4,11 +4,13 @@ from collections.abc import Mapping
 
 from xdsl.ir import SSAValue
 
+from xhlo.dialects import hlo
 from xhlo.dialects.arrays import element_of, shape_of, tensor
+from xhlo.dialects.elements import BF16, F32
 from xhlo.frontend.comparisons import require_order
 from xhlo.frontend.effects import effects_since, run_only_on, sole_device
 from xhlo.frontend.harmless import require_supported
-from xhlo.frontend.precision import Accuracy, Algorithm, require_plain_precisions
+from xhlo.frontend.precision import ELEMENTARY, Accuracy, Algorithm, require_plain_precisions
 from xhlo.frontend.text.builder import Builder, Value
 from xhlo.frontend.text.rules import Rule
 from xhlo.frontend.text.scanner import Scanner, token
@@ -26,11 +28,10 @@ def obeying_requests(rule: Rule, b: Builder) -> Value:
         require_plain_precisions(b.attribute(name, lambda scanner: scanner.listed(scanner.name)))
     if b.opcode == "compare" and "type" in b.instruction.attributes and b.operands:
         require_order(b.text("type").upper(), element_of(b.array(b.operands[0])))
+    if "result_accuracy" in b.unread and (function := ELEMENTARY.get(b.opcode.replace("-", "_"))):
+        return _function(function, b)
     algorithm = b.attribute("algorithm", Scanner.name, "") if b.opcode in _PRODUCTS else ""
     value = rule(b) if algorithm in ("", "unset") else _product(rule, b, algorithm.lower())
-    if "result_accuracy" in b.unread:
-        accuracy = b.attribute("result_accuracy", _read_accuracy)
-        value = accuracy.ensure(*b.tensors([b.array(value)])).value
     if (sharding := _sharding(b)) and (effects := effects_since(last, b.block)):
         device = sole_device(sharding, {})
         # Once XLA has scheduled a module, its own branches have placed the effects.
@@ -54,6 +55,16 @@ def _product(rule: Rule, b: Builder, name: str) -> Value:
         b.shape = Leaf(tensor(shape_of(declared), sums))
     b.operands[:2] = lhs.value, rhs.value
     return b.convert(b.array(rule(b)), element)
+
+
+def _function(function: type[hlo.UnaryOp], b: Builder) -> Value:
+    """As without an accuracy, a mix of bf16 and f32 works in f32."""
+    (x,) = b.tensors(b.arrays(1))
+    element = x.element if b.shape is None else element_of(b.declared_array().type)
+    accuracy = b.attribute("result_accuracy", _read_accuracy)
+    if {x.element, element} == {BF16, F32}:
+        return accuracy.apply(function, x.convert(F32)).convert(element).value
+    return accuracy.apply(function, x).value
 
 
 def _read_accuracy(scanner: Scanner) -> Accuracy:

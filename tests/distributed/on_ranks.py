@@ -55,6 +55,16 @@ def part_of_the_world():
     agrees(talking.movements, "cpu", WORLD.Split(WORLD.rank % (WORLD.size // 2), -WORLD.rank))
 
 
+def effect_on_one_device():
+    seen, last = [], WORLD.size - 1
+    xhlo.register_custom_call("note", lambda x: seen.append(float(x)) or x)
+    text = f"""HloModule m, num_partitions={WORLD.size}
+        y = f32[] custom-call(f32[] parameter(0)), custom_call_target="note",
+            custom_call_has_side_effect=true, sharding={{maximal device={last}}}"""
+    assert xhlo.compile(text, communicator=WORLD)(float(WORLD.rank)) == last
+    assert seen == [last] * (WORLD.rank == last)
+
+
 def refusals():
     compile = partial(xhlo.compile, communicator=WORLD)
     with pytest.raises(xhlo.InvalidProgramError, match="ranks 0 and 1 hold different programs"):
@@ -91,7 +101,8 @@ def checks():
         yield from (
             (check.__name__, check) for check in (large_groups, part_of_the_world, sharded_programs)
         )
-    yield from ((check.__name__, check) for check in (random_programs, shared_cores))
+    for check in effect_on_one_device, random_programs, shared_cores:
+        yield check.__name__, check
 
 
 def failure_of(check):

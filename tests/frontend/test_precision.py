@@ -141,3 +141,20 @@ def test_a_loose_accuracy_costs_nothing(accuracy, form):
 def test_an_accuracy_that_we_cannot_promise_is_refused(x, accuracy, form):
     with pytest.raises(xhlo.UnsupportedError, match="result_accuracy asks for"):
         xhlo.parse(lowered(lambda x: lax.exp(x, accuracy=accuracy), form, x))
+
+
+def test_an_asynchronous_op_obeys_its_algorithm():
+    run = xhlo.compile("""x = f32[] parameter(0)
+        y = ((f32[], f32[]), f32[]) dot-start(x, x), algorithm=dot_bf16_bf16_f32
+        z = dot-done(y)""")
+    assert run(257.0) == 256**2
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [("f32[] negate(x)", "no attribute result_accuracy"), ("log(i)", "not defined on s32")],
+)
+def test_only_a_function_of_floats_has_an_accuracy(line, message):
+    with pytest.raises(xhlo.Error, match=message):
+        xhlo.parse(f"""x = f32[] parameter(0)  i = s32[] parameter(1)
+            y = {line}, result_accuracy={{tolerance={{ulps=1}}}}""")

@@ -8,7 +8,7 @@ from xhlo.dialects.op import require
 from xhlo.frontend.comparisons import require_order
 from xhlo.frontend.effects import effects_since, run_only_on, sole_device
 from xhlo.frontend.harmless import require_supported
-from xhlo.frontend.precision import Accuracy, require_plain_precisions
+from xhlo.frontend.precision import ELEMENTARY, Accuracy, require_plain_precisions
 from xhlo.frontend.stablehlo.rules.site import Site, field_of
 from xhlo.frontend.stablehlo.rules.table import apply_rule
 from xhlo.frontend.stablehlo.syntax.attributes import Record
@@ -21,12 +21,12 @@ def obeying_requests(op: Site, operands: Sequence[Tensor]) -> Sequence[Tensor]:
     require_plain_precisions(
         map(str, cast(Sequence[object], op.get("precision_config", tuple, ())))
     )
+    if "result_accuracy" in op.attributes and op.kind in ELEMENTARY:
+        require([x.value.type.name for x in operands] == ["tensor"], f"{op.name} takes one tensor")
+        return [_accuracy(op.get("result_accuracy", Record)).apply(ELEMENTARY[op.kind], *operands)]
     results = apply_rule(op.kind, op, operands)
     if "compare_type" in op.attributes and op.kind.endswith("compare"):
         require_order(op.get("compare_type", str), operands[0].element)
-    if "result_accuracy" in op.attributes:
-        require(len(results) == 1, f"{op.name} cannot have a result_accuracy")
-        results = [_accuracy(op.get("result_accuracy", Record)).ensure(results[0])]
     sharding = " ".join(str(op.attributes.get(f"{d}.sharding", "")) for d in ("mhlo", "sdy"))
     if sharding.strip() and (effects := effects_since(last, op.point.block)):
         device = sole_device(sharding, op.meshes)
