@@ -54,12 +54,14 @@ def run_only_on(device: int, op: hlo.HloOp) -> dict[SSAValue, SSAValue]:
     twin = op.clone()
     here = Region(Block([twin, hlo.ReturnOp.make(twin.results)]))
     results = builder.emit(hlo.ConditionalOp, is_here, regions=[here, elsewhere])
-    shared = {old: _shared(new, device).value for old, new in zip(op.results, results, strict=True)}
+    shared: dict[SSAValue, SSAValue] = {
+        old: _shared(new, device).value for old, new in zip(op.results, results, strict=True)
+    }
     for old, new in shared.items():
         old.replace_all_uses_with(new)
     op.detach()
     op.erase()
-    return dict[SSAValue, SSAValue](shared)
+    return shared
 
 
 def _blank(builder: Builder, type: Attribute) -> Tensor:

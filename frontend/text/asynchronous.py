@@ -31,7 +31,7 @@ def copy_done(b: Builder) -> Value:
 @rule("async-start")
 def async_start(b: Builder) -> Value:
     """Also `reverse-start` and the like, which stand for a computation of one instruction."""
-    shape = b.declared()
+    shape, operands = b.declared(), tuple(b.operands)
     if not (isinstance(shape, tuple) and len(shape) >= 2):
         b.fail("the shape must be a tuple of the operands, the result and any context")
     if b.opcode == "async-start":
@@ -42,7 +42,7 @@ def async_start(b: Builder) -> Value:
         b.opcode, b.shape = b.opcode.removesuffix("-start"), shape[1]
         result = obeying_requests(RULES[b.opcode], b)
     mark_asynchronous(leaves(result))
-    return tuple(b.operands), result, *map(b.zeros, shape[2:])
+    return operands, result, *map(b.zeros, shape[2:])
 
 
 @rule("async-update", "all-reduce-done")

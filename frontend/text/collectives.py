@@ -13,6 +13,7 @@ from xhlo.dialects.arrays import element_of, shape_of, tensor
 from xhlo.dialects.hlo.collectives import Groups
 from xhlo.dialects.limits import MAX_EXPANSION, MAX_RANK, check_limit
 from xhlo.dialects.op import require
+from xhlo.errors import UnsupportedError
 from xhlo.frontend.annotations import read_pairs
 from xhlo.frontend.collectives import broadcast_from_roots, mode_of, sum_over_devices, swap_operands
 from xhlo.frontend.shardings import Axis, Mesh
@@ -112,6 +113,8 @@ def collective_broadcast(b: Builder) -> Value:
 @rule("all-gather", "collective-permute", "all-reduce", "reduce-scatter")
 def collective(b: Builder) -> Value:
     """Each operand gets an op of its own."""
+    if "slice_sizes" in b.unread:
+        b.fail(f"a {b.opcode} in place, with slice_sizes, is not supported", UnsupportedError)
     op, operands = OPS[b.opcode], b.arrays()
     settings, types = _among(b, op), [operand.type for operand in operands]
     if op in (hlo.AllGatherOp, hlo.ReduceScatterOp):

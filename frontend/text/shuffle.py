@@ -58,7 +58,7 @@ def _permute(x: Tensor, dimensions: Dims, indices: Tensor) -> Tensor:
     indices = (
         indices.convert(S64)[..., None] if len(indices.shape) == rank else indices.convert(S64)
     )
-    require(indices.shape[rank:] == (len(dimensions),), failure)
+    require(dimensions and indices.shape[rank:] == (len(dimensions),), failure)
     coordinates = [
         indices[..., dimensions.index(d), None].broadcast((*x.shape, 1))
         if d in dimensions

@@ -146,6 +146,7 @@ def test_any_other_attribute_is_an_error(spell, place, name):
     [
         (hlo("operand_precision={packed_nibble,default}"), "PACKED_NIBBLE"),
         (stablehlo("precision_config = [#stablehlo<precision PACKED_NIBBLE>]"), "PACKED_NIBBLE"),
+        ("y = f32[] collective-permute(), slice_sizes={{1}}", "slice_sizes,"),
         (hlo("sparsity=L.1@2:4"), "sparsity"),
         (hlo("sparsity_config={lhs={sparsity=1x4}}"), "sparsity_config"),
         (stablehlo("block_scaling_config = #stablehlo.block_scaling<>"), "block_scaling_config"),
