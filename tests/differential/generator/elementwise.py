@@ -37,6 +37,11 @@ FUNCTIONS = [kind for kind in hlo.HLO.operations if kind.__module__ == hlo.SqrtO
 ]
 ROUNDED_IF_COMPLEX = [hlo.AbsOp, hlo.SignOp, hlo.DivideOp]
 SPECIAL = [0.0, -0.0, inf, -inf, nan, 1, -1, 2, -2, 0.5]
+WITHOUT_GAMMA_LIMITS = {
+    hlo.DigammaOp: [[n for n in SPECIAL if n != 0]],
+    hlo.PolygammaOp: [[0, 1, 2, 0.5, -1, nan], [1, 2, 0.5, nan]],
+    hlo.ZetaOp: [[1, 2, nan], [n for n in SPECIAL if abs(n) != inf]],
+}
 
 
 def among(g, table, element):
@@ -88,6 +93,17 @@ def function(g, x):
     return g.coarse(operands[0].apply(kind, *operands[1:]), 4)
 
 
+def parts_without_open_signs(kind, z):
+    real, imag = z.apply(hlo.RealOp), z.apply(hlo.ImagOp)
+    if kind in (hlo.SineOp, hlo.SinhOp):  # Annex G gives ±inf beside a NaN.
+        return [part.where(z.equals(z), part.apply(hlo.AbsOp)) for part in (real, imag)]
+    if kind is hlo.PowerOp:  # An infinite size times the sine of a rounded pi has either sign.
+        return [part.where(~part.equals(-inf), inf) for part in (real, imag)]
+    if kind is hlo.Atan2Op:  # Its logarithm's argument is computed, and so is the side of the cut.
+        return real.where(~(real < -3.14159), -real), imag
+    return real, imag
+
+
 @move(4)
 def function_at_limits(g, x):
     """On zeros, infinities and NaN, and the numbers where functions have poles and cuts."""
@@ -97,13 +113,13 @@ def function_at_limits(g, x):
     if element.kind is Kind.COMPLEX:
         table = [complex(real, imag) for real in SPECIAL for imag in SPECIAL]
     tables = [table] * (1 + issubclass(kind, hlo.BinaryOp))
-    if kind in (hlo.ZetaOp, hlo.PolygammaOp) and not g.allows(Gap.ZETA_LIMITS):
-        tables = [[1, 2, nan], [n for n in SPECIAL if abs(n) != inf]]
+    if not g.allows(Gap.GAMMA_LIMITS):
+        tables = WITHOUT_GAMMA_LIMITS.get(kind, tables)
     first, *others = (g.drawn(each, x.shape, element) for each in tables)
     y = first.apply(kind, *others)
     if y.element.kind is Kind.COMPLEX:
         # Apart, since a comparison takes all numbers with a NaN in either part as equal.
-        return [g.coarse(y.apply(part), 4) for part in (hlo.RealOp, hlo.ImagOp)]
+        return [g.coarse(part, 4) for part in parts_without_open_signs(kind, y)]
     y = y.convert(F32) if element.bits < 32 else y
     return [g.coarse(y, 4), y.equals(0) & (1 / y < 0)]  # A comparison takes -0 for 0.
 

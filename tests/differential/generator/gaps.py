@@ -25,9 +25,7 @@ class Gap(Enum):
         "XLA's integer `power` reads six bits of the exponent, and its top bit as a sign."
     )
     COMPLEX_ORDER = "XLA:CPU orders complex numbers by their real parts alone, or not at all."
-    ZETA_LIMITS = (
-        "XLA's `zeta` and `polygamma` differ from SciPy at infinities and outside the domain."
-    )
+    GAMMA_LIMITS = "XLA's `digamma`, `polygamma` and `zeta` lack some of SciPy's poles and limits."
 
     # What XLA:CPU lacks.
     RARE_TYPES = "XLA:CPU has no 6-bit floats, and converts 0 to f8e8m0fnu as 2^-127, not NaN."
