@@ -2,9 +2,10 @@
 
 from random import Random
 
+import numpy as np
 import pytest
-from differential.configurations import CONFIGURATIONS, check, gaps_of
-from differential.generator import generate
+from differential.configurations import CONFIGURATIONS, check, gaps_of, run
+from differential.generator import arguments_for, extremes, generate, state
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -30,6 +31,17 @@ def programs(configuration):
 @given(data=st.data())
 def test_agrees_with_the_interpreter(configuration, data):
     check(data.draw(programs(configuration)), configuration)
+
+
+@pytest.mark.parametrize("platform", ["interpreter", "cpu"])
+def test_wide_products_stay_finite(platform, monkeypatch):
+    """Agreement alone would also pass a product that overflows on both platforms."""
+    moves = [extremes.wide_product, extremes.running_product, extremes.segment_product]
+    monkeypatch.setattr(state, "MOVES", moves)
+    for seed in range(8):
+        module = generate(Random(seed), 600)
+        results = run(module, arguments_for(module, seed), platform=platform)
+        assert all(np.isfinite(result).all() for result in results)
 
 
 def _init_twice(op, at, emit, inits_at=folds.inits_at):

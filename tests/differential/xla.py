@@ -15,8 +15,9 @@ OPTIONS = {
     "xla_allow_excess_precision": False,
     "xla_backend_optimization_level": 0,
     "xla_cpu_enable_fast_min_max": False,
-    # The simplifier changes values: it turns x / 3 into x * (1 / 3).
-    "xla_disable_hlo_passes": "algsimp",
+    # The simplifier changes values: it turns x / 3 into x * (1 / 3). So does the constant
+    # folder, for which an s32 -2 has -32 leading zeros.
+    "xla_disable_hlo_passes": "algsimp,constant_folding",
 }
 
 ONLY_AS_CHLO = "asin|acos|sinh|cosh|asinh|acosh|atanh|mulhi"

@@ -100,7 +100,7 @@ def parts_without_open_signs(kind, z):
     if kind is hlo.PowerOp:  # An infinite size times the sine of a rounded pi has either sign.
         return [part.where(~part.equals(-inf), inf) for part in (real, imag)]
     if kind is hlo.Atan2Op:  # Its logarithm's argument is computed, and so is the side of the cut.
-        return real.where(~(real < -3.14159), -real), imag
+        return real.where(~(real < -3.14159), -real), imag.where(real.equals(real), nan)
     return real, imag
 
 
@@ -164,7 +164,8 @@ def rounding(g, x):
         return None
     if x.element.bits >= 16 and g.chance(0.4):
         random = g.matching(x.shape, unsigned(x.element.bits)) * 0x9E37
-        types = [x.convert(BY_NAME[g.rng.choice(["s8", "s32", "f8e5m2"])]).value.type]
+        targets = ["s8", "s32"] + ["f8e5m2"] * g.allows(Gap.STOCHASTIC_FLOATS)
+        types = [x.convert(BY_NAME[g.rng.choice(targets)]).value.type]
         return x.apply(hlo.StochasticConvertOp, random, types=types)
     bits = {"exponent_bits": g.rng.randint(1, 9), "mantissa_bits": g.rng.randint(0, 12)}
     return x.apply(hlo.ReducePrecisionOp, **bits)

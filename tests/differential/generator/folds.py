@@ -62,7 +62,7 @@ def normalise(g, x):
     split = g.rng.randint(0, rank)
     dimensions = list(range(split, rank) if g.chance(0.75) else range(split))
     kept = [d for d in range(rank) if d not in dimensions]
-    total = unary(g, reduce(g, x, dimensions)).broadcast(x.shape, kept)
+    total = g.definite(unary(g, reduce(g, x, dimensions))).broadcast(x.shape, kept)
     return x.apply(g.rng.choice(among(g, BINARY, x.element)), total)
 
 

@@ -28,10 +28,11 @@ class Gap(Enum):
     GAMMA_LIMITS = "XLA's `digamma`, `polygamma` and `zeta` lack some of SciPy's poles and limits."
 
     # What XLA:CPU lacks.
-    RARE_TYPES = "XLA:CPU has no 6-bit floats, and converts 0 to f8e8m0fnu as 2^-127, not NaN."
+    RARE_TYPES = "XLA:CPU has no f6, takes 0 to 2^-127 in f8e8m0fnu, and an f4 -6 to INT_MIN."
     PACKED_PRODUCTS = "XLA:CPU has no dot or convolution on types of 2 or 4 bits."
     RARE_FORMS = "StableHLO has no unsigned `abs` or `sign`, complex `cbrt` or integer TOTALORDER."
     BITCASTS = "StableHLO has no `bitcast`, nor a `bitcast-convert` between real and complex."
+    STOCHASTIC_FLOATS = "XLA:CPU's `stochastic-convert` gives only integers."
     NEW_OPS = "Before jaxlib 0.12, XLA:CPU has no `fma`, `exp2`, `log2` or `mulhi`."
     COLLECTIVES = "XLA runs on one device here."
 

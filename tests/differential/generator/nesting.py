@@ -93,7 +93,7 @@ def map_with_fusion(g, x):
 
     def each(a, b):
         c, d = fused(g, lambda: (a.apply(kinds[0], b), b.apply(kinds[1], a)))
-        return c.apply(kinds[2], d)
+        return g.definite(c).apply(kinds[2], g.definite(d))
 
     y = g.matching(x.shape, x.element)
     return g.builder.emit(hlo.MapOp, x, y, regions=[g.region(each, [x.element] * 2)])[0]
@@ -111,7 +111,7 @@ def map_with_control(g, x):
     def each(a, b, count):
         def step(i, a):
             branches = [g.builder.region(lambda k=kind: a.apply(k, b), []) for kind in kinds]
-            return g.builder.emit(hlo.ConditionalOp, i & count, regions=branches)
+            return g.definite(g.builder.emit(hlo.ConditionalOp, i & count, regions=branches)[0])
 
         return g.builder.for_loop(count, step, a)
 

@@ -18,7 +18,7 @@ SMALL = [1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9]
 EDGES = [15, 16, 17, 24, 31, 32, 33, 63, 64, 65, 100, 128, 129, 255, 256, 300, 1024, 4100, 20_001]
 COMMON = {"f32": 20, "s32": 10, "f64": 2, "f16": 2, "bf16": 2, "pred": 2, "c64": 2, "u8": 1}
 ELEMENTS = [*BY_NAME.values(), *(BY_NAME[name] for name, n in COMMON.items() for _ in range(n))]
-RARE = "f6e2m3fn", "f6e3m2fn", "f8e8m0fnu"
+RARE = "f6e2m3fn", "f6e3m2fn", "f8e8m0fnu", "f4e2m1fn"
 INDEX_TYPES = [BY_NAME[name] for name in ("s32", "s32", "s64", "u8", "s8", "u32", "u64")]
 
 MOVES = []
@@ -166,6 +166,10 @@ class Generator:
             return x  # It is computed in f32, where its subnormals are normal.
         return self.by_parts(lambda y: (y * 0).where(y.apply(hlo.AbsOp) < least, y), x)
 
+    def definite(self, x):
+        """A result in a form that the next op can rely on."""
+        return self.flushed(self.without_nan_signs(x))
+
     def look_up(self, table, index, element):
         with np.errstate(all="ignore"):
             values = self.builder.constant(np.array(table).astype(element.dtype), element)
@@ -226,4 +230,4 @@ class Generator:
         results = self.rng.choice(self.moves)(self, self.pick())
         for x in [results] if isinstance(results, Tensor) else results or ():
             if math.prod(n or 1 for n in x.shape) <= 2 * self.largest and len(x.shape) <= 5:
-                self.pool.append(self.flushed(self.without_nan_signs(x)))
+                self.pool.append(self.definite(x))
