@@ -84,6 +84,8 @@ class Extern:
     config: str
     operands: tuple[Array, ...]
     results: tuple[Array, ...]
+    aliases: tuple[Dims, ...] = ()
+    """Pairs of a result and an operand that are one buffer."""
 
 
 @dataclass

@@ -127,7 +127,7 @@ def _encode(executable: Executable) -> bytes:
         "signature": [signature.parameters, signature.result, signature.donated],
         "blobs": [len(blob) for blob in blobs],
         "arena_bytes": executable.arena_bytes,
-        "externs": [[e.target, e.config, e.operands, e.results] for e in executable.externs],
+        "externs": [list(vars(call).values()) for call in executable.externs],
         "has_loops": executable.has_loops,
         "is_brief": executable.is_brief,
     }

@@ -40,6 +40,16 @@ class CFunction:
     """Whatever keeps the code alive."""
 
 
+@dataclass(frozen=True)
+class InPlace:
+    """A Python function that takes the operands and then the results, and fills the latter."""
+
+    function: Callable[..., object]
+
+
+Registered: TypeAlias = CFunction | InPlace | Callable[..., Any]
+
+
 class CConfig:
     """A config as a C function gets it: its bytes and a NUL, after their count in 8 bytes."""
 
@@ -55,9 +65,9 @@ def _bytes_of(config: str) -> bytes:
     return config.encode(errors="surrogateescape")
 
 
-_REGISTERED: dict[str, CFunction | Callable[..., Any]] = {}
+_REGISTERED: dict[str, Registered] = {}
 
-_SCOPED: ContextVar[Mapping[str, Callable[..., Any]]] = ContextVar("custom_calls")
+_SCOPED: ContextVar[Mapping[str, Registered]] = ContextVar("custom_calls")
 
 
 def register_custom_call(target: str, function: Callable[..., Any] | int) -> None:
@@ -86,7 +96,7 @@ def register_custom_call(target: str, function: Callable[..., Any] | int) -> Non
 
 
 @contextmanager
-def registering(functions: Mapping[str, Callable[..., Any]]) -> Generator[None]:
+def registering(functions: Mapping[str, Registered]) -> Generator[None]:
     """Registers functions only for the programs that this thread compiles meanwhile."""
     token = _SCOPED.set(functions)
     try:
@@ -95,7 +105,7 @@ def registering(functions: Mapping[str, Callable[..., Any]]) -> Generator[None]:
         _SCOPED.reset(token)
 
 
-def _registered(target: str) -> CFunction | Callable[..., Any] | None:
+def _registered(target: str) -> Registered | None:
     return _SCOPED.get({}).get(target, _REGISTERED.get(target))
 
 
@@ -112,13 +122,12 @@ def bind(call: Extern) -> Handler:
     """The function that carries out `call`, with its results checked."""
     function = _registered(call.target)
     if isinstance(function, CFunction):
-        return partial(_call_c, function, call)
+        return partial(_call_in_place, partial(_call_c, function, call), call)
     if function is None:
         return _bind_built_in(call)
-    if parameter := _config_parameter(function):
-        wants_bytes = parameter.annotation in (bytes, "bytes") or _STRAY_BYTE.search(call.config)
-        function = partial(function, config=_bytes_of(call.config) if wants_bytes else call.config)
-    return partial(_call_python, function, call)
+    if isinstance(function, InPlace):
+        return partial(_call_in_place, _configured(function.function, call.config), call)
+    return partial(_call_python, _configured(function, call.config), call)
 
 
 def _bind_built_in(call: Extern) -> Handler:
@@ -157,11 +166,14 @@ def unknown(target: str, place: Place | None = None) -> UnsupportedError:
     )
 
 
-def _config_parameter(function: Callable[..., Any]) -> inspect.Parameter | None:
+def _configured(function: Callable[..., Any], config: str) -> Callable[..., Any]:
+    """`function` with its parameter `config` bound, if it has one."""
     try:
-        return inspect.signature(function).parameters.get("config")
-    except ValueError:
-        return None
+        annotation = inspect.signature(function).parameters["config"].annotation
+    except (KeyError, ValueError):
+        return function
+    wants_bytes = annotation in (bytes, "bytes") or _STRAY_BYTE.search(config)
+    return partial(function, config=_bytes_of(config) if wants_bytes else config)
 
 
 def _call_python(
@@ -190,10 +202,19 @@ def _read_only_copy(array: NDArray[Any]) -> NDArray[Any]:
     return copy
 
 
-def _call_c(function: CFunction, call: Extern, *operands: NDArray[Any]) -> list[NDArray[Any]]:
-    results = [np.empty(result.shape, result.dtype) for result in call.results]
-    arrays = [np.require(operand, requirements=["C", "A"]) for operand in operands] + results
+def _call_in_place(
+    function: Callable[..., object], call: Extern, *operands: NDArray[Any]
+) -> list[NDArray[Any]]:
+    """Calls `function` on copies of the operands and then on the results, which it fills."""
+    copies = [np.array(operand, order="C") for operand in operands]
+    results = [np.zeros(result.shape, result.dtype) for result in call.results]
+    for result, operand in call.aliases:
+        results[result] = copies[operand]
+    function(*copies, *results)
+    return results
+
+
+def _call_c(function: CFunction, call: Extern, *arrays: NDArray[Any]) -> None:
     buffers = (ctypes.c_void_p * len(arrays))(*[array.ctypes.data for array in arrays])
     config = CConfig(call.config)
     check_code(call.target, _C_SIGNATURE(function.address)(config.address, buffers))
-    return results

@@ -39,6 +39,10 @@ int {name}_run(
 #endif
 """
 
+_CUSTOM_CALLS = """
+/* Custom calls, for you to define. `config` has ((const size_t *)config)[-1] bytes, then a NUL. */
+"""
+
 
 def header(name: str, signature: Signature, scratch_bytes: int, targets: Sequence[str]) -> str:
     macro, donors = name.upper(), signature.donors
@@ -61,7 +65,7 @@ def header(name: str, signature: Signature, scratch_bytes: int, targets: Sequenc
         stack=2 * KERNEL_STACK_BYTES >> 20,
         macros="\n".join(f"#define {macro}_{key} {value}" for key, value in macros.items()),
         parameters="\n".join(f"    {line}" for line in [*parameters, "void *scratch"]),
-        custom_calls=prototypes and f"\n/* Custom calls, for you to define. */\n{prototypes}",
+        custom_calls=prototypes and _CUSTOM_CALLS + prototypes,
     )
 
 

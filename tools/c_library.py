@@ -74,8 +74,10 @@ def _data(program: Program) -> Iterator[str]:
             entries += ["@xhlo_rng_state", "@xhlo.rng_state"]
         else:
             # With its config as the state, a C function is an extern that ignores the context.
-            yield f"@xhlo.config{k} = private constant {_bytes(call.config.encode() + bytes(1))}"
-            entries += [f"@xhlo.user.{call.target}", f"@xhlo.config{k}"]
+            config = custom_calls.CConfig(call.config)
+            yield f"@xhlo.config{k} = private constant {_bytes(config.memory.raw)}, align 8"
+            start = f"getelementptr (i8, ptr @xhlo.config{k}, i64 {config.START})"
+            entries += [f"@xhlo.user.{call.target}", start]
     yield _table("externs", entries)
 
 

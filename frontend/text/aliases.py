@@ -41,10 +41,12 @@ def read_aliases(scanner: Scanner, parameters: Shape, result: Shape) -> tuple[Di
     return tuple(filter(None, scanner.listed(alias)))
 
 
-def write_aliases(pairs: Sequence[Dims], parameters: Shape, result: Shape) -> str:
+def write_aliases(
+    pairs: Sequence[Dims], parameters: Shape, result: Shape, kind: str = ", may-alias"
+) -> str:
+    """A custom call spells its aliases in the same way, but for their `kind`."""
     inputs, outputs = ([path for path, _ in _paths_of(shape)] for shape in (parameters, result))
     aliases = (
-        f"{braced(outputs[o])}: ({inputs[i][0]}, {braced(inputs[i][1:])}, may-alias)"
-        for i, o in pairs
+        f"{braced(outputs[o])}: ({inputs[i][0]}, {braced(inputs[i][1:])}{kind})" for i, o in pairs
     )
     return f"{{ {', '.join(aliases)} }}"

@@ -15,10 +15,11 @@ from xhlo.dialects.elements import PRED, Kind
 from xhlo.dialects.graph import all_ops
 from xhlo.dialects.places import place_of
 from xhlo.errors import InvalidProgramError, UnsupportedError
+from xhlo.frontend.text.aliases import write_aliases
 from xhlo.frontend.text.attributes import braced, quoted, spellings_of
 from xhlo.frontend.text.collective_instructions import write_collective, write_transfer
 from xhlo.frontend.text.opcodes import BEYOND_XLA, BEYOND_XLA_PREFIX
-from xhlo.frontend.text.shapes import bundle, write_shape
+from xhlo.frontend.text.shapes import bundle, shape_of_type, write_shape
 from xhlo.frontend.text.writer import Writer, metadata_of, outer_values, spell
 
 
@@ -253,8 +254,18 @@ def _custom_call(op: hlo.CustomCallOp, w: Writer) -> None:
         attributes.append(f"operand_layout_constraints={{{shapes}}}")
     if op.has_side_effect:
         attributes.append("custom_call_has_side_effect=true")
+    if op.aliases:
+        attributes.append(f"output_to_operand_aliasing={_aliases(op)}")
+    if op.api_version != 1:
+        attributes.append(f"api_version=API_VERSION_{op.API_VERSIONS[op.api_version]}")
     if op.config:
         attributes.append(f"backend_config={quoted(op.config)}")
     shape = write_shape(op.result_types, op.result_layouts)
     shape = shape if len(op.results) == 1 else f"({shape})"
     _write(w, op, [w.use(v) for v in op.arguments], attributes, shape=shape)
+
+
+def _aliases(op: hlo.CustomCallOp) -> str:
+    pairs = [(operand, result) for result, operand in op.aliases]
+    result = bundle([shape_of_type(type) for type in op.result_types])
+    return write_aliases(pairs, tuple(map(shape_of_type, op.operand_types)), result, kind="")

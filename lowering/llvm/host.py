@@ -170,7 +170,9 @@ def extern(op: loop.ExternOp, host: Host) -> None:
     shaped = zip(op.operands, op.operand_shapes, strict=True)
     arrays = tuple(abi.Array(element_of(value).name, shape) for value, shape in shaped)
     count = len(arrays) - op.result_count
-    call = abi.Extern(op.target, op.config, arrays[:count], arrays[count:])
+    inputs, outputs = op.operands[:count], op.operands[count:]
+    aliases = tuple((k, inputs.index(each)) for k, each in enumerate(outputs) if each in inputs)
+    call = abi.Extern(op.target, op.config, arrays[:count], arrays[count:], aliases)
     host.call_extern(call, [host[value] for value in op.operands])
 
 

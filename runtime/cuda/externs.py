@@ -16,6 +16,8 @@ class DeviceExternTable(ExternTable):
             return queue.address("gemm"), ctypes.addressof(product)
         sizes = [array.nbytes for array in call.operands + call.results]
         *offsets, total = accumulate((size + -size % ALIGNMENT for size in sizes), initial=0)
+        for result, operand in call.aliases:
+            offsets[len(call.operands) + result] = offsets[operand]
         spans = self._pointers([n for span in zip(offsets, sizes, strict=True) for n in span])
         counts = len(call.operands), len(sizes), max(total, ALIGNMENT)
         return queue.address("staged"), self._pointers([*super()._entry(call), *counts, spans])

@@ -110,7 +110,7 @@ def _feed(op: hlo.TransferOp) -> Extern:
 def _extern(op: hlo.CustomCallOp) -> Extern:
     operands = _in_memory(op.operand_types, op.operand_layouts)
     results = _in_memory(op.result_types, op.result_layouts)
-    return Extern(op.target, op.config, tuple(operands), tuple(results))
+    return Extern(op.target, op.config, tuple(operands), tuple(results), op.aliases)
 
 
 def _in_memory(types: Sequence[Attribute], layouts: Sequence[Dims]) -> Iterator[Array]:

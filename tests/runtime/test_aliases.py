@@ -5,14 +5,18 @@ import ctypes
 import jax
 import numpy as np
 import pytest
+from handwritten import needs_gpu
+from jax.experimental.buffer_callback import buffer_callback
 from numpy.testing import assert_array_equal
 
 import xhlo
 from xhlo.dialects import context
+from xhlo.frontend import print_hlo
 from xhlo.pipelines import pipeline
 
-PLATFORMS = ["cpu", "cuda-sim"]
-everywhere = pytest.mark.parametrize("platform", PLATFORMS)
+everywhere = pytest.mark.parametrize(
+    "platform", ["cpu", "interpreter", "cuda-sim", pytest.param("cuda", marks=needs_gpu)]
+)
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 X.flags.writeable = False
@@ -38,10 +42,12 @@ def bumping(operands, buffers, aliases="{}: (0, {})"):
 
 
 def check(text, platform, *expected):
-    """Twice, since a call must leave nothing behind for the next."""
-    run, x = xhlo.compile(text, platform), X.copy()
-    for _ in range(2):
-        assert_array_equal(jax.tree.leaves(run(x)), expected)
+    """In each syntax, and twice, since a call must leave nothing behind for the next."""
+    module, x = xhlo.parse(text), X.copy()
+    for spelling in text, print_hlo(module), str(module):
+        run = xhlo.compile(spelling, platform)
+        for _ in range(2):
+            assert_array_equal(jax.tree.leaves(run(x)), expected)
     assert_array_equal(x, X)
 
 
@@ -94,6 +100,16 @@ def test_as_jax_spells_it_in_a_loop(platform, form):
 
     lowered = jax.jit(lambda x: (jax.lax.fori_loop(0, 3, step, x), x)).lower(X)
     check(lowered.as_text(form), platform, X + 3 * (BUMPED - X), X)
+
+
+@everywhere
+def test_a_buffer_callback_of_jax_fills_its_results(platform):
+    def fill(_context, results, x):
+        np.asarray(results[0])[...] = -np.asarray(x)
+        np.asarray(results[1])[0, 1] += 10
+
+    call = buffer_callback(fill, (X, X), input_output_aliases={0: 1})
+    assert_array_equal(xhlo.jit(lambda x: (*call(x), x), platform=platform)(X), [-X, BUMPED, X])
 
 
 def test_a_temporary_is_updated_where_it_lies():

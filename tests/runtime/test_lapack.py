@@ -4,9 +4,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from differential.xla import execute
 from jax.lax import linalg
 
 import xhlo
+from xhlo.frontend import print_hlo
 
 
 def square(a):
@@ -138,3 +140,11 @@ def test_a_call_that_jax_would_not_make_is_an_error(operand, config, message):
         backend_config={config}"""
     with pytest.raises(xhlo.Error, match=f"lapack_spotrf_ffi {message}"):
         xhlo.compile(text, "interpreter")()
+
+
+def test_xla_runs_the_calls_that_we_print():
+    a = np.float32([[1, 2, 3], [4, 5, 7]])
+    text = print_hlo(xhlo.parse(jax.jit(jnp.linalg.qr).lower(a).as_text()))
+    assert "output_to_operand_aliasing" in text
+    for got, want in zip(execute(text, [a]), jnp.linalg.qr(a), strict=True):
+        np.testing.assert_array_equal(got, want)

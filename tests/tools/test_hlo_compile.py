@@ -11,7 +11,8 @@ ENTRY main {{
   n = s32[] parameter(1)
   ramp = f32[100] constant({{{", ".join(str(k * k) for k in range(100))}}})
   rows = f32[4096,100] broadcast(ramp), dimensions={{1}}
-  scaled = s32[] custom-call(negate(n)), custom_call_target="scale", backend_config="7"
+  scaled = s32[] custom-call(negate(n)), custom_call_target="scale", backend_config="7\\000\\377",
+    output_to_operand_aliasing={{{{}}: (0, {{}})}}
   low = f32[] constant(2)
   high = f32[] constant(3)
   noise = f32[] rng(low, high), distribution=rng_uniform
@@ -28,7 +29,8 @@ static float x[ROWS * COLUMNS], y[ROWS * COLUMNS];
 
 int model_scale(const char *config, void **buffers) {
   int32_t n = *(int32_t *)buffers[0];
-  *(int32_t *)buffers[1] = n * atoi(config);
+  assert(((const size_t *)config)[-1] == 3 && config[2] == '\377');
+  *(int32_t *)buffers[1] *= atoi(config);
   return n == 0 ? 99 : 0;
 }
 

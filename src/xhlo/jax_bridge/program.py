@@ -1,22 +1,19 @@
 """A function compiled for one signature, and called as JAX would call XLA's executable."""
 
-import re
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, TypeAlias
 
 from xhlo import jax_internals
 from xhlo.errors import ArgumentError, Place, UnsupportedError
 from xhlo.jax_bridge import donation
 from xhlo.jax_bridge.arrays import reader, writer
+from xhlo.jax_bridge.callbacks import callback_targets
 from xhlo.jax_bridge.sources import blaming_python
 from xhlo.jax_internals import Lowering, jax
 from xhlo.runtime import custom_calls
 from xhlo.runtime.function import CompiledFunction
 
 Compiler: TypeAlias = Callable[[str], CompiledFunction]
-
-_CALLBACK_TARGETS = ("xla_ffi_python_cpu_callback", "xla_ffi_partitioned_python_cpu_callback")
 
 
 class Program:
@@ -28,10 +25,9 @@ class Program:
     """
 
     def __init__(self, lowering: Lowering, compiler: Compiler) -> None:
-        callback = partial(_call_back, lowering.callbacks)
         with blaming_python(lowering):
             _refuse_maps_over_devices(lowering)
-            with custom_calls.registering(dict.fromkeys(_CALLBACK_TARGETS, callback)):
+            with custom_calls.registering(callback_targets(lowering.callbacks)):
                 self._function = compiler(lowering.text)
             shardings = lowering.result_shardings()
         self._readers = [reader(aval) for aval in lowering.parameters]
@@ -86,7 +82,3 @@ def _refuse_maps_over_devices(lowering: Lowering) -> None:
             "give its text to xhlo.compile, with a communicator or with replicas",
             Place("", lowering.text.count("\n", 0, at) + 1),
         )
-
-
-def _call_back(callbacks: Sequence[Callable[..., Any]], *operands: Any, config: str) -> Any:
-    return callbacks[int(re.findall(r"index = (\d+)", config)[0])](*operands)
