@@ -7,27 +7,12 @@ apart, as an integer, so that no grouping of its factors can overflow.
 from collections.abc import Sequence
 
 import numpy as np
-from xdsl.ir import Region
 
 from xhlo.dialects import hlo
 from xhlo.dialects.arrays import element_of, shape_of
 from xhlo.dialects.elements import Kind
-from xhlo.dialects.graph import yielded
 from xhlo.reference.conversion import complex_from, convert, native
 from xhlo.reference.meaning import Array, Computation
-
-
-def operators_in(combiner: Region) -> list[type[hlo.HloOp]]:
-    """For each result, the binary op that makes it of its own two arguments, if all have one."""
-    results, arguments = yielded(combiner), combiner.block.args
-    found: list[type[hlo.HloOp]] = []
-    for result, old, new in zip(results, arguments, arguments[len(results) :], strict=False):
-        op = result.owner
-        orders = [(old, new)] if isinstance(op, hlo.SubtractOp) else [(old, new), (new, old)]
-        if not isinstance(op, hlo.BinaryOp) or tuple(op.operands) not in orders:
-            return []
-        found.append(type(op))
-    return found
 
 
 class Accumulators:
@@ -37,7 +22,7 @@ class Accumulators:
         self.op, self.original, self.count = op, combiner, len(op.results)
         inexact = {
             k: operator
-            for k, operator in enumerate(operators_in(op.combiner))
+            for k, operator in enumerate(combiner.operators)
             if element_of(op.results[k]).kind in Kind.INEXACT
         }
         self.sums = [k for k, operator in inexact.items() if operator is hlo.AddOp]

@@ -93,7 +93,7 @@ class Rank:
 def _fold(op: hlo.ReducingOp, operands: Sequence[Array], combiner: Computation) -> Array:
     """In the order of the group. A sum of narrow floats is rounded once, from f32."""
     element = element_of(op.result)
-    if combiner.is_sum and element.kind is Kind.FLOAT and element.bits < 32:
+    if combiner.operators == [hlo.AddOp] and element.kind is Kind.FLOAT and element.bits < 32:
         total = reduce(np.add, [x.astype(np.float32) for x in operands])
         return np.asarray(total).astype(element.dtype)
     return reduce(lambda a, b: combiner.apply([a, b])[0], operands)

@@ -4,18 +4,18 @@ import itertools
 from collections.abc import Sequence
 
 import numpy as np
-from xdsl.ir import Region
+from xdsl.ir import Operation
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import Dims, element_of
-from xhlo.reference.accumulators import operators_in
+from xhlo.dialects.arrays import Dims
+from xhlo.dialects.elements import BY_DTYPE
 from xhlo.reference.conversion import convert, native
 from xhlo.reference.meaning import Array, Computation, meaning
 
 _FAR = 1 << 62
 """An index beyond every array, to which an offset can still be added."""
 
-_SUMS: dict[type[hlo.HloOp], np.ufunc] = {hlo.AddOp: np.add, hlo.SubtractOp: np.subtract}
+_SUMS: dict[type[Operation], np.ufunc] = {hlo.AddOp: np.add, hlo.SubtractOp: np.subtract}
 
 
 def _corners(
@@ -76,22 +76,18 @@ def scatter(op: hlo.ScatterOp, combiner: Computation, *operands: Array) -> list[
         fits &= (corner >= 0) & (corner + taken <= size)
     updates = [np.moveaxis(u, window_dims, range(-len(window_dims), 0)) for u in updates]
     updates = [update.reshape(places.shape)[fits].ravel() for update in updates]
-    return combine_in_order(op.combiner, combiner, inputs, places[fits].ravel(), updates)
+    return combine_in_order(combiner, inputs, places[fits].ravel(), updates)
 
 
 def combine_in_order(
-    region: Region,
-    combiner: Computation,
-    inputs: Sequence[Array],
-    places: Array,
-    updates: Sequence[Array],
+    combiner: Computation, inputs: Sequence[Array], places: Array, updates: Sequence[Array]
 ) -> list[Array]:
     """Combines each update, in turn, into the element at its row-major place.
 
     A sum of narrow floats is made in f32, and rounded once.
     """
     results: list[Array] = [x.flatten() for x in inputs]
-    sums = {k: _SUMS[op] for k, op in enumerate(operators_in(region)) if op in _SUMS}
+    sums = {k: _SUMS[op] for k, op in enumerate(combiner.operators) if op in _SUMS}
     for turn in _turns(places) if len(sums) < len(inputs) else ():
         at = places[turn]
         combined = combiner.apply([*(x[at] for x in results), *(u[turn] for u in updates)])
@@ -100,7 +96,7 @@ def combine_in_order(
     for k, ufunc in sums.items():
         totals = native(inputs[k].flatten())
         ufunc.at(totals, places, native(updates[k]))
-        results[k] = convert(totals, element_of(region.block.args[k]))
+        results[k] = convert(totals, BY_DTYPE[inputs[k].dtype])
     return [result.reshape(inputs[0].shape) for result in results]
 
 

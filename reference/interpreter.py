@@ -141,7 +141,7 @@ class Interpreter:
                     result[at] = scalar
             return results
 
-        return Computation(apply, _is_sum(region))
+        return Computation(apply, _operators_in(region))
 
     def _check_scalar_code(self, region: Region) -> bool:
         """Whether the region is element-wise on scalars, and so can run on whole arrays instead."""
@@ -186,13 +186,16 @@ def _steps(block: Block) -> list[_Step]:
     return list(steps.values())
 
 
-def _is_sum(region: Region) -> bool:
-    add = region.block.first_op
-    return (
-        isinstance(add, hlo.AddOp)
-        and set(add.operands) == set(region.block.args)
-        and list(yielded(region)) == [add.result]
-    )
+def _operators_in(region: Region) -> list[type[Operation]]:
+    results, arguments = yielded(region), region.block.args
+    found: list[type[Operation]] = []
+    for result, old, new in zip(results, arguments, arguments[len(results) :], strict=False):
+        op = result.owner
+        orders = [(old, new)] if isinstance(op, hlo.SubtractOp) else [(old, new), (new, old)]
+        if not isinstance(op, hlo.BinaryOp) or tuple(op.operands) not in orders:
+            return []
+        found.append(type(op))
+    return found
 
 
 def _leaves(values: Iterable[Any]) -> Iterator[Array]:

@@ -19,8 +19,8 @@ class Computation:
     """A nested computation on scalars. `apply` maps it over arrays that broadcast together."""
 
     apply: Callable[[Sequence[Array]], list[Array]]
-    is_sum: bool = False
-    """Whether all it does is to add its two arguments."""
+    operators: Sequence[type[Operation]] = ()
+    """For each result, the binary op that makes it of its own two arguments, if all have one."""
 
 
 def meaning(*kinds: type[Operation]) -> Callable[[MeaningT], MeaningT]:

@@ -112,6 +112,4 @@ def select_and_scatter(
         stays = (place < 0) | ((chosen >= 0) & select.apply([best, value])[0])
         chosen, best = _choose(stays, [chosen, best], [place, value])
     start, has_chosen = np.broadcast_to(init, x.shape), chosen >= 0
-    return combine_in_order(
-        op.combiner, combiner, [start], chosen[has_chosen], [source[has_chosen]]
-    )
+    return combine_in_order(combiner, [start], chosen[has_chosen], [source[has_chosen]])

@@ -150,6 +150,7 @@ def _write_floats(values: NDArray[Any], element: Element) -> list[str]:
     with np.errstate(invalid="ignore"):
         doubles = values.astype(np.float64)
     words = [repr(value) if element is F64 else f"{value:.9g}" for value in doubles.tolist()]
+    words = ["-0.0" if word == "-0" else word for word in words]  # XLA reads -0 as an integer.
     mask = _payload_mask(element)
     for k in np.flatnonzero(np.isnan(doubles)).tolist():
         bits = int.from_bytes(values[k].tobytes(), "little")

@@ -25,5 +25,5 @@ BEYOND_XLA = frozenset(
 
 BEYOND_XLA_PREFIX = "xhlo."
 
-UNSUPPORTED = frozenset({"collective-reduce", "ragged-all-to-all"})
+UNSUPPORTED = frozenset({"collective-reduce", "dot-general", "ragged-all-to-all"})
 """With their `-start` and `-done` forms. To support one, give it a rule and take it out here."""

@@ -61,7 +61,8 @@ def native_reduction(element: Element, opcode: str) -> tuple[str, ...]:
     """What MPI calls a reduction, if it has the very same. Its maximum of floats may drop a NaN."""
     datatype, operations = "", dict[str, str]()
     if element.name in _INEXACT:
-        datatype, operations = _INEXACT[element.name], _ARITHMETIC
+        # In MPI's order, a product could leave the range.
+        datatype, operations = _INEXACT[element.name], {"add": "SUM"}
     elif element.kind is Kind.BOOL:
         datatype, operations = "UINT8_T", _BITWISE
     elif element.kind in Kind.INTEGER and element.bits >= 8:

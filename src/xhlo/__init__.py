@@ -16,6 +16,9 @@ from xhlo.errors import (
     UnsupportedError,
 )
 
+# Their hooks for forks and exits have to be in place before any lazy import.
+from xhlo.runtime import forks, mpi  # noqa: F401 # pyright: ignore[reportUnusedImport]
+
 if TYPE_CHECKING:
     from xhlo.compiler import compile, jit, parse
     from xhlo.runtime.custom_calls import register_custom_call

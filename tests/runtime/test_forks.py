@@ -120,7 +120,7 @@ def test_in_a_call(options, argument):
 def test_in_a_lazy_import(module):
     script = f"""if True:
         import os, signal, sys, threading, time
-        import xhlo.runtime.forks
+        import xhlo
 
         class Slow:
             def find_spec(self, name, *_):

@@ -55,6 +55,8 @@ def assert_all_close(actual, expected, tolerance):
 
 @pytest.mark.parametrize("title", SAMPLES)
 def test_a_module_keeps_its_meaning_through_xla_and_back(title):
+    if title == "Ops that XLA has since JAX 0.12." and not hasattr(xla.HloOpcode, "kFma"):
+        pytest.skip("this XLA's parser lacks these opcodes")
     module = parse(SAMPLES[title])
     options = xla.HloPrintOptions()
     options.print_large_constants = True

@@ -232,3 +232,11 @@ loop.kernel symbol = "k" {
   }
   loop.yield
 }
+
+// -----
+// CHECK: error: loop.poll: expected the operands (), found 1
+loop.kernel symbol = "k" {
+  %n = arith.constant 1 : i32
+  "loop.poll"(%n) : (i32) -> ()
+  loop.yield
+}

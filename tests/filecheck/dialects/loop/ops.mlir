@@ -53,6 +53,7 @@ builtin.module {
       loop.store %prefix, %row[%o]
       loop.yield
     }
+    loop.poll
     loop.outline {
       loop.transpose %row, %y[0, 4] side = 2 pitches = [8, 2]
       loop.yield
