@@ -20,9 +20,9 @@ import scoreboard
 import workloads
 
 import xhlo
-from xhlo.compiler import lower
+from xhlo.driver.compiler import lower
+from xhlo.driver.options import resolve_target
 from xhlo.lowering.llvm.machine import Machine
-from xhlo.options import resolve_target
 from xhlo.runtime.capacity import thread_count
 from xhlo.runtime.loader import Library
 from xhlo.tools.profile import Profile

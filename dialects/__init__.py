@@ -6,7 +6,7 @@ from importlib import import_module
 from xdsl.context import Context
 from xdsl.ir import Dialect
 
-from xhlo.dialects.finder import mend_xdsl_finder
+from xhlo.dialects.ir.finder import mend_xdsl_finder
 
 mend_xdsl_finder()
 

@@ -4,7 +4,7 @@ from importlib import import_module
 
 from xdsl.dialects.builtin import ModuleOp
 
-from xhlo.dialects.verify import verify
+from xhlo.dialects.ir.verify import verify
 from xhlo.errors import ArgumentError, Error, Place
 from xhlo.frontend.files import decode, detect_format
 from xhlo.frontend.text.printer import print_hlo

@@ -2,7 +2,7 @@
 
 import re
 
-from xhlo.dialects.op import require
+from xhlo.dialects.ir.op import require
 
 PAIRS = "_xla_send_recv_source_target_pairs"
 """The frontend attribute of a send or a recv that says who sends to whom."""

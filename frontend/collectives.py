@@ -7,13 +7,13 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import describe
-from xhlo.dialects.elements import F32, PRED, S32, Kind
 from xhlo.dialects.hlo.base import require_dimensions, scalars_of
 from xhlo.dialects.hlo.builder import Tensor, concatenate
 from xhlo.dialects.hlo.collectives import Groups
-from xhlo.dialects.limits import MAX_EXPANSION, check_limit
-from xhlo.dialects.op import require
+from xhlo.dialects.ir.op import require
+from xhlo.dialects.types.arrays import describe
+from xhlo.dialects.types.elements import F32, PRED, S32, Kind
+from xhlo.dialects.types.limits import MAX_EXPANSION, check_limit
 
 
 def takes_global_ids(kind: type[hlo.HloOp]) -> bool:

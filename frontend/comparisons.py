@@ -1,7 +1,7 @@
 """The `type` of a comparison. In `hlo` the operands' type decides, but for the total order."""
 
-from xhlo.dialects.elements import Element, Kind
-from xhlo.dialects.op import require
+from xhlo.dialects.ir.op import require
+from xhlo.dialects.types.elements import Element, Kind
 
 _MISFITS = {"SIGNED": Kind.UNSIGNED, "UNSIGNED": Kind.SIGNED, "TOTALORDER": Kind.COMPLEX}
 

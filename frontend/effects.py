@@ -11,8 +11,8 @@ from xdsl.dialects.builtin import TupleType
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import element_of, is_array, shape_of
 from xhlo.dialects.hlo.builder import Builder, Tensor
+from xhlo.dialects.types.arrays import element_of, is_array, shape_of
 from xhlo.errors import UnsupportedError
 from xhlo.frontend.annotations import device_numbers
 

@@ -11,8 +11,8 @@ from xdsl.parser import Parser
 from xdsl.utils.exceptions import ParseError as XdslParseError
 
 from xhlo.dialects import context
-from xhlo.dialects.limits import MAX_NESTING, check_limit
-from xhlo.dialects.places import location_at
+from xhlo.dialects.ir.places import location_at
+from xhlo.dialects.types.limits import MAX_NESTING, check_limit
 from xhlo.errors import Error, ParseError
 from xhlo.frontend.lines import Lines
 

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple, cast
 import ml_dtypes
 
 from xhlo.dialects import hlo
-from xhlo.dialects.elements import BY_NAME, F32, F64, Element, Kind, complex_of
 from xhlo.dialects.hlo.builder import Tensor
 from xhlo.dialects.hlo.elementwise import FunctionOp
-from xhlo.dialects.op import require
+from xhlo.dialects.ir.op import require
+from xhlo.dialects.types.elements import BY_NAME, F32, F64, Element, Kind, complex_of
 from xhlo.errors import UnsupportedError
 
 

@@ -4,11 +4,11 @@ Every group does the whole product under a mask, so the work grows with the numb
 """
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import Dims, describe
-from xhlo.dialects.elements import S64, Element, Kind
 from xhlo.dialects.hlo.base import other_dimensions, require_dimensions
 from xhlo.dialects.hlo.builder import Tensor
-from xhlo.dialects.op import require
+from xhlo.dialects.ir.op import require
+from xhlo.dialects.types.arrays import Dims, describe
+from xhlo.dialects.types.elements import S64, Element, Kind
 
 
 def ragged_dot(

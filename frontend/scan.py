@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from xdsl.ir import Attribute
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import element_of, shape_of, tensor
-from xhlo.dialects.graph import yielded
 from xhlo.dialects.hlo.base import describe_all, require_dimensions
 from xhlo.dialects.hlo.builder import Builder, Tensor
-from xhlo.dialects.op import require
+from xhlo.dialects.ir.graph import yielded
+from xhlo.dialects.ir.op import require
+from xhlo.dialects.types.arrays import element_of, shape_of, tensor
 
 _COMMUTING = hlo.AddOp, hlo.MultiplyOp, hlo.MaximumOp, hlo.MinimumOp
 

@@ -14,11 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import describe, tensor
-from xhlo.dialects.elements import PRED, S64
 from xhlo.dialects.hlo.builder import Tensor
-from xhlo.dialects.limits import MAX_EXPANSION, MAX_RANK, check_limit
-from xhlo.dialects.op import require
+from xhlo.dialects.ir.op import require
+from xhlo.dialects.types.arrays import describe, tensor
+from xhlo.dialects.types.elements import PRED, S64
+from xhlo.dialects.types.limits import MAX_EXPANSION, MAX_RANK, check_limit
 from xhlo.errors import UnsupportedError
 from xhlo.frontend.annotations import device_numbers
 from xhlo.frontend.collectives import sum_over_devices

@@ -10,12 +10,12 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import bytes_of, count_of, shape_of
-from xhlo.dialects.graph import inputs_of, move_before, replace
 from xhlo.dialects.hlo.builder import Builder, Tensor, concatenate
 from xhlo.dialects.hlo.program import host_ops
-from xhlo.dialects.structural import region_key
-from xhlo.dialects.target import Target
+from xhlo.dialects.ir.graph import inputs_of, move_before, replace
+from xhlo.dialects.ir.structural import region_key
+from xhlo.dialects.types.arrays import bytes_of, count_of, shape_of
+from xhlo.machine.target import Target
 
 MOST_JOINED = 64
 """Operands of one concatenate, each of which is a branch in its kernel."""

@@ -6,10 +6,10 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from xhlo.analysis.demand import DEEPEST_NESTING, nesting_of
 from xhlo.dialects import hlo
-from xhlo.dialects.graph import all_ops, body_of, copy_before, replace
-from xhlo.dialects.hlo.demand import DEEPEST_NESTING, nesting_of
 from xhlo.dialects.hlo.program import is_host_op
+from xhlo.dialects.ir.graph import all_ops, body_of, copy_before, replace
 
 _MOST_ARMS = 64
 """Of the branches behind one element. Arms share no code, so a chain of them can double it."""

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from xdsl.ir import Operation, SSAValue
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import count_of, element_of, shape_of
-from xhlo.dialects.elements import F32, F64, Kind
+from xhlo.dialects.types.arrays import count_of, element_of, shape_of
+from xhlo.dialects.types.elements import F32, F64, Kind
 
 LARGEST_FOLDED = 1024
 """Elements. Beyond that, a constant costs more to carry around than to compute."""

@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo
-from xhlo.dialects.graph import all_ops, copy_before, replace
+from xhlo.dialects.ir.graph import all_ops, copy_before, replace
 
 
 @dataclass(frozen=True)

@@ -14,16 +14,16 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import Dims, bytes_of, count_of, shape_of, tensor
-from xhlo.dialects.counts import ceil_div
-from xhlo.dialects.elements import F32, PRED, S32, U32, Kind
-from xhlo.dialects.graph import all_ops, replace, yielded
 from xhlo.dialects.hlo.builder import Builder, Tensor
 from xhlo.dialects.hlo.devices import Devices
 from xhlo.dialects.hlo.program import is_host_op
-from xhlo.dialects.places import place_of
-from xhlo.dialects.target import Target
+from xhlo.dialects.ir.graph import all_ops, replace, yielded
+from xhlo.dialects.ir.places import place_of
+from xhlo.dialects.types.arrays import Dims, bytes_of, count_of, shape_of, tensor
+from xhlo.dialects.types.counts import ceil_div
+from xhlo.dialects.types.elements import F32, PRED, S32, U32, Kind
 from xhlo.errors import UnsupportedError
+from xhlo.machine.target import Target
 from xhlo.passes.overlap import Overlap, since_send, until_needed
 from xhlo.runtime import feeds
 from xhlo.runtime.mpi import abi

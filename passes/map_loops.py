@@ -8,10 +8,10 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import Dims, count_of, element_of, rank_of, shape_of, tensor
-from xhlo.dialects.graph import captured
 from xhlo.dialects.hlo.builder import Builder, Tensor
 from xhlo.dialects.hlo.program import host_ops
+from xhlo.dialects.ir.graph import captured
+from xhlo.dialects.types.arrays import Dims, count_of, element_of, rank_of, shape_of, tensor
 
 FEWEST_ELEMENTS = 32
 

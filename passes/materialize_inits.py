@@ -9,9 +9,9 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo, loop
-from xhlo.dialects.arrays import element_of, rank_of
-from xhlo.dialects.graph import all_ops, insert_before
 from xhlo.dialects.index import Expr
+from xhlo.dialects.ir.graph import all_ops, insert_before
+from xhlo.dialects.types.arrays import element_of, rank_of
 
 
 @dataclass(frozen=True)

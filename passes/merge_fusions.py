@@ -12,9 +12,9 @@ from xdsl.ir import Block, Region
 from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo
-from xhlo.dialects.graph import insert_before, replace
 from xhlo.dialects.hlo.program import host_ops
-from xhlo.dialects.structural import region_key
+from xhlo.dialects.ir.graph import insert_before, replace
+from xhlo.dialects.ir.structural import region_key
 
 
 @dataclass(frozen=True)

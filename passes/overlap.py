@@ -6,7 +6,7 @@ from typing import NamedTuple
 from xdsl.ir import Operation, SSAValue
 
 from xhlo.dialects import hlo
-from xhlo.dialects.graph import home_of
+from xhlo.dialects.ir.graph import home_of
 from xhlo.runtime.mpi import abi
 
 _FREE = hlo.ConstantOp, hlo.IotaOp, hlo.ViewOp

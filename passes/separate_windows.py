@@ -7,14 +7,14 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from xhlo.analysis.demand import UNROLLED_STEPS
 from xhlo.dialects import hlo
-from xhlo.dialects.elements import Kind
-from xhlo.dialects.graph import replace
 from xhlo.dialects.hlo.builder import Builder, Tensor
-from xhlo.dialects.hlo.demand import UNROLLED_SWEEP
 from xhlo.dialects.hlo.monoids import Monoid, monoids_of, multiplies_floats
 from xhlo.dialects.hlo.program import host_ops
-from xhlo.passes.expansion import widened
+from xhlo.dialects.ir.graph import replace
+from xhlo.dialects.types.elements import Kind
+from xhlo.passes.expand.rule import widened
 
 _STILL = {"low": 0, "high": 0}
 """Along a dimension where a window does not slide, its other settings are 1."""
@@ -40,7 +40,7 @@ class SeparateWindowsPass(ModulePass):
 def _pays(op: hlo.ReduceWindowOp) -> bool:
     overlaps = [size > stride for size, stride in zip(op.window, op.strides, strict=True)]
     return (
-        math.prod(op.window) > UNROLLED_SWEEP
+        math.prod(op.window) > UNROLLED_STEPS
         and sum(overlaps) > 1
         and len(monoids_of(op.combiner)) == 1
         and not multiplies_floats(op.combiner)  # A partial product may be out of range.

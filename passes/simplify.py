@@ -10,13 +10,13 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, OpResult, SSAValue
 from xdsl.passes import ModulePass
 
+from xhlo.analysis.demand import generic_index
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import count_of, element_of, shape_of, tensor
-from xhlo.dialects.dead_code import remove_dead_ops
-from xhlo.dialects.graph import copy_before, insert_before, replace
-from xhlo.dialects.hlo.demand import generic_index
 from xhlo.dialects.index import ZERO, linearize
-from xhlo.dialects.structural import structural_key
+from xhlo.dialects.ir.dead_code import remove_dead_ops
+from xhlo.dialects.ir.graph import copy_before, insert_before, replace
+from xhlo.dialects.ir.structural import structural_key
+from xhlo.dialects.types.arrays import count_of, element_of, shape_of, tensor
 from xhlo.passes.folding import constant_of, fold
 
 

@@ -9,10 +9,9 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import count_of, element_of
-from xhlo.dialects.dead_code import remove_dead_ops
-from xhlo.dialects.elements import Kind
-from xhlo.dialects.graph import (
+from xhlo.dialects.hlo.base import has_effects
+from xhlo.dialects.ir.dead_code import remove_dead_ops
+from xhlo.dialects.ir.graph import (
     all_ops,
     copy_before,
     home_of,
@@ -22,7 +21,8 @@ from xhlo.dialects.graph import (
     replace,
     yielded,
 )
-from xhlo.dialects.hlo.base import has_effects
+from xhlo.dialects.types.arrays import count_of, element_of
+from xhlo.dialects.types.elements import Kind
 from xhlo.passes.folding import constant_of
 
 UNROLLED_TRIPS, UNROLLED_OPS = 8, 800

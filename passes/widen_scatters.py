@@ -10,11 +10,11 @@ from xdsl.ir import Operation, Region
 from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import Dims, count_of, element_of, tensor
-from xhlo.dialects.elements import F32, Kind
-from xhlo.dialects.graph import all_ops, copy_before, replace, yielded
 from xhlo.dialects.hlo.builder import Builder, Tensor
 from xhlo.dialects.hlo.monoids import operators_of
+from xhlo.dialects.ir.graph import all_ops, copy_before, replace, yielded
+from xhlo.dialects.types.arrays import Dims, count_of, element_of, tensor
+from xhlo.dialects.types.elements import F32, Kind
 
 Scatter = hlo.ScatterOp | hlo.SelectAndScatterOp
 
@@ -87,7 +87,7 @@ def _widened(op: Scatter) -> list[Tensor]:
 def _touches_little(op: hlo.ScatterOp) -> bool:
     """Whether windows coincide or lie apart, and comparing them all costs less than a copy."""
     lie_apart = all(op.window[d] == 1 for d in op.scatter_dims_to_operand_dims)
-    work = math.prod(op.sweep) * count_of(op.indices) + 4 * count_of(op.updates[0])
+    work = math.prod(op.reduction_shape) * count_of(op.indices) + 4 * count_of(op.updates[0])
     return lie_apart and not op.input_batching_dims and 0 < work < count_of(op.inputs[0])
 
 
@@ -95,7 +95,7 @@ def _window_by_window(
     op: hlo.ScatterOp, x: Tensor, indices: Tensor, updates: Tensor, *, combiner: Region
 ) -> Tensor:
     """Sums the updates of each place into the first of them, and then assigns those sums."""
-    builder, slices, count = x.builder, op.slices, math.prod(op.sweep)
+    builder, slices, count = x.builder, op.slices, math.prod(op.reduction_shape)
     along = [slices.vector_dim] * (slices.vector_dim < len(indices.shape))
     vectors = indices.transpose(*slices.batch_dims, *along).reshape(count, len(slices.indexed_dims))
     updates = updates.transpose(*slices.stacking_dims, *slices.window_dims)

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import element_of, shape_of
-from xhlo.dialects.elements import Kind
+from xhlo.dialects.types.arrays import element_of, shape_of
+from xhlo.dialects.types.elements import Kind
 from xhlo.reference.conversion import complex_from, convert, native
 from xhlo.reference.meaning import Array, Computation
 

@@ -8,10 +8,10 @@ from typing import Protocol
 import numpy as np
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import element_of, shape_of
-from xhlo.dialects.elements import Kind
 from xhlo.dialects.hlo.devices import Devices
-from xhlo.dialects.places import place_of
+from xhlo.dialects.ir.places import place_of
+from xhlo.dialects.types.arrays import element_of, shape_of
+from xhlo.dialects.types.elements import Kind
 from xhlo.errors import UnsupportedError
 from xhlo.reference.meaning import Array, Computation
 

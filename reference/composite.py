@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import element_of, shape_of
+from xhlo.dialects.types.arrays import element_of, shape_of
 from xhlo.reference.conversion import convert
 from xhlo.reference.meaning import Array, meaning
 

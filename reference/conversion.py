@@ -6,8 +6,8 @@ import ml_dtypes
 import numpy as np
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import element_of
-from xhlo.dialects.elements import BY_DTYPE, Element, Kind
+from xhlo.dialects.types.arrays import element_of
+from xhlo.dialects.types.elements import BY_DTYPE, Element, Kind
 from xhlo.reference.meaning import Array, meaning
 
 

@@ -8,9 +8,9 @@ from fractions import Fraction
 import numpy as np
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import element_of
-from xhlo.dialects.elements import BY_DTYPE, Kind
-from xhlo.dialects.places import place_of
+from xhlo.dialects.ir.places import place_of
+from xhlo.dialects.types.arrays import element_of
+from xhlo.dialects.types.elements import BY_DTYPE, Kind
 from xhlo.errors import UnsupportedError
 from xhlo.reference.conversion import bits_of, complex_from, convert, native, wide
 from xhlo.reference.meaning import Array, Computation, meaning

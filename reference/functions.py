@@ -7,8 +7,8 @@ from functools import cache
 import numpy as np
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import element_of
-from xhlo.dialects.elements import Kind
+from xhlo.dialects.types.arrays import element_of
+from xhlo.dialects.types.elements import Kind
 from xhlo.reference import special
 from xhlo.reference.conversion import complex_from, convert, native, wide
 from xhlo.reference.elementwise import complex_quotient, direction

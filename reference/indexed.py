@@ -7,8 +7,8 @@ import numpy as np
 from xdsl.ir import Operation
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import Dims
-from xhlo.dialects.elements import BY_DTYPE
+from xhlo.dialects.types.arrays import Dims
+from xhlo.dialects.types.elements import BY_DTYPE
 from xhlo.reference.conversion import convert, native
 from xhlo.reference.meaning import Array, Computation, meaning
 

@@ -10,11 +10,11 @@ from xdsl.dialects.builtin import ModuleOp, TupleType
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from xhlo.dialects import hlo, loop
-from xhlo.dialects.arrays import Dims, element_of, is_array, rank_of, shape_of
-from xhlo.dialects.graph import yielded
 from xhlo.dialects.hlo.base import flattened
 from xhlo.dialects.hlo.devices import Devices
-from xhlo.dialects.places import place_of
+from xhlo.dialects.ir.graph import yielded
+from xhlo.dialects.ir.places import place_of
+from xhlo.dialects.types.arrays import Dims, element_of, is_array, rank_of, shape_of
 from xhlo.errors import Error, ExecutionError, InvalidProgramError, UnsupportedError
 from xhlo.reference.collectives import Rank
 from xhlo.reference.mailboxes import Mailboxes

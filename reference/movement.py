@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import Dims, element_of, shape_of
-from xhlo.dialects.places import place_of
+from xhlo.dialects.ir.places import place_of
+from xhlo.dialects.types.arrays import Dims, element_of, shape_of
 from xhlo.errors import UnsupportedError
 from xhlo.reference.conversion import convert, reinterpret
 from xhlo.reference.meaning import Array, meaning

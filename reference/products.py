@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import Dims, element_of, shape_of
-from xhlo.dialects.elements import C128, F64, PRED, S64, Kind
+from xhlo.dialects.types.arrays import Dims, element_of, shape_of
+from xhlo.dialects.types.elements import C128, F64, PRED, S64, Kind
 from xhlo.reference.conversion import convert
 from xhlo.reference.meaning import Array, meaning
 from xhlo.reference.movement import padded

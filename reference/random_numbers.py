@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import Dims, element_of, shape_of
-from xhlo.dialects.elements import F32, F64, U32, U64, Element, Kind, unsigned
+from xhlo.dialects.types.arrays import Dims, element_of, shape_of
+from xhlo.dialects.types.elements import F32, F64, U32, U64, Element, Kind, unsigned
 from xhlo.reference.conversion import convert, reinterpret, wide
 from xhlo.reference.meaning import Array, meaning
 from xhlo.reference.special import erf_inv

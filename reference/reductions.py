@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import Dims, shape_of
+from xhlo.dialects.types.arrays import Dims, shape_of
 from xhlo.reference.accumulators import Accumulators
 from xhlo.reference.indexed import combine_in_order
 from xhlo.reference.meaning import Array, Computation, meaning

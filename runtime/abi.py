@@ -16,8 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from xhlo.dialects.arrays import Dims
-from xhlo.dialects.elements import BY_NAME
+from xhlo.dialects.types.arrays import Dims
+from xhlo.dialects.types.elements import BY_NAME
 
 ENTRY_SYMBOL = "xhlo_main"
 

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from xhlo.dialects.configs import read_config
+from xhlo.dialects.ir.configs import read_config
 from xhlo.errors import ArgumentError, Error, ExecutionError, Place, UnsupportedError
 from xhlo.runtime import lapack, sparse
 from xhlo.runtime.abi import Extern

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from xhlo.dialects.arrays import Dims
-from xhlo.dialects.elements import BY_NAME
+from xhlo.dialects.types.arrays import Dims
+from xhlo.dialects.types.elements import BY_NAME
 from xhlo.runtime.abi import Array
 
 CUDA, CUDA_MANAGED = 2, 13

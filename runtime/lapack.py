@@ -14,7 +14,7 @@ from typing import Any, Literal, TypeAlias, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from xhlo.dialects.configs import read_config
+from xhlo.dialects.ir.configs import read_config
 from xhlo.errors import InvalidProgramError, UnsupportedError
 from xhlo.runtime.abi import Extern
 

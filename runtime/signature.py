@@ -15,9 +15,9 @@ from xdsl.dialects.builtin import FunctionType, ModuleOp, TupleType
 from xdsl.ir import Attribute
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import element_of, shape_of
-from xhlo.dialects.elements import BY_DTYPE, Element, Kind
-from xhlo.dialects.op import SettingAttr
+from xhlo.dialects.ir.op import SettingAttr
+from xhlo.dialects.types.arrays import element_of, shape_of
+from xhlo.dialects.types.elements import BY_DTYPE, Element, Kind
 from xhlo.errors import ArgumentError
 from xhlo.runtime import dlpack
 from xhlo.runtime.abi import Array

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 import xhlo
-from xhlo.dialects.elements import BY_DTYPE, BY_NAME
+from xhlo.dialects.types.elements import BY_DTYPE, BY_NAME
 
 Array = NDArray[Any]
 

@@ -6,8 +6,8 @@ from functools import cache
 import pytest
 
 import xhlo
-from xhlo.options import resolve_target
-from xhlo.platforms import PLATFORMS
+from xhlo.driver.options import resolve_target
+from xhlo.driver.platforms import PLATFORMS
 from xhlo.runtime.abi import Array, Extern
 from xhlo.runtime.cuda.abi import DeviceProgram, Kernel
 from xhlo.runtime.executable import Executable

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from xhlo.dialects.elements import BY_NAME, Kind
+from xhlo.dialects.types.elements import BY_NAME, Kind
 
 HERE = Path(__file__).parent
 

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import xhlo
-from xhlo.dialects import hlo, limits
-from xhlo.dialects.elements import BY_NAME, Kind
+from xhlo.dialects import hlo
+from xhlo.dialects.types import limits
+from xhlo.dialects.types.elements import BY_NAME, Kind
 from xhlo.frontend import parse
 from xhlo.frontend.text.importer import RULES
 from xhlo.frontend.text.opcodes import UNSUPPORTED

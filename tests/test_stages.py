@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 
 import xhlo
-from xhlo.compiler import lower
 from xhlo.dialects import context
-from xhlo.dialects.target import Target
-from xhlo.dialects.verify import verify
-from xhlo.lowering.translate import translate
-from xhlo.options import resolve_target
+from xhlo.dialects.ir.verify import verify
+from xhlo.driver.compiler import lower
+from xhlo.driver.options import resolve_target
+from xhlo.lowering.llvm.translate import translate
+from xhlo.machine.target import Target
 from xhlo.pipelines import PASSES, STAGES, pipeline
 
 PROGRAMS = sorted((Path(__file__).parent / "programs/core").glob("*.hlo"))

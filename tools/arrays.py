@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xhlo.dialects.elements import BY_DTYPE, BY_NAME, Kind
+from xhlo.dialects.types.elements import BY_DTYPE, BY_NAME, Kind
 from xhlo.errors import ArgumentError, Place
 from xhlo.runtime.abi import Array
 from xhlo.runtime.signature import as_array

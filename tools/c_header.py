@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from xhlo.dialects.elements import BY_NAME, Kind
+from xhlo.dialects.types.elements import BY_NAME, Kind
 from xhlo.runtime.abi import ALIGNMENT, KERNEL_STACK_BYTES, Array
 from xhlo.runtime.signature import Signature
 

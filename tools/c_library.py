@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from xhlo.dialects.target import Target
 from xhlo.errors import ArgumentError
 from xhlo.lowering.llvm.machine import Machine
-from xhlo.lowering.llvm.processors import architecture_of
+from xhlo.machine.processors import architecture_of
+from xhlo.machine.target import Target
 from xhlo.runtime import custom_calls, native
 from xhlo.runtime.abi import ALIGNMENT, ENTRY_SYMBOL, Extern, Program
 from xhlo.runtime.externs import RNG_STATE, check_rng_state

@@ -10,11 +10,11 @@ from collections.abc import Callable, Generator
 from contextlib import contextmanager
 from pathlib import Path
 
-from xhlo.compiler import read
+from xhlo.driver.compiler import read
+from xhlo.driver.options import platform_named
 from xhlo.errors import ArgumentError, Error, Place
 from xhlo.frontend import FORMATS
 from xhlo.frontend.files import decode
-from xhlo.options import platform_named
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 """The statuses that a shell reports for SIGINT and SIGPIPE."""

@@ -7,10 +7,10 @@ from html import escape
 
 from xdsl.ir import Block, Operation, OpResult, SSAValue
 
+from xhlo.analysis.anchors import kind_of
 from xhlo.dialects import hlo, loop
-from xhlo.dialects.arrays import bytes_of, describe
-from xhlo.dialects.graph import inputs_of
-from xhlo.dialects.hlo.heroes import kind_of
+from xhlo.dialects.ir.graph import inputs_of
+from xhlo.dialects.types.arrays import bytes_of, describe
 from xhlo.tools.explanation import contents_of, name_of, stages_of, unfused_edges, where
 
 WIDTH, LINE, GAP, LETTERS = 230, 16, 36, 30

@@ -8,13 +8,13 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, OpResult, SSAValue
 from xdsl.passes import ModulePass
 
+from xhlo.analysis.anchors import kind_of
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import describe
-from xhlo.dialects.graph import inputs_of
-from xhlo.dialects.hlo.heroes import kind_of
 from xhlo.dialects.hlo.program import host_ops
-from xhlo.dialects.op import SettingAttr
-from xhlo.dialects.places import place_of, source_of
+from xhlo.dialects.ir.graph import inputs_of
+from xhlo.dialects.ir.op import SettingAttr
+from xhlo.dialects.ir.places import place_of, source_of
+from xhlo.dialects.types.arrays import describe
 
 
 def explaining(step: ModulePass) -> ModulePass:

@@ -14,15 +14,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from xhlo import frontend
-from xhlo.compiler import lower, quoting
-from xhlo.dialects.places import place_of
-from xhlo.dialects.target import Target
+from xhlo.dialects.ir.places import place_of
+from xhlo.driver.compiler import lower, quoting
+from xhlo.driver.options import resolve_target
+from xhlo.driver.stages import collector_paused
+from xhlo.driver.survey import Survey
 from xhlo.errors import ArgumentError, ExecutionError, Place, UnsupportedError
-from xhlo.options import resolve_target
+from xhlo.machine.target import Target
 from xhlo.runtime.abi import ALIGNMENT
 from xhlo.runtime.signature import Signature
-from xhlo.stages import collector_paused
-from xhlo.survey import Survey
 from xhlo.tools import c_header, c_library, command
 
 

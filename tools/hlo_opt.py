@@ -20,14 +20,14 @@ from xdsl.passes import ModulePass
 from xdsl.printer import Printer
 
 from xhlo import frontend
-from xhlo.compiler import quoting
 from xhlo.dialects import context, hlo, loop
-from xhlo.dialects.op import SettingAttr
-from xhlo.dialects.target import ATTRIBUTE, Target
+from xhlo.dialects.ir.op import SettingAttr
+from xhlo.driver.compiler import quoting
+from xhlo.driver.options import INTERPRETER, resolve_target
+from xhlo.driver.stages import STAGE, collector_paused, passes_to, require_platform, verify_after
+from xhlo.driver.survey import temporaries_of
 from xhlo.errors import ArgumentError, Error, UnsupportedError
-from xhlo.options import INTERPRETER, resolve_target
-from xhlo.stages import STAGE, collector_paused, passes_to, require_platform, verify_after
-from xhlo.survey import temporaries_of
+from xhlo.machine.target import ATTRIBUTE, Target
 from xhlo.tools import command
 from xhlo.tools.explanation import explain, explaining
 from xhlo.tools.page import html_page
@@ -183,8 +183,8 @@ class _Job:
 
     def listing(self, module: ModuleOp, stage: str | None) -> str:
         if stage in CODE_STAGES:
-            from xhlo.lowering.translate import translate
-            from xhlo.platforms import PLATFORMS
+            from xhlo.driver.platforms import PLATFORMS
+            from xhlo.lowering.llvm.translate import translate
 
             target = Target.of(module)
             return PLATFORMS[target.platform].listing(translate(module), target, stage)

@@ -17,13 +17,13 @@ from numpy.typing import NDArray
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 
 from xhlo import frontend
-from xhlo.compiler import compile, quoting
+from xhlo.driver.compiler import compile, quoting
+from xhlo.driver.options import INTERPRETER, resolve_target
+from xhlo.driver.stages import STAGE
 from xhlo.errors import ArgumentError, ExecutionError
-from xhlo.options import INTERPRETER, resolve_target
 from xhlo.runtime.feeds import Item
 from xhlo.runtime.function import CompiledFunction
 from xhlo.runtime.signature import leaves, nested
-from xhlo.stages import STAGE
 from xhlo.tools import arrays, command, feed_files
 from xhlo.tools.feed_files import FeedFile
 from xhlo.tools.profile import Profile

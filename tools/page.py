@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from xhlo.dialects import hlo, loop
 from xhlo.dialects.hlo.program import host_ops
-from xhlo.dialects.op import SettingAttr
+from xhlo.dialects.ir.op import SettingAttr
 from xhlo.tools.drawing import draw_arena, draw_graph
 from xhlo.tools.explanation import explain, where
 

@@ -13,10 +13,10 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo, loop
-from xhlo.dialects.arrays import bytes_of, element_of
-from xhlo.dialects.graph import all_ops
+from xhlo.dialects.ir.graph import all_ops
+from xhlo.dialects.types.arrays import bytes_of, element_of
+from xhlo.driver.stages import passes_to
 from xhlo.runtime.custom_calls import register_custom_call
-from xhlo.stages import passes_to
 from xhlo.tools.explanation import where
 
 _TARGET = "hlo-run.lap"

@@ -159,7 +159,7 @@ from xhlo.dialects.hlo.transfers import (
     SendOp,
     TransferOp,
 )
-from xhlo.dialects.op import SettingAttr, defined_ops
+from xhlo.dialects.ir.op import SettingAttr, defined_ops
 
 HLO = Dialect("hlo", defined_ops("hlo"), [LiteralAttr, SettingAttr, TokenType])
 

@@ -20,11 +20,11 @@ from xdsl.irdl import irdl_attr_definition, result_def, traits_def, var_operand_
 from xdsl.traits import IsTerminator, Pure
 from xdsl.utils.hints import isa
 
-from xhlo.dialects.arrays import Dims, describe, element_of, is_array, shape_of, tensor
-from xhlo.dialects.elements import PRED, Element
-from xhlo.dialects.graph import yielded
 from xhlo.dialects.index import Expr, Guard, Index
-from xhlo.dialects.op import Op, operation, require
+from xhlo.dialects.ir.graph import yielded
+from xhlo.dialects.ir.op import Op, operation, require
+from xhlo.dialects.types.arrays import Dims, describe, element_of, is_array, shape_of, tensor
+from xhlo.dialects.types.elements import PRED, Element
 
 
 @irdl_attr_definition
@@ -135,7 +135,7 @@ class IndexedOp(HloOp):
     traits = traits_def(Pure())
 
     @property
-    def sweep(self) -> Dims:
+    def reduction_shape(self) -> Dims:
         """The extents of the loops that one result element takes: a reduced shape, a window."""
         return ()
 

@@ -24,9 +24,9 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.utils.exceptions import VerifyException
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import Dims, describe, element_of, shape_of, tensor
-from xhlo.dialects.elements import S32, Element
 from xhlo.dialects.hlo.monoids import Monoid, identity_of
+from xhlo.dialects.types.arrays import Dims, describe, element_of, shape_of, tensor
+from xhlo.dialects.types.elements import S32, Element
 from xhlo.errors import InvalidProgramError
 
 Operand: TypeAlias = "Tensor | ArrayLike"

@@ -7,8 +7,6 @@ from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Attribute
 from xdsl.irdl import operand_def, region_def, result_def
 
-from xhlo.dialects.arrays import Dims, describe, element_of, is_array, rank_of, shape_of, tensor
-from xhlo.dialects.elements import U32
 from xhlo.dialects.hlo.base import (
     HloOp,
     describe_all,
@@ -16,8 +14,18 @@ from xhlo.dialects.hlo.base import (
     require_signature,
     scalars_of,
 )
-from xhlo.dialects.limits import MAX_EXPANSION
-from xhlo.dialects.op import operation, require, setting
+from xhlo.dialects.ir.op import operation, require, setting
+from xhlo.dialects.types.arrays import (
+    Dims,
+    describe,
+    element_of,
+    is_array,
+    rank_of,
+    shape_of,
+    tensor,
+)
+from xhlo.dialects.types.elements import U32
+from xhlo.dialects.types.limits import MAX_EXPANSION
 
 Groups: TypeAlias = tuple[Dims, ...]
 

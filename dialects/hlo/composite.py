@@ -7,15 +7,15 @@ from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import operand_def, result_def, var_result_def
 
-from xhlo.dialects.arrays import Dims, describe, element_of, rank_of, shape_of, tensor
-from xhlo.dialects.elements import F32, F64, U32, U64, Kind, complex_of
 from xhlo.dialects.hlo.base import (
     HloOp,
     require_dimensions,
     require_same_element,
     require_same_shape,
 )
-from xhlo.dialects.op import operation, require, setting
+from xhlo.dialects.ir.op import operation, require, setting
+from xhlo.dialects.types.arrays import Dims, describe, element_of, rank_of, shape_of, tensor
+from xhlo.dialects.types.elements import F32, F64, U32, U64, Kind, complex_of
 
 
 class BatchNormOp(HloOp):

@@ -9,8 +9,6 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.utils.hints import isa
 
-from xhlo.dialects.arrays import shape_of
-from xhlo.dialects.graph import all_ops
 from xhlo.dialects.hlo.base import describe_all
 from xhlo.dialects.hlo.collectives import (
     AllToAllOp,
@@ -24,9 +22,11 @@ from xhlo.dialects.hlo.collectives import (
     ReplicaIdOp,
 )
 from xhlo.dialects.hlo.transfers import ChannelOp, SendOp
-from xhlo.dialects.limits import MAX_EXPANSION, check_limit
-from xhlo.dialects.op import SettingAttr
-from xhlo.dialects.places import place_of
+from xhlo.dialects.ir.graph import all_ops
+from xhlo.dialects.ir.op import SettingAttr
+from xhlo.dialects.ir.places import place_of
+from xhlo.dialects.types.arrays import shape_of
+from xhlo.dialects.types.limits import MAX_EXPANSION, check_limit
 from xhlo.errors import InvalidProgramError
 
 DEVICES = "hlo.devices"

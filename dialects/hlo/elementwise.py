@@ -7,8 +7,6 @@ from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Attribute
 from xdsl.irdl import operand_def, region_def, var_operand_def
 
-from xhlo.dialects.arrays import describe, element_of, rank_of, tensor
-from xhlo.dialects.elements import F32, F64, PRED, Element, Kind, complex_of
 from xhlo.dialects.hlo.base import (
     ArrayOp,
     Lookup,
@@ -19,7 +17,9 @@ from xhlo.dialects.hlo.base import (
     scalars_of,
 )
 from xhlo.dialects.index import Index
-from xhlo.dialects.op import operation, require, setting
+from xhlo.dialects.ir.op import operation, require, setting
+from xhlo.dialects.types.arrays import describe, element_of, rank_of, tensor
+from xhlo.dialects.types.elements import F32, F64, PRED, Element, Kind, complex_of
 
 
 class ElementwiseOp(ArrayOp):

@@ -6,9 +6,9 @@ from typing import ClassVar
 from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import var_operand_def, var_result_def
 
-from xhlo.dialects.arrays import Dims, is_array, rank_of
 from xhlo.dialects.hlo.base import HloOp, describe_all, flattened
-from xhlo.dialects.op import operation, require, setting
+from xhlo.dialects.ir.op import operation, require, setting
+from xhlo.dialects.types.arrays import Dims, is_array, rank_of
 
 
 @operation

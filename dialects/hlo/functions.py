@@ -2,9 +2,9 @@
 
 from typing import ClassVar
 
-from xhlo.dialects.elements import Kind
 from xhlo.dialects.hlo.elementwise import BinaryOp, FunctionOp, RealBinaryOp, RealFunctionOp
-from xhlo.dialects.op import operation
+from xhlo.dialects.ir.op import operation
+from xhlo.dialects.types.elements import Kind
 
 
 @operation

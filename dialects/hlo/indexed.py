@@ -14,8 +14,6 @@ from xdsl.irdl import (
     var_result_def,
 )
 
-from xhlo.dialects.arrays import Dims, describe, element_of, rank_of, shape_of
-from xhlo.dialects.elements import Kind
 from xhlo.dialects.hlo.base import (
     IndexedOp,
     Lookup,
@@ -31,7 +29,9 @@ from xhlo.dialects.hlo.base import (
 )
 from xhlo.dialects.hlo.movement import MovementOp
 from xhlo.dialects.index import ZERO, Expr, Guard, Index, inside
-from xhlo.dialects.op import operation, require, setting
+from xhlo.dialects.ir.op import operation, require, setting
+from xhlo.dialects.types.arrays import Dims, describe, element_of, rank_of, shape_of
+from xhlo.dialects.types.elements import Kind
 
 
 class Slices(NamedTuple):
@@ -238,13 +238,13 @@ class ScatterOp(IndexedOp):
         return other_dimensions(rank_of(self.indices), batching)
 
     @property
-    def sweep(self) -> Dims:
+    def reduction_shape(self) -> Dims:
         return tuple(shape_of(self.indices)[d] for d in self._swept_dims)
 
     @property
     def may_collide(self) -> bool:
         """Whether several updates may reach one element."""
-        return not self.unique_indices and math.prod(self.sweep) > 1
+        return not self.unique_indices and math.prod(self.reduction_shape) > 1
 
     def reads(self, at: Index, step: Index, lookup: Lookup) -> Sequence[Read]:
         """The updates that index vector `step` sends to `at`, then the inputs."""

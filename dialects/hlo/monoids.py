@@ -4,9 +4,6 @@ from typing import TypeAlias
 
 from xdsl.ir import Region
 
-from xhlo.dialects.arrays import element_of
-from xhlo.dialects.elements import Element, Kind
-from xhlo.dialects.graph import yielded
 from xhlo.dialects.hlo.elementwise import (
     AddOp,
     AndOp,
@@ -17,6 +14,9 @@ from xhlo.dialects.hlo.elementwise import (
     OrOp,
     XorOp,
 )
+from xhlo.dialects.ir.graph import yielded
+from xhlo.dialects.types.arrays import element_of
+from xhlo.dialects.types.elements import Element, Kind
 
 Monoid: TypeAlias = type[BinaryOp]
 

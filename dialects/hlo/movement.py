@@ -9,8 +9,6 @@ from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import operand_def, result_def, var_operand_def
 
-from xhlo.dialects.arrays import Dims, count_of, describe, element_of, rank_of, shape_of, tensor
-from xhlo.dialects.elements import Kind
 from xhlo.dialects.hlo.base import (
     ArrayOp,
     HloOp,
@@ -29,8 +27,18 @@ from xhlo.dialects.index import (
     inside,
     reshape_index,
 )
-from xhlo.dialects.limits import MAX_BYTES, check_limit
-from xhlo.dialects.op import operation, require, setting
+from xhlo.dialects.ir.op import operation, require, setting
+from xhlo.dialects.types.arrays import (
+    Dims,
+    count_of,
+    describe,
+    element_of,
+    rank_of,
+    shape_of,
+    tensor,
+)
+from xhlo.dialects.types.elements import Kind
+from xhlo.dialects.types.limits import MAX_BYTES, check_limit
 
 
 class MovementOp(ArrayOp):

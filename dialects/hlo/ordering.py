@@ -6,8 +6,6 @@ from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Attribute
 from xdsl.irdl import operand_def, region_def, result_def, var_operand_def, var_result_def
 
-from xhlo.dialects.arrays import describe, element_of, shape_of, tensor
-from xhlo.dialects.elements import PRED, S32, Kind
 from xhlo.dialects.hlo.base import (
     HloOp,
     require_dimensions,
@@ -15,7 +13,9 @@ from xhlo.dialects.hlo.base import (
     require_signature,
     scalars_of,
 )
-from xhlo.dialects.op import operation, require, setting
+from xhlo.dialects.ir.op import operation, require, setting
+from xhlo.dialects.types.arrays import describe, element_of, shape_of, tensor
+from xhlo.dialects.types.elements import PRED, S32, Kind
 
 
 @operation

@@ -6,7 +6,6 @@ from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Attribute
 from xdsl.irdl import operand_def
 
-from xhlo.dialects.arrays import Dims, describe, element_of, rank_of, shape_of, tensor
 from xhlo.dialects.hlo.base import (
     ArrayOp,
     Lookup,
@@ -19,7 +18,8 @@ from xhlo.dialects.hlo.base import (
 from xhlo.dialects.hlo.movement import unpad
 from xhlo.dialects.hlo.reductions import WindowedOp
 from xhlo.dialects.index import Index
-from xhlo.dialects.op import operation, require, setting
+from xhlo.dialects.ir.op import operation, require, setting
+from xhlo.dialects.types.arrays import Dims, describe, element_of, rank_of, shape_of, tensor
 
 
 class ProductOp(ArrayOp):
@@ -69,7 +69,7 @@ class DotOp(ProductOp):
         return outer + [rhs[d] for d in self.rhs_free_dims]
 
     @property
-    def sweep(self) -> Dims:
+    def reduction_shape(self) -> Dims:
         return tuple(shape_of(self.lhs)[d] for d in self.lhs_contracting_dims)
 
     def reads(self, at: Index, step: Index, lookup: Lookup) -> Sequence[Read]:
@@ -123,14 +123,14 @@ class ConvolutionOp(ProductOp, WindowedOp):
         return [sizes[self.result_dims.index(d)] for d in range(rank)]
 
     @property
-    def sweep(self) -> Dims:
+    def reduction_shape(self) -> Dims:
         """The window, then the input features of one group."""
         return tuple(shape_of(self.rhs)[d] for d in (*self.rhs_dims[2:], self.rhs_dims[1]))
 
     def reads(self, at: Index, step: Index, lookup: Lookup) -> Sequence[Read]:
         batch, output, *place = (at[d] for d in self.result_dims)
         *offset, feature = step
-        *window, features = self.sweep
+        *window, features = self.reduction_shape
         batches, outputs = (shape_of(self.result)[d] for d in self.result_dims[:2])
         groups, batch_groups = self.feature_group_count, self.batch_group_count
         if batch_groups > 1:

@@ -15,9 +15,6 @@ from xdsl.irdl import (
     var_result_def,
 )
 
-from xhlo.dialects.arrays import Dims, describe, element_of, rank_of, shape_of, tensor
-from xhlo.dialects.counts import ceil_div
-from xhlo.dialects.elements import PRED
 from xhlo.dialects.hlo.base import (
     ArrayOp,
     HloOp,
@@ -35,7 +32,10 @@ from xhlo.dialects.hlo.base import (
 )
 from xhlo.dialects.hlo.movement import padded_size, unpad
 from xhlo.dialects.index import Expr, Guard, Index, inside
-from xhlo.dialects.op import operation, require, setting
+from xhlo.dialects.ir.op import operation, require, setting
+from xhlo.dialects.types.arrays import Dims, describe, element_of, rank_of, shape_of, tensor
+from xhlo.dialects.types.counts import ceil_div
+from xhlo.dialects.types.elements import PRED
 
 
 def read_init(init: SSAValue, at: Index) -> Read:
@@ -96,7 +96,7 @@ class ReduceOp(FoldOp):
         return [shape[d] for d in self.kept]
 
     @property
-    def sweep(self) -> Dims:
+    def reduction_shape(self) -> Dims:
         return tuple(shape_of(self.operands[0])[d] for d in sorted(self.dimensions))
 
     def source(self, at: Index, step: Index) -> Read:
@@ -164,7 +164,7 @@ class ReduceWindowOp(FoldOp, PoolingOp):
         return self.windows_in(shape)
 
     @property
-    def sweep(self) -> Dims:
+    def reduction_shape(self) -> Dims:
         return self.window
 
     def source(self, at: Index, step: Index) -> Read:
@@ -234,7 +234,7 @@ class SelectAndScatterOp(ArrayOp, PoolingOp):
         return window, within, inside(window, shape_of(self.source)) + inside(within, self.window)
 
     @property
-    def sweep(self) -> Dims:
+    def reduction_shape(self) -> Dims:
         return self.overlap + self.window
 
     def reads(self, at: Index, step: Index, lookup: Lookup) -> Sequence[Read]:

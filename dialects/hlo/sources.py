@@ -11,12 +11,12 @@ from xdsl.irdl import irdl_attr_definition, prop_def, result_def
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
 
-from xhlo.dialects.arrays import bytes_of, describe, element_of, rank_of, shape_of, tensor
-from xhlo.dialects.elements import BY_DTYPE, BY_NAME, Element, Kind
 from xhlo.dialects.hlo.base import ArrayOp, HloOp, Lookup, Read, require_dimensions
 from xhlo.dialects.index import Expr, Index
-from xhlo.dialects.op import operation, require, setting
-from xhlo.dialects.places import place_of
+from xhlo.dialects.ir.op import operation, require, setting
+from xhlo.dialects.ir.places import place_of
+from xhlo.dialects.types.arrays import bytes_of, describe, element_of, rank_of, shape_of, tensor
+from xhlo.dialects.types.elements import BY_DTYPE, BY_NAME, Element, Kind
 from xhlo.errors import UnsupportedError
 
 LONGEST_LISTED = 64

@@ -13,10 +13,10 @@ from xdsl.irdl import (
     var_result_def,
 )
 
-from xhlo.dialects.arrays import describe, tensor
-from xhlo.dialects.elements import PRED, S32
 from xhlo.dialects.hlo.base import HloOp, TokenType, require_signature, tuple_type
-from xhlo.dialects.op import operation, require, setting
+from xhlo.dialects.ir.op import operation, require, setting
+from xhlo.dialects.types.arrays import describe, tensor
+from xhlo.dialects.types.elements import PRED, S32
 
 
 @operation

@@ -2,6 +2,7 @@
 
 from xdsl.ir import Dialect
 
+from xhlo.dialects.ir.op import defined_ops
 from xhlo.dialects.loop.control import (
     ForOp,
     IfOp,
@@ -30,7 +31,6 @@ from xhlo.dialects.loop.memory import (
     scalar_type,
 )
 from xhlo.dialects.loop.requests import CacheOp, ElementOp, FillOp, LookupOp, RequestOp, SplatOp
-from xhlo.dialects.op import defined_ops
 
 LOOP = Dialect("loop", defined_ops("loop"), [IndexMapAttr])
 

@@ -12,8 +12,9 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import IsTerminator
 
-from xhlo.dialects.graph import yielded
 from xhlo.dialects.index import Expr, Index
+from xhlo.dialects.ir.graph import yielded
+from xhlo.dialects.ir.op import Op, operation, parse_optional_use, parse_use, require, setting
 from xhlo.dialects.loop.indexing import (
     IndexingOp,
     IndexMapAttr,
@@ -21,7 +22,6 @@ from xhlo.dialects.loop.indexing import (
     parse_expr,
     print_expr,
 )
-from xhlo.dialects.op import Op, operation, parse_optional_use, parse_use, require, setting
 
 KINDS = ("serial", "unrolled", "vector", "parallel", "block", "thread")
 

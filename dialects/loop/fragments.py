@@ -6,10 +6,10 @@ A fragment is a run of a private buffer, laid out as PTX defines it for `mma.m16
 from xdsl.dialects.builtin import IndexType, MemRefType
 from xdsl.irdl import operand_def, var_operand_def
 
-from xhlo.dialects.arrays import element_of, is_array
-from xhlo.dialects.elements import BF16, F16, F32
+from xhlo.dialects.ir.op import operation, require, setting
 from xhlo.dialects.loop.indexing import IndexingOp
-from xhlo.dialects.op import operation, require, setting
+from xhlo.dialects.types.arrays import element_of, is_array
+from xhlo.dialects.types.elements import BF16, F16, F32
 
 
 class FragmentOp(IndexingOp):

@@ -4,7 +4,7 @@ from xdsl.dialects.builtin import f32, f64
 from xdsl.irdl import traits_def, var_operand_def, var_result_def
 from xdsl.traits import Pure
 
-from xhlo.dialects.op import Op, operation, require, setting
+from xhlo.dialects.ir.op import Op, operation, require, setting
 
 RARE = "loop.rare"
 """Marks a scalar function as not worth widening: vector code calls it lane by lane."""

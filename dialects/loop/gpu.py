@@ -7,11 +7,11 @@ of the launch, and whatever stands outside them runs in every thread.
 from xdsl.dialects.builtin import IndexType, MemRefType, i32
 from xdsl.irdl import operand_def, region_def, result_def, var_operand_def, var_result_def
 
-from xhlo.dialects.arrays import element_of, is_array
-from xhlo.dialects.elements import S32
+from xhlo.dialects.ir.op import Op, operation, require, setting
 from xhlo.dialects.loop.control import require_region
 from xhlo.dialects.loop.memory import AccessOp, require_element_of, scalar_type
-from xhlo.dialects.op import Op, operation, require, setting
+from xhlo.dialects.types.arrays import element_of, is_array
+from xhlo.dialects.types.elements import S32
 
 SHUFFLES = ("bfly", "idx", "up", "down")
 ATOMICS = ("fadd", "add", "and", "or", "xor", "max", "min", "umax", "umin")

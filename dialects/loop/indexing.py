@@ -15,7 +15,7 @@ from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
 
 from xhlo.dialects.index import Expr, Index, Quotient, Remainder, Var
-from xhlo.dialects.op import Op, parse_optional_use, require, setting
+from xhlo.dialects.ir.op import Op, parse_optional_use, require, setting
 
 
 @irdl_attr_definition

@@ -7,9 +7,9 @@ from xdsl.ir import SSAValue
 from xdsl.irdl import region_def, traits_def, var_operand_def, var_result_def
 from xdsl.traits import IsolatedFromAbove
 
-from xhlo.dialects.arrays import Dims, is_array
+from xhlo.dialects.ir.op import Op, operation, require, setting
 from xhlo.dialects.loop.control import require_region
-from xhlo.dialects.op import Op, operation, require, setting
+from xhlo.dialects.types.arrays import Dims, is_array
 
 ARENA = "loop.arena"
 """An attribute of the entry function: the bytes of scratch memory that a call needs."""

@@ -10,11 +10,11 @@ from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import Operand, operand_def, result_def, traits_def, var_operand_def
 from xdsl.traits import Pure
 
-from xhlo.dialects.arrays import Dims, bytes_of, element_of, is_array
-from xhlo.dialects.elements import Element, Kind, signed
 from xhlo.dialects.index import Expr
+from xhlo.dialects.ir.op import Op, operation, require, setting
 from xhlo.dialects.loop.indexing import IndexingOp, RangeOp
-from xhlo.dialects.op import Op, operation, require, setting
+from xhlo.dialects.types.arrays import Dims, bytes_of, element_of, is_array
+from xhlo.dialects.types.elements import Element, Kind, signed
 
 
 def scalar_type(element: Element) -> Attribute:

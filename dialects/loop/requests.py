@@ -3,12 +3,12 @@
 from xdsl.dialects.builtin import IndexType, MemRefType, TensorType
 from xdsl.irdl import operand_def, region_def, result_def, var_operand_def
 
-from xhlo.dialects.arrays import element_of, is_array, rank_of, shape_of
-from xhlo.dialects.elements import Kind
+from xhlo.dialects.ir.op import Op, operation, require
 from xhlo.dialects.loop.control import require_region
 from xhlo.dialects.loop.indexing import IndexingOp, RangeOp, VariableOp
 from xhlo.dialects.loop.memory import require_element_of, scalar_type
-from xhlo.dialects.op import Op, operation, require
+from xhlo.dialects.types.arrays import element_of, is_array, rank_of, shape_of
+from xhlo.dialects.types.elements import Kind
 
 
 class RequestOp(IndexingOp):

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from xdsl.dialects.builtin import TupleType
 from xdsl.ir import Attribute
 
-from xhlo.dialects.arrays import Dims
 from xhlo.dialects.hlo.base import flattened, tuple_type
-from xhlo.dialects.op import require
+from xhlo.dialects.ir.op import require
+from xhlo.dialects.types.arrays import Dims
 
 
 def flat_aliases(

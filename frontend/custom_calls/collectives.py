@@ -12,7 +12,7 @@ from xdsl.utils.hints import isa
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.base import scalars_of
 from xhlo.dialects.hlo.builder import Tensor
-from xhlo.dialects.op import require
+from xhlo.dialects.ir.op import require
 from xhlo.errors import UnsupportedError
 from xhlo.frontend.collectives import mode_of, swap_pieces
 from xhlo.frontend.custom_calls.table import Call, target

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from xdsl.ir import Attribute
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import Dims, describe, rank_of, tensor
-from xhlo.dialects.elements import C64, C128, F32, F64, S32, Kind
 from xhlo.dialects.hlo.builder import Tensor
-from xhlo.dialects.op import require
+from xhlo.dialects.ir.op import require
+from xhlo.dialects.types.arrays import Dims, describe, rank_of, tensor
+from xhlo.dialects.types.elements import C64, C128, F32, F64, S32, Kind
 from xhlo.frontend.custom_calls.table import Call, target
 
 _EIGH_CONFIG = re.compile(r"\s*(\d)\s*,\s*\d\s*,\s*\d+\s*,\s*[-+.\deE]+\s*")

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from xdsl.ir import Region, SSAValue
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import shape_of, tensor
-from xhlo.dialects.elements import PRED, S32
-from xhlo.dialects.graph import yielded
 from xhlo.dialects.hlo.builder import Tensor
-from xhlo.dialects.op import require
+from xhlo.dialects.ir.graph import yielded
+from xhlo.dialects.ir.op import require
+from xhlo.dialects.types.arrays import shape_of, tensor
+from xhlo.dialects.types.elements import PRED, S32
 from xhlo.frontend.custom_calls.table import Call, target
 
 _OF_APPROXIMATION = (

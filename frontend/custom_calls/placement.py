@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import element_of, is_array, shape_of
 from xhlo.dialects.hlo.builder import Tensor
+from xhlo.dialects.types.arrays import element_of, is_array, shape_of
 from xhlo.errors import UnsupportedError
 from xhlo.frontend.custom_calls.table import Call, target
 from xhlo.frontend.shardings import Sharding, read_shardings

@@ -14,11 +14,11 @@ from typing import NamedTuple, TypeAlias, TypeVar
 
 from xdsl.ir import Attribute, Region
 
-from xhlo.dialects.arrays import is_array
-from xhlo.dialects.configs import read_config
 from xhlo.dialects.hlo.base import describe_all
 from xhlo.dialects.hlo.builder import Builder, Tensor
-from xhlo.dialects.op import require
+from xhlo.dialects.ir.configs import read_config
+from xhlo.dialects.ir.op import require
+from xhlo.dialects.types.arrays import is_array
 
 Computation: TypeAlias = Callable[[Sequence[Attribute], Attribute], Region]
 """Makes a region of a called computation, given the types of its parameters and its result."""

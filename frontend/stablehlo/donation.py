@@ -6,7 +6,7 @@ from itertools import accumulate
 from xdsl.ir import Attribute
 
 from xhlo.dialects.hlo.base import flattened
-from xhlo.dialects.op import require
+from xhlo.dialects.ir.op import require
 from xhlo.frontend.stablehlo.syntax.attributes import Dictionary
 
 

@@ -10,18 +10,18 @@ from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.hints import isa
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import element_of, shape_of
 from xhlo.dialects.hlo.base import describe_all
 from xhlo.dialects.hlo.builder import Tensor
 from xhlo.dialects.hlo.devices import declare_devices
-from xhlo.dialects.op import SettingAttr, require
-from xhlo.dialects.places import location_at, name_hint
+from xhlo.dialects.ir.op import SettingAttr, require
+from xhlo.dialects.ir.places import location_at, name_hint
+from xhlo.dialects.types.arrays import element_of, shape_of
 from xhlo.errors import Error, InvalidProgramError, ParseError, Place, UnsupportedError
 from xhlo.frontend.harmless import require_harmless
 from xhlo.frontend.shardings import mesh_size
 from xhlo.frontend.stablehlo.donation import donated_pairs
 from xhlo.frontend.stablehlo.rules import obeying_requests
-from xhlo.frontend.stablehlo.rules.site import Site, static
+from xhlo.frontend.stablehlo.rules.statement_import import StatementImport, static
 from xhlo.frontend.stablehlo.syntax.attributes import AttributeParser, Dictionary
 from xhlo.frontend.stablehlo.syntax.locations import Sources
 from xhlo.frontend.stablehlo.syntax.statements import Body, Statement
@@ -154,9 +154,11 @@ class Importer:
     def _translate(self, statement: Statement, operands: list[SSAValue], block: Block) -> None:
         require(statement.kind not in _TERMINATORS, "a return must be the last op of its region")
         location = self._location(statement)
-        site = Site(statement, block, location, self._inline, self._meshes, self._devices)
-        tensors = [Tensor(site, operand) for operand in operands]
-        results = [result.value for result in obeying_requests(site, tensors)]
+        imported = StatementImport(
+            statement, block, location, self._inline, self._meshes, self._devices
+        )
+        tensors = [Tensor(imported, operand) for operand in operands]
+        results = [result.value for result in obeying_requests(imported, tensors)]
         _require_types("the result is", results, statement.result_types)
         named = sum(count for _, count in statement.results)
         if named not in (0, len(results)):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from xhlo.dialects.arrays import Dims
+from xhlo.dialects.types.arrays import Dims
 from xhlo.frontend.text.attributes import braced
 from xhlo.frontend.text.scanner import Scanner
 from xhlo.frontend.text.shapes import Leaf, Shape

@@ -8,11 +8,11 @@ import numpy as np
 from xdsl.ir import Block, Region, SSAValue
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import Dims, element_of, rank_of, shape_of, tensor
-from xhlo.dialects.elements import BF16, F32, PRED, Kind
+from xhlo.dialects.types.arrays import Dims, element_of, rank_of, shape_of, tensor
+from xhlo.dialects.types.elements import BF16, F32, PRED, Kind
 from xhlo.errors import Error, UnsupportedError
 from xhlo.frontend.text.attributes import spellings_of
-from xhlo.frontend.text.builder import Builder, Value, arranged
+from xhlo.frontend.text.instruction_import import InstructionImport, Value, arranged
 from xhlo.frontend.text.literals import read_literal
 from xhlo.frontend.text.opcodes import OPS
 from xhlo.frontend.text.rules import RULES, rule
@@ -27,13 +27,13 @@ _OPEN_RESULT = {
 """Opcodes whose operands and attributes do not tell the result's shape."""
 
 
-def _direct(op: type[hlo.HloOp], b: Builder) -> Value:
+def _direct(op: type[hlo.HloOp], b: InstructionImport) -> Value:
     if b.opcode in _OPEN_RESULT:
         b.declared()
     return b.result(op, *b.arrays(), **b.settings(op))
 
 
-def _broadcast(b: Builder, operands: list[SSAValue]) -> list[SSAValue]:
+def _broadcast(b: InstructionImport, operands: list[SSAValue]) -> list[SSAValue]:
     """Repeats scalars and dimensions of size 1. Any other mismatch is left for the verifier."""
     shapes = [shape for shape in map(shape_of, operands) if shape]
     sizes = [set(column) - {1} or {1} for column in zip(*shapes, strict=False)]
@@ -48,7 +48,7 @@ def _broadcast(b: Builder, operands: list[SSAValue]) -> list[SSAValue]:
     return [value if shape_of(value) == wide else widen(value) for value in operands]
 
 
-def _elementwise(op: type[hlo.HloOp], b: Builder, **settings: Any) -> Value:
+def _elementwise(op: type[hlo.HloOp], b: InstructionImport, **settings: Any) -> Value:
     operands, settings = b.arrays(), settings or b.settings(op)
     if any(value.type is not operands[0].type for value in operands):
         operands = _broadcast(b, operands)
@@ -56,7 +56,7 @@ def _elementwise(op: type[hlo.HloOp], b: Builder, **settings: Any) -> Value:
 
 
 def _in_one_precision(
-    op: type[hlo.HloOp], b: Builder, operands: list[SSAValue], **settings: Any
+    op: type[hlo.HloOp], b: InstructionImport, operands: list[SSAValue], **settings: Any
 ) -> Value:
     """XLA's passes may leave bf16 and f32 mixed in one instruction, which then works in f32."""
     declared = b.shape.type if isinstance(b.shape, Leaf) and b.shape.type.name == "tensor" else None
@@ -85,13 +85,13 @@ for _opcode, _direction in {
 
 
 @rule("concatenate", "pad")
-def join(b: Builder) -> Value:
+def join(b: InstructionImport) -> Value:
     op = OPS[b.opcode]
     return _in_one_precision(op, b, b.arrays(), **b.settings(op))
 
 
 @rule("constant")
-def constant(b: Builder) -> Value:
+def constant(b: InstructionImport) -> Value:
     scanner = b.importer.scanner
 
     def array(leaf: Leaf, span: Span) -> SSAValue:
@@ -110,7 +110,7 @@ def constant(b: Builder) -> Value:
 
 
 @rule("bitcast")
-def bitcast(b: Builder) -> Value:
+def bitcast(b: InstructionImport) -> Value:
     (operand,), result = b.arrays(1), b.declared_array()
     source = b.instruction.operands[0].shape
     if not isinstance(source, Leaf):
@@ -122,7 +122,7 @@ def bitcast(b: Builder) -> Value:
 
 
 @rule("dynamic-slice", "dynamic-update-slice")
-def dynamic_slice(b: Builder) -> Value:
+def dynamic_slice(b: InstructionImport) -> Value:
     op, operands = OPS[b.opcode], b.arrays()
     data = 1 if op is hlo.DynamicSliceOp else 2
     if len(operands) == data + 1 and shape_of(operands[data]) == (rank_of(operands[0]),):
@@ -134,7 +134,7 @@ def dynamic_slice(b: Builder) -> Value:
 
 
 @rule("convolution")
-def convolution(b: Builder) -> Value:
+def convolution(b: InstructionImport) -> Value:
     (lhs, rhs), settings = b.arrays(2), b.settings(hlo.ConvolutionOp)
     window: Dims = settings.pop("window", ())
     dimensions: Dims = settings["rhs_dims"]
@@ -145,11 +145,11 @@ def convolution(b: Builder) -> Value:
     return b.result(hlo.ConvolutionOp, lhs, rhs, **settings)
 
 
-def _regions(b: Builder, *names: str) -> list[Region]:
+def _regions(b: InstructionImport, *names: str) -> list[Region]:
     return [b.region(b.computation(name))[0] for name in names]
 
 
-def _settings_without_reversal(b: Builder, op: type[hlo.HloOp]) -> dict[str, Any]:
+def _settings_without_reversal(b: InstructionImport, op: type[hlo.HloOp]) -> dict[str, Any]:
     """Every window has the same syntax, but only a convolution's can be reversed."""
     settings = b.settings(op)
     if settings.pop("reversed", None):
@@ -158,7 +158,7 @@ def _settings_without_reversal(b: Builder, op: type[hlo.HloOp]) -> dict[str, Any
 
 
 @rule("reduce", "reduce-window", "scatter")
-def accumulate(b: Builder) -> Value:
+def accumulate(b: InstructionImport) -> Value:
     op, operands, (combiner,) = OPS[b.opcode], b.arrays(), _regions(b, "to_apply")
     settings = _settings_without_reversal(b, op)
     indices = [operands.pop(len(operands) // 2)] if op is hlo.ScatterOp and operands else []
@@ -172,19 +172,19 @@ def accumulate(b: Builder) -> Value:
 
 
 @rule("select-and-scatter")
-def select_and_scatter(b: Builder) -> Value:
+def select_and_scatter(b: InstructionImport) -> Value:
     settings = _settings_without_reversal(b, hlo.SelectAndScatterOp)
     regions = _regions(b, "select", "scatter")
     return b.result(hlo.SelectAndScatterOp, *b.arrays(), regions=regions, **settings)
 
 
 @rule("map")
-def map_elements(b: Builder) -> Value:
+def map_elements(b: InstructionImport) -> Value:
     return b.result(hlo.MapOp, *b.arrays(), regions=_regions(b, "to_apply"))
 
 
 @rule("sort")
-def sort(b: Builder) -> Value:
+def sort(b: InstructionImport) -> Value:
     operands = b.arrays()
     if not operands:
         b.fail("sort needs an operand")
@@ -206,11 +206,11 @@ def _by_first_key(operands: Sequence[SSAValue]) -> Region:
 
 
 @rule("get-dimension-size")
-def get_dimension_size(b: Builder) -> Value:
+def get_dimension_size(b: InstructionImport) -> Value:
     return b.constant(np.int32(_size_along_dimension(b, *b.arrays(1))))
 
 
-def _size_along_dimension(b: Builder, operand: SSAValue) -> int:
+def _size_along_dimension(b: InstructionImport, operand: SSAValue) -> int:
     dimensions = b.attribute("dimensions", Scanner.integers)
     if len(dimensions) != 1 or not 0 <= dimensions[0] < rank_of(operand):
         b.fail(f"dimensions must be one number in [0, {rank_of(operand)})")
@@ -219,21 +219,21 @@ def _size_along_dimension(b: Builder, operand: SSAValue) -> int:
     return size
 
 
-def _require_static(b: Builder, sizes: Sequence[SSAValue], bounds: Sequence[int]) -> None:
+def _require_static(b: InstructionImport, sizes: Sequence[SSAValue], bounds: Sequence[int]) -> None:
     known = [s.owner.array.tolist() for s in sizes if isinstance(s.owner, hlo.ConstantOp)]
     if len(known) != len(sizes) or known != list(bounds):
         b.fail(f"{b.opcode} is supported only with constant, full sizes", UnsupportedError)
 
 
 @rule("set-dimension-size")
-def set_dimension_size(b: Builder) -> Value:
+def set_dimension_size(b: InstructionImport) -> Value:
     operand, size = b.arrays(2)
     _require_static(b, [size], [_size_along_dimension(b, operand)])
     return operand
 
 
 @rule("dynamic-reshape")
-def dynamic_reshape(b: Builder) -> Value:
+def dynamic_reshape(b: InstructionImport) -> Value:
     shape = shape_of(b.declared_array().type)
     operand, *sizes = b.arrays(1 + len(shape))
     _require_static(b, sizes, shape)

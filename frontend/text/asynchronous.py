@@ -8,7 +8,7 @@ import re
 import numpy as np
 
 from xhlo.frontend.collectives import mark_asynchronous
-from xhlo.frontend.text.builder import Builder, Value
+from xhlo.frontend.text.instruction_import import InstructionImport, Value
 from xhlo.frontend.text.requests import obeying_requests
 from xhlo.frontend.text.rules import RULES, rule
 from xhlo.frontend.text.shapes import leaves
@@ -19,17 +19,17 @@ STEP = re.compile(r"(.+)-(start|update|done)")
 
 
 @rule("copy-start")
-def copy_start(b: Builder) -> Value:
+def copy_start(b: InstructionImport) -> Value:
     return copy(b), b.operands[0], b.constant(np.uint32(0))
 
 
 @rule("copy-done")
-def copy_done(b: Builder) -> Value:
+def copy_done(b: InstructionImport) -> Value:
     return item_of(b, b.values(1)[0], 0)
 
 
 @rule("async-start")
-def async_start(b: Builder) -> Value:
+def async_start(b: InstructionImport) -> Value:
     """Also `reverse-start` and the like, which stand for a computation of one instruction."""
     shape, operands = b.declared(), tuple(b.operands)
     if not (isinstance(shape, tuple) and len(shape) >= 2):
@@ -46,17 +46,17 @@ def async_start(b: Builder) -> Value:
 
 
 @rule("async-update", "all-reduce-done")
-def async_update(b: Builder) -> Value:
+def async_update(b: InstructionImport) -> Value:
     return b.values(1)[0]
 
 
 @rule("async-done")
-def async_done(b: Builder) -> Value:
+def async_done(b: InstructionImport) -> Value:
     return item_of(b, async_update(b), 1)
 
 
 @rule("all-gather-start", "collective-permute-start")
-def start(b: Builder) -> Value:
+def start(b: InstructionImport) -> Value:
     """Unlike other asynchronous ops, these do not put a lone operand in a tuple."""
     state = async_start(b)
     assert isinstance(state, tuple)
@@ -64,7 +64,7 @@ def start(b: Builder) -> Value:
 
 
 @rule("all-reduce-start")
-def all_reduce_start(b: Builder) -> Value:
+def all_reduce_start(b: InstructionImport) -> Value:
     """Its state is just its result."""
     b.opcode = "all-reduce"
     result = RULES[b.opcode](b)

@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any, TypeAlias
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import Dims
+from xhlo.dialects.types.arrays import Dims
 from xhlo.frontend.text.scanner import Scanner, token
 
 Settings: TypeAlias = Mapping[str, Any]

@@ -2,7 +2,7 @@
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.collectives import Groups
-from xhlo.dialects.places import place_of
+from xhlo.dialects.ir.places import place_of
 from xhlo.errors import UnsupportedError
 from xhlo.frontend.annotations import PAIRS
 from xhlo.frontend.collectives import mode_of, takes_global_ids

@@ -9,15 +9,15 @@ from numpy.typing import NDArray
 from xdsl.ir import Region, SSAValue
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import element_of, shape_of, tensor
 from xhlo.dialects.hlo.collectives import Groups
-from xhlo.dialects.limits import MAX_EXPANSION, MAX_RANK, check_limit
-from xhlo.dialects.op import require
+from xhlo.dialects.ir.op import require
+from xhlo.dialects.types.arrays import element_of, shape_of, tensor
+from xhlo.dialects.types.limits import MAX_EXPANSION, MAX_RANK, check_limit
 from xhlo.errors import UnsupportedError
 from xhlo.frontend.annotations import read_pairs
 from xhlo.frontend.collectives import broadcast_from_roots, mode_of, sum_over_devices, swap_operands
 from xhlo.frontend.shardings import Axis, Mesh
-from xhlo.frontend.text.builder import Builder, Value, arranged, types_in
+from xhlo.frontend.text.instruction_import import InstructionImport, Value, arranged, types_in
 from xhlo.frontend.text.opcodes import OPS
 from xhlo.frontend.text.rules import rule
 from xhlo.frontend.text.scanner import Scanner, token
@@ -80,7 +80,7 @@ def _shaped(ids: Sequence[int], shape: Sequence[int]) -> NDArray[np.int64]:
     return np.array(ids, np.int64).reshape(shape)
 
 
-def _among(b: Builder, op: type[hlo.HloOp]) -> dict[str, Any]:
+def _among(b: InstructionImport, op: type[hlo.HloOp]) -> dict[str, Any]:
     """The settings that say which devices take part."""
     has_channel = "channel_id" in b.instruction.attributes  # Unlike in StableHLO, even if it is 0.
     b.attribute("channel_id", Scanner.integer, 0)
@@ -91,19 +91,19 @@ def _among(b: Builder, op: type[hlo.HloOp]) -> dict[str, Any]:
     return {"replica_groups": b.attribute("replica_groups", _read_groups, ()), "mode": mode}
 
 
-def _dimension(b: Builder) -> int:
+def _dimension(b: InstructionImport) -> int:
     dimensions = b.attribute("dimensions", Scanner.integers)
     return dimensions[0] if len(dimensions) == 1 else b.fail("dimensions must have one entry")
 
 
 @rule("partition-id")
-def partition_id(b: Builder) -> Value:
+def partition_id(b: InstructionImport) -> Value:
     """Only a sharding can give it a `home`."""
     return b.result(hlo.PartitionIdOp, *b.arrays(0))
 
 
 @rule("collective-broadcast")
-def collective_broadcast(b: Builder) -> Value:
+def collective_broadcast(b: InstructionImport) -> Value:
     if not b.flag("has_dynamic_root"):
         return collective(b)
     among, operands = _among(b, hlo.CollectiveBroadcastOp), b.tensors(b.arrays())
@@ -111,7 +111,7 @@ def collective_broadcast(b: Builder) -> Value:
 
 
 @rule("all-gather", "collective-permute", "all-reduce", "reduce-scatter")
-def collective(b: Builder) -> Value:
+def collective(b: InstructionImport) -> Value:
     """Each operand gets an op of its own."""
     if "slice_sizes" in b.unread:
         b.fail(f"a {b.opcode} in place, with slice_sizes, is not supported", UnsupportedError)
@@ -136,7 +136,7 @@ def collective(b: Builder) -> Value:
 
 
 @rule("cross-replica-sum")
-def cross_replica_sum(b: Builder) -> Value:
+def cross_replica_sum(b: InstructionImport) -> Value:
     """The old name of an all-reduce, which at first had no combiner."""
     if "to_apply" in b.instruction.called:
         b.opcode = "all-reduce"
@@ -146,7 +146,7 @@ def cross_replica_sum(b: Builder) -> Value:
 
 
 @rule("all-to-all")
-def all_to_all(b: Builder) -> Value:
+def all_to_all(b: InstructionImport) -> Value:
     among = _among(b, hlo.AllToAllOp)
     if "dimensions" in b.instruction.attributes:
         return b.result(hlo.AllToAllOp, *b.arrays(1), dimension=_dimension(b), **among)
@@ -156,7 +156,7 @@ def all_to_all(b: Builder) -> Value:
 # A message leaves at `send`, and is waited for at `recv-done`. The other two only pass values on.
 
 
-def _channel(b: Builder) -> dict[str, Any]:
+def _channel(b: InstructionImport) -> dict[str, Any]:
     return {
         "channel_id": b.attribute("channel_id", Scanner.integer, 0),
         "is_host_transfer": b.flag("is_host_transfer"),
@@ -164,35 +164,35 @@ def _channel(b: Builder) -> dict[str, Any]:
     }
 
 
-def _token(b: Builder, value: Value) -> SSAValue:
+def _token(b: InstructionImport, value: Value) -> SSAValue:
     return b.fail("expected a token, found a tuple") if isinstance(value, tuple) else value
 
 
-def _payload(b: Builder) -> Shape:
+def _payload(b: InstructionImport) -> Shape:
     shape = b.declared()
     return shape[0] if isinstance(shape, tuple) and shape else b.fail("the shape must be a tuple")
 
 
-def _take(b: Builder, op: type[hlo.InwardOp], after: Value, **settings: Any) -> Value:
+def _take(b: InstructionImport, op: type[hlo.InwardOp], after: Value, **settings: Any) -> Value:
     types = [*types_in(payload := _payload(b)), hlo.TokenType()]
     *arrays, done = b.emit(op, _token(b, after), types=types, **settings)
     return arranged(arrays, payload), done
 
 
 @rule("send")
-def send(b: Builder) -> Value:
+def send(b: InstructionImport) -> Value:
     payload, after = b.values(2)
     (done,) = b.emit(hlo.SendOp, *leaves(payload), _token(b, after), **_channel(b))
     return payload, b.constant(np.uint32(0)), done
 
 
 @rule("send-done")
-def send_done(b: Builder) -> Value:
+def send_done(b: InstructionImport) -> Value:
     return item_of(b, b.values(1)[0], 2)
 
 
 @rule("recv")
-def recv(b: Builder) -> Value:
+def recv(b: InstructionImport) -> Value:
     channel, payload = _channel(b), b.zeros(_payload(b))
     context = b.constant(np.uint32(0))
     b.importer.receptions[context] = b.importer.receptions[channel["channel_id"]] = channel
@@ -200,7 +200,7 @@ def recv(b: Builder) -> Value:
 
 
 @rule("recv-done")
-def recv_done(b: Builder) -> Value:
+def recv_done(b: InstructionImport) -> Value:
     """Its `recv` may be in an earlier step of a loop, and is then known only by the channel."""
     (state,), own, started = b.values(1), _channel(b), b.importer.receptions
     is_told = own["is_host_transfer"] or own["source_target_pairs"]
@@ -210,11 +210,11 @@ def recv_done(b: Builder) -> Value:
 
 
 @rule("infeed")
-def infeed(b: Builder) -> Value:
+def infeed(b: InstructionImport) -> Value:
     return _take(b, hlo.InfeedOp, b.values(1)[0])
 
 
 @rule("outfeed")
-def outfeed(b: Builder) -> Value:
+def outfeed(b: InstructionImport) -> Value:
     payload, after = b.values(2)
     return b.emit(hlo.OutfeedOp, *leaves(payload), _token(b, after))[0]

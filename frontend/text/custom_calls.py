@@ -7,10 +7,10 @@ from functools import partial
 from xdsl.ir import Attribute, Block, Region
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import Dims, is_array, rank_of
+from xhlo.dialects.types.arrays import Dims, is_array, rank_of
 from xhlo.errors import UnsupportedError
 from xhlo.frontend.custom_calls import TARGETS, Call, expand, flat_aliases
-from xhlo.frontend.text.builder import Builder, Value, arranged, types_in
+from xhlo.frontend.text.instruction_import import InstructionImport, Value, arranged, types_in
 from xhlo.frontend.text.rules import rule
 from xhlo.frontend.text.scanner import STRING, Scanner, token
 from xhlo.frontend.text.shapes import Leaf, Shape, leaves, read_shape, row_major, type_of
@@ -30,7 +30,7 @@ _FOR_THE_CALLEE = {
 
 
 @rule("custom-call")
-def custom_call(b: Builder) -> Value:
+def custom_call(b: InstructionImport) -> Value:
     target, shape = b.attribute("custom_call_target", Scanner.string), b.declared()
     config, has_side_effect = b.text("backend_config"), b.flag("custom_call_has_side_effect")
     api_version = b.attribute("api_version", _read_api_version, 1)
@@ -59,7 +59,7 @@ def custom_call(b: Builder) -> Value:
     return b.unpack(result)
 
 
-def _expand(b: Builder, target: str, config: str) -> Value:
+def _expand(b: InstructionImport, target: str, config: str) -> Value:
     called = [each for name in _CALLING if name in b.unread for each in b.computations(name)]
     hints = _HINT.findall(b.text("frontend_attributes"))
     call = Call(
@@ -76,7 +76,10 @@ def _expand(b: Builder, target: str, config: str) -> Value:
 
 
 def _region(
-    b: Builder, computation: Computation, parameters: Sequence[Attribute], result: Attribute
+    b: InstructionImport,
+    computation: Computation,
+    parameters: Sequence[Attribute],
+    result: Attribute,
 ) -> Region:
     """A comparator of values alone is given their places too, and ignores them."""
     block = Block(arg_types=parameters)
@@ -111,7 +114,7 @@ def _read_aliases(scanner: Scanner) -> Sequence[tuple[Dims, Dims]]:
     return scanner.listed(alias)
 
 
-def _unconstrained(b: Builder, aliases: Sequence[Dims]) -> list[Leaf]:
+def _unconstrained(b: InstructionImport, aliases: Sequence[Dims]) -> list[Leaf]:
     """An operand is row-major, unless it lies in a result."""
     results = leaves(b.declared())
     shared = {operand: results[result] for result, operand in aliases}

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import describe, element_of, tensor
-from xhlo.dialects.elements import F32, U64
 from xhlo.dialects.hlo.builder import Tensor
-from xhlo.dialects.op import require
+from xhlo.dialects.ir.op import require
+from xhlo.dialects.types.arrays import describe, element_of, tensor
+from xhlo.dialects.types.elements import F32, U64
 from xhlo.frontend.ragged_dot import ragged_dot
 from xhlo.frontend.scan import scan
-from xhlo.frontend.text.builder import Builder, Value, types_in
+from xhlo.frontend.text.instruction_import import InstructionImport, Value, types_in
 from xhlo.frontend.text.rules import rule
 from xhlo.frontend.text.scanner import Scanner
 from xhlo.frontend.text.shapes import leaves
@@ -19,7 +19,7 @@ _SEED_SPACING = (1 << 40) + 1
 
 
 @rule("rng-get-and-update-state")
-def rng_state(b: Builder) -> Value:
+def rng_state(b: InstructionImport) -> Value:
     b.attribute("delta", Scanner.integer)
     b.values(0)
     (state,) = b.graph().emit(
@@ -29,7 +29,7 @@ def rng_state(b: Builder) -> Value:
 
 
 @rule("scan")
-def scan_along(b: Builder) -> Value:
+def scan_along(b: InstructionImport) -> Value:
     graph, computation = b.graph(), b.computation("to_apply")
     operands = [Tensor(graph, operand) for operand in b.arrays()]
     dimensions = b.attribute("dimensions", Scanner.integers)
@@ -50,7 +50,7 @@ def scan_along(b: Builder) -> Value:
 
 
 @rule("ragged-dot")
-def grouped_dot(b: Builder) -> Value:
+def grouped_dot(b: InstructionImport) -> Value:
     lhs, rhs, sizes = b.tensors(b.arrays(3))
     element = element_of(b.declared_array().type)
     ragged = b.attribute("lhs_ragged_dims", Scanner.integers)
@@ -60,7 +60,7 @@ def grouped_dot(b: Builder) -> Value:
 
 
 @rule("scaled-dot")
-def scaled_dot(b: Builder) -> Value:
+def scaled_dot(b: InstructionImport) -> Value:
     lhs, rhs, lhs_scales, rhs_scales = b.tensors(b.arrays(4))
     operands = _scaled(lhs, lhs_scales), _scaled(rhs, rhs_scales)
     (product,) = lhs.builder.emit(hlo.DotOp, *operands, **b.settings(hlo.DotOp))

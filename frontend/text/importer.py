@@ -17,9 +17,9 @@ from xdsl.utils.exceptions import VerifyException
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.devices import declare_devices
-from xhlo.dialects.limits import MAX_NESTING, check_limit
-from xhlo.dialects.op import SettingAttr
-from xhlo.dialects.places import location_at, name_hint
+from xhlo.dialects.ir.op import SettingAttr
+from xhlo.dialects.ir.places import location_at, name_hint
+from xhlo.dialects.types.limits import MAX_NESTING, check_limit
 from xhlo.errors import Error, InvalidProgramError, ParseError, Place, UnsupportedError
 from xhlo.frontend.harmless import require_harmless
 from xhlo.frontend.shardings import mesh_size
@@ -33,7 +33,14 @@ from xhlo.frontend.text import (
     structure,
 )
 from xhlo.frontend.text.aliases import read_aliases
-from xhlo.frontend.text.builder import Builder, Value, arranged, has_shape, shape_of_value, types_in
+from xhlo.frontend.text.instruction_import import (
+    InstructionImport,
+    Value,
+    arranged,
+    has_shape,
+    shape_of_value,
+    types_in,
+)
 from xhlo.frontend.text.opcodes import UNSUPPORTED
 from xhlo.frontend.text.requests import obeying_requests
 from xhlo.frontend.text.rules import RULES, Rule
@@ -57,7 +64,7 @@ def parse(text: str, filename: str) -> ModuleOp:
     return _Importer(scanner, Reader(scanner).module()).module()
 
 
-def _rule_for(b: Builder) -> Rule:
+def _rule_for(b: InstructionImport) -> Rule:
     if rule := RULES.get(b.opcode):
         return rule
     step = asynchronous.STEP.fullmatch(b.opcode)
@@ -171,11 +178,13 @@ class _Importer:
             message = f"{what} is declared as {declared}, but is {actual}"
             raise InvalidProgramError(message, self._place(instruction))
 
-    def _builder(self, instruction: Instruction, operands: list[Value], block: Block) -> Builder:
+    def _builder(
+        self, instruction: Instruction, operands: list[Value], block: Block
+    ) -> InstructionImport:
         self.scanner.instruction = instruction.name
         source = self._sources.find(instruction.attributes.get("metadata"))
         location = location_at(self._place(instruction), source)
-        return Builder(self, instruction, operands, block, location)
+        return InstructionImport(self, instruction, operands, block, location)
 
     def _build(self, instruction: Instruction, operands: list[Value], block: Block) -> Value:
         b = self._builder(instruction, operands, block)

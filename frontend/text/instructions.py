@@ -10,10 +10,10 @@ from functools import singledispatch
 from xdsl.ir import Operation, SSAValue
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import describe, element_of, rank_of, shape_of, tensor
-from xhlo.dialects.elements import PRED, Kind
-from xhlo.dialects.graph import all_ops
-from xhlo.dialects.places import place_of
+from xhlo.dialects.ir.graph import all_ops
+from xhlo.dialects.ir.places import place_of
+from xhlo.dialects.types.arrays import describe, element_of, rank_of, shape_of, tensor
+from xhlo.dialects.types.elements import PRED, Kind
 from xhlo.errors import InvalidProgramError, UnsupportedError
 from xhlo.frontend.text.aliases import write_aliases
 from xhlo.frontend.text.attributes import braced, quoted, spellings_of
@@ -142,7 +142,7 @@ def _bitcast(op: hlo.BitcastOp, w: Writer) -> None:
 def _convolution(op: hlo.ConvolutionOp, w: Writer) -> None:
     if rank_of(op.lhs) > 12:
         raise UnsupportedError("HLO text can label only 10 spatial dimensions", place_of(op))
-    _write(w, op, [w.use(op.lhs), w.use(op.rhs)], _settings(op, window=op.sweep[:-1]))
+    _write(w, op, [w.use(op.lhs), w.use(op.rhs)], _settings(op, window=op.reduction_shape[:-1]))
 
 
 def _combiner(op: hlo.FoldOp | hlo.ScatterOp, w: Writer, outer: Sequence[SSAValue]) -> str:

@@ -11,8 +11,8 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from xhlo.dialects.arrays import Dims
-from xhlo.dialects.elements import F64, Element, Kind, unsigned
+from xhlo.dialects.types.arrays import Dims
+from xhlo.dialects.types.elements import F64, Element, Kind, unsigned
 from xhlo.errors import ParseError
 
 _WORD = re.compile(r"-?nan\(0x[0-9a-fA-F]+\)|[-+.0-9A-Za-z]+")

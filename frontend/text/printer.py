@@ -9,12 +9,12 @@ from xdsl.dialects.builtin import FunctionType, ModuleOp
 from xdsl.ir import Region, SSAValue
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import describe
-from xhlo.dialects.graph import all_ops, yielded
 from xhlo.dialects.hlo.base import leaf_types, tuple_type
 from xhlo.dialects.hlo.devices import declared_devices
-from xhlo.dialects.op import SettingAttr
-from xhlo.dialects.places import place_of
+from xhlo.dialects.ir.graph import all_ops, yielded
+from xhlo.dialects.ir.op import SettingAttr
+from xhlo.dialects.ir.places import place_of
+from xhlo.dialects.types.arrays import describe
 from xhlo.errors import InvalidProgramError
 from xhlo.frontend.text.aliases import write_aliases
 from xhlo.frontend.text.instructions import write_instruction

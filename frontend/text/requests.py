@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from xdsl.ir import SSAValue
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import element_of, shape_of, tensor
-from xhlo.dialects.elements import BF16, F32
+from xhlo.dialects.types.arrays import element_of, shape_of, tensor
+from xhlo.dialects.types.elements import BF16, F32
 from xhlo.frontend.comparisons import require_order
 from xhlo.frontend.effects import effects_since, run_only_on, sole_device
 from xhlo.frontend.harmless import require_supported
 from xhlo.frontend.precision import ELEMENTARY, Accuracy, Algorithm, require_plain_precisions
-from xhlo.frontend.text.builder import Builder, Value
+from xhlo.frontend.text.instruction_import import InstructionImport, Value
 from xhlo.frontend.text.rules import Rule
 from xhlo.frontend.text.scanner import Scanner, token
 from xhlo.frontend.text.shapes import Leaf, map_tree
@@ -20,7 +20,7 @@ _PRODUCTS = ("dot", "ragged-dot", "convolution")
 _TOLERANCE = token(r"(atol|rtol|ulps)\s*=")
 
 
-def obeying_requests(rule: Rule, b: Builder) -> Value:
+def obeying_requests(rule: Rule, b: InstructionImport) -> Value:
     """Applies the rule of an opcode, with the precision and on the device that are asked for."""
     last = b.block.last_op
     require_supported(b.unread)
@@ -42,7 +42,7 @@ def obeying_requests(rule: Rule, b: Builder) -> Value:
     return value
 
 
-def _product(rule: Rule, b: Builder, name: str) -> Value:
+def _product(rule: Rule, b: InstructionImport, name: str) -> Value:
     if len(b.operands) < 2:
         return rule(b)
     lhs, rhs = b.tensors(b.arrays()[:2])
@@ -57,7 +57,7 @@ def _product(rule: Rule, b: Builder, name: str) -> Value:
     return b.convert(b.array(rule(b)), element)
 
 
-def _function(function: type[hlo.UnaryOp], b: Builder) -> Value:
+def _function(function: type[hlo.UnaryOp], b: InstructionImport) -> Value:
     """As without an accuracy, a mix of bf16 and f32 works in f32."""
     (x,) = b.tensors(b.arrays(1))
     element = x.element if b.shape is None else element_of(b.declared_array().type)
@@ -86,7 +86,7 @@ def _read_accuracy(scanner: Scanner) -> Accuracy:
     return accuracy
 
 
-def _sharding(b: Builder) -> str:
+def _sharding(b: InstructionImport) -> str:
     """A message arrives at `recv-done`, which may leave its sharding to the `recv`."""
     starts = b.instruction.operands if b.opcode == "recv-done" else ()
     spans = (each.attributes.get("sharding") for each in (b.instruction, *starts))

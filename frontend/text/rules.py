@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import TypeAlias
 
-from xhlo.frontend.text.builder import Builder, Value
+from xhlo.frontend.text.instruction_import import InstructionImport, Value
 
-Rule: TypeAlias = Callable[[Builder], Value]
+Rule: TypeAlias = Callable[[InstructionImport], Value]
 
 RULES: dict[str, Rule] = {}
 

@@ -12,10 +12,10 @@ from xdsl.dialects.builtin import TupleType
 from xdsl.ir import Attribute
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import Dims, describe, is_array, rank_of, tensor
-from xhlo.dialects.elements import BY_NAME
 from xhlo.dialects.hlo.base import tuple_type
-from xhlo.dialects.limits import MAX_NESTING, check_limit
+from xhlo.dialects.types.arrays import Dims, describe, is_array, rank_of, tensor
+from xhlo.dialects.types.elements import BY_NAME
+from xhlo.dialects.types.limits import MAX_NESTING, check_limit
 from xhlo.errors import Error, ParseError, UnsupportedError
 from xhlo.frontend.text.scanner import Scanner, token
 

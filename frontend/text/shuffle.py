@@ -5,13 +5,13 @@ from typing import Any
 from numpy.typing import NDArray
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import Dims, describe
-from xhlo.dialects.elements import BY_NAME, S64
 from xhlo.dialects.hlo.base import require_dimensions, require_lengths
 from xhlo.dialects.hlo.builder import Tensor, concatenate
-from xhlo.dialects.op import require
+from xhlo.dialects.ir.op import require
+from xhlo.dialects.types.arrays import Dims, describe
+from xhlo.dialects.types.elements import BY_NAME, S64
 from xhlo.errors import UnsupportedError
-from xhlo.frontend.text.builder import Builder, Value
+from xhlo.frontend.text.instruction_import import InstructionImport, Value
 from xhlo.frontend.text.literals import read_literal
 from xhlo.frontend.text.rules import rule
 from xhlo.frontend.text.scanner import Scanner, token
@@ -20,7 +20,7 @@ _LITERAL = token(r"([su]\d+)\[((?:\d{1,19},?)*+)\](?:\{[\d,]*\})?\s+(\{[-\d\s,{}
 
 
 @rule("shuffle")
-def shuffle(b: Builder) -> Value:
+def shuffle(b: InstructionImport) -> Value:
     (x,), dimensions = b.tensors(b.arrays(1)), b.attribute("dimensions", Scanner.integers)
     require_dimensions("dimensions", dimensions, len(x.shape))
     match mode := b.attribute("mode", Scanner.name):

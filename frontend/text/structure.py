@@ -3,9 +3,16 @@
 from xdsl.ir import SSAValue
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import element_of, shape_of, tensor
-from xhlo.dialects.limits import MAX_EXPANSION, MAX_NESTING, check_limit
-from xhlo.frontend.text.builder import Builder, Value, arranged, has_shape, shape_of_value, types_in
+from xhlo.dialects.types.arrays import element_of, shape_of, tensor
+from xhlo.dialects.types.limits import MAX_EXPANSION, MAX_NESTING, check_limit
+from xhlo.frontend.text.instruction_import import (
+    InstructionImport,
+    Value,
+    arranged,
+    has_shape,
+    shape_of_value,
+    types_in,
+)
 from xhlo.frontend.text.rules import rule
 from xhlo.frontend.text.scanner import Scanner
 from xhlo.frontend.text.shapes import describe_shape, leaves, map_tree
@@ -20,7 +27,7 @@ def _measure(value: Value) -> tuple[int, int]:
 
 
 @rule("tuple")
-def make_tuple(b: Builder) -> Value:
+def make_tuple(b: InstructionImport) -> Value:
     if b.shape is None:
         depth, size = _measure(tuple(b.operands))
         check_limit("the nesting of tuples", depth, MAX_NESTING)
@@ -28,25 +35,25 @@ def make_tuple(b: Builder) -> Value:
     return tuple(b.operands)
 
 
-def item_of(b: Builder, value: Value, index: int) -> Value:
+def item_of(b: InstructionImport, value: Value, index: int) -> Value:
     if not (isinstance(value, tuple) and 0 <= index < len(value)):
         b.fail(f"{describe_shape(shape_of_value(value))} has no element {index}")
     return value[index]
 
 
 @rule("get-tuple-element")
-def get_tuple_element(b: Builder) -> Value:
+def get_tuple_element(b: InstructionImport) -> Value:
     return item_of(b, b.values(1)[0], b.attribute("index", Scanner.integer))
 
 
-def _require_alike(b: Builder, what: str, first: Value, second: Value) -> None:
+def _require_alike(b: InstructionImport, what: str, first: Value, second: Value) -> None:
     if not has_shape(first, shape_of_value(second)):
         one, other = (describe_shape(shape_of_value(value)) for value in (first, second))
         b.fail(f"{what} differ: {one} and {other}")
 
 
 @rule("tuple-select")
-def tuple_select(b: Builder) -> Value:
+def tuple_select(b: InstructionImport) -> Value:
     pred, on_true, on_false = b.values(3)
     _require_alike(b, "the operands' shapes", on_true, on_false)
 
@@ -59,7 +66,7 @@ def tuple_select(b: Builder) -> Value:
 
 
 @rule("copy")
-def copy(b: Builder) -> Value:
+def copy(b: InstructionImport) -> Value:
     def copied(leaf: SSAValue) -> SSAValue:
         is_array = leaf.type.name == "tensor"
         return b.emit(hlo.CopyOp, leaf, types=[leaf.type])[0] if is_array else leaf
@@ -68,29 +75,29 @@ def copy(b: Builder) -> Value:
 
 
 @rule("domain")
-def domain(b: Builder) -> Value:
+def domain(b: InstructionImport) -> Value:
     return b.values(1)[0]
 
 
 @rule("add-dependency")
-def add_dependency(b: Builder) -> Value:
+def add_dependency(b: InstructionImport) -> Value:
     """Ops with effects keep their order anyway, and no other order can be seen."""
     return b.values(2)[0]
 
 
 @rule("after-all")
-def after_all(b: Builder) -> Value:
+def after_all(b: InstructionImport) -> Value:
     return b.emit(hlo.AfterAllOp, *leaves(tuple(b.operands)))[0]
 
 
 @rule("opt-barrier")
-def opt_barrier(b: Builder) -> Value:
+def opt_barrier(b: InstructionImport) -> Value:
     (operand,) = b.values(1)
     return arranged(b.emit(hlo.OptBarrierOp, *leaves(operand)), operand)
 
 
 @rule("call")
-def call(b: Builder) -> Value:
+def call(b: InstructionImport) -> Value:
     computation = b.computation("to_apply")
     b.check_arguments(computation, b.operands)
     callee, shape = b.importer.function(computation)
@@ -99,7 +106,7 @@ def call(b: Builder) -> Value:
 
 
 @rule("fusion")
-def fusion(b: Builder) -> Value:
+def fusion(b: InstructionImport) -> Value:
     kinds = {"kLoop": "given", "kInput": "given", "kOutput": "given", "kCustom": "custom"}
     if (kind := b.attribute("kind", Scanner.name)) not in kinds:
         b.fail(f"kind must be one of {', '.join(kinds)}")
@@ -112,7 +119,7 @@ def fusion(b: Builder) -> Value:
 
 
 @rule("while")
-def loop(b: Builder) -> Value:
+def loop(b: InstructionImport) -> Value:
     (state,), computations = b.values(1), [b.computation(name) for name in ("condition", "body")]
     for computation in computations:
         b.check_arguments(computation, [state])
@@ -125,7 +132,7 @@ def loop(b: Builder) -> Value:
 
 
 @rule("conditional")
-def conditional(b: Builder) -> Value:
+def conditional(b: InstructionImport) -> Value:
     if "branch_computations" in b.instruction.called:
         computations = b.computations("branch_computations")
     else:

@@ -9,7 +9,7 @@ import re
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from xhlo.dialects.limits import MAX_EXPANSION, MAX_NESTING, check_limit
+from xhlo.dialects.types.limits import MAX_EXPANSION, MAX_NESTING, check_limit
 from xhlo.frontend.harmless import require_harmless
 from xhlo.frontend.text.scanner import NAME, STRING, Scanner, token
 from xhlo.frontend.text.shapes import (

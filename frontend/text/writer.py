@@ -10,9 +10,9 @@ from xdsl.dialects.builtin import TupleType
 from xdsl.ir import Attribute, Region, SSAValue
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import describe, element_of, rank_of
-from xhlo.dialects.graph import captured
-from xhlo.dialects.places import name_hint, source_of
+from xhlo.dialects.ir.graph import captured
+from xhlo.dialects.ir.places import name_hint, source_of
+from xhlo.dialects.types.arrays import describe, element_of, rank_of
 from xhlo.frontend.text.attributes import quoted
 from xhlo.frontend.text.literals import write_literal
 from xhlo.frontend.text.shapes import Tree

@@ -10,12 +10,12 @@ from xdsl.ir import Block
 from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo, loop
-from xhlo.dialects.arrays import bytes_of
-from xhlo.dialects.counts import round_up
-from xhlo.dialects.op import SettingAttr
-from xhlo.dialects.places import place_of
-from xhlo.dialects.target import Target
+from xhlo.dialects.ir.op import SettingAttr
+from xhlo.dialects.ir.places import place_of
+from xhlo.dialects.types.arrays import bytes_of
+from xhlo.dialects.types.counts import round_up
 from xhlo.errors import InvalidProgramError
+from xhlo.machine.target import Target
 from xhlo.runtime.abi import ALIGNMENT
 
 LARGEST_ON_STACK, STACK_BYTES = 256, 16 << 10

@@ -13,17 +13,17 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo, loop
-from xhlo.dialects.arrays import element_of, shape_of
-from xhlo.dialects.elements import PRED, U32
-from xhlo.dialects.graph import all_ops, captured, replace, yielded
 from xhlo.dialects.hlo.program import host_ops
 from xhlo.dialects.index import ZERO
-from xhlo.dialects.op import SettingAttr
-from xhlo.dialects.places import place_of
+from xhlo.dialects.ir.graph import all_ops, captured, replace, yielded
+from xhlo.dialects.ir.op import SettingAttr
+from xhlo.dialects.ir.places import place_of
+from xhlo.dialects.types.arrays import element_of, shape_of
+from xhlo.dialects.types.elements import PRED, U32
 from xhlo.errors import InvalidProgramError
 from xhlo.lowering.buffers.ownership import Holders, Moves, Ownership, buffer_type, origin
 from xhlo.lowering.buffers.rotation import Rotation
-from xhlo.lowering.builder import INDEX, Builder, Scalars
+from xhlo.lowering.scalar.builder import INDEX, ScalarBuilder, Scalars
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class BufferizePass(ModulePass):
         for argument, result in donated.data if isinstance(donated, SettingAttr) else ():
             buffers[entry.args[argument]] = results[result]
             holders[results[result]] = entry.args[argument]
-        Bufferization(Builder(new), buffers, old.block, holders).run_into(results)
+        Bufferization(ScalarBuilder(new), buffers, old.block, holders).run_into(results)
         new.add_op(func.ReturnOp())
         old.detach_block(old.block).erase(safe_erase=False)
         old.add_block(new)

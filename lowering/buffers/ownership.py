@@ -7,9 +7,9 @@ from typing import TypeAlias
 from xdsl.ir import Attribute, Block, Operation, OpResult, SSAValue
 
 from xhlo.dialects import hlo, loop
-from xhlo.dialects.arrays import buffer, bytes_of, element_of, shape_of
-from xhlo.dialects.graph import inputs_of
-from xhlo.lowering.builder import Builder
+from xhlo.dialects.ir.graph import inputs_of
+from xhlo.dialects.types.arrays import buffer, bytes_of, element_of, shape_of
+from xhlo.lowering.scalar.builder import ScalarBuilder
 
 Holders: TypeAlias = dict[SSAValue, SSAValue | None]
 """The buffers that a region may overwrite, and the tensor that lies in each, or lay there last."""
@@ -35,7 +35,7 @@ class Ownership:
     """The state of the buffers as one block runs."""
 
     def __init__(
-        self, emit: Builder, buffers: dict[SSAValue, SSAValue], block: Block, holders: Holders
+        self, emit: ScalarBuilder, buffers: dict[SSAValue, SSAValue], block: Block, holders: Holders
     ) -> None:
         self.emit, self.buffers, self.holders = emit, buffers, holders
         self.ops = [op for op in block.ops if not isinstance(op, _RENAMES)]

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from xdsl.ir import Block, SSAValue
 
-from xhlo.dialects.arrays import bytes_of
+from xhlo.dialects.types.arrays import bytes_of
 from xhlo.lowering.buffers.ownership import Moves
 
 SMALLEST_ROTATED = 1024

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from xhlo.dialects.elements import U16
 from xhlo.dialects.index import ZERO, Expr
-from xhlo.lowering.builder import Scalars
+from xhlo.dialects.types.elements import U16
 from xhlo.lowering.cpu.spread import groups
-from xhlo.lowering.scalar import Scalar
-from xhlo.lowering.site import Kernel
+from xhlo.lowering.kernel.kernel import Kernel
+from xhlo.lowering.scalar.builder import Scalars
+from xhlo.lowering.scalar.values import Scalar
 
 COUNTED, MOVED = 4, 12
 """Items that one step of the scalar loops takes. More would outrun the registers."""

@@ -6,10 +6,10 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from xhlo.dialects import loop
-from xhlo.dialects.arrays import bytes_of
-from xhlo.dialects.graph import all_ops, captured
 from xhlo.dialects.index import Division, Expr
-from xhlo.dialects.places import place_of
+from xhlo.dialects.ir.graph import all_ops, captured
+from xhlo.dialects.ir.places import place_of
+from xhlo.dialects.types.arrays import bytes_of
 from xhlo.errors import InvalidProgramError
 from xhlo.lowering.llvm import control, memory
 from xhlo.lowering.llvm.host import CONTEXT, KERNEL_RULES, Host, poll

@@ -10,20 +10,20 @@ from typing import Any
 
 from xdsl.ir import Operation
 
+from xhlo.analysis.anchors import TINY
+from xhlo.analysis.demand import UNROLLED_STEPS, symbols_in
+from xhlo.analysis.footprint import Footprint, Load, stride_of
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import count_of
-from xhlo.dialects.counts import ceil_div
-from xhlo.dialects.hlo.demand import UNROLLED_SWEEP, symbols_in
-from xhlo.dialects.hlo.heroes import TINY
 from xhlo.dialects.hlo.monoids import monoids_of
 from xhlo.dialects.index import ZERO, Expr, Index, Var, delinearize
+from xhlo.dialects.types.arrays import count_of
+from xhlo.dialects.types.counts import ceil_div
 from xhlo.lowering.cpu.spread import Span
 from xhlo.lowering.cpu.threads import task_count
 from xhlo.lowering.cpu.transposing import TILE, Transposing
-from xhlo.lowering.footprint import Footprint, Load, stride_of
+from xhlo.lowering.kernel.kernel import Kernel
 from xhlo.lowering.llvm.interleave import QUAD, WIDEST_WEAVE
 from xhlo.lowering.llvm.memory import WIDEST_STRIDE
-from xhlo.lowering.site import Kernel
 
 VECTOR_RUN = 32
 """A vector loop is cut among threads at multiples of this, so only the last piece is ragged."""
@@ -224,7 +224,7 @@ def _is_long_sweep(var: Var) -> bool:
     owner = symbol.name[0]
     if isinstance(owner, hlo.ReduceWindowOp) and not monoids_of(owner.combiner):
         return False
-    return isinstance(owner, hlo.IndexedOp) and math.prod(owner.sweep) > UNROLLED_SWEEP
+    return isinstance(owner, hlo.IndexedOp) and math.prod(owner.reduction_shape) > UNROLLED_STEPS
 
 
 def _keeps_order(op: Operation) -> bool:

@@ -9,12 +9,12 @@ from xdsl.ir import Operation, OpResult, SSAValue
 from xdsl.passes import ModulePass
 
 from xhlo.dialects import loop
-from xhlo.dialects.arrays import bytes_of, element_of
-from xhlo.dialects.counts import ceil_div
-from xhlo.dialects.graph import all_ops
 from xhlo.dialects.index import variable
-from xhlo.lowering.builder import Builder
+from xhlo.dialects.ir.graph import all_ops
+from xhlo.dialects.types.arrays import bytes_of, element_of
+from xhlo.dialects.types.counts import ceil_div
 from xhlo.lowering.cpu.spread import least
+from xhlo.lowering.scalar.builder import ScalarBuilder
 
 SMALLEST_ARRAY = 1 << 20
 """Bytes. A smaller one stays in the second-level cache."""
@@ -50,7 +50,7 @@ class PrefetchRowsPass(ModulePass):
 
 class _Prefetcher:
     def __init__(self, kernel: loop.KernelOp) -> None:
-        self.emit = Builder(kernel.block)
+        self.emit = ScalarBuilder(kernel.block)
         self.later: dict[loop.LoopOp, dict[SSAValue, SSAValue]] = {}
         """For each loop, the values of its later step that have been made so far."""
 

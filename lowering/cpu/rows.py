@@ -15,24 +15,24 @@ from collections.abc import Mapping, Sequence
 
 from xdsl.ir import SSAValue
 
+from xhlo.analysis.anchors import anchor_kind, sums_columns
+from xhlo.analysis.demand import UNROLLED_STEPS, squeezed
+from xhlo.analysis.footprint import Footprint, elements_at
+from xhlo.analysis.rows import leading_rank, row_counts, row_of
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import bytes_of, count_of, element_of, shape_of
-from xhlo.dialects.counts import ceil_div, power_of_two_below
-from xhlo.dialects.graph import body_of, yielded
-from xhlo.dialects.hlo.demand import UNROLLED_SWEEP, squeezed
-from xhlo.dialects.hlo.heroes import hero_kind, sums_columns
-from xhlo.dialects.hlo.rows import leading_rank, row_counts, row_of
 from xhlo.dialects.index import ZERO, Expr, Index, delinearize, linearize, reshape_index
-from xhlo.lowering.builder import Scalars
+from xhlo.dialects.ir.graph import body_of, yielded
+from xhlo.dialects.types.arrays import bytes_of, count_of, element_of, shape_of
+from xhlo.dialects.types.counts import ceil_div, power_of_two_below
 from xhlo.lowering.cpu.nest import LoopNest
 from xhlo.lowering.cpu.spread import Span
 from xhlo.lowering.cpu.threads import task_count
 from xhlo.lowering.elemental.folder import Folder
 from xhlo.lowering.elemental.folds import inits_at
-from xhlo.lowering.footprint import Footprint, elements_at
-from xhlo.lowering.nests import store_elements
-from xhlo.lowering.records import Records
-from xhlo.lowering.site import Kernel, Site
+from xhlo.lowering.kernel.kernel import FusionLowering, Kernel
+from xhlo.lowering.kernel.nests import store_elements
+from xhlo.lowering.kernel.records import Records
+from xhlo.lowering.scalar.builder import Scalars
 
 BLOCK_BYTES = 24 << 10
 """What the stages touch for one block of rows. It is to stay in the first-level cache."""
@@ -48,26 +48,26 @@ class Stage:
         self.ops, self.outputs = body_of(fusion.block), list(yielded(fusion.body))
         self.shape = squeezed(shape_of(self.outputs[0]))
         self.requests = elements_at(self.outputs, self.shape)
-        heroes = [op for op in self.ops if isinstance(op, hlo.ReduceOp) and hero_kind(op)]
-        self.sums = heroes if all(map(sums_columns, heroes)) else []
+        anchors = [op for op in self.ops if isinstance(op, hlo.ReduceOp) and anchor_kind(op)]
+        self.sums = anchors if all(map(sums_columns, anchors)) else []
         """The reductions across the rows."""
         domain = None if self.sums else (rows, *self.shape[leading_rank(self.shape, rows) :])
         self.footprint = Footprint(self.shape, self.requests, self.ops, domain)
 
 
-def row_skeleton(site: Site) -> Sequence[SSAValue]:
-    return RowFusion(site).lower()
+def row_skeleton(fusion: FusionLowering) -> Sequence[SSAValue]:
+    return RowFusion(fusion).lower()
 
 
 class RowFusion:
-    def __init__(self, site: Site) -> None:
-        self.site, self.rows = site, site.fusion.rows
-        lanes = site.target.lanes
+    def __init__(self, fusion: FusionLowering) -> None:
+        self.fusion, self.rows = fusion, fusion.op.rows
+        lanes = fusion.target.lanes
         self.stages = [
-            Stage(op, self.rows, lanes) for op in site.ops if isinstance(op, hlo.FusionOp)
+            Stage(op, self.rows, lanes) for op in fusion.ops if isinstance(op, hlo.FusionOp)
         ]
-        self.kernel = Kernel(site)
-        self.results = {site.resolve(value): value for value in site.outputs}
+        self.kernel = Kernel(fusion)
+        self.results = {fusion.resolve(value): value for value in fusion.outputs}
         self.outputs = {
             value: self.kernel.output_like(value)
             for stage in self.stages
@@ -82,7 +82,7 @@ class RowFusion:
         wide = (stage for stage in self.stages if math.prod(stage.shape) == widest)
         self.busiest = max(wide, key=lambda stage: stage.footprint.work)
 
-        touched = {site.resolve(load.value) for s in self.stages for load in s.footprint.loads}
+        touched = {fusion.resolve(load.value) for s in self.stages for load in s.footprint.loads}
         touched |= {value for stage in self.stages for value in stage.outputs}
         row_bytes = sum(bytes_of(v) // self.rows for v in touched if count_of(v) % self.rows == 0)
         sums = sum(bytes_of(r) for stage in self.stages for op in stage.sums for r in op.results)
@@ -111,7 +111,7 @@ class RowFusion:
         for stage in self.stages:
             if stage.sums:
                 tensors.update(zip(stage.outputs, self._finish_sums(stage, partials), strict=True))
-        return [tensors[self.site.resolve(value)] for value in self.site.outputs]
+        return [tensors[self.fusion.resolve(value)] for value in self.fusion.outputs]
 
     def _run(self, stage: Stage, block: Span) -> None:
         kernel = self.kernel
@@ -139,7 +139,7 @@ class RowFusion:
     def _prefetch(self, position: Expr, count: int) -> None:
         """Stages take turns at memory and at arithmetic, so the busiest fetches for the rest."""
         ahead = self.block * count // self.rows
-        for value in self.site.fusion.block.args:
+        for value in self.fusion.op.block.args:
             if count_of(value) == count and bytes_of(value) >= SMALLEST_PREFETCHED:
                 self.kernel.prefetch(self.kernel.reach(value), position + ahead)
         for value, output in self.outputs.items():
@@ -150,7 +150,7 @@ class RowFusion:
         """The inputs that earlier stages read row by row, this one in place, and none later."""
         if not all(other.footprint.trace.is_complete for other in self.stages):
             return []
-        inputs = dict.fromkeys(self.site.fusion.operands)
+        inputs = dict.fromkeys(self.fusion.op.operands)
         for k, other in enumerate(self.stages):
             for load in other.footprint.loads:
                 shape = shape_of(load.value)
@@ -161,7 +161,7 @@ class RowFusion:
                 )
                 is_in_place = other is stage and load.offset == stage.footprint.store
                 if not is_in_place and not (is_local and k < self.stages.index(stage)):
-                    inputs.pop(self.site.resolve(load.value), None)
+                    inputs.pop(self.fusion.resolve(load.value), None)
         return list(inputs)
 
     def _start_sums(self, stage: Stage, task: Expr) -> None:
@@ -186,8 +186,8 @@ class RowFusion:
 
     def _fold_block(self, op: hlo.ReduceOp, at: Index, block: Span, so_far: Scalars) -> Scalars:
         kernel, folder = self.kernel, Folder.of(op.combiner, self.kernel)
-        rank = leading_rank(op.sweep, self.rows)
-        outer, inner = op.sweep[:rank], op.sweep[rank:]
+        rank = leading_rank(op.reduction_shape, self.rows)
+        outer, inner = op.reduction_shape[:rank], op.reduction_shape[rank:]
 
         def row(number: Expr) -> Scalars:
             def element(step: Index) -> Scalars:
@@ -198,7 +198,7 @@ class RowFusion:
                 return element((ZERO,) * len(inner))
             return folder.over(inner, folder.identities, lambda step: ((), lambda: element(step)))
 
-        kind = "vector" if math.prod(inner) <= UNROLLED_SWEEP else "serial"
+        kind = "vector" if math.prod(inner) <= UNROLLED_STEPS else "serial"
         # Each block starts afresh, which keeps the rounding error of a long sum small.
         fresh = folder.identities
         total = kernel.reduce(block.stops, fresh, fresh, row, folder.combine, kind, block.start)
@@ -208,7 +208,7 @@ class RowFusion:
         self, stage: Stage, partials: Mapping[hlo.ReduceOp, Sequence[SSAValue]]
     ) -> Sequence[SSAValue]:
         """Folds the partial results into the init values, and computes what follows from them."""
-        kernel = Kernel(self.site, "combine")
+        kernel = Kernel(self.fusion, "combine")
         outputs = [kernel.output_like(value) for value in stage.outputs]
 
         def combine(op: hlo.ReduceOp, k: Expr) -> None:

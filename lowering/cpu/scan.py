@@ -14,22 +14,22 @@ from collections.abc import Callable, Sequence
 
 from xdsl.ir import SSAValue
 
+from xhlo.analysis.demand import generic_index
+from xhlo.analysis.footprint import Footprint
 from xhlo.dialects import hlo, loop
-from xhlo.dialects.arrays import count_of, element_of, rank_of, shape_of
-from xhlo.dialects.counts import ceil_div
-from xhlo.dialects.elements import PRED
-from xhlo.dialects.graph import inputs_of
-from xhlo.dialects.hlo.demand import generic_index
 from xhlo.dialects.index import ZERO, Expr, Index, delinearize, linearize
-from xhlo.lowering.builder import Scalars
+from xhlo.dialects.ir.graph import inputs_of
+from xhlo.dialects.types.arrays import count_of, element_of, rank_of, shape_of
+from xhlo.dialects.types.counts import ceil_div
+from xhlo.dialects.types.elements import PRED
 from xhlo.lowering.cpu.spread import piece_of, spread
 from xhlo.lowering.cpu.threads import FEWEST_TASKS, task_count
 from xhlo.lowering.elemental.folder import Folder
 from xhlo.lowering.elemental.folds import inits_at
-from xhlo.lowering.footprint import Footprint
-from xhlo.lowering.records import Records
-from xhlo.lowering.scalar import where
-from xhlo.lowering.site import Kernel, Site
+from xhlo.lowering.kernel.kernel import FusionLowering, Kernel
+from xhlo.lowering.kernel.records import Records
+from xhlo.lowering.scalar.builder import Scalars
+from xhlo.lowering.scalar.values import where
 
 BLOCK_ALONG, BLOCK_ACROSS = 2048, 8
 """Steps in a block. With columns, each step is a stream that the prefetchers have to follow."""
@@ -41,12 +41,12 @@ WIDEST_TILE, NARROWEST_TILE = 1024, 128
 """Columns that a task takes."""
 
 
-def scan_skeleton(site: Site) -> Sequence[SSAValue] | None:
-    op = site.hero(hlo.ReduceWindowOp)
+def scan_skeleton(fusion: FusionLowering) -> Sequence[SSAValue] | None:
+    op = fusion.anchor(hlo.ReduceWindowOp)
     if not count_of(op.results[0]):
         return None
-    scan = _Scan(site, op)
-    return site.picked(op, scan.results(scan.totals() if scan.parts > 1 else ()))
+    scan = _Scan(fusion, op)
+    return fusion.picked(op, scan.results(scan.totals() if scan.parts > 1 else ()))
 
 
 def _is_uniform(init: SSAValue) -> bool:
@@ -78,13 +78,13 @@ class _Monoid:
 
 
 class _Scan:
-    def __init__(self, site: Site, op: hlo.ReduceWindowOp) -> None:
+    def __init__(self, fusion: FusionLowering, op: hlo.ReduceWindowOp) -> None:
         assert op.scan is not None
-        self.site, self.op, self.shape = site, op, shape_of(op.inputs[0])
+        self.fusion, self.op, self.shape = fusion, op, shape_of(op.inputs[0])
         d, self.is_reversed = op.scan
         self.before, self.length, self.after = self.shape[:d], self.shape[d], self.shape[d + 1 :]
         self.rows, self.columns = math.prod(self.before), math.prod(self.after)
-        producers = site.ops[: site.ops.index(op)]
+        producers = fusion.ops[: fusion.ops.index(op)]
         extras = [(v, generic_index(shape_of(v), v)) for v in inputs_of(op)[len(op.inputs) :]]
         self.footprint = Footprint(
             self.shape, lambda at: [*((value, at) for value in op.inputs), *extras], producers
@@ -102,7 +102,7 @@ class _Scan:
         self.parts = ceil_div(blocks, self.blocks)
 
     def totals(self) -> Sequence[SSAValue]:
-        kernel = Kernel(self.site, "totals")
+        kernel = Kernel(self.fusion, "totals")
         monoid = _Monoid(Folder.of(self.op.combiner, kernel), self.is_reversed)
         shape = self.rows, self.parts, self.columns
         totals = Records.outputs(kernel, shape, monoid.elements)
@@ -115,7 +115,7 @@ class _Scan:
         return kernel.launch()
 
     def results(self, totals: Sequence[SSAValue]) -> Sequence[SSAValue]:
-        kernel, op = Kernel(self.site), self.op
+        kernel, op = Kernel(self.fusion), self.op
         monoid = _Monoid(Folder.of(op.combiner, kernel), self.is_reversed)
         results = Records.outputs(kernel, self.shape, map(element_of, op.results))
         earlier = Records.scratch(kernel, self.tile, monoid.elements)

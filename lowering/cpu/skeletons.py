@@ -7,7 +7,7 @@ from xhlo.lowering.cpu.scan import scan_skeleton
 from xhlo.lowering.cpu.scatter import scatter_skeleton
 from xhlo.lowering.cpu.sorting.sort import sort_skeleton
 from xhlo.lowering.cpu.sorting.top_k import top_k_skeleton
-from xhlo.lowering.site import Skeleton
+from xhlo.lowering.kernel.kernel import Skeleton
 
 SKELETONS: dict[str, Skeleton] = {
     "dot": dot_skeleton,

@@ -8,13 +8,13 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple
 
-from xhlo.dialects.counts import ceil_div
-from xhlo.dialects.elements import S64
 from xhlo.dialects.index import ZERO, Expr, Index, delinearize
-from xhlo.lowering.builder import Bound, Builder
+from xhlo.dialects.types.counts import ceil_div
+from xhlo.dialects.types.elements import S64
 from xhlo.lowering.cpu.threads import task_count
-from xhlo.lowering.scalar import Scalar
-from xhlo.lowering.site import Kernel
+from xhlo.lowering.kernel.kernel import Kernel
+from xhlo.lowering.scalar.builder import Bound, ScalarBuilder
+from xhlo.lowering.scalar.values import Scalar
 
 VECTOR_TILE = 1024
 """Steps of a vector loop that one thread takes at a time, at most."""
@@ -34,7 +34,7 @@ class Span(NamedTuple):
     def longest(self) -> int:
         return min((ZERO + stop - self.start).high for stop in self.stops)
 
-    def loop(self, emit: Builder, kind: str = "serial") -> AbstractContextManager[Expr]:
+    def loop(self, emit: ScalarBuilder, kind: str = "serial") -> AbstractContextManager[Expr]:
         return emit.loop(self.stops, kind, self.start)
 
 
@@ -76,7 +76,7 @@ def piece_of(count: Bound, size: int, number: Expr) -> tuple[Bound, ...]:
     return size, count - number * size
 
 
-def least(kernel: Builder, *bounds: Bound) -> Expr:
+def least(kernel: ScalarBuilder, *bounds: Bound) -> Expr:
     """The least of some expressions, as a term of an index."""
     exprs = [ZERO + bound for bound in bounds]
     low, high = min(expr.low for expr in exprs), min(expr.high for expr in exprs)

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from xhlo.analysis.footprint import Footprint, Load
 from xhlo.dialects import loop
-from xhlo.dialects.arrays import bytes_of, element_of
-from xhlo.dialects.counts import ceil_div
 from xhlo.dialects.index import Expr
+from xhlo.dialects.types.arrays import bytes_of, element_of
+from xhlo.dialects.types.counts import ceil_div
 from xhlo.lowering.cpu.spread import Span
-from xhlo.lowering.footprint import Footprint, Load
-from xhlo.lowering.site import Kernel
+from xhlo.lowering.kernel.kernel import Kernel
 
 TILE = 64
 """The side of a tile. Its 16 KiB of f32 leave room in the first-level cache."""

@@ -10,10 +10,10 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 
 from xhlo.dialects import loop
-from xhlo.dialects.graph import all_ops, body_of, copy_before, insert_before, replace, yielded
 from xhlo.dialects.index import ZERO, Expr, Var, variable
-from xhlo.lowering.builder import INDEX
+from xhlo.dialects.ir.graph import all_ops, body_of, copy_before, insert_before, replace, yielded
 from xhlo.lowering.llvm.interleave import QUAD
+from xhlo.lowering.scalar.builder import INDEX
 
 Fold: TypeAlias = loop.ForOp | loop.ReduceOp
 

@@ -9,9 +9,9 @@ from xdsl.ir import Block, Operation
 from xdsl.passes import ModulePass
 
 from xhlo.dialects import loop
-from xhlo.dialects.elements import BY_TYPE, PRED
 from xhlo.dialects.index import Var
-from xhlo.dialects.target import Target
+from xhlo.dialects.types.elements import BY_TYPE, PRED
+from xhlo.machine.target import Target
 
 LONG_BODY = 400
 """Up to this many ops, a body takes four registers' worth of lanes. Spills and all, that overlaps

@@ -4,14 +4,14 @@ import functools
 import operator
 from collections.abc import Callable
 
-from xhlo.dialects.elements import F32, PRED, Kind
+from xhlo.dialects.types.elements import F32, PRED, Kind
 from xhlo.lowering.elemental.conversions import convert as convert
 from xhlo.lowering.elemental.conversions import widen
 from xhlo.lowering.math.floats import bits_of, copysign, is_nan, trunc
 from xhlo.lowering.math.formats import format_of
 from xhlo.lowering.math.fused import exact_fma, narrow_fma
 from xhlo.lowering.math.narrow_floats import code_of
-from xhlo.lowering.scalar import Scalar, make_complex, where
+from xhlo.lowering.scalar.values import Scalar, make_complex, where
 
 Rule = Callable[..., Scalar]
 

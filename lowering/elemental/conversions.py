@@ -4,7 +4,7 @@ import functools
 from collections.abc import Sequence
 from math import inf
 
-from xhlo.dialects.elements import F32, F64, PRED, U32, U64, Element, Kind, unsigned
+from xhlo.dialects.types.elements import F32, F64, PRED, U32, U64, Element, Kind, unsigned
 from xhlo.lowering.math.floats import (
     as_unsigned,
     at_least,
@@ -16,7 +16,7 @@ from xhlo.lowering.math.floats import (
 )
 from xhlo.lowering.math.formats import format_of
 from xhlo.lowering.math.narrow_floats import code_of, round_off
-from xhlo.lowering.scalar import Scalar, make_complex, where
+from xhlo.lowering.scalar.values import Scalar, make_complex, where
 
 
 def widen(x: Scalar) -> Scalar:

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import element_of, rank_of
-from xhlo.dialects.elements import Kind
 from xhlo.dialects.index import Index
-from xhlo.dialects.places import place_of
+from xhlo.dialects.ir.places import place_of
+from xhlo.dialects.types.arrays import element_of, rank_of
+from xhlo.dialects.types.elements import Kind
 from xhlo.errors import UnsupportedError
 from xhlo.lowering.elemental import arithmetic, conversions, integers
 from xhlo.lowering.elemental.arithmetic import Rule, widened
@@ -27,7 +27,7 @@ from xhlo.lowering.math import (
 )
 from xhlo.lowering.math.extended import multiply_high
 from xhlo.lowering.math.function import Pair
-from xhlo.lowering.scalar import OpClass, Scalar, make_complex, where
+from xhlo.lowering.scalar.values import OpClass, Scalar, make_complex, where
 
 
 def _by_kind(

@@ -6,14 +6,14 @@ from typing import Any, TypeAlias, TypeVar
 from xdsl.ir import Operation, Region, SSAValue
 
 from xhlo.dialects import hlo, loop
-from xhlo.dialects.arrays import element_of, tensor
-from xhlo.dialects.graph import body_of, captured, yielded
 from xhlo.dialects.index import Expr, Index, variable
-from xhlo.lowering.builder import INDEX, Builder, Scalars
-from xhlo.lowering.scalar import Scalar
+from xhlo.dialects.ir.graph import body_of, captured, yielded
+from xhlo.dialects.types.arrays import element_of, tensor
+from xhlo.lowering.scalar.builder import INDEX, ScalarBuilder, Scalars
+from xhlo.lowering.scalar.values import Scalar
 
 
-class Emitter(Builder):
+class Emitter(ScalarBuilder):
     def __getitem__(self, request: tuple[SSAValue, Index]) -> Scalar:
         """`emit[x, at]`: that element of an HLO value. It is expanded later."""
         value, at = self.reach(request[0]), request[1]

@@ -11,16 +11,16 @@ from xdsl.ir import Block, Operation, OpResult, SSAValue
 from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo, loop
-from xhlo.dialects.arrays import element_of, shape_of
-from xhlo.dialects.dead_code import remove_dead_ops
-from xhlo.dialects.elements import S32, S64, Kind
-from xhlo.dialects.graph import all_ops, home_of
 from xhlo.dialects.index import Expr, Index, linearize
-from xhlo.dialects.places import place_of
+from xhlo.dialects.ir.dead_code import remove_dead_ops
+from xhlo.dialects.ir.graph import all_ops, home_of
+from xhlo.dialects.ir.places import place_of
+from xhlo.dialects.types.arrays import element_of, shape_of
+from xhlo.dialects.types.elements import S32, S64, Kind
 from xhlo.errors import UnsupportedError
 from xhlo.lowering.elemental import elementwise, folds, movement, nested
 from xhlo.lowering.elemental.emitter import PATTERNS, Emitter, Pattern
-from xhlo.lowering.scalar import Scalar
+from xhlo.lowering.scalar.values import Scalar
 
 PATTERN_MODULES = elementwise, folds, movement, nested
 

@@ -11,18 +11,18 @@ from typing import TypeAlias
 from xdsl.dialects import arith
 from xdsl.ir import Region
 
+from xhlo.analysis.demand import UNROLLED_STEPS
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import Dims, element_of
-from xhlo.dialects.elements import F32, F64, S64, Element, Kind
-from xhlo.dialects.graph import yielded
-from xhlo.dialects.hlo.demand import UNROLLED_SWEEP
 from xhlo.dialects.hlo.monoids import Monoid, has_identity, identity_of, operators_of
 from xhlo.dialects.index import Expr, Guard, Index, delinearize
-from xhlo.lowering.builder import Bound, Scalars
+from xhlo.dialects.ir.graph import yielded
+from xhlo.dialects.types.arrays import Dims, element_of
+from xhlo.dialects.types.elements import F32, F64, S64, Element, Kind
 from xhlo.lowering.elemental import scaled
 from xhlo.lowering.elemental.arithmetic import add, convert
 from xhlo.lowering.elemental.emitter import Emitter
-from xhlo.lowering.scalar import CONTRACT, Scalar
+from xhlo.lowering.scalar.builder import Bound, Scalars
+from xhlo.lowering.scalar.values import CONTRACT, Scalar
 
 Guarded: TypeAlias = tuple[Sequence[Guard], Callable[[], Scalars]]
 
@@ -184,7 +184,7 @@ class Folder:
         def nest(outer: Index, so_far: Scalars) -> Scalars:
             rest = sweep[len(outer) :]
             count = math.prod(rest)
-            if count <= (UNROLLED_SWEEP if not outer else 4):
+            if count <= (UNROLLED_STEPS if not outer else 4):
                 for step in product(*map(range, rest)):
                     so_far = absorb(so_far, (*outer, *map(Expr, step)))
                 return so_far

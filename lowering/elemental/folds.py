@@ -3,15 +3,15 @@
 from xdsl.dialects import arith
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import element_of, shape_of
-from xhlo.dialects.elements import F32, F64, S32, Element
 from xhlo.dialects.hlo.reductions import read_init
 from xhlo.dialects.index import Index, linearize
-from xhlo.lowering.builder import Scalars
+from xhlo.dialects.types.arrays import element_of, shape_of
+from xhlo.dialects.types.elements import F32, F64, S32, Element
 from xhlo.lowering.elemental.arithmetic import convert, multiply
 from xhlo.lowering.elemental.emitter import Emitter, pattern_for
 from xhlo.lowering.elemental.folder import Folder, Guarded, accumulator_of
-from xhlo.lowering.scalar import CONTRACT, Scalar, where, where_each
+from xhlo.lowering.scalar.builder import Scalars
+from xhlo.lowering.scalar.values import CONTRACT, Scalar, where, where_each
 
 
 def inits_at(op: hlo.FoldOp, at: Index, emit: Emitter) -> Scalars:
@@ -20,7 +20,7 @@ def inits_at(op: hlo.FoldOp, at: Index, emit: Emitter) -> Scalars:
 
 @pattern_for(hlo.FoldOp)
 def fold(op: hlo.FoldOp, at: Index, emit: Emitter) -> Scalars:
-    if 0 in op.sweep:
+    if 0 in op.reduction_shape:
         return inits_at(op, at, emit)
     folder = Folder.of(op.combiner, emit)
 
@@ -29,7 +29,9 @@ def fold(op: hlo.FoldOp, at: Index, emit: Emitter) -> Scalars:
         return guards, lambda: folder.widen([emit[operand, index] for operand in op.inputs])
 
     inits = folder.widen(inits_at(op, at, emit))
-    return folder.narrow(folder.over(op.sweep, inits, source, isinstance(op, hlo.ReduceWindowOp)))
+    return folder.narrow(
+        folder.over(op.reduction_shape, inits, source, isinstance(op, hlo.ReduceWindowOp))
+    )
 
 
 def product_type(op: hlo.ProductOp) -> Element:
@@ -54,9 +56,9 @@ def product_term(op: hlo.ProductOp, at: Index, step: Index, emit: Emitter) -> Sc
 def sum_of_products(op: hlo.ProductOp, at: Index, emit: Emitter) -> Scalar:
     wide = product_type(op)
     total = [emit.constant(0, wide)]
-    if 0 not in op.sweep:
+    if 0 not in op.reduction_shape:
         total = Folder.summing(wide, emit).over(
-            op.sweep, total, lambda step: ((), lambda: [product_term(op, at, step, emit)])
+            op.reduction_shape, total, lambda step: ((), lambda: [product_term(op, at, step, emit)])
         )
     return convert(total[0], element_of(op.result))
 
@@ -72,7 +74,9 @@ def scatter(op: hlo.ScatterOp, at: Index, emit: Emitter) -> Scalars:
     first = [emit[operand, at] for operand in op.inputs]
     if 0 in shape_of(op.updates[0]):
         return first
-    return Folder.in_order(op.combiner, emit).over(op.sweep, first, source, is_guarded=True)
+    return Folder.in_order(op.combiner, emit).over(
+        op.reduction_shape, first, source, is_guarded=True
+    )
 
 
 def selected_in(op: hlo.SelectAndScatterOp, window: Index, emit: Emitter) -> Scalar:

@@ -2,10 +2,10 @@
 
 from xdsl.dialects import math
 
-from xhlo.dialects.elements import Kind, signed
-from xhlo.lowering.builder import Scalars
+from xhlo.dialects.types.elements import Kind, signed
 from xhlo.lowering.math.floats import as_unsigned
-from xhlo.lowering.scalar import Scalar, where
+from xhlo.lowering.scalar.builder import Scalars
+from xhlo.lowering.scalar.values import Scalar, where
 
 
 def absolute(n: Scalar) -> Scalar:

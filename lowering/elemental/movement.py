@@ -5,15 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from xhlo.dialects import hlo, loop
-from xhlo.dialects.arrays import element_of
-from xhlo.dialects.graph import yielded
 from xhlo.dialects.index import Expr, Guard, Index
-from xhlo.dialects.places import place_of
+from xhlo.dialects.ir.graph import yielded
+from xhlo.dialects.ir.places import place_of
+from xhlo.dialects.types.arrays import element_of
 from xhlo.errors import UnsupportedError
-from xhlo.lowering.builder import Scalars
 from xhlo.lowering.elemental.arithmetic import convert
 from xhlo.lowering.elemental.emitter import Emitter, pattern_for
-from xhlo.lowering.scalar import Scalar
+from xhlo.lowering.scalar.builder import Scalars
+from xhlo.lowering.scalar.values import Scalar
 
 
 @pattern_for(hlo.ConstantOp)

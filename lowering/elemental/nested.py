@@ -3,15 +3,15 @@
 from xdsl.ir import Region
 
 from xhlo.dialects import hlo, loop
-from xhlo.dialects.arrays import rank_of
-from xhlo.dialects.elements import PRED, Kind
-from xhlo.dialects.graph import all_ops
 from xhlo.dialects.index import Index
-from xhlo.dialects.places import place_of
+from xhlo.dialects.ir.graph import all_ops
+from xhlo.dialects.ir.places import place_of
+from xhlo.dialects.types.arrays import rank_of
+from xhlo.dialects.types.elements import PRED, Kind
 from xhlo.errors import UnsupportedError
-from xhlo.lowering.builder import Scalars
 from xhlo.lowering.elemental.emitter import Emitter, pattern_for
-from xhlo.lowering.scalar import make_complex
+from xhlo.lowering.scalar.builder import Scalars
+from xhlo.lowering.scalar.values import make_complex
 
 BRIEF_STEPS = 4096
 """A loop of at most so many steps, with no other in it, ends too soon to listen for Ctrl-C."""

@@ -7,12 +7,12 @@ for `mantissa * 2**exponent`. Only powers of two move between the two, and that 
 
 from collections.abc import Callable
 
-from xhlo.dialects.elements import S64, Kind
-from xhlo.lowering.builder import Scalars
+from xhlo.dialects.types.elements import S64, Kind
 from xhlo.lowering.elemental.arithmetic import multiply
 from xhlo.lowering.math.floats import bits_of, power_of_two, scale
 from xhlo.lowering.math.formats import format_of
-from xhlo.lowering.scalar import Scalar, make_complex
+from xhlo.lowering.scalar.builder import Scalars
+from xhlo.lowering.scalar.values import Scalar, make_complex
 
 
 def split(x: Scalar) -> Scalars:

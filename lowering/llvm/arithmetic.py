@@ -8,8 +8,8 @@ from xdsl.dialects.builtin import FloatAttr
 from xdsl.ir import Operation
 
 from xhlo.dialects import loop
-from xhlo.dialects.elements import BF16, F16
-from xhlo.dialects.places import place_of
+from xhlo.dialects.ir.places import place_of
+from xhlo.dialects.types.elements import BF16, F16
 from xhlo.errors import InvalidProgramError
 from xhlo.lowering.llvm.text import Function, Value, Values, integer, record_type
 from xhlo.lowering.llvm.translator import Lanes, Rules, Translator, llvm_type

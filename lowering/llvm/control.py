@@ -6,8 +6,8 @@ from xdsl.dialects import scf
 from xdsl.ir import Region
 
 from xhlo.dialects import loop
-from xhlo.dialects.counts import power_of_two_above
 from xhlo.dialects.index import Expr
+from xhlo.dialects.types.counts import power_of_two_above
 from xhlo.lowering.llvm.text import Function, Value, Values, integer, integers
 from xhlo.lowering.llvm.translator import Lanes, Rules, Translator, llvm_type
 

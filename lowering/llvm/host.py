@@ -14,14 +14,14 @@ from xdsl.dialects.builtin import ModuleOp, TensorType
 from xdsl.ir import SSAValue
 
 from xhlo.dialects import hlo, loop
-from xhlo.dialects.arrays import element_of
-from xhlo.dialects.graph import all_ops
-from xhlo.dialects.op import SettingAttr
-from xhlo.dialects.target import Target
+from xhlo.dialects.ir.graph import all_ops
+from xhlo.dialects.ir.op import SettingAttr
+from xhlo.dialects.types.arrays import element_of
 from xhlo.errors import InvalidProgramError
 from xhlo.lowering.llvm import arithmetic, control, memory
 from xhlo.lowering.llvm.text import Function, Module, Value, Values, integer
 from xhlo.lowering.llvm.translator import Rules, Translator, Unit
+from xhlo.machine.target import Target
 from xhlo.runtime import abi
 
 KERNEL_RULES = Rules(arithmetic.RULES | memory.RULES | control.RULES)

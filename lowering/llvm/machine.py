@@ -9,10 +9,10 @@ from functools import cache
 
 import llvmlite.binding as llvm
 
-from xhlo.dialects.target import Target
 from xhlo.errors import ArgumentError
-from xhlo.lowering.llvm import processors
-from xhlo.lowering.llvm.processors import Vectors, architecture_of, baseline_of, vectors_of
+from xhlo.machine import processors
+from xhlo.machine.processors import Vectors, architecture_of, baseline_of, vectors_of
+from xhlo.machine.target import Target
 
 # Kernels arrive vectorised and tiled, so LLVM has only to tidy them. Its -O2 takes three times as
 # long, and makes them no faster.

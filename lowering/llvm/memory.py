@@ -8,9 +8,9 @@ from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from xhlo.dialects import hlo, loop
-from xhlo.dialects.arrays import bytes_of, element_of
-from xhlo.dialects.elements import Element
 from xhlo.dialects.index import Expr, Var
+from xhlo.dialects.types.arrays import bytes_of, element_of
+from xhlo.dialects.types.elements import Element
 from xhlo.lowering.llvm.interleave import QUAD, Interleaving, transpose_quads, weave
 from xhlo.lowering.llvm.text import Value, integer, integers
 from xhlo.lowering.llvm.translator import Lanes, Rules, Translator, llvm_type

@@ -9,7 +9,7 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple, TypeAlias
 
-from xhlo.dialects.counts import ceil_div
+from xhlo.dialects.types.counts import ceil_div
 
 _SUFFIXES = {"half": "f16", "float": "f32", "double": "f64", "ptr": "p0"}
 

@@ -17,14 +17,14 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.utils.hints import isa
 
-from xhlo.dialects.elements import BY_TYPE, F32, F64
 from xhlo.dialects.index import Atom, Expr, Quotient, Var
-from xhlo.dialects.places import place_of
-from xhlo.dialects.target import Target
+from xhlo.dialects.ir.places import place_of
+from xhlo.dialects.types.elements import BY_TYPE, F32, F64
 from xhlo.errors import InvalidProgramError
-from xhlo.lowering.builder import fits_32_bits
 from xhlo.lowering.llvm.interleave import Interleaving
 from xhlo.lowering.llvm.text import Function, Module, Value, Values, integer, integers
+from xhlo.lowering.scalar.builder import fits_32_bits
+from xhlo.machine.target import Target
 
 Rule: TypeAlias = Callable[[Any, Any], Value | Values | None]
 """Takes an op and the translator. It writes the op, and gives the values of its results."""

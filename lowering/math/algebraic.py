@@ -4,8 +4,7 @@ from math import inf, nan
 
 from xdsl.dialects import math
 
-from xhlo.dialects.elements import F32, S32
-from xhlo.lowering.builder import Scalars
+from xhlo.dialects.types.elements import F32, S32
 from xhlo.lowering.math.floats import (
     bits_of,
     copysign,
@@ -23,7 +22,8 @@ from xhlo.lowering.math.formats import format_of
 from xhlo.lowering.math.function import Pair, function
 from xhlo.lowering.math.fused import exact_fma
 from xhlo.lowering.math.polynomials import polynomial
-from xhlo.lowering.scalar import Scalar, where
+from xhlo.lowering.scalar.builder import Scalars
+from xhlo.lowering.scalar.values import Scalar, where
 
 
 @function(math.RsqrtOp)

@@ -2,7 +2,7 @@
 
 from math import inf, nan
 
-from xhlo.dialects.elements import F32, F64
+from xhlo.dialects.types.elements import F32, F64
 from xhlo.lowering.math.algebraic import balance, cbrt, hypot
 from xhlo.lowering.math.extended import Extended, exact_dot
 from xhlo.lowering.math.floats import copysign, fma, is_finite, is_infinite, is_nan, scale, sqrt
@@ -10,7 +10,7 @@ from xhlo.lowering.math.formats import format_of
 from xhlo.lowering.math.function import Pair, pair_function, unless_pair, where_pair
 from xhlo.lowering.math.inverse_trigonometric import atan2
 from xhlo.lowering.math.trigonometric import sin_and_cos
-from xhlo.lowering.scalar import Scalar, where
+from xhlo.lowering.scalar.values import Scalar, where
 
 
 def _single_quotient(*parts: Scalar) -> Pair:

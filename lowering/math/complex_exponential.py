@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from math import inf, nan
 
-from xhlo.dialects.elements import S32
+from xhlo.dialects.types.elements import S32
 from xhlo.lowering.math.complex_arithmetic import complex_divide
 from xhlo.lowering.math.complex_logarithm import complex_log
 from xhlo.lowering.math.constants import LN2
@@ -31,7 +31,7 @@ from xhlo.lowering.math.function import Pair, pair_function, where_pair
 from xhlo.lowering.math.polynomials import polynomial
 from xhlo.lowering.math.reduction import quarter_turns_of_ln2_times
 from xhlo.lowering.math.trigonometric import sin_and_cos, sin_and_cos_of_reduced
-from xhlo.lowering.scalar import Scalar, where
+from xhlo.lowering.scalar.values import Scalar, where
 
 
 def _times_exp(x: Scalar, *factors: Scalar, doublings: int = 0) -> list[Scalar]:

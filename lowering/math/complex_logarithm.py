@@ -16,7 +16,7 @@ from xhlo.lowering.math.formats import format_of
 from xhlo.lowering.math.function import Pair, function, pair_function, where_pair
 from xhlo.lowering.math.inverse_trigonometric import atan2
 from xhlo.lowering.math.logarithm import asinh, log, log1p, log2, log_of_extended
-from xhlo.lowering.scalar import Scalar, where
+from xhlo.lowering.scalar.values import Scalar, where
 
 
 @function(shared=True)

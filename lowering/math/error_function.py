@@ -10,7 +10,7 @@ from xhlo.lowering.math.floats import at_most, copysign, fma, sqrt, unless
 from xhlo.lowering.math.function import function
 from xhlo.lowering.math.logarithm import log
 from xhlo.lowering.math.polynomials import domain, polynomial
-from xhlo.lowering.scalar import Scalar, where
+from xhlo.lowering.scalar.values import Scalar, where
 
 
 @function(math.ErfOp)

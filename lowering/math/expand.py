@@ -10,16 +10,16 @@ from xdsl.ir import Block, Operation, Region
 from xdsl.passes import ModulePass
 
 from xhlo.dialects import loop
-from xhlo.dialects.elements import F32, F64, Element
-from xhlo.dialects.places import place_of
-from xhlo.dialects.target import Target
+from xhlo.dialects.ir.places import place_of
+from xhlo.dialects.types.elements import F32, F64, Element
 from xhlo.errors import InvalidProgramError
-from xhlo.lowering.builder import Builder, Scalars
 from xhlo.lowering.math.floats import fma
 from xhlo.lowering.math.function import FUNCTIONS, AnyFunction
 from xhlo.lowering.math.fused import exact_fma
 from xhlo.lowering.math.rewriting import Rewriter
-from xhlo.lowering.scalar import where
+from xhlo.lowering.scalar.builder import ScalarBuilder, Scalars
+from xhlo.lowering.scalar.values import where
+from xhlo.machine.target import Target
 
 _LOOSE_IN_LIBDEVICE = {
     F32: (math.Atan2Op, math.SinhOp, math.CoshOp, math.AsinhOp, math.AcoshOp, math.AtanhOp),
@@ -77,7 +77,7 @@ class _Expander:
         if symbol not in self.defined:
             self.defined.add(symbol)
             block = Block(arg_types=[argument.value.type for argument in arguments])
-            emit = Builder(block)
+            emit = ScalarBuilder(block)
             results = function.expand(emit.wrap(block.args, arguments), self.target.fast_math)
             emit.insert(func.ReturnOp(*(result.value for result in results)))
             definition = func.FuncOp(symbol, (block.arg_types, types), Region(block), "private")

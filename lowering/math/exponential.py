@@ -14,7 +14,7 @@ from xhlo.lowering.math.formats import format_of
 from xhlo.lowering.math.function import function
 from xhlo.lowering.math.polynomials import polynomial
 from xhlo.lowering.math.reduction import nearest_multiple
-from xhlo.lowering.scalar import Scalar, where
+from xhlo.lowering.scalar.values import Scalar, where
 
 
 class Reduced(NamedTuple):

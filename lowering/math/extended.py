@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from fractions import Fraction
 
-from xhlo.dialects.elements import Element, Kind, signed, unsigned
+from xhlo.dialects.types.elements import Element, Kind, signed, unsigned
 from xhlo.lowering.math.floats import fma, sqrt
-from xhlo.lowering.scalar import Operand, Scalar, where
+from xhlo.lowering.scalar.values import Operand, Scalar, where
 
 
 def multiply_high(a: Scalar, b: Scalar) -> Scalar:

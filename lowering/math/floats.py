@@ -6,9 +6,9 @@ from math import inf
 from xdsl.dialects import arith, math
 from xdsl.dialects.builtin import FloatAttr
 
-from xhlo.dialects.elements import S32, Element, unsigned
+from xhlo.dialects.types.elements import S32, Element, unsigned
 from xhlo.lowering.math.formats import format_of
-from xhlo.lowering.scalar import Operand, Scalar, where
+from xhlo.lowering.scalar.values import Operand, Scalar, where
 
 
 def fma(a: Scalar, b: Operand, c: Operand) -> Scalar:

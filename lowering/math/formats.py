@@ -11,7 +11,7 @@ import ml_dtypes
 import numpy as np
 from xdsl.dialects.builtin import IntegerType
 
-from xhlo.dialects.elements import BY_NAME, S8, Element, Kind
+from xhlo.dialects.types.elements import BY_NAME, S8, Element, Kind
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, TypeAlias, TypeVar, cast
 
 from xhlo.dialects import loop
-from xhlo.dialects.elements import F32, F64
-from xhlo.lowering.scalar import OpClass, Scalar, where
+from xhlo.dialects.types.elements import F32, F64
+from xhlo.lowering.scalar.values import OpClass, Scalar, where
 
 Pair: TypeAlias = tuple[Scalar, Scalar]
 ResultT = TypeVar("ResultT", Scalar, Pair)

@@ -2,12 +2,12 @@
 
 from xdsl.dialects import math
 
-from xhlo.dialects.elements import F32, F64, S64
+from xhlo.dialects.types.elements import F32, F64, S64
 from xhlo.lowering.math.extended import Extended, exact_sum
 from xhlo.lowering.math.floats import bits_of, exponent_of, is_finite, power_of_two, scale
 from xhlo.lowering.math.formats import format_of
 from xhlo.lowering.math.function import Pair, function
-from xhlo.lowering.scalar import Scalar, where
+from xhlo.lowering.scalar.values import Scalar, where
 
 _LOW_BITS = 27
 

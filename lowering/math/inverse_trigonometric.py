@@ -15,7 +15,7 @@ from xhlo.lowering.math.floats import (
 )
 from xhlo.lowering.math.function import Pair, function
 from xhlo.lowering.math.polynomials import polynomial
-from xhlo.lowering.scalar import Scalar, where
+from xhlo.lowering.scalar.values import Scalar, where
 
 
 def _angle(quarter_turns: Scalar, head: Scalar, tail: Scalar) -> Scalar:

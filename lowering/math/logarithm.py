@@ -5,14 +5,14 @@ from math import inf, nan
 
 from xdsl.dialects import math
 
-from xhlo.dialects.elements import S32
+from xhlo.dialects.types.elements import S32
 from xhlo.lowering.math.constants import LN2
 from xhlo.lowering.math.extended import Extended, exact_product, exact_sum, ordered_sum, pieces
 from xhlo.lowering.math.floats import as_unsigned, bits_of, copysign, fma, unless
 from xhlo.lowering.math.formats import format_of
 from xhlo.lowering.math.function import Pair, function, unless_pair
 from xhlo.lowering.math.polynomials import polynomial
-from xhlo.lowering.scalar import Scalar, where
+from xhlo.lowering.scalar.values import Scalar, where
 
 
 def _doublings(x: Scalar) -> Pair:

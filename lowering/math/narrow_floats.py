@@ -8,12 +8,12 @@ from xdsl.dialects import arith
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from xhlo.dialects.elements import BF16, BY_TYPE, F16, F32, F64, S32, Element
-from xhlo.dialects.target import Target
+from xhlo.dialects.types.elements import BF16, BY_TYPE, F16, F32, F64, S32, Element
 from xhlo.lowering.math.floats import as_unsigned, bits_of, is_nan
 from xhlo.lowering.math.formats import Format, format_of
 from xhlo.lowering.math.rewriting import Rewriter
-from xhlo.lowering.scalar import Scalar, where
+from xhlo.lowering.scalar.values import Scalar, where
+from xhlo.machine.target import Target
 
 SINGLE = format_of(F32)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from xhlo.lowering.math.floats import fma
-from xhlo.lowering.scalar import Scalar
+from xhlo.lowering.scalar.values import Scalar
 
 _LONGEST_CHAIN = 7
 """A longer polynomial is split into its even and odd terms, which run side by side."""

@@ -9,7 +9,7 @@ from xhlo.lowering.math.exponential import exp, exp_of_extended
 from xhlo.lowering.math.floats import floor, has_sign, is_infinite, known_value, sqrt, unless
 from xhlo.lowering.math.function import function
 from xhlo.lowering.math.logarithm import extended_log, log
-from xhlo.lowering.scalar import Scalar, where
+from xhlo.lowering.scalar.values import Scalar, where
 
 
 def _root(x: Scalar) -> Scalar:

@@ -5,13 +5,13 @@ from fractions import Fraction
 import numpy as np
 
 from xhlo.dialects import hlo
-from xhlo.dialects.elements import F32, F64, S64, U32, U64
+from xhlo.dialects.types.elements import F32, F64, S64, U32, U64
 from xhlo.lowering.math.constants import LN2, PI
 from xhlo.lowering.math.extended import Extended, multiply_high, ordered_sum, pieces
 from xhlo.lowering.math.floats import bits_of, flip_sign, fma
 from xhlo.lowering.math.formats import format_of
 from xhlo.lowering.math.function import Function, Pair, pair_function, unless_pair
-from xhlo.lowering.scalar import Scalar, where
+from xhlo.lowering.scalar.values import Scalar, where
 
 _THREE_PIECES_SUFFICE = {F32: 2.0**17, F64: 2.0**40}
 """Below this, what three floats leave out of pi / 2 is small beside the least remainder."""

@@ -5,15 +5,15 @@ from collections.abc import Iterator, Sequence
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation
 
-from xhlo.dialects.elements import BY_TYPE
-from xhlo.lowering.builder import Builder
-from xhlo.lowering.scalar import OpClass, Scalar
+from xhlo.dialects.types.elements import BY_TYPE
+from xhlo.lowering.scalar.builder import ScalarBuilder
+from xhlo.lowering.scalar.values import OpClass, Scalar
 
 
 class Rewriter:
     def __init__(self, module: ModuleOp) -> None:
         self._top = module.body.block
-        self._builder = Builder(self._top)
+        self._builder = ScalarBuilder(self._top)
 
     def find(self, *classes: OpClass) -> Iterator[Operation]:
         """The ops of these pure classes in order, new ones included. Unused ones are erased."""
@@ -28,7 +28,7 @@ class Rewriter:
             for region in op.regions:
                 for inner in region.blocks:
                     if block is self._top:
-                        self._builder = Builder(inner)
+                        self._builder = ScalarBuilder(inner)
                     yield from self._find(inner, wanted)
             current, op = op, op.next_op
             if is_wanted and all(result.first_use is None for result in current.results):

@@ -5,7 +5,6 @@ from fractions import Fraction
 from math import comb, e, factorial, inf, nan
 
 from xhlo.dialects.index import Expr
-from xhlo.lowering.builder import Scalars
 from xhlo.lowering.math.constants import PI
 from xhlo.lowering.math.exponential import exp
 from xhlo.lowering.math.floats import ceil, copysign, floor, fma, round_even, sqrt, unless
@@ -15,7 +14,8 @@ from xhlo.lowering.math.logarithm import log
 from xhlo.lowering.math.polynomials import polynomial
 from xhlo.lowering.math.power import is_odd, power
 from xhlo.lowering.math.trigonometric import sin, tan
-from xhlo.lowering.scalar import Scalar, where
+from xhlo.lowering.scalar.builder import Scalars
+from xhlo.lowering.scalar.values import Scalar, where
 
 _LARGE = 8
 """From here on, asymptotic forms hold."""

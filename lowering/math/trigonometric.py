@@ -8,7 +8,7 @@ from xhlo.lowering.math.floats import flip_sign, fma
 from xhlo.lowering.math.function import Pair, function, pair_function
 from xhlo.lowering.math.polynomials import polynomial
 from xhlo.lowering.math.reduction import quarter_turns
-from xhlo.lowering.scalar import Scalar, where
+from xhlo.lowering.scalar.values import Scalar, where
 
 _NO_TURN = 0.78
 """Just under pi / 4. The reduction leaves a smaller angle as it is."""

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from xdsl.ir import SSAValue
 
-from xhlo.dialects.arrays import bytes_of, element_of
-from xhlo.lowering.footprint import Footprint, Load, stride_of
+from xhlo.analysis.footprint import Footprint, Load, stride_of
+from xhlo.dialects.types.arrays import bytes_of, element_of
 from xhlo.runtime.cuda.abi import BUFFER_ALIGNMENT
 
 MOST_LANES, LARGEST_BUNDLE = 8, 4

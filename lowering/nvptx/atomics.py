@@ -13,15 +13,15 @@ from collections.abc import Sequence
 from xdsl.ir import Block, Region, SSAValue
 
 from xhlo.dialects import hlo, loop
-from xhlo.dialects.arrays import count_of, element_of
-from xhlo.dialects.elements import S32, Element, Kind
-from xhlo.dialects.graph import yielded
 from xhlo.dialects.hlo.monoids import Monoid, monoids_of
 from xhlo.dialects.index import Expr
-from xhlo.lowering.builder import Scalars
+from xhlo.dialects.ir.graph import yielded
+from xhlo.dialects.types.arrays import count_of, element_of
+from xhlo.dialects.types.elements import S32, Element, Kind
 from xhlo.lowering.elemental.folder import Folder
 from xhlo.lowering.nvptx.grid import GpuKernel
-from xhlo.lowering.scalar import Scalar
+from xhlo.lowering.scalar.builder import Scalars
+from xhlo.lowering.scalar.values import Scalar
 
 MOST_LOCKS = 1 << 16
 
@@ -68,7 +68,7 @@ class Updater:
             self.locks = self._free_locks(min(count_of(arrays[0]), MOST_LOCKS))
 
     def _free_locks(self, count: int) -> SSAValue:
-        clearing = GpuKernel(self.kernel.site, "locks")
+        clearing = GpuKernel(self.kernel.fusion, "locks")
         locks = clearing.output([count], S32)
         with clearing.threads(count) as k:
             clearing.store(clearing.constant(0, S32), locks, k)

@@ -4,7 +4,7 @@ from xdsl.dialects import math
 from xdsl.ir import Operation
 
 from xhlo.dialects import loop
-from xhlo.dialects.counts import ceil_div
+from xhlo.dialects.types.counts import ceil_div
 from xhlo.lowering.llvm import control
 from xhlo.lowering.llvm.host import KERNEL_RULES
 from xhlo.lowering.llvm.text import Value, Values, integer

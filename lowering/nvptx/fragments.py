@@ -1,8 +1,8 @@
 """Rules for the ops of the matrix units."""
 
 from xhlo.dialects import loop
-from xhlo.dialects.arrays import element_of
-from xhlo.dialects.elements import BF16
+from xhlo.dialects.types.arrays import element_of
+from xhlo.dialects.types.elements import BF16
 from xhlo.lowering.llvm.text import Value, Values, integer
 from xhlo.lowering.llvm.translator import Rules, Translator, llvm_type
 

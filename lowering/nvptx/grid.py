@@ -8,12 +8,12 @@ from contextlib import AbstractContextManager, contextmanager
 from xdsl.ir import Block, Region, SSAValue
 
 from xhlo.dialects import loop
-from xhlo.dialects.counts import ceil_div, round_up
-from xhlo.dialects.elements import S32
 from xhlo.dialects.index import Expr, Guard
-from xhlo.lowering.builder import Scalars
-from xhlo.lowering.scalar import Scalar, where
-from xhlo.lowering.site import Kernel
+from xhlo.dialects.types.counts import ceil_div, round_up
+from xhlo.dialects.types.elements import S32
+from xhlo.lowering.kernel.kernel import Kernel
+from xhlo.lowering.scalar.builder import Scalars
+from xhlo.lowering.scalar.values import Scalar, where
 from xhlo.runtime.cuda.abi import WARP_SIZE
 
 BLOCK = 256

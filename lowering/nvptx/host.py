@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from xdsl.dialects.builtin import ModuleOp
 
 from xhlo.dialects import loop
-from xhlo.dialects.arrays import bytes_of, element_of
+from xhlo.dialects.types.arrays import bytes_of, element_of
 from xhlo.lowering.llvm import memory
 from xhlo.lowering.llvm.host import ARENA, Host
 from xhlo.lowering.llvm.text import Module, Value, Values, integer

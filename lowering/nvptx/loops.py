@@ -5,18 +5,18 @@ from collections.abc import Callable, Sequence
 
 from xdsl.ir import SSAValue
 
+from xhlo.analysis.anchors import TINY
+from xhlo.analysis.demand import squeezed
+from xhlo.analysis.footprint import Footprint, elements_at
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import Dims, count_of, shape_of
-from xhlo.dialects.counts import ceil_div
-from xhlo.dialects.hlo.demand import squeezed
-from xhlo.dialects.hlo.heroes import TINY
 from xhlo.dialects.index import Expr, Index, delinearize
-from xhlo.lowering.footprint import Footprint, elements_at
-from xhlo.lowering.nests import in_groups, store_elements, update_in_place
+from xhlo.dialects.types.arrays import Dims, count_of, shape_of
+from xhlo.dialects.types.counts import ceil_div
+from xhlo.lowering.kernel.kernel import FusionLowering
+from xhlo.lowering.kernel.nests import in_groups, store_elements, update_in_place
 from xhlo.lowering.nvptx.access import lanes_for
 from xhlo.lowering.nvptx.grid import GpuKernel
 from xhlo.lowering.nvptx.tiles import Tiling
-from xhlo.lowering.site import Site
 
 FEWEST_THREADS = 1 << 13
 """A nest gives up wide accesses rather than have fewer threads, as it would wait on latency."""
@@ -46,7 +46,7 @@ def spread(
             body(delinearize(first + lane, footprint.shape))
 
 
-def compute(site: Site, values: Sequence[SSAValue]) -> Sequence[SSAValue]:
+def compute(fusion: FusionLowering, values: Sequence[SSAValue]) -> Sequence[SSAValue]:
     """Leaves values of the fusion in memory: a kernel for each shape, and one for the tiny."""
 
     def key(value: SSAValue) -> Dims | None:
@@ -54,24 +54,24 @@ def compute(site: Site, values: Sequence[SSAValue]) -> Sequence[SSAValue]:
 
     def launch(group: Sequence[SSAValue]) -> Sequence[SSAValue]:
         shape = key(group[0])
-        return _compute_tiny(site, group) if shape is None else _compute(site, group, shape)
+        return _compute_tiny(fusion, group) if shape is None else _compute(fusion, group, shape)
 
     return in_groups(values, key, launch)
 
 
-def _compute(site: Site, values: Sequence[SSAValue], shape: Dims) -> Sequence[SSAValue]:
-    kernel, requests = GpuKernel(site, "loop"), elements_at(values, shape)
+def _compute(fusion: FusionLowering, values: Sequence[SSAValue], shape: Dims) -> Sequence[SSAValue]:
+    kernel, requests = GpuKernel(fusion, "loop"), elements_at(values, shape)
     outputs = [kernel.output_like(value) for value in values]
-    footprint = Footprint(shape, requests, site.uncomputed)
+    footprint = Footprint(shape, requests, fusion.uncomputed)
     spread(kernel, footprint, outputs, lambda at: store_elements(kernel, requests, outputs, at))
     for output in outputs:
         kernel.may_overwrite(output, footprint.read_in_place())
     return kernel.launch()
 
 
-def _compute_tiny(site: Site, values: Sequence[SSAValue]) -> Sequence[SSAValue]:
+def _compute_tiny(fusion: FusionLowering, values: Sequence[SSAValue]) -> Sequence[SSAValue]:
     """One thread does all, at constant indices, so that values pass in registers."""
-    kernel = GpuKernel(site, "tiny")
+    kernel = GpuKernel(fusion, "tiny")
     outputs = [kernel.output_like(value) for value in values]
     elements = [
         (kernel[value, delinearize(Expr(k), shape_of(value))], output, Expr(k))
@@ -82,18 +82,18 @@ def _compute_tiny(site: Site, values: Sequence[SSAValue]) -> Sequence[SSAValue]:
         kernel.store(element, output, place)
     # Nothing is read after the first store, so a loop's counter can be stepped where it lies.
     for output in outputs:
-        kernel.may_overwrite(output, site.fusion.block.args)
+        kernel.may_overwrite(output, fusion.op.block.args)
     return kernel.launch()
 
 
-def materialize(site: Site, value: SSAValue) -> SSAValue:
+def materialize(fusion: FusionLowering, value: SSAValue) -> SSAValue:
     """The host's tensor with the bytes of `value`. This is how a fill loop becomes a kernel."""
-    return site.in_memory(value) or compute(site, [value])[0]
+    return fusion.in_memory(value) or compute(fusion, [value])[0]
 
 
-def update_skeleton(site: Site) -> Sequence[SSAValue]:
-    op = site.hero(hlo.DynamicUpdateSliceOp)
-    first, kernel = materialize(site, op.operand), GpuKernel(site)
+def update_skeleton(fusion: FusionLowering) -> Sequence[SSAValue]:
+    op = fusion.anchor(hlo.DynamicUpdateSliceOp)
+    first, kernel = materialize(fusion, op.operand), GpuKernel(fusion)
     return update_in_place(
         kernel, op, first, lambda nest, body: spread(kernel, nest, [op.update], body)
     )

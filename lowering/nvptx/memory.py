@@ -8,9 +8,9 @@ from functools import partial
 from typing import Any
 
 from xhlo.dialects import loop
-from xhlo.dialects.arrays import bytes_of, element_of
-from xhlo.dialects.elements import Kind
 from xhlo.dialects.index import Expr, Var
+from xhlo.dialects.types.arrays import bytes_of, element_of
+from xhlo.dialects.types.elements import Kind
 from xhlo.lowering.llvm import memory
 from xhlo.lowering.llvm.arithmetic import NATIVE_NARROW
 from xhlo.lowering.llvm.text import Value, Values, integer

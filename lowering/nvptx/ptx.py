@@ -9,9 +9,9 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
-from xhlo.dialects.target import Target
 from xhlo.errors import ArgumentError, UnsupportedError
 from xhlo.lowering.llvm.machine import Backend
+from xhlo.machine.target import Target
 
 TRIPLE = "nvptx64-nvidia-cuda"
 

@@ -12,20 +12,20 @@ from collections.abc import Sequence
 
 from xdsl.ir import Operation, SSAValue
 
-from xhlo.dialects.arrays import count_of, shape_of
-from xhlo.dialects.counts import ceil_div, power_of_two_above, power_of_two_below
-from xhlo.dialects.hlo.demand import squeezed
+from xhlo.analysis.demand import squeezed
+from xhlo.analysis.footprint import Footprint, elements_at
 from xhlo.dialects.index import ZERO, Expr, delinearize
-from xhlo.lowering.builder import Scalars
+from xhlo.dialects.types.arrays import count_of, shape_of
+from xhlo.dialects.types.counts import ceil_div, power_of_two_above, power_of_two_below
 from xhlo.lowering.elemental.folder import Folder
-from xhlo.lowering.footprint import Footprint, elements_at
-from xhlo.lowering.nests import store_elements
+from xhlo.lowering.kernel.kernel import FusionLowering
+from xhlo.lowering.kernel.nests import store_elements
 from xhlo.lowering.nvptx.access import bundle_size, column_run, lanes_for
 from xhlo.lowering.nvptx.grid import BLOCK, FULL_DEVICE, SHARED_BYTES, GpuKernel
 from xhlo.lowering.nvptx.joint import JointFold
 from xhlo.lowering.nvptx.serial import before, either, fold_steps
 from xhlo.lowering.nvptx.teams import SHARE, Row, team_size, teams
-from xhlo.lowering.site import Site
+from xhlo.lowering.scalar.builder import Scalars
 from xhlo.runtime.cuda.abi import WARP_SIZE
 
 BLOCKS = 2 * FULL_DEVICE // BLOCK
@@ -38,42 +38,47 @@ SMALL = 1 << 20
 """Elements. A kernel with no more is bound by latency, and not by bandwidth."""
 
 
-def reduce_skeleton(site: Site) -> Sequence[SSAValue] | None:
-    return reduce(site, site.heroes, site.outputs) if count_of(site.outputs[0]) else None
+def reduce_skeleton(fusion: FusionLowering) -> Sequence[SSAValue] | None:
+    return reduce(fusion, fusion.anchors, fusion.outputs) if count_of(fusion.outputs[0]) else None
 
 
 def reduce(
-    site: Site, heroes: Sequence[Operation], values: Sequence[SSAValue]
+    fusion: FusionLowering, anchors: Sequence[Operation], values: Sequence[SSAValue]
 ) -> Sequence[SSAValue]:
-    """Computes `values`, which follow element by element from the reductions `heroes`."""
+    """Computes `values`, which follow element by element from the reductions `anchors`."""
     shape = squeezed(shape_of(values[0]))
-    footprint = Footprint(shape, elements_at(values, shape), site.ops)
+    footprint = Footprint(shape, elements_at(values, shape), fusion.ops)
     lanes, run = lanes_for(load.value for load in footprint.loads), column_run(footprint)
-    return Reduction(site, heroes, values).lower(lanes, run, bundle_size(footprint))
+    return Reduction(fusion, anchors, values).lower(lanes, run, bundle_size(footprint))
 
 
 def combine(
-    site: Site, heroes: Sequence[Operation], values: Sequence[SSAValue], parts: Sequence[SSAValue]
+    fusion: FusionLowering,
+    anchors: Sequence[Operation],
+    values: Sequence[SSAValue],
+    parts: Sequence[SSAValue],
 ) -> Sequence[SSAValue]:
     """Finishes `values` from partial results: a tensor for each accumulator, with a row a part."""
     count = count_of(values[0])
     lanes = lanes_for(parts) if count_of(parts[0]) > SMALL else 1
-    return Reduction(site, heroes, values, parts).lower(lanes, count if count >= WARP_SIZE else 1)
+    return Reduction(fusion, anchors, values, parts).lower(
+        lanes, count if count >= WARP_SIZE else 1
+    )
 
 
 class Reduction:
-    """One kernel. It folds the inputs of `heroes`, or else their `earlier` partial results."""
+    """One kernel. It folds the inputs of `anchors`, or else their `earlier` partial results."""
 
     def __init__(
         self,
-        site: Site,
-        heroes: Sequence[Operation],
+        fusion: FusionLowering,
+        anchors: Sequence[Operation],
         values: Sequence[SSAValue],
         earlier: Sequence[SSAValue] = (),
     ) -> None:
-        self.site, self.heroes, self.values, self.earlier = site, heroes, values, earlier
-        self.kernel = GpuKernel(site, "combine" if earlier else "reduce")
-        self.joint = JointFold(self.kernel, heroes)
+        self.fusion, self.anchors, self.values, self.earlier = fusion, anchors, values, earlier
+        self.kernel = GpuKernel(fusion, "combine" if earlier else "reduce")
+        self.joint = JointFold(self.kernel, anchors)
         self.count = math.prod(self.joint.shape)
         self.length = shape_of(earlier[0])[0] if earlier else self.joint.length
         self.is_split = False
@@ -85,7 +90,9 @@ class Reduction:
         else:
             self.by_rows(math.gcd(lanes, self.length), bundle)
         tensors = self.kernel.launch()
-        return combine(self.site, self.heroes, self.values, tensors) if self.is_split else tensors
+        return (
+            combine(self.fusion, self.anchors, self.values, tensors) if self.is_split else tensors
+        )
 
     def element(self, result: Expr, k: Expr) -> Scalars:
         if self.earlier:

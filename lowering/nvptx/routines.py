@@ -3,7 +3,7 @@
 import hashlib
 
 from xhlo.dialects import loop
-from xhlo.dialects.graph import captured
+from xhlo.dialects.ir.graph import captured
 from xhlo.lowering.llvm.text import Function, Values, record_type
 from xhlo.lowering.llvm.translator import Lanes, Rules, Translator
 

@@ -18,23 +18,23 @@ from itertools import chain
 
 from xdsl.ir import SSAValue
 
+from xhlo.analysis.anchors import anchor_kind, sums_columns
+from xhlo.analysis.demand import squeezed
+from xhlo.analysis.footprint import Footprint, elements_at
+from xhlo.analysis.rows import leading_rank
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import bytes_of, element_of, shape_of
-from xhlo.dialects.counts import ceil_div, power_of_two_above, power_of_two_below
-from xhlo.dialects.graph import body_of, yielded
-from xhlo.dialects.hlo.demand import squeezed
-from xhlo.dialects.hlo.heroes import hero_kind, sums_columns
-from xhlo.dialects.hlo.rows import leading_rank
 from xhlo.dialects.index import ZERO, Expr, Guard, Index, delinearize
-from xhlo.lowering.builder import Scalars
-from xhlo.lowering.footprint import Footprint, elements_at
+from xhlo.dialects.ir.graph import body_of, yielded
+from xhlo.dialects.types.arrays import bytes_of, element_of, shape_of
+from xhlo.dialects.types.counts import ceil_div, power_of_two_above, power_of_two_below
+from xhlo.lowering.kernel.kernel import FusionLowering
 from xhlo.lowering.nvptx.access import column_run, lanes_for, streams_among
 from xhlo.lowering.nvptx.grid import SHARED_BYTES, GpuKernel
 from xhlo.lowering.nvptx.joint import JointFold
 from xhlo.lowering.nvptx.reductions import combine
 from xhlo.lowering.nvptx.serial import before, either
 from xhlo.lowering.nvptx.teams import LARGEST_BLOCK, SHARE, Row, Team, Visit, team_size, teams
-from xhlo.lowering.site import Site
+from xhlo.lowering.scalar.builder import Scalars
 from xhlo.runtime.cuda.abi import WARP_SIZE
 
 HELD_BY_A_BLOCK, HELD_BY_A_THREAD = 32 << 10, 64
@@ -53,10 +53,10 @@ class Stage:
         ops, self.outputs = body_of(fusion.block), list(yielded(fusion.body))
         self.shape, self.rows = squeezed(shape_of(self.outputs[0])), rows
         self.footprint = Footprint(self.shape, elements_at(self.outputs, self.shape), ops)
-        self.heroes = [op for op in ops if isinstance(op, hlo.ReduceOp) and hero_kind(op)]
-        sweep = math.prod(self.heroes[0].sweep) if self.heroes else 1
+        self.anchors = [op for op in ops if isinstance(op, hlo.ReduceOp) and anchor_kind(op)]
+        sweep = math.prod(self.anchors[0].reduction_shape) if self.anchors else 1
         self.crosses_rows = (
-            sweep == rows and bool(self.heroes) and all(map(sums_columns, self.heroes))
+            sweep == rows and bool(self.anchors) and all(map(sums_columns, self.anchors))
         )
         self.sweep = 1 if self.crosses_rows else sweep
         self.width = math.prod(self.shape) // (1 if self.crosses_rows else rows)
@@ -72,22 +72,22 @@ class Stage:
         return delinearize(row, self.shape[:rank]) + delinearize(position, self.shape[rank:])
 
 
-def row_skeleton(site: Site) -> Sequence[SSAValue] | None:
-    rows = site.fusion.rows
-    stages = [Stage(op, rows) for op in site.ops if isinstance(op, hlo.FusionOp)]
+def row_skeleton(fusion: FusionLowering) -> Sequence[SSAValue] | None:
+    rows = fusion.op.rows
+    stages = [Stage(op, rows) for op in fusion.ops if isinstance(op, hlo.FusionOp)]
     passed = sum(bytes_of(v) // rows for stage in stages if stage.width > 1 for v in stage.passed)
     if passed > PASSED_BYTES or not all(stage.width for stage in stages):
         return None
-    loaded = [site.resolve(load.value) for stage in stages for load in stage.footprint.loads]
-    lanes = lanes_for([*loaded, *site.outputs])
-    length = max(stage.width * stage.sweep for stage in stages)
+    loaded = [fusion.resolve(load.value) for stage in stages for load in stage.footprint.loads]
+    lanes = lanes_for([*loaded, *fusion.outputs])
+    length = max(stage.width * stage.reduction_shape for stage in stages)
     has_sums = any(stage.crosses_rows for stage in stages)
     turns, share = (SUMMED_ROWS, SUMMED_SHARE) if has_sums else (1, 0)
     count = ceil_div(rows, turns)
     size = team_size(count, length, math.gcd(lanes, length), LARGEST_BLOCK, share)
     most = power_of_two_below(PASSED_BYTES // max(passed, 1))
 
-    kernel, wanted = GpuKernel(site), set(map(site.resolve, site.outputs))
+    kernel, wanted = GpuKernel(fusion), set(map(fusion.resolve, fusion.outputs))
     stored = (value for stage in stages if not stage.crosses_rows for value in stage.outputs)
     results = {value: kernel.output_like(value) for value in stored if value in wanted}
     with teams(kernel, count, size, most) as team:
@@ -111,9 +111,9 @@ def row_skeleton(site: Site) -> Sequence[SSAValue] | None:
 
     tensors = dict(zip(chain(results, *partials.values()), kernel.launch(), strict=True))
     for stage, buffers in partials.items():
-        totals = combine(site, stage.heroes, stage.outputs, [tensors[b] for b in buffers])
+        totals = combine(fusion, stage.anchors, stage.outputs, [tensors[b] for b in buffers])
         tensors.update(zip(stage.outputs, totals, strict=True))
-    return [tensors[site.resolve(value)] for value in site.outputs]
+    return [tensors[fusion.resolve(value)] for value in fusion.outputs]
 
 
 class ColumnSums:
@@ -121,7 +121,7 @@ class ColumnSums:
 
     def __init__(self, stage: Stage, team: Team, lanes: int) -> None:
         self.team, self.kernel = team, team.kernel
-        self.joint = JointFold(team.kernel, stage.heroes)
+        self.joint = JointFold(team.kernel, stage.anchors)
         self.layout = stage.width, math.gcd(lanes, stage.width)
         folder, slots = self.joint.folder, team.slots(*self.layout)
         self.sums = [self.kernel.alloc(slots, element) for element in folder.accumulators]
@@ -171,10 +171,10 @@ class StageRun:
     def emit(self) -> None:
         stage, team = self.stage, self.team
         if stage.width == 1:
-            if stage.heroes:
+            if stage.anchors:
                 self._fold(team, ZERO)
             self._store(ZERO, team.leads)
-        elif stage.heroes:
+        elif stage.anchors:
             self._fold_each()
         else:
             with team.each(stage.width, math.gcd(self.lanes, stage.width)) as visit:
@@ -186,15 +186,19 @@ class StageRun:
 
     def _fold(self, team: Team, position: Expr) -> None:
         stage = self.stage
-        joint, at = JointFold(self.kernel, stage.heroes), stage.index(team.row, position)
-        lanes = math.gcd(self.lanes, stage.sweep) if column_run(stage.footprint) == 1 else 1
-        row = Row(partial(joint.element, at), stage.sweep, lanes)
+        joint, at = JointFold(self.kernel, stage.anchors), stage.index(team.row, position)
+        lanes = (
+            math.gcd(self.lanes, stage.reduction_shape) if column_run(stage.footprint) == 1 else 1
+        )
+        row = Row(partial(joint.element, at), stage.reduction_shape, lanes)
         joint.finish(at, team.fold(joint.folder, row))
 
     def _fold_each(self) -> None:
         """Several results a row: the team parts into groups, none of which needs a barrier."""
         stage, team = self.stage, self.team
-        size = min(team.size, WARP_SIZE, power_of_two_above(ceil_div(stage.sweep, self.lanes)))
+        size = min(
+            team.size, WARP_SIZE, power_of_two_above(ceil_div(stage.reduction_shape, self.lanes))
+        )
         size = ceil_div(size, power_of_two_above(column_run(stage.footprint)))
         groups = team.size // size
         with self.kernel.loop(ceil_div(stage.width, groups)) as k:

@@ -19,18 +19,18 @@ from typing import TypeAlias
 from xdsl.ir import SSAValue
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import Dims, shape_of
-from xhlo.dialects.counts import ceil_div, power_of_two_above
 from xhlo.dialects.index import ZERO, Expr, Guard, Index, delinearize, linearize
-from xhlo.lowering.builder import Scalars
+from xhlo.dialects.types.arrays import Dims, shape_of
+from xhlo.dialects.types.counts import ceil_div, power_of_two_above
 from xhlo.lowering.elemental.folder import Folder
 from xhlo.lowering.elemental.folds import inits_at
+from xhlo.lowering.kernel.kernel import FusionLowering
+from xhlo.lowering.kernel.records import Records
 from xhlo.lowering.nvptx.access import lanes_for
 from xhlo.lowering.nvptx.grid import FULL_DEVICE, GpuKernel
 from xhlo.lowering.nvptx.serial import before, either
 from xhlo.lowering.nvptx.teams import SHARE, SMALLEST_BLOCK
-from xhlo.lowering.records import Records
-from xhlo.lowering.site import Site
+from xhlo.lowering.scalar.builder import Scalars
 from xhlo.runtime.cuda.abi import WARP_SIZE
 
 Sink: TypeAlias = Callable[[GpuKernel, Index, Scalars], None]
@@ -52,8 +52,8 @@ class Lines:
     lanes: int = 1
 
 
-def scan_skeleton(site: Site) -> Sequence[SSAValue] | None:
-    (op,) = site.heroes
+def scan_skeleton(fusion: FusionLowering) -> Sequence[SSAValue] | None:
+    (op,) = fusion.anchors
     assert isinstance(op, hlo.ReduceWindowOp) and op.scan is not None
     shape, (d, is_reversed) = shape_of(op.inputs[0]), op.scan
     if 0 in shape:
@@ -70,18 +70,18 @@ def scan_skeleton(site: Site) -> Sequence[SSAValue] | None:
         folder = Folder.of(op.combiner, kernel)
         inits = folder.widen(inits_at(op, index(at), kernel))
         values = folder.narrow(folder.combine(inits, prefix))
-        for result in site.outputs:
+        for result in fusion.outputs:
             kernel.store(values[op.results.index(result)], kernel.output_like(result), index(at))
 
     lines = Lines((math.prod(shape[:d]), shape[d], math.prod(shape[d + 1 :])), element)
     if lines.shape[2] == 1:
         lines = replace(lines, lanes=math.gcd(lanes_for(op.results), shape[d]))
-    return Scan(site, op, lines).run(finish)
+    return Scan(fusion, op, lines).run(finish)
 
 
 class Scan:
-    def __init__(self, site: Site, op: hlo.ReduceWindowOp, lines: Lines) -> None:
-        self.site, self.op, self.lines = site, op, lines
+    def __init__(self, fusion: FusionLowering, op: hlo.ReduceWindowOp, lines: Lines) -> None:
+        self.fusion, self.op, self.lines = fusion, op, lines
         outer, self.length, columns = lines.shape
         vectors = power_of_two_above(self.length // lines.lanes)
         share = min(ceil_div(SHARE, len(op.inputs) * lines.lanes), vectors) * lines.lanes
@@ -101,12 +101,12 @@ class Scan:
 
     def run(self, sink: Sink) -> Sequence[SSAValue]:
         """Gives the tensors of the outputs that `sink` makes."""
-        carries, kernel = self._carries() if self.parts > 1 else (), GpuKernel(self.site)
+        carries, kernel = self._carries() if self.parts > 1 else (), GpuKernel(self.fusion)
         self._walk(kernel, self.parts, carries, sink, None)
         return kernel.launch()
 
     def _carries(self) -> Sequence[SSAValue]:
-        kernel, (outer, _, columns) = GpuKernel(self.site, "totals"), self.lines.shape
+        kernel, (outer, _, columns) = GpuKernel(self.fusion, "totals"), self.lines.shape
         shape = outer, self.parts - 1, columns
 
         def store(kernel: GpuKernel, at: Index, values: Scalars) -> None:
@@ -116,7 +116,7 @@ class Scan:
         self._walk(kernel, self.parts - 1, (), None, store)
         totals = kernel.launch()
         lines = Lines(shape, lambda kernel, at: [kernel[total, at] for total in totals])
-        return Scan(self.site, self.op, lines).run(store)
+        return Scan(self.fusion, self.op, lines).run(store)
 
     def _walk(
         self,

@@ -5,43 +5,43 @@ from collections.abc import Callable, Sequence
 
 from xdsl.ir import Region, SSAValue
 
+from xhlo.analysis.footprint import Footprint, elements_at
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import count_of, element_of, shape_of
-from xhlo.dialects.counts import ceil_div
 from xhlo.dialects.hlo.monoids import multiplies_floats
 from xhlo.dialects.index import Expr, Guard, Index, delinearize, linearize
-from xhlo.lowering.builder import Scalars
+from xhlo.dialects.types.arrays import count_of, element_of, shape_of
+from xhlo.dialects.types.counts import ceil_div
 from xhlo.lowering.elemental.folder import Folder
 from xhlo.lowering.elemental.folds import selected_in
-from xhlo.lowering.footprint import Footprint, elements_at
+from xhlo.lowering.kernel.kernel import FusionLowering
+from xhlo.lowering.kernel.records import Records
 from xhlo.lowering.nvptx.atomics import Updater
 from xhlo.lowering.nvptx.grid import BLOCK, FULL_DEVICE, GpuKernel
 from xhlo.lowering.nvptx.loops import materialize, spread
 from xhlo.lowering.nvptx.serial import before
-from xhlo.lowering.records import Records
-from xhlo.lowering.site import Site
+from xhlo.lowering.scalar.builder import Scalars
 
 IN_FLIGHT = 4
 """Updates that a thread loads before it applies any. On an H200, 1 takes three times as long."""
 
 
-def scatter_skeleton(site: Site) -> Sequence[SSAValue]:
-    op = site.hero(hlo.ScatterOp)
-    firsts = [materialize(site, fill) for fill in op.inputs]
+def scatter_skeleton(fusion: FusionLowering) -> Sequence[SSAValue]:
+    op = fusion.anchor(hlo.ScatterOp)
+    firsts = [materialize(fusion, fill) for fill in op.inputs]
     if not all(map(count_of, (op.inputs[0], op.updates[0]))):
-        return site.picked(op, firsts)
+        return fusion.picked(op, firsts)
     if op.may_collide and multiplies_floats(op.combiner):
         # The updates arrive in any order, so the products are kept where none can overflow.
-        totals = _scatter(site, op, _recast(site, op, firsts, is_start=True), Folder.of)
-        return site.picked(op, _recast(site, op, totals, is_start=False))
-    return site.picked(op, _scatter(site, op, firsts, Folder.in_order))
+        totals = _scatter(fusion, op, _recast(fusion, op, firsts, is_start=True), Folder.of)
+        return fusion.picked(op, _recast(fusion, op, totals, is_start=False))
+    return fusion.picked(op, _scatter(fusion, op, firsts, Folder.in_order))
 
 
 def _recast(
-    site: Site, op: hlo.ScatterOp, tensors: Sequence[SSAValue], is_start: bool
+    fusion: FusionLowering, op: hlo.ScatterOp, tensors: Sequence[SSAValue], is_start: bool
 ) -> Sequence[SSAValue]:
     """Makes accumulators of the inputs at the start, and results of the accumulators at the end."""
-    kernel, shape = GpuKernel(site, "loop"), shape_of(op.inputs[0])
+    kernel, shape = GpuKernel(fusion, "loop"), shape_of(op.inputs[0])
     folder = Folder.of(op.combiner, kernel)
     with kernel.threads(math.prod(shape)) as k:
         values = Records.inputs(kernel, tensors)[k]
@@ -51,12 +51,12 @@ def _recast(
 
 
 def _scatter(
-    site: Site,
+    fusion: FusionLowering,
     op: hlo.ScatterOp,
     firsts: Sequence[SSAValue],
     folder_of: Callable[[Region, GpuKernel], Folder],
 ) -> Sequence[SSAValue]:
-    kernel, shape, stack = GpuKernel(site), shape_of(op.inputs[0]), shape_of(op.updates[0])
+    kernel, shape, stack = GpuKernel(fusion), shape_of(op.inputs[0]), shape_of(op.updates[0])
     outputs = [kernel.output(shape, element_of(first), first) for first in firsts]
     updater = Updater(kernel, op.combiner, outputs, op.may_collide, folder_of(op.combiner, kernel))
 
@@ -69,7 +69,7 @@ def _scatter(
             updater.apply(position, updates)
 
     if not updater.is_atomic:
-        footprint = Footprint(stack, elements_at(op.updates, stack), site.ops)
+        footprint = Footprint(stack, elements_at(op.updates, stack), fusion.ops)
         spread(kernel, footprint, op.updates, lambda at: apply(*fetch(at)))
     else:
         # The atomics of a warp are cheapest on neighbours, so a thread's own lie a block apart.
@@ -83,10 +83,10 @@ def _scatter(
     return kernel.launch()
 
 
-def scatter_selected(site: Site, op: hlo.SelectAndScatterOp) -> SSAValue:
+def scatter_selected(fusion: FusionLowering, op: hlo.SelectAndScatterOp) -> SSAValue:
     """Each thread takes a window, and adds its source value where the window selects."""
-    first, windows = materialize(site, op.init), shape_of(op.source)
-    kernel = GpuKernel(site, "select_and_scatter")
+    first, windows = materialize(fusion, op.init), shape_of(op.source)
+    kernel = GpuKernel(fusion, "select_and_scatter")
     output = kernel.output_like(op.result, first)
     updater = Updater(kernel, op.combiner, [output], op.may_collide)
     with kernel.threads(count_of(op.source)) as number:

@@ -8,11 +8,11 @@ clamped index, so that no branch keeps the loads of neighbouring steps from over
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from xhlo.dialects.counts import ceil_div
 from xhlo.dialects.index import Expr, Guard
-from xhlo.lowering.builder import Scalars
+from xhlo.dialects.types.counts import ceil_div
 from xhlo.lowering.elemental.folder import Folder
-from xhlo.lowering.scalar import where_each
+from xhlo.lowering.scalar.builder import Scalars
+from xhlo.lowering.scalar.values import where_each
 
 Element: TypeAlias = Callable[[Expr], Scalars]
 Presence: TypeAlias = Callable[[Expr], Sequence[Guard]]

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from xdsl.ir import Operation, SSAValue
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import count_of
+from xhlo.dialects.types.arrays import count_of
+from xhlo.lowering.kernel.kernel import FusionLowering, Skeleton
 from xhlo.lowering.nvptx.loops import compute, update_skeleton
 from xhlo.lowering.nvptx.matmul.skeleton import dot_skeleton
 from xhlo.lowering.nvptx.reductions import reduce, reduce_skeleton
@@ -15,25 +16,24 @@ from xhlo.lowering.nvptx.scan import scan_skeleton
 from xhlo.lowering.nvptx.scatter import scatter_selected, scatter_skeleton
 from xhlo.lowering.nvptx.sorting.sort import sort_skeleton
 from xhlo.lowering.nvptx.sorting.top_k import top_k_skeleton
-from xhlo.lowering.site import Site, Skeleton
 
 LONGEST_SWEEP = 256
 """Of a reduction that a loop kernel leaves to one thread."""
 
 
 def _is_long_reduction(op: Operation) -> bool:
-    is_long = isinstance(op, hlo.ReduceOp) and math.prod(op.sweep) > LONGEST_SWEEP
+    is_long = isinstance(op, hlo.ReduceOp) and math.prod(op.reduction_shape) > LONGEST_SWEEP
     return is_long and count_of(op.results[0]) > 0
 
 
-def loop_skeleton(site: Site) -> Sequence[SSAValue]:
+def loop_skeleton(fusion: FusionLowering) -> Sequence[SSAValue]:
     """A fusion from the input may hold anything. What would crawl in a loop gets a kernel first."""
-    for op in site.ops:
+    for op in fusion.ops:
         if isinstance(op, hlo.SelectAndScatterOp) and all(map(count_of, op.operands)):
-            site.computed[op.result] = scatter_selected(site, op)
+            fusion.computed[op.result] = scatter_selected(fusion, op)
         elif _is_long_reduction(op):
-            site.computed.update(zip(op.results, reduce(site, [op], op.results), strict=True))
-    return site.finish(compute)
+            fusion.computed.update(zip(op.results, reduce(fusion, [op], op.results), strict=True))
+    return fusion.finish(compute)
 
 
 SKELETONS: dict[str, Skeleton] = {

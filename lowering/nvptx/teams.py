@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from xhlo.dialects.counts import ceil_div, power_of_two_above, round_up
 from xhlo.dialects.index import ZERO, Expr, Guard
-from xhlo.lowering.builder import Scalars
+from xhlo.dialects.types.counts import ceil_div, power_of_two_above, round_up
 from xhlo.lowering.elemental.folder import Folder
 from xhlo.lowering.nvptx.grid import FULL_DEVICE, GpuKernel
 from xhlo.lowering.nvptx.serial import Element, before, either, fold_steps
+from xhlo.lowering.scalar.builder import Scalars
 from xhlo.runtime.cuda.abi import WARP_SIZE
 
 SHARE = 16

@@ -14,10 +14,10 @@ from dataclasses import dataclass
 
 from xdsl.ir import SSAValue
 
-from xhlo.dialects.arrays import element_of
-from xhlo.dialects.counts import ceil_div, power_of_two_above
+from xhlo.analysis.footprint import Footprint, Load
 from xhlo.dialects.index import Expr, Guard, Index, delinearize
-from xhlo.lowering.footprint import Footprint, Load
+from xhlo.dialects.types.arrays import element_of
+from xhlo.dialects.types.counts import ceil_div, power_of_two_above
 from xhlo.lowering.nvptx.access import lanes_for
 from xhlo.lowering.nvptx.grid import BLOCK, SHARED_BYTES, GpuKernel
 

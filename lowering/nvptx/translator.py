@@ -6,8 +6,8 @@ from xdsl.dialects.builtin import TensorType
 from xdsl.ir import SSAValue
 
 from xhlo.dialects import loop
-from xhlo.dialects.graph import all_ops
-from xhlo.dialects.places import place_of
+from xhlo.dialects.ir.graph import all_ops
+from xhlo.dialects.ir.places import place_of
 from xhlo.errors import InvalidProgramError
 from xhlo.lowering.llvm.text import Function, Value, integer
 from xhlo.lowering.llvm.translator import Translator, Unit

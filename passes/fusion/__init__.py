@@ -8,9 +8,9 @@ from xdsl.ir import Block, Operation, Region
 from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo
-from xhlo.dialects.dead_code import remove_dead_ops
-from xhlo.dialects.graph import captured
-from xhlo.dialects.target import Target
+from xhlo.dialects.ir.dead_code import remove_dead_ops
+from xhlo.dialects.ir.graph import captured
+from xhlo.machine.target import Target
 from xhlo.passes.fusion.nests import plan_nests
 from xhlo.passes.fusion.policy import FusionPolicy
 from xhlo.passes.fusion.rewrite import rewrite

@@ -11,12 +11,10 @@ from typing import Any
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from xhlo.dialects import hlo, loop
-from xhlo.dialects.arrays import Dims, count_of, shape_of
-from xhlo.dialects.graph import body_of, inputs_of
-from xhlo.dialects.hlo.demand import (
+from xhlo.analysis.anchors import TINY, anchor_kind
+from xhlo.analysis.demand import (
     DEEPEST_NESTING,
-    UNROLLED_SWEEP,
+    UNROLLED_STEPS,
     cost_of,
     demands,
     generic_index,
@@ -25,8 +23,10 @@ from xhlo.dialects.hlo.demand import (
     squeezed,
     trips_of,
 )
-from xhlo.dialects.hlo.heroes import TINY, hero_kind
+from xhlo.dialects import hlo, loop
 from xhlo.dialects.index import Index
+from xhlo.dialects.ir.graph import body_of, inputs_of
+from xhlo.dialects.types.arrays import Dims, count_of, shape_of
 from xhlo.passes.fusion.policy import FusionPolicy
 
 KEPT = ""
@@ -67,8 +67,8 @@ class Nest:
         return [result for root in self.roots for result in root.results]
 
     @property
-    def heroes(self) -> list[Operation]:
-        return [root for root in self.roots if hero_kind(root) == self.kind]
+    def anchors(self) -> list[Operation]:
+        return [root for root in self.roots if anchor_kind(root) == self.kind]
 
 
 def plan_nests(block: Block, policy: FusionPolicy, may_inline: bool) -> list[Nest]:
@@ -90,8 +90,8 @@ def _distinct_sources(op: Operation) -> list[SSAValue]:
 
 def _copies(op: Operation) -> range:
     """How often the code of a read is emitted: once for each step of an unrolled sweep."""
-    steps = math.prod(op.sweep) if isinstance(op, hlo.IndexedOp) else 1
-    return range(steps if steps <= UNROLLED_SWEEP else 1)
+    steps = math.prod(op.reduction_shape) if isinstance(op, hlo.IndexedOp) else 1
+    return range(steps if steps <= UNROLLED_STEPS else 1)
 
 
 class Planner:
@@ -123,8 +123,8 @@ class Planner:
         """The kind of nest that an op roots whatever its users are."""
         if isinstance(op, hlo.ConstantOp):
             return None if op.is_splat else KEPT
-        kind = hero_kind(op)
-        if isinstance(op, hlo.ScatterOp) and op.sweep in ((), (1,)):
+        kind = anchor_kind(op)
+        if isinstance(op, hlo.ScatterOp) and op.reduction_shape in ((), (1,)):
             # With nothing in memory to update, finding each element's update is cheaper.
             return None if isinstance(op.inputs[0].owner, hlo.ConstantOp) else kind
         if isinstance(op, hlo.SelectAndScatterOp):
@@ -136,7 +136,7 @@ class Planner:
         costs: dict[Operation, float] = {}
         for op in self.ops:
             if self.kinds[op] is not None:
-                # A hero's result need not be stored if all that it feeds is stored instead.
+                # An anchor's result need not be stored if all that it feeds is stored instead.
                 costs[op] = self.policy.store_cost + self.policy.load_cost
                 continue
             cost = cost_of(op)
@@ -213,7 +213,7 @@ class Planner:
     def _reason_to_store(self, op: Operation) -> str | None:
         policy, kind = self.policy, self.kinds[op]
         if kind is not None:
-            return f"it is the hero of a {kind} kernel"
+            return f"it is the anchor of a {kind} kernel"
         for result in op.results:
             if result in self.pinned:
                 return self.pinned[result]

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from xdsl.ir import Operation
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import Dims, count_of, shape_of
-from xhlo.dialects.target import Target
+from xhlo.dialects.types.arrays import Dims, count_of, shape_of
+from xhlo.machine.target import Target
 
 SCALAR_COST = 8
 """Of an instruction on one element, beside one on a vector."""
@@ -96,7 +96,7 @@ class GpuFusionPolicy(FusionPolicy):
         """Each thread keeps its share of the columns in registers."""
         columns = count_of(op.results[0])
         is_large = count_of(op.inputs[0]) >= self.cached
-        return is_large and rows == math.prod(op.sweep) and 32 <= columns <= 8192
+        return is_large and rows == math.prod(op.reduction_shape) and 32 <= columns <= 8192
 
     def suits_rows(self, op: Operation, rows: int) -> bool:
         work, columns = count_of(op.results[0]), 1

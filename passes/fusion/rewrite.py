@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 from xdsl.ir import Block, Operation, Region, SSAValue
 
 from xhlo.dialects import hlo
-from xhlo.dialects.graph import inputs_of
-from xhlo.dialects.op import SettingAttr
+from xhlo.dialects.ir.graph import inputs_of
+from xhlo.dialects.ir.op import SettingAttr
 from xhlo.passes.fusion.graph import schedule
 from xhlo.passes.fusion.nests import KEPT, Nest
 

@@ -11,12 +11,12 @@ from functools import partial
 
 from xdsl.ir import SSAValue
 
+from xhlo.analysis.anchors import sums_columns
+from xhlo.analysis.demand import generic_index
+from xhlo.analysis.rows import row_counts, row_of
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import bytes_of, count_of, shape_of
-from xhlo.dialects.hlo.demand import generic_index
-from xhlo.dialects.hlo.heroes import sums_columns
-from xhlo.dialects.hlo.rows import row_counts, row_of
 from xhlo.dialects.index import linearize
+from xhlo.dialects.types.arrays import bytes_of, count_of, shape_of
 from xhlo.passes.fusion.graph import coalesce, union
 from xhlo.passes.fusion.nests import Nest
 from xhlo.passes.fusion.policy import FusionPolicy
@@ -60,7 +60,7 @@ def _join(policy: FusionPolicy, producer: Nest, consumer: Nest) -> Nest | str:
 
 
 def _crosses_rows(nest: Nest) -> bool:
-    return nest.kind == "reduce" and all(map(sums_columns, nest.heroes))
+    return nest.kind == "reduce" and all(map(sums_columns, nest.anchors))
 
 
 def _as_row(nest: Nest, policy: FusionPolicy) -> Nest:
@@ -74,11 +74,17 @@ def _as_row(nest: Nest, policy: FusionPolicy) -> Nest:
 def _rows_of(nest: Nest, policy: FusionPolicy) -> set[int]:
     if nest.kind not in ("loop", "reduce") or not policy.row_bytes:
         return nest.rows
-    hero = nest.heroes[0] if nest.kind == "reduce" else None
-    if isinstance(hero, hlo.ReduceOp) and _crosses_rows(nest):
-        counts = {count for count in row_counts(hero.sweep) if policy.suits_sums(hero, count)}
+    anchor = nest.anchors[0] if nest.kind == "reduce" else None
+    if isinstance(anchor, hlo.ReduceOp) and _crosses_rows(nest):
+        counts = {
+            count
+            for count in row_counts(anchor.reduction_shape)
+            if policy.suits_sums(anchor, count)
+        }
         return (
-            counts - {math.prod(hero.sweep)} or counts if _needs_last_index(nest, hero) else counts
+            counts - {math.prod(anchor.reduction_shape)} or counts
+            if _needs_last_index(nest, anchor)
+            else counts
         )
     if _reads_transposed(nest) or not nest.is_uniform:
         return set()
@@ -86,10 +92,10 @@ def _rows_of(nest: Nest, policy: FusionPolicy) -> set[int]:
     return {count for count in counts if all(policy.suits_rows(op, count) for op in nest.roots)}
 
 
-def _needs_last_index(nest: Nest, hero: hlo.ReduceOp) -> bool:
+def _needs_last_index(nest: Nest, anchor: hlo.ReduceOp) -> bool:
     """Whether lanes along a flattened sweep would have to divide to find their elements."""
-    step = generic_index(hero.sweep, hero, math.prod(nest.shape))
-    flat = linearize(step, hero.sweep)
+    step = generic_index(anchor.reduction_shape, anchor, math.prod(nest.shape))
+    flat = linearize(step, anchor.reduction_shape)
     offsets = (
         linearize(at, shape_of(value)) for value, reads in nest.reads.items() for at in reads
     )
@@ -121,9 +127,13 @@ def _is_local(value: SSAValue, stage: Nest, rows: int) -> bool:
         [row_of(generic_index(stage.shape), stage.shape, rows)]
         if not _crosses_rows(stage)
         else [
-            row_of(generic_index(hero.sweep, hero, math.prod(stage.shape)), hero.sweep, rows)
-            for hero in stage.heroes
-            if isinstance(hero, hlo.ReduceOp)
+            row_of(
+                generic_index(anchor.reduction_shape, anchor, math.prod(stage.shape)),
+                anchor.reduction_shape,
+                rows,
+            )
+            for anchor in stage.anchors
+            if isinstance(anchor, hlo.ReduceOp)
         ]
     )
     return all(row_of(index, shape_of(value), rows) in own for index in stage.reads[value])

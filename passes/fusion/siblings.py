@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from xhlo.analysis.anchors import TINY
+from xhlo.analysis.demand import generic_index, symbols_in
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import count_of, shape_of
-from xhlo.dialects.hlo.demand import generic_index, symbols_in
-from xhlo.dialects.hlo.heroes import TINY
+from xhlo.dialects.types.arrays import count_of, shape_of
 from xhlo.passes.fusion.graph import coalesce, union
 from xhlo.passes.fusion.nests import Nest, is_tiny
 
@@ -60,9 +60,12 @@ def _shares_loops(producer: Nest, consumer: Nest, is_fed: bool) -> bool:
         case "reduce" | "dot", "loop":
             return is_fed
         case "reduce", "reduce":
-            first, second = producer.heroes[0], consumer.heroes[0]
+            first, second = producer.anchors[0], consumer.anchors[0]
             assert isinstance(first, hlo.ReduceOp) and isinstance(second, hlo.ReduceOp)
-            is_alike = (first.sweep, first.dimensions) == (second.sweep, second.dimensions)
+            is_alike = (first.reduction_shape, first.dimensions) == (
+                second.reduction_shape,
+                second.dimensions,
+            )
             return is_alike and not is_fed
         case _:
             return False

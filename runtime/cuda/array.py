@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from xhlo.dialects.arrays import Dims
-from xhlo.dialects.elements import BY_DTYPE
+from xhlo.dialects.types.arrays import Dims
+from xhlo.dialects.types.elements import BY_DTYPE
 from xhlo.errors import ArgumentError
 from xhlo.runtime import dlpack
 from xhlo.runtime.abi import Array

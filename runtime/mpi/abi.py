@@ -3,7 +3,7 @@
 import json
 from typing import NamedTuple
 
-from xhlo.dialects.elements import Element, Kind
+from xhlo.dialects.types.elements import Element, Kind
 
 RANK = "xhlo.mpi.rank"
 """Gives this rank's number, as a u32."""

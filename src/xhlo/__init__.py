@@ -20,7 +20,7 @@ from xhlo.errors import (
 from xhlo.runtime import forks, mpi  # noqa: F401 # pyright: ignore[reportUnusedImport]
 
 if TYPE_CHECKING:
-    from xhlo.compiler import compile, jit, parse
+    from xhlo.driver.compiler import compile, jit, parse
     from xhlo.runtime.custom_calls import register_custom_call
 
 __all__ = [
@@ -38,9 +38,9 @@ __all__ = [
 
 # These are imported on first use, so that `import xhlo` loads neither xDSL nor LLVM.
 _HOMES = {
-    "compile": "xhlo.compiler",
-    "parse": "xhlo.compiler",
-    "jit": "xhlo.compiler",
+    "compile": "xhlo.driver.compiler",
+    "parse": "xhlo.driver.compiler",
+    "jit": "xhlo.driver.compiler",
     "register_custom_call": "xhlo.runtime.custom_calls",
 }
 

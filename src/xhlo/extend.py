@@ -4,16 +4,16 @@ The names here, in `xhlo` and in `xhlo.dialects.hlo` are public. All others may 
 """
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import element_of, shape_of, tensor
-from xhlo.dialects.elements import BY_NAME as ELEMENTS
-from xhlo.dialects.elements import Element, Kind
 from xhlo.dialects.hlo.builder import Builder, Tensor, build_module, concatenate
 from xhlo.dialects.index import Index
-from xhlo.dialects.op import operation, require, setting
-from xhlo.dialects.target import Target
+from xhlo.dialects.ir.op import operation, require, setting
+from xhlo.dialects.types.arrays import element_of, shape_of, tensor
+from xhlo.dialects.types.elements import BY_NAME as ELEMENTS
+from xhlo.dialects.types.elements import Element, Kind
 from xhlo.lowering.elemental.emitter import Emitter, pattern_for
-from xhlo.lowering.scalar import Scalar, where
-from xhlo.passes.expansion import expand
+from xhlo.lowering.scalar.values import Scalar, where
+from xhlo.machine.target import Target
+from xhlo.passes.expand.rule import expand
 from xhlo.passes.fusion import FusePass, FusionPolicy
 from xhlo.pipelines import pipeline
 from xhlo.reference.meaning import meaning as meaning_of

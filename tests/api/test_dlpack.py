@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import xhlo
-from xhlo.dialects.elements import BY_NAME
+from xhlo.dialects.types.elements import BY_NAME
 from xhlo.runtime import dlpack
 
 NARROW = [name for name in BY_NAME if name.startswith(("bf", "f8"))]

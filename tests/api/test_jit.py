@@ -9,7 +9,7 @@ import pytest
 from jax._src import hijax
 
 import xhlo
-from xhlo import compiler
+from xhlo.driver import compiler
 
 X = jnp.linspace(-1, 1, 12).reshape(3, 4)
 

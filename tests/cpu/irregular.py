@@ -7,9 +7,9 @@ import numpy as np
 
 import xhlo
 from xhlo.dialects import loop
-from xhlo.dialects.graph import all_ops
-from xhlo.dialects.verify import verify
-from xhlo.lowering.lower_fusions import LowerFusionsPass
+from xhlo.dialects.ir.graph import all_ops
+from xhlo.dialects.ir.verify import verify
+from xhlo.lowering.kernel.lower_fusions import LowerFusionsPass
 from xhlo.passes.inline import InlinePass
 from xhlo.pipelines import pipeline
 

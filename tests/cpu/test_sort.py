@@ -8,9 +8,9 @@ from jax import lax
 
 import xhlo
 from xhlo.dialects import hlo
-from xhlo.dialects.elements import F32, S32
-from xhlo.dialects.graph import all_ops
-from xhlo.lowering.orders import Key, Order
+from xhlo.dialects.ir.graph import all_ops
+from xhlo.dialects.types.elements import F32, S32
+from xhlo.lowering.kernel.orders import Key, Order
 
 
 def sort_by(comparison, shape="300", dimension=0):

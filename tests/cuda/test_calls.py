@@ -97,5 +97,5 @@ def test_a_donated_numpy_argument_and_empty_arrays(platform):
 
 def test_code_comes_back_from_the_cache(platform, monkeypatch):
     xhlo.compile(COUNT_UP, platform)
-    monkeypatch.delattr("xhlo.compiler._build")
+    monkeypatch.delattr("xhlo.driver.compiler._build")
     assert_array_equal(xhlo.compile(COUNT_UP, platform)(X), X + 50)

@@ -8,11 +8,11 @@ import pytest
 
 import xhlo
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import tensor
-from xhlo.dialects.elements import F32, S32
 from xhlo.dialects.hlo.builder import Builder, Tensor, build_module
-from xhlo.dialects.places import location_at, place_of
-from xhlo.dialects.verify import verify
+from xhlo.dialects.ir.places import location_at, place_of
+from xhlo.dialects.ir.verify import verify
+from xhlo.dialects.types.arrays import tensor
+from xhlo.dialects.types.elements import F32, S32
 from xhlo.errors import InvalidProgramError, Place
 from xhlo.reference import interpret
 

@@ -17,12 +17,12 @@ from xdsl.passes import ModulePass
 
 import xhlo
 from xhlo.dialects import context
-from xhlo.dialects.target import Target
+from xhlo.driver.stages import passes_to
 from xhlo.frontend import print_hlo
-from xhlo.lowering.lower_fusions import LowerFusionsPass
+from xhlo.lowering.kernel.lower_fusions import LowerFusionsPass
+from xhlo.machine.target import Target
 from xhlo.passes.fusion import FusePass
 from xhlo.pipelines import STAGES, pipeline
-from xhlo.stages import passes_to
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,13 @@ import mmap
 
 import numpy as np
 
-from xhlo.compiler import lower
 from xhlo.dialects import hlo, loop
-from xhlo.dialects.arrays import bytes_of
-from xhlo.dialects.graph import all_ops, replace
-from xhlo.lowering.translate import translate
-from xhlo.options import resolve_target
-from xhlo.platforms import PLATFORMS
+from xhlo.dialects.ir.graph import all_ops, replace
+from xhlo.dialects.types.arrays import bytes_of
+from xhlo.driver.compiler import lower
+from xhlo.driver.options import resolve_target
+from xhlo.driver.platforms import PLATFORMS
+from xhlo.lowering.llvm.translate import translate
 from xhlo.runtime import native, threads
 from xhlo.runtime.abi import ENTRY_SYMBOL, Context
 from xhlo.runtime.externs import ExternTable

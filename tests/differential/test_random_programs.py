@@ -9,14 +9,14 @@ from differential.generator import arguments_for, extremes, generate, state
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from xhlo.compiler import lower
 from xhlo.dialects import hlo, loop
-from xhlo.dialects.arrays import bytes_of
-from xhlo.dialects.graph import all_ops
 from xhlo.dialects.hlo import movement
+from xhlo.dialects.ir.graph import all_ops
+from xhlo.dialects.types.arrays import bytes_of
+from xhlo.driver.compiler import lower
+from xhlo.driver.options import resolve_target
 from xhlo.lowering.buffers.ownership import Ownership
 from xhlo.lowering.elemental import folds
-from xhlo.options import resolve_target
 
 QUICK = settings(deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
 

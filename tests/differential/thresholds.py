@@ -4,13 +4,13 @@ from contextlib import ExitStack, contextmanager
 from unittest import mock
 
 LOWERED = {
-    "dialects.hlo.heroes": {"FEWEST_SUMMED_ROWS": 10, "SMALLEST_SUMMED": 0},
+    "analysis.anchors": {"FEWEST_SUMMED_ROWS": 10, "SMALLEST_SUMMED": 0},
     "passes.fusion.rows": {"SMALLEST_SHARED": 0},
     "passes.map_loops": {"FEWEST_ELEMENTS": 2},
-    "passes.substitution": {"BLOCK_ROWS": 4},
+    "passes.expand.substitution": {"BLOCK_ROWS": 4},
     "lowering.buffers.rotation": {"SMALLEST_ROTATED": 1},
     "lowering.elemental.folder": {"SUM_BLOCK": 8},
-    "lowering.site": {"LARGEST_TABLE": 4},
+    "lowering.kernel.kernel": {"LARGEST_TABLE": 4},
     "lowering.cpu.threads": {"SMALLEST_TASK": 40},
     "lowering.cpu.transposing": {"SMALLEST_INPUT": 0, "SHORTEST_JUMP": 3},
     "lowering.cpu.prefetch": {"SMALLEST_ARRAY": 0, "AHEAD_BYTES": 16},

@@ -5,7 +5,7 @@ import pytest
 
 import xhlo
 from xhlo.dialects import hlo
-from xhlo.dialects.places import source_of
+from xhlo.dialects.ir.places import source_of
 from xhlo.errors import Place
 from xhlo.frontend import print_hlo
 

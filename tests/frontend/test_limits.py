@@ -4,7 +4,7 @@ import pytest
 from samples import printed
 
 import xhlo
-from xhlo.dialects.limits import MAX_NESTING, MAX_RANK
+from xhlo.dialects.types.limits import MAX_NESTING, MAX_RANK
 from xhlo.frontend import parse, print_hlo
 
 

@@ -1,10 +1,11 @@
 import pytest
 
 import xhlo
-from xhlo.compiler import lower
-from xhlo.lowering.llvm import machine, processors
-from xhlo.options import resolve_target
-from xhlo.platforms import PLATFORMS
+from xhlo.driver.compiler import lower
+from xhlo.driver.options import resolve_target
+from xhlo.driver.platforms import PLATFORMS
+from xhlo.lowering.llvm import machine
+from xhlo.machine import processors
 
 PROBE = """define <16 x float> @probe(<16 x float> %x) {
   %y = call <16 x float> @llvm.fmuladd.v16f32(<16 x float> %x, <16 x float> %x, <16 x float> %x)

@@ -16,10 +16,11 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute
 
 import xhlo
-from xhlo import compiler
 from xhlo.dialects import hlo, loop
-from xhlo.dialects.arrays import bytes_of, element_of, shape_of, tensor
-from xhlo.dialects.elements import (
+from xhlo.dialects.hlo.builder import Tensor, build_module, concatenate
+from xhlo.dialects.ir.graph import all_ops
+from xhlo.dialects.types.arrays import bytes_of, element_of, shape_of, tensor
+from xhlo.dialects.types.elements import (
     BF16,
     C64,
     C128,
@@ -35,13 +36,13 @@ from xhlo.dialects.elements import (
     Element,
     Kind,
 )
-from xhlo.dialects.graph import all_ops
-from xhlo.dialects.hlo.builder import Tensor, build_module, concatenate
-from xhlo.dialects.target import Target
+from xhlo.driver import compiler
 from xhlo.lowering.cpu.matmul import search, skeleton
 from xhlo.lowering.cpu.matmul.matrices import Matrices
 from xhlo.lowering.cpu.matmul.plan import Plan
-from xhlo.lowering.llvm import machine, processors
+from xhlo.lowering.llvm import machine
+from xhlo.machine import processors
+from xhlo.machine.target import Target
 from xhlo.runtime import abi
 
 

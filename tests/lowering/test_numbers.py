@@ -8,7 +8,7 @@ import pytest
 
 import xhlo
 from xhlo.dialects import hlo
-from xhlo.dialects.elements import BY_DTYPE, S64, U8
+from xhlo.dialects.types.elements import BY_DTYPE, S64, U8
 from xhlo.extend import FusePass, build_module, pipeline, tensor
 
 SPLITS = [((2_000_003,), [0]), ((3, 700_001), [1]), ((700_001, 3), [0]), ((2, 300_001, 3), [1])]

@@ -8,7 +8,7 @@ import pytest
 from accuracy import edge_values, sample
 
 import xhlo
-from xhlo.dialects.elements import BF16, BY_DTYPE, BY_NAME, F16, Kind
+from xhlo.dialects.types.elements import BF16, BY_DTYPE, BY_NAME, F16, Kind
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

@@ -5,7 +5,7 @@ import pytest
 from accuracy import edge_values, sample
 
 import xhlo
-from xhlo.dialects.elements import BY_DTYPE, BY_NAME, Kind
+from xhlo.dialects.types.elements import BY_DTYPE, BY_NAME, Kind
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

@@ -9,7 +9,7 @@ import pytest
 from accuracy import apply, edge_values, from_c, sample
 
 import xhlo
-from xhlo.dialects.elements import BY_NAME
+from xhlo.dialects.types.elements import BY_NAME
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

@@ -7,8 +7,8 @@ import numpy as np
 from handwritten import has_gpu
 
 import xhlo
-from xhlo.compiler import lower
-from xhlo.dialects.target import Target
+from xhlo.driver.compiler import lower
+from xhlo.machine.target import Target
 
 PLATFORMS = ["cuda-sim", "cuda"] if has_gpu() else ["cuda-sim"]
 

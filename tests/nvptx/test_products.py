@@ -8,9 +8,9 @@ from jax import lax
 from nvptx.checks import check, kernels_of, random, text_of
 
 import xhlo
-from xhlo.compiler import lower
-from xhlo.dialects.target import Target
+from xhlo.driver.compiler import lower
 from xhlo.lowering.nvptx.matmul import tiled
+from xhlo.machine.target import Target
 from xhlo.runtime.cuda.abi import GEMM, Gemm, Matrices
 
 

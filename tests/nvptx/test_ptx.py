@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import xhlo
-from xhlo.compiler import lower
-from xhlo.dialects.target import Target
+from xhlo.driver.compiler import lower
 from xhlo.lowering.nvptx.ptx import PTX_VERSIONS, PtxMachine, toolkit_file
+from xhlo.machine.target import Target
 
 ROOT = Path(__file__).parents[2]
 sys.path.append(str(ROOT / "benchmarks"))

@@ -7,18 +7,18 @@ import pytest
 
 import xhlo
 from xhlo.dialects import context, hlo
-from xhlo.dialects.arrays import tensor
-from xhlo.dialects.elements import BF16, BY_DTYPE, F16, F32, F64, S8, S64, U4, U8, U32, U64
 from xhlo.dialects.hlo.builder import build_module
-from xhlo.dialects.verify import verify
-from xhlo.passes.expand_batch_norm import ExpandBatchNormPass
-from xhlo.passes.expand_bitcast import ExpandBitcastPass
-from xhlo.passes.expand_cholesky import ExpandCholeskyPass
-from xhlo.passes.expand_custom_call_layouts import ExpandCustomCallLayoutsPass
-from xhlo.passes.expand_fft import ExpandFftPass
-from xhlo.passes.expand_rng import ExpandRngPass
-from xhlo.passes.expand_rng_bit_generator import ExpandRngBitGeneratorPass
-from xhlo.passes.expand_triangular_solve import ExpandTriangularSolvePass
+from xhlo.dialects.ir.verify import verify
+from xhlo.dialects.types.arrays import tensor
+from xhlo.dialects.types.elements import BF16, BY_DTYPE, F16, F32, F64, S8, S64, U4, U8, U32, U64
+from xhlo.passes.expand.batch_norm import ExpandBatchNormPass
+from xhlo.passes.expand.bitcast import ExpandBitcastPass
+from xhlo.passes.expand.cholesky import ExpandCholeskyPass
+from xhlo.passes.expand.custom_call_layouts import ExpandCustomCallLayoutsPass
+from xhlo.passes.expand.fft import ExpandFftPass
+from xhlo.passes.expand.rng import ExpandRngPass
+from xhlo.passes.expand.rng_bit_generator import ExpandRngBitGeneratorPass
+from xhlo.passes.expand.triangular_solve import ExpandTriangularSolvePass
 from xhlo.reference import interpret
 
 

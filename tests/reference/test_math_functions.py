@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import tensor
-from xhlo.dialects.elements import BF16, BY_DTYPE, BY_NAME, S8, Kind
 from xhlo.dialects.hlo.builder import build_module
+from xhlo.dialects.types.arrays import tensor
+from xhlo.dialects.types.elements import BF16, BY_DTYPE, BY_NAME, S8, Kind
 from xhlo.reference import interpret
 
 needs_long_double = pytest.mark.skipif(

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import xhlo
-from xhlo import compiler
+from xhlo.driver import compiler
 from xhlo.runtime import cache
 
 TABLE = np.arange(100)

@@ -13,7 +13,7 @@ import pytest
 from xdsl.passes import ModulePass
 
 import xhlo
-from xhlo.lowering.site import Site
+from xhlo.lowering.kernel.kernel import FusionLowering
 from xhlo.runtime import signature
 from xhlo.runtime.loader import LLVM_LOCK
 
@@ -57,7 +57,7 @@ def stalled(work):
         thread.join()
 
 
-@pytest.mark.parametrize("owner", [Site, signature.Signature])
+@pytest.mark.parametrize("owner", [FusionLowering, signature.Signature])
 def test_in_a_cached_property(owner, monkeypatch):
     def work(stall):
         for each in vars(owner).values():
@@ -116,7 +116,7 @@ def test_in_a_call(options, argument):
         assert in_child(lambda: functions[0](argument) in (-2, (-2,)))
 
 
-@pytest.mark.parametrize("module", ["xhlo.lowering.translate", "llvmlite.binding.ffi"])
+@pytest.mark.parametrize("module", ["xhlo.lowering.llvm.translate", "llvmlite.binding.ffi"])
 def test_in_a_lazy_import(module):
     script = f"""if True:
         import os, signal, sys, threading, time

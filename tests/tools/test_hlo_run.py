@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import xhlo
-from xhlo.dialects.elements import BY_NAME
+from xhlo.dialects.types.elements import BY_NAME
 from xhlo.runtime.abi import Array
 from xhlo.tools import arrays
 

@@ -6,12 +6,12 @@ from functools import partial
 import numpy as np
 
 from xhlo.dialects import hlo
-from xhlo.dialects.elements import F32, Kind
 from xhlo.dialects.hlo.base import require_dimensions, require_lengths
 from xhlo.dialects.hlo.builder import Tensor
-from xhlo.dialects.op import require
+from xhlo.dialects.ir.op import require
+from xhlo.dialects.types.elements import F32, Kind
 from xhlo.frontend.scan import scan
-from xhlo.frontend.stablehlo.rules.site import Site
+from xhlo.frontend.stablehlo.rules.statement_import import StatementImport
 from xhlo.frontend.stablehlo.rules.table import Results, apply_rule, rule
 
 _BROADCASTING = (
@@ -22,7 +22,7 @@ _BROADCASTING = (
 
 
 @rule(*(f"broadcast_{kind}" for kind in _BROADCASTING))
-def broadcasting(op: Site, first: Tensor, *others: Tensor) -> Results:
+def broadcasting(op: StatementImport, first: Tensor, *others: Tensor) -> Results:
     """NumPy's rule, unless `broadcast_dimensions` places the operand of lower rank."""
     operands = (first, *others)
     rank = max(len(each.shape) for each in operands)
@@ -45,7 +45,7 @@ def broadcasting(op: Site, first: Tensor, *others: Tensor) -> Results:
 
 
 @rule("constant_like")
-def constant_like(op: Site, operand: Tensor) -> Results:
+def constant_like(op: StatementImport, operand: Tensor) -> Results:
     value, element = op.attributes.get("value"), op.element
     kind = {Kind.FLOAT: float, Kind.COMPLEX: complex}.get(element.kind, int)
     require(isinstance(value, kind), f"value must be a number of type {element}")
@@ -56,7 +56,7 @@ def constant_like(op: Site, operand: Tensor) -> Results:
 
 
 @rule("is_inf", "is_pos_inf", "is_neg_inf")
-def is_inf(op: Site, x: Tensor) -> Results:
+def is_inf(op: StatementImport, x: Tensor) -> Results:
     require(x.element.kind is Kind.FLOAT, f"{op.name} is not defined on {x.element}")
     if x.element.bits < 16:
         x = x.convert(F32)  # Not every narrow format has an infinity to compare with.
@@ -70,7 +70,7 @@ def _parts(z: Tensor) -> tuple[Tensor, Tensor]:
 
 
 @rule("conj")
-def conj(op: Site, z: Tensor) -> Results:
+def conj(op: StatementImport, z: Tensor) -> Results:
     if z.element.kind is not Kind.COMPLEX:
         return z
     x, y = _parts(z)
@@ -78,7 +78,7 @@ def conj(op: Site, z: Tensor) -> Results:
 
 
 @rule("square")
-def square(op: Site, z: Tensor) -> Results:
+def square(op: StatementImport, z: Tensor) -> Results:
     if z.element.kind is not Kind.COMPLEX:
         return z * z
     # (x - y)(x + y) does not cancel, but one factor may overflow where the other is zero.
@@ -88,7 +88,7 @@ def square(op: Site, z: Tensor) -> Results:
 
 
 @rule("_asin_acos_kernel")
-def asin_acos_kernel(op: Site, z: Tensor) -> Results:
+def asin_acos_kernel(op: StatementImport, z: Tensor) -> Results:
     """The `w` for which `asin(z)` is `atan2(z.real, w.real) + i sign(z.imag) w.imag`."""
     cosine = (1 - z).apply(hlo.SqrtOp) * (1 + z).apply(hlo.SqrtOp)
     height = z.apply(hlo.AsinOp).apply(hlo.ImagOp).apply(hlo.AbsOp)
@@ -96,7 +96,7 @@ def asin_acos_kernel(op: Site, z: Tensor) -> Results:
 
 
 @rule("scan", regions=1)
-def scan_(op: Site, *operands: Tensor) -> Results:
+def scan_(op: StatementImport, *operands: Tensor) -> Results:
     count = (*op.integers("operandSegmentSizes"), 0)[0]
     along = op.get("dimension", int)
     manner = [op.get(flag, bool, False) for flag in ("is_reverse", "is_associative")]

@@ -6,10 +6,10 @@ from typing import Any, cast
 from xdsl.utils.hints import isa
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import count_of, shape_of
 from xhlo.dialects.hlo.builder import Tensor
 from xhlo.dialects.hlo.collectives import Groups
-from xhlo.dialects.op import require
+from xhlo.dialects.ir.op import require
+from xhlo.dialects.types.arrays import count_of, shape_of
 from xhlo.errors import InvalidProgramError
 from xhlo.frontend.annotations import read_pairs
 from xhlo.frontend.collectives import (
@@ -22,13 +22,13 @@ from xhlo.frontend.collectives import (
 )
 from xhlo.frontend.shardings import Axis, Mesh, Sharding, read_shardings
 from xhlo.frontend.stablehlo.rules.folds import promote
-from xhlo.frontend.stablehlo.rules.site import Site, field_of
+from xhlo.frontend.stablehlo.rules.statement_import import StatementImport, field_of
 from xhlo.frontend.stablehlo.rules.table import Results, rule
 from xhlo.frontend.stablehlo.syntax.attributes import Dictionary, Record
 from xhlo.frontend.stablehlo.syntax.literals import Dense
 
 
-def _mesh(op: Site, mesh: object) -> Mesh:
+def _mesh(op: StatementImport, mesh: object) -> Mesh:
     """From the name of a mesh, or from its definition in StableHLO or in Shardy."""
     if isinstance(mesh, Record):
         axes = cast(Sequence[Record], field_of(mesh, "axes", tuple))
@@ -50,7 +50,7 @@ def _axis(axis: object) -> Axis:
     return Axis(field_of(axis, "name", str), part)
 
 
-def _rows(op: Site, name: str) -> Groups:
+def _rows(op: StatementImport, name: str) -> Groups:
     """The rows of a matrix, without the -1 that pads the short ones."""
     matrix = op.attributes.get(name)
     if matrix is None or (isinstance(matrix, Dense) and not count_of(matrix.type)):
@@ -65,21 +65,21 @@ def _rows(op: Site, name: str) -> Groups:
     return tuple(tuple(member for member in row if member != -1) for row in rows)
 
 
-def _mode(op: Site, kind: type[hlo.HloOp]) -> str:
+def _mode(op: StatementImport, kind: type[hlo.HloOp]) -> str:
     return mode_of(kind, op.get("handle", int, 0) > 0, op.get("use_global_device_ids", bool, False))
 
 
-def _among(op: Site, kind: type[hlo.HloOp]) -> dict[str, Any]:
+def _among(op: StatementImport, kind: type[hlo.HloOp]) -> dict[str, Any]:
     """The settings that say which devices take part."""
     return {"replica_groups": _rows(op, "replica_groups"), "mode": _mode(op, kind)}
 
 
 @rule("replica_id", "partition_id")
-def device_id(op: Site) -> Results:
+def device_id(op: StatementImport) -> Results:
     return op.emit(hlo.ReplicaIdOp if op.kind == "replica_id" else hlo.PartitionIdOp)
 
 
-def _reduce(op: Site, kind: type[hlo.ReducingOp], x: Tensor, **settings: Any) -> Tensor:
+def _reduce(op: StatementImport, kind: type[hlo.ReducingOp], x: Tensor, **settings: Any) -> Tensor:
     """The combiner may work in a wider type than the operand's."""
     combiner = op.computation(op.bodies[0])
     (x,) = promote([x], combiner)
@@ -87,24 +87,24 @@ def _reduce(op: Site, kind: type[hlo.ReducingOp], x: Tensor, **settings: Any) ->
 
 
 @rule("all_reduce", regions=1)
-def all_reduce(op: Site, *operands: Tensor) -> Results:
+def all_reduce(op: StatementImport, *operands: Tensor) -> Results:
     return [_reduce(op, hlo.AllReduceOp, x) for x in operands]
 
 
 @rule("cross-replica-sum")
-def cross_replica_sum(op: Site, x: Tensor) -> Results:
+def cross_replica_sum(op: StatementImport, x: Tensor) -> Results:
     return sum_over_devices(x, **_among(op, hlo.AllReduceOp))
 
 
 @rule("reduce_scatter", regions=1)
-def reduce_scatter(op: Site, x: Tensor) -> Results:
+def reduce_scatter(op: StatementImport, x: Tensor) -> Results:
     dimension = op.get("scatter_dimension", int)
     require(len(op.types) == 1, f"{op.name} has one result")
     return _reduce(op, hlo.ReduceScatterOp, x, types=op.types, dimension=dimension)
 
 
 @rule("all_gather")
-def all_gather(op: Site, *operands: Tensor) -> Results:
+def all_gather(op: StatementImport, *operands: Tensor) -> Results:
     require(len(op.types) == len(operands), f"{op.name} has a result for each operand")
     settings = _among(op, hlo.AllGatherOp) | {"dimension": op.get("all_gather_dim", int)}
     typed = zip(operands, op.types, strict=True)
@@ -112,7 +112,7 @@ def all_gather(op: Site, *operands: Tensor) -> Results:
 
 
 @rule("all_to_all")
-def all_to_all(op: Site, *operands: Tensor) -> Results:
+def all_to_all(op: StatementImport, *operands: Tensor) -> Results:
     among = _among(op, hlo.AllToAllOp)
     if "split_dimension" not in op.attributes:
         return swap_operands(operands, **among)
@@ -121,7 +121,7 @@ def all_to_all(op: Site, *operands: Tensor) -> Results:
 
 
 @rule("collective_broadcast")
-def collective_broadcast(op: Site, *operands: Tensor) -> Results:
+def collective_broadcast(op: StatementImport, *operands: Tensor) -> Results:
     among = _among(op, hlo.CollectiveBroadcastOp)
     if op.get("has_dynamic_root", bool, False):
         return broadcast_from_roots(operands, op.devices, **among)
@@ -129,13 +129,13 @@ def collective_broadcast(op: Site, *operands: Tensor) -> Results:
 
 
 @rule("collective_permute")
-def collective_permute(op: Site, x: Tensor) -> Results:
+def collective_permute(op: StatementImport, x: Tensor) -> Results:
     pairs, mode = _rows(op, "source_target_pairs"), _mode(op, hlo.CollectivePermuteOp)
     return op.emit(hlo.CollectivePermuteOp, x, source_target_pairs=pairs, mode=mode)
 
 
 @rule("async_start", regions=1)
-def async_start(op: Site, *operands: Tensor) -> Results:
+def async_start(op: StatementImport, *operands: Tensor) -> Results:
     (body,) = op.bodies
     results = op.inline(body, operands if body.arguments else ())
     mark_asynchronous(result.value for result in results)
@@ -143,11 +143,11 @@ def async_start(op: Site, *operands: Tensor) -> Results:
 
 
 @rule("async_done")
-def async_done(op: Site, future: Tensor) -> Results:
+def async_done(op: StatementImport, future: Tensor) -> Results:
     return future
 
 
-def _channel(op: Site) -> dict[str, Any]:
+def _channel(op: StatementImport) -> dict[str, Any]:
     hints = op.get("mhlo.frontend_attributes", Dictionary, Dictionary())
     return {
         "channel_id": op.get("handle", int, 0),
@@ -157,27 +157,27 @@ def _channel(op: Site) -> dict[str, Any]:
 
 
 @rule("send", only_tensors=False)
-def send(op: Site, first: Tensor, *others: Tensor) -> Results:
+def send(op: StatementImport, first: Tensor, *others: Tensor) -> Results:
     return op.emit(hlo.SendOp, first, *others, **_channel(op))
 
 
 @rule("recv", only_tensors=False)
-def recv(op: Site, token: Tensor) -> Results:
+def recv(op: StatementImport, token: Tensor) -> Results:
     return op.emit(hlo.RecvOp, token, types=op.types, **_channel(op))
 
 
 @rule("infeed", only_tensors=False)
-def infeed(op: Site, token: Tensor) -> Results:
+def infeed(op: StatementImport, token: Tensor) -> Results:
     return op.emit(hlo.InfeedOp, token, types=op.types)
 
 
 @rule("outfeed", only_tensors=False)
-def outfeed(op: Site, first: Tensor, *others: Tensor) -> Results:
+def outfeed(op: StatementImport, first: Tensor, *others: Tensor) -> Results:
     return op.emit(hlo.OutfeedOp, first, *others)
 
 
 @rule("sdy.manual_computation", regions=1, only_tensors=False)
-def manual_computation(op: Site, *arguments: Tensor) -> Results:
+def manual_computation(op: StatementImport, *arguments: Tensor) -> Results:
     axes = op.attributes.get("manual_axes")
     manual = axes.text if isinstance(axes, Dictionary) else str(axes)
 

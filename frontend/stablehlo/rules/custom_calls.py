@@ -9,13 +9,13 @@ from xdsl.dialects.builtin import TupleType
 from xdsl.ir import Attribute, Region
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import Dims
 from xhlo.dialects.hlo.base import flattened, tuple_type
 from xhlo.dialects.hlo.builder import Tensor
-from xhlo.dialects.op import require
+from xhlo.dialects.ir.op import require
+from xhlo.dialects.types.arrays import Dims
 from xhlo.errors import UnsupportedError
 from xhlo.frontend.custom_calls import TARGETS, Call, expand, flat_aliases
-from xhlo.frontend.stablehlo.rules.site import Site, types_of
+from xhlo.frontend.stablehlo.rules.statement_import import StatementImport, types_of
 from xhlo.frontend.stablehlo.rules.table import Results, apply_rule, rule
 from xhlo.frontend.stablehlo.syntax.attributes import Dictionary
 from xhlo.frontend.stablehlo.syntax.statements import kind_of
@@ -30,7 +30,7 @@ _FOR_THE_CALLEE = ("called_computations", "mhlo.literal", "result_tilings")
 
 
 @rule("custom_call", only_tensors=False)
-def custom_call(op: Site, *arguments: Tensor) -> Results:
+def custom_call(op: StatementImport, *arguments: Tensor) -> Results:
     target, config = op.get("call_target_name", str), _config(op)
     called = [str(name) for name in _listed(op, "called_computations")]
     is_typed = "mhlo.backend_config" in op.attributes
@@ -57,7 +57,11 @@ def custom_call(op: Site, *arguments: Tensor) -> Results:
 
 
 def _expand(
-    op: Site, target: str, config: str, called: Sequence[str], arguments: Sequence[Tensor]
+    op: StatementImport,
+    target: str,
+    config: str,
+    called: Sequence[str],
+    arguments: Sequence[Tensor],
 ) -> Results:
     hints = op.get("mhlo.frontend_attributes", Dictionary, Dictionary())
     call = Call(
@@ -73,11 +77,13 @@ def _expand(
     return [_nested(op, type, results) for type in op.types]
 
 
-def _region(op: Site, callee: str, parameters: Sequence[Attribute], result: Attribute) -> Region:
+def _region(
+    op: StatementImport, callee: str, parameters: Sequence[Attribute], result: Attribute
+) -> Region:
     return op.region(partial(op.emit, hlo.CallOp, types=[result], callee=callee), parameters)
 
 
-def _leaves(op: Site, x: Tensor) -> Iterator[Tensor]:
+def _leaves(op: StatementImport, x: Tensor) -> Iterator[Tensor]:
     if not isinstance(x.value.type, TupleType):
         yield x
         return
@@ -85,13 +91,13 @@ def _leaves(op: Site, x: Tensor) -> Iterator[Tensor]:
         yield from _leaves(op, op.emit(hlo.GetTupleElementOp, x, index=k)[0])
 
 
-def _nested(op: Site, type: Attribute, leaves: Iterator[Tensor]) -> Tensor:
+def _nested(op: StatementImport, type: Attribute, leaves: Iterator[Tensor]) -> Tensor:
     if not isinstance(type, TupleType):
         return next(leaves)
     return op.emit(hlo.TupleOp, *(_nested(op, item, leaves) for item in type.types))[0]
 
 
-def _config(op: Site) -> str:
+def _config(op: StatementImport) -> str:
     """A string, or the text of a dictionary. JAX keeps the latter under a name of its own."""
     configs = [
         config.text if isinstance(config, Dictionary) else op.get(name, str)
@@ -102,11 +108,11 @@ def _config(op: Site) -> str:
     return "".join(configs)
 
 
-def _listed(op: Site, name: str) -> Sequence[object]:
+def _listed(op: StatementImport, name: str) -> Sequence[object]:
     return cast(Sequence[object], op.get(name, tuple, ()))
 
 
-def _layouts(op: Site, name: str, types: Sequence[Attribute]) -> list[Dims]:
+def _layouts(op: StatementImport, name: str, types: Sequence[Attribute]) -> list[Dims]:
     """StableHLO gives a token an empty layout, and `hlo` none."""
     tokens = {k for k, type in enumerate(flattened(types)) if isinstance(type, hlo.TokenType)}
     return [
@@ -114,7 +120,7 @@ def _layouts(op: Site, name: str, types: Sequence[Attribute]) -> list[Dims]:
     ]
 
 
-def _aliases(op: Site, arguments: Sequence[Tensor]) -> list[Dims]:
+def _aliases(op: StatementImport, arguments: Sequence[Tensor]) -> list[Dims]:
     def paths(alias: object) -> tuple[Dims, Dims]:
         found = _ALIAS.fullmatch(str(alias))
         require(found, "output_operand_aliases must be a list of output_operand_alias")

@@ -7,17 +7,17 @@ the operand decides (an edge, a start, a stride) is applied at run time, by gath
 from typing import cast
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import Dims, count_of, describe
-from xhlo.dialects.elements import S64, Kind
 from xhlo.dialects.hlo.base import other_dimensions, require_dimensions, require_lengths
 from xhlo.dialects.hlo.builder import Tensor
 from xhlo.dialects.hlo.movement import padded_size
-from xhlo.dialects.op import require
+from xhlo.dialects.ir.op import require
+from xhlo.dialects.types.arrays import Dims, count_of, describe
+from xhlo.dialects.types.elements import S64, Kind
 from xhlo.errors import UnsupportedError
 from xhlo.frontend.stablehlo.rules.folds import edges
 from xhlo.frontend.stablehlo.rules.movement import gather_slices, iota_of, prefix, take
 from xhlo.frontend.stablehlo.rules.products import convolution_settings, inferred_shape, product
-from xhlo.frontend.stablehlo.rules.site import Site, listed
+from xhlo.frontend.stablehlo.rules.statement_import import StatementImport, listed
 from xhlo.frontend.stablehlo.rules.table import Results, rule
 
 
@@ -29,7 +29,7 @@ def _known(sizes: Tensor) -> Dims | None:
     return listed(constant.array, count_of(sizes.value))
 
 
-def result_shape(op: Site, sizes: Tensor) -> Dims:
+def result_shape(op: StatementImport, sizes: Tensor) -> Dims:
     shape = _known(sizes)
     require(min(shape or [0]) >= 0, "sizes must not be negative")
     return op.shape if shape is None else shape
@@ -45,22 +45,22 @@ def _entries(sizes: Tensor, count: int) -> list[Tensor]:
 
 
 @rule("dynamic_iota")
-def dynamic_iota(op: Site, sizes: Tensor) -> Results:
+def dynamic_iota(op: StatementImport, sizes: Tensor) -> Results:
     return iota_of(op, result_shape(op, sizes))
 
 
 @rule("dynamic_reshape")
-def dynamic_reshape(op: Site, operand: Tensor, sizes: Tensor) -> Results:
+def dynamic_reshape(op: StatementImport, operand: Tensor, sizes: Tensor) -> Results:
     return operand.reshape(*result_shape(op, sizes))
 
 
 @rule("dynamic_broadcast_in_dim")
-def dynamic_broadcast_in_dim(op: Site, operand: Tensor, sizes: Tensor) -> Results:
+def dynamic_broadcast_in_dim(op: StatementImport, operand: Tensor, sizes: Tensor) -> Results:
     return operand.broadcast(result_shape(op, sizes), op.integers("broadcast_dimensions"))
 
 
 @rule("set_dimension_size")
-def set_dimension_size(op: Site, operand: Tensor, size: Tensor) -> Results:
+def set_dimension_size(op: StatementImport, operand: Tensor, size: Tensor) -> Results:
     if (known := _known(size)) is None:
         raise UnsupportedError(f"dynamic shapes are not supported: {op.name} needs a constant size")
     require_lengths(1, size=known)
@@ -68,7 +68,7 @@ def set_dimension_size(op: Site, operand: Tensor, size: Tensor) -> Results:
 
 
 @rule("dynamic_gather")
-def dynamic_gather(op: Site, operand: Tensor, indices: Tensor, sizes: Tensor) -> Results:
+def dynamic_gather(op: StatementImport, operand: Tensor, indices: Tensor, sizes: Tensor) -> Results:
     if (known := _known(sizes)) is not None:
         return gather_slices(op, operand, indices, known)
     dropped = op.integers("collapsed_slice_dims", ()) + op.integers("operand_batching_dims", ())
@@ -82,7 +82,7 @@ def dynamic_gather(op: Site, operand: Tensor, indices: Tensor, sizes: Tensor) ->
 
 @rule("real_dynamic_slice")
 def real_dynamic_slice(
-    op: Site, operand: Tensor, starts: Tensor, limits: Tensor, strides: Tensor
+    op: StatementImport, operand: Tensor, starts: Tensor, limits: Tensor, strides: Tensor
 ) -> Results:
     known = {"starts": _known(starts), "limits": _known(limits), "strides": _known(strides)}
     if None not in known.values():
@@ -111,7 +111,7 @@ def _pad_along(x: Tensor, fill: Tensor, d: int, size: int, low: Tensor, spacing:
 
 @rule("dynamic_pad")
 def dynamic_pad(
-    op: Site, operand: Tensor, fill: Tensor, low: Tensor, high: Tensor, interior: Tensor
+    op: StatementImport, operand: Tensor, fill: Tensor, low: Tensor, high: Tensor, interior: Tensor
 ) -> Results:
     known = {"low": _known(low), "high": _known(high), "interior": _known(interior)}
     if None not in known.values():
@@ -125,7 +125,7 @@ def dynamic_pad(
 
 
 @rule("dynamic_conv")
-def dynamic_conv(op: Site, lhs: Tensor, rhs: Tensor, padding: Tensor) -> Results:
+def dynamic_conv(op: StatementImport, lhs: Tensor, rhs: Tensor, padding: Tensor) -> Results:
     settings = convolution_settings(op, lhs)
     if (known := _known(padding)) is not None:
         return product(op, hlo.ConvolutionOp, lhs, rhs, **settings | edges(known))

@@ -1,11 +1,11 @@
 """Element-wise ops. Most have the name of an `hlo` op, and need no rule of their own."""
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import tensor
-from xhlo.dialects.elements import Kind
 from xhlo.dialects.hlo.builder import Tensor
-from xhlo.dialects.op import require
-from xhlo.frontend.stablehlo.rules.site import Site
+from xhlo.dialects.ir.op import require
+from xhlo.dialects.types.arrays import tensor
+from xhlo.dialects.types.elements import Kind
+from xhlo.frontend.stablehlo.rules.statement_import import StatementImport
 from xhlo.frontend.stablehlo.rules.table import Results, rule
 
 _NAMESAKES = {
@@ -18,10 +18,10 @@ _NAMESAKES = {
 
 
 def _enter_namesake(name: str, kind: type[hlo.HloOp]) -> None:
-    def unary(op: Site, operand: Tensor) -> Results:
+    def unary(op: StatementImport, operand: Tensor) -> Results:
         return op.emit(kind, operand)
 
-    def binary(op: Site, lhs: Tensor, rhs: Tensor) -> Results:
+    def binary(op: StatementImport, lhs: Tensor, rhs: Tensor) -> Results:
         return op.emit(kind, lhs, rhs)
 
     rule(name)(unary if issubclass(kind, hlo.UnaryOp) else binary)
@@ -32,12 +32,12 @@ for _name, _kind in _NAMESAKES.items():
 
 
 @rule("fma")
-def fma(op: Site, lhs: Tensor, rhs: Tensor, addend: Tensor) -> Results:
+def fma(op: StatementImport, lhs: Tensor, rhs: Tensor, addend: Tensor) -> Results:
     return op.emit(hlo.FmaOp, lhs, rhs, addend)
 
 
 @rule("compare")
-def compare(op: Site, lhs: Tensor, rhs: Tensor) -> Results:
+def compare(op: StatementImport, lhs: Tensor, rhs: Tensor) -> Results:
     order = op.get("compare_type", str, "NOTYPE")
     orders = ("NOTYPE", "FLOAT", "TOTALORDER", "SIGNED", "UNSIGNED")
     require(order in orders, f"compare_type must be one of {', '.join(orders)}")
@@ -55,37 +55,37 @@ def _spread(operand: Tensor, like: Tensor) -> Tensor:
 
 
 @rule("select")
-def select(op: Site, pred: Tensor, on_true: Tensor, on_false: Tensor) -> Results:
+def select(op: StatementImport, pred: Tensor, on_true: Tensor, on_false: Tensor) -> Results:
     return op.emit(hlo.SelectOp, _spread(pred, on_true), on_true, on_false)
 
 
 @rule("clamp")
-def clamp(op: Site, low: Tensor, operand: Tensor, high: Tensor) -> Results:
+def clamp(op: StatementImport, low: Tensor, operand: Tensor, high: Tensor) -> Results:
     return op.emit(hlo.ClampOp, _spread(low, operand), operand, _spread(high, operand))
 
 
 @rule("convert")
-def convert(op: Site, operand: Tensor) -> Results:
+def convert(op: StatementImport, operand: Tensor) -> Results:
     return operand.convert(op.element)
 
 
 @rule("stochastic_convert")
-def stochastic_convert(op: Site, operand: Tensor, random: Tensor) -> Results:
+def stochastic_convert(op: StatementImport, operand: Tensor, random: Tensor) -> Results:
     type = tensor(operand.shape, op.element)
     return op.emit(hlo.StochasticConvertOp, operand, random, types=[type])
 
 
 @rule("bitcast_convert")
-def bitcast_convert(op: Site, operand: Tensor) -> Results:
+def bitcast_convert(op: StatementImport, operand: Tensor) -> Results:
     return op.emit(hlo.BitcastConvertOp, operand, types=[tensor(op.shape, op.element)])
 
 
 @rule("reduce_precision")
-def reduce_precision(op: Site, operand: Tensor) -> Results:
+def reduce_precision(op: StatementImport, operand: Tensor) -> Results:
     bits = {name: op.get(name, int) for name in ("exponent_bits", "mantissa_bits")}
     return op.emit(hlo.ReducePrecisionOp, operand, **bits)
 
 
 @rule("map", regions=1)
-def map_(op: Site, *inputs: Tensor) -> Results:
+def map_(op: StatementImport, *inputs: Tensor) -> Results:
     return op.emit(hlo.MapOp, *inputs, regions=[op.computation(op.bodies[0])])

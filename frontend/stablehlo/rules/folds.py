@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from xdsl.ir import Region
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import Dims, element_of
-from xhlo.dialects.elements import Kind
 from xhlo.dialects.hlo.builder import Tensor
-from xhlo.dialects.op import require
-from xhlo.frontend.stablehlo.rules.site import Site
+from xhlo.dialects.ir.op import require
+from xhlo.dialects.types.arrays import Dims, element_of
+from xhlo.dialects.types.elements import Kind
+from xhlo.frontend.stablehlo.rules.statement_import import StatementImport
 from xhlo.frontend.stablehlo.rules.table import Results, rule
 
 _FAMILIES = (Kind.BOOL, Kind.INTEGER, Kind.FLOAT, Kind.COMPLEX)
@@ -29,7 +29,7 @@ def promote(values: Sequence[Tensor], reducer: Region) -> list[Tensor]:
     return promoted
 
 
-def _promote_pairs(op: Site, values: Sequence[Tensor], reducer: Region) -> list[Tensor]:
+def _promote_pairs(op: StatementImport, values: Sequence[Tensor], reducer: Region) -> list[Tensor]:
     """Inputs, and then as many inits or updates."""
     require(len(values) % 2 == 0, f"{op.name} has an input without its partner")
     return promote(values, reducer)
@@ -39,7 +39,7 @@ def edges(padding: Dims) -> dict[str, Dims]:
     return {"low": padding[::2], "high": padding[1::2]}
 
 
-def _window(op: Site, rank: int) -> dict[str, Dims]:
+def _window(op: StatementImport, rank: int) -> dict[str, Dims]:
     ones = [1] * rank
     return {
         "window": op.integers("window_dimensions", ones),
@@ -51,28 +51,30 @@ def _window(op: Site, rank: int) -> dict[str, Dims]:
 
 
 @rule("reduce", regions=1)
-def reduce(op: Site, *operands: Tensor) -> Results:
+def reduce(op: StatementImport, *operands: Tensor) -> Results:
     reducer = op.computation(op.bodies[0])
     promoted, dimensions = _promote_pairs(op, operands, reducer), op.integers("dimensions")
     return op.emit(hlo.ReduceOp, *promoted, regions=[reducer], dimensions=dimensions)
 
 
 @rule("reduce_window", regions=1)
-def reduce_window(op: Site, first: Tensor, *others: Tensor) -> Results:
+def reduce_window(op: StatementImport, first: Tensor, *others: Tensor) -> Results:
     reducer = op.computation(op.bodies[0])
     promoted, window = _promote_pairs(op, (first, *others), reducer), _window(op, len(first.shape))
     return op.emit(hlo.ReduceWindowOp, *promoted, regions=[reducer], **window)
 
 
 @rule("select_and_scatter", regions=2)
-def select_and_scatter(op: Site, operand: Tensor, source: Tensor, init: Tensor) -> Results:
+def select_and_scatter(
+    op: StatementImport, operand: Tensor, source: Tensor, init: Tensor
+) -> Results:
     regions = list(map(op.computation, op.bodies))
     promoted, window = promote((source, init), regions[1]), _window(op, len(operand.shape))
     return op.emit(hlo.SelectAndScatterOp, operand, *promoted, regions=regions, **window)
 
 
 @rule("scatter", regions=1)
-def scatter(op: Site, first: Tensor, *others: Tensor) -> Results:
+def scatter(op: StatementImport, first: Tensor, *others: Tensor) -> Results:
     combiner, values, count = op.computation(op.bodies[0]), [first, *others], len(others) // 2
     indices = values.pop(count)
     promoted = _promote_pairs(op, values, combiner)
@@ -93,13 +95,13 @@ def scatter(op: Site, first: Tensor, *others: Tensor) -> Results:
 
 
 @rule("sort", regions=1)
-def sort(op: Site, first: Tensor, *others: Tensor) -> Results:
+def sort(op: StatementImport, first: Tensor, *others: Tensor) -> Results:
     dimension, regions = op.get("dimension", int, -1), [op.computation(op.bodies[0])]
     dimension += len(first.shape) * (dimension < 0)
     return op.emit(hlo.SortOp, first, *others, regions=regions, dimension=dimension)
 
 
 @rule("top_k", "topk")
-def top_k(op: Site, operand: Tensor) -> Results:
+def top_k(op: StatementImport, operand: Tensor) -> Results:
     k, largest = op.get("k", int), op.get("largest", bool, True)
     return op.emit(hlo.TopKOp, operand, k=k, largest=largest)

@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import count_of, element_of, shape_of, tensor
-from xhlo.dialects.elements import S32
 from xhlo.dialects.hlo.base import other_dimensions, require_dimensions
 from xhlo.dialects.hlo.builder import Tensor
-from xhlo.dialects.op import require
-from xhlo.frontend.stablehlo.rules.site import Site
+from xhlo.dialects.ir.op import require
+from xhlo.dialects.types.arrays import count_of, element_of, shape_of, tensor
+from xhlo.dialects.types.elements import S32
+from xhlo.frontend.stablehlo.rules.statement_import import StatementImport
 from xhlo.frontend.stablehlo.rules.table import Results, rule
 from xhlo.frontend.stablehlo.syntax.literals import Dense
 
 
 @rule("constant", "arith.constant", "sdy.constant")
-def constant(op: Site) -> Results:
+def constant(op: StatementImport) -> Results:
     literal = op.get("value", Dense)
     if literal.values is None:
         return op.emit(hlo.ElidedConstantOp, types=[literal.type])
@@ -24,17 +24,17 @@ def constant(op: Site) -> Results:
 
 
 @rule("iota")
-def iota(op: Site) -> Results:
+def iota(op: StatementImport) -> Results:
     return iota_of(op, op.shape)
 
 
-def iota_of(op: Site, shape: Sequence[int]) -> Results:
+def iota_of(op: StatementImport, shape: Sequence[int]) -> Results:
     types = [tensor(shape, op.element)]
     return op.emit(hlo.IotaOp, types=types, iota_dimension=op.get("iota_dimension", int))
 
 
 @rule("get_dimension_size")
-def get_dimension_size(op: Site, operand: Tensor) -> Results:
+def get_dimension_size(op: StatementImport, operand: Tensor) -> Results:
     dimension = op.get("dimension", int)
     require_dimensions("dimension", (dimension,), len(operand.shape))
     require(operand.shape[dimension] <= S32.limits[1], "the size does not fit in s32")
@@ -42,66 +42,70 @@ def get_dimension_size(op: Site, operand: Tensor) -> Results:
 
 
 @rule("broadcast")
-def broadcast(op: Site, operand: Tensor) -> Results:
+def broadcast(op: StatementImport, operand: Tensor) -> Results:
     sizes = op.integers("broadcast_sizes")
     require(min(sizes, default=0) >= 0, "broadcast_sizes must not be negative")
     return operand.broadcast(sizes + operand.shape)
 
 
 @rule("broadcast_in_dim")
-def broadcast_in_dim(op: Site, operand: Tensor) -> Results:
+def broadcast_in_dim(op: StatementImport, operand: Tensor) -> Results:
     return operand.broadcast(op.shape, op.integers("broadcast_dimensions"))
 
 
 @rule("reshape")
-def reshape(op: Site, operand: Tensor) -> Results:
+def reshape(op: StatementImport, operand: Tensor) -> Results:
     return operand.reshape(*op.shape)
 
 
 @rule("transpose")
-def transpose(op: Site, operand: Tensor) -> Results:
+def transpose(op: StatementImport, operand: Tensor) -> Results:
     return op.emit(hlo.TransposeOp, operand, dimensions=op.integers("permutation"))
 
 
 @rule("reverse")
-def reverse(op: Site, operand: Tensor) -> Results:
+def reverse(op: StatementImport, operand: Tensor) -> Results:
     return op.emit(hlo.ReverseOp, operand, dimensions=op.integers("dimensions"))
 
 
 @rule("concatenate")
-def concatenate(op: Site, *inputs: Tensor) -> Results:
+def concatenate(op: StatementImport, *inputs: Tensor) -> Results:
     return op.emit(hlo.ConcatenateOp, *inputs, dimension=op.get("dimension", int))
 
 
 @rule("slice")
-def slice_(op: Site, operand: Tensor) -> Results:
+def slice_(op: StatementImport, operand: Tensor) -> Results:
     starts, limits, strides = map(op.integers, ("start_indices", "limit_indices", "strides"))
     return op.emit(hlo.SliceOp, operand, starts=starts, limits=limits, strides=strides)
 
 
 @rule("pad")
-def pad(op: Site, operand: Tensor, padding: Tensor) -> Results:
+def pad(op: StatementImport, operand: Tensor, padding: Tensor) -> Results:
     names = ("edge_padding_low", "edge_padding_high", "interior_padding")
     low, high, interior = map(op.integers, names)
     return op.emit(hlo.PadOp, operand, padding, low=low, high=high, interior=interior)
 
 
 @rule("dynamic_slice")
-def dynamic_slice(op: Site, operand: Tensor, *starts: Tensor) -> Results:
+def dynamic_slice(op: StatementImport, operand: Tensor, *starts: Tensor) -> Results:
     return op.emit(hlo.DynamicSliceOp, operand, *starts, sizes=op.integers("slice_sizes"))
 
 
 @rule("dynamic_update_slice")
-def dynamic_update_slice(op: Site, operand: Tensor, update: Tensor, *starts: Tensor) -> Results:
+def dynamic_update_slice(
+    op: StatementImport, operand: Tensor, update: Tensor, *starts: Tensor
+) -> Results:
     return op.emit(hlo.DynamicUpdateSliceOp, operand, update, *starts)
 
 
 @rule("gather")
-def gather(op: Site, operand: Tensor, indices: Tensor) -> Results:
+def gather(op: StatementImport, operand: Tensor, indices: Tensor) -> Results:
     return gather_slices(op, operand, indices, op.integers("slice_sizes"))
 
 
-def gather_slices(op: Site, operand: Tensor, indices: Tensor, sizes: Sequence[int]) -> Results:
+def gather_slices(
+    op: StatementImport, operand: Tensor, indices: Tensor, sizes: Sequence[int]
+) -> Results:
     names = (
         *("offset_dims", "collapsed_slice_dims", "start_index_map"),
         *("operand_batching_dims", "start_indices_batching_dims"),
@@ -117,7 +121,7 @@ def gather_slices(op: Site, operand: Tensor, indices: Tensor, sizes: Sequence[in
 
 
 @rule("torch_index_select")
-def torch_index_select(op: Site, operand: Tensor, indices: Tensor) -> Results:
+def torch_index_select(op: StatementImport, operand: Tensor, indices: Tensor) -> Results:
     along, batch = op.get("dim", int), op.get("batch_dims", int)
     along += len(operand.shape) * (along < 0)
     batch += len(indices.shape) * (batch < 0)

@@ -7,16 +7,16 @@ from typing import Any
 from xdsl.utils.hints import isa
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import Dims, shape_of, tensor
-from xhlo.dialects.elements import Element
 from xhlo.dialects.hlo.base import describe_all, require_lengths
 from xhlo.dialects.hlo.builder import Tensor
-from xhlo.dialects.op import require
+from xhlo.dialects.ir.op import require
+from xhlo.dialects.types.arrays import Dims, shape_of, tensor
+from xhlo.dialects.types.elements import Element
 from xhlo.errors import UnsupportedError
 from xhlo.frontend.precision import Algorithm
 from xhlo.frontend.ragged_dot import ragged_dot
 from xhlo.frontend.stablehlo.rules.folds import edges
-from xhlo.frontend.stablehlo.rules.site import Site, field_of, types_of
+from xhlo.frontend.stablehlo.rules.statement_import import StatementImport, field_of, types_of
 from xhlo.frontend.stablehlo.rules.table import Results, rule
 from xhlo.frontend.stablehlo.syntax.attributes import Record
 
@@ -37,14 +37,16 @@ def inferred_shape(kind: type[hlo.HloOp], lhs: Tensor, rhs: Tensor, **settings: 
     return shape_of(draft.results[0])
 
 
-def product(op: Site, kind: type[hlo.HloOp], lhs: Tensor, rhs: Tensor, **settings: Any) -> Tensor:
+def product(
+    op: StatementImport, kind: type[hlo.HloOp], lhs: Tensor, rhs: Tensor, **settings: Any
+) -> Tensor:
     """A product with the declared element type, and the shape that its operands imply."""
     lhs, rhs, sums = _prepared(op, lhs, rhs)
     type = tensor(inferred_shape(kind, lhs, rhs, **settings), sums)
     return op.insert(kind.of(lhs.value, rhs.value, types=[type], **settings))[0].convert(op.element)
 
 
-def _prepared(op: Site, lhs: Tensor, rhs: Tensor) -> tuple[Tensor, Tensor, Element]:
+def _prepared(op: StatementImport, lhs: Tensor, rhs: Tensor) -> tuple[Tensor, Tensor, Element]:
     """The operands as the op's algorithm rounds them, and the type that it sums in."""
     if not (fields := op.get("algorithm", Record, Record())):
         return lhs, rhs, op.element
@@ -59,7 +61,7 @@ def _prepared(op: Site, lhs: Tensor, rhs: Tensor) -> tuple[Tensor, Tensor, Eleme
     return Algorithm(left, right, sums, products).prepare(lhs, rhs)
 
 
-def _dot_dimensions(op: Site) -> dict[str, Dims]:
+def _dot_dimensions(op: StatementImport) -> dict[str, Dims]:
     return {
         f"{side}_{role}_dims": op.integers(f"{side}_{spelling}_dimensions", ())
         for side in ("lhs", "rhs")
@@ -68,12 +70,12 @@ def _dot_dimensions(op: Site) -> dict[str, Dims]:
 
 
 @rule("dot_general")
-def dot_general(op: Site, lhs: Tensor, rhs: Tensor) -> Results:
+def dot_general(op: StatementImport, lhs: Tensor, rhs: Tensor) -> Results:
     return product(op, hlo.DotOp, lhs, rhs, **_dot_dimensions(op))
 
 
 @rule("ragged_dot")
-def ragged_dot_(op: Site, lhs: Tensor, rhs: Tensor, sizes: Tensor) -> Results:
+def ragged_dot_(op: StatementImport, lhs: Tensor, rhs: Tensor, sizes: Tensor) -> Results:
     ragged, group = op.integers("lhs_ragged_dimensions"), op.integers("rhs_group_dimensions", ())
     lhs, rhs, sums = _prepared(op, lhs, rhs)
     result = ragged_dot(lhs, rhs, sizes, sums, ragged, group, **_dot_dimensions(op))
@@ -81,13 +83,13 @@ def ragged_dot_(op: Site, lhs: Tensor, rhs: Tensor, sizes: Tensor) -> Results:
 
 
 @rule("dot")
-def dot(op: Site, lhs: Tensor, rhs: Tensor) -> Results:
+def dot(op: StatementImport, lhs: Tensor, rhs: Tensor) -> Results:
     require({len(lhs.shape), len(rhs.shape)} <= {1, 2}, f"{op.name} takes vectors and matrices")
     last = len(lhs.shape) - 1
     return product(op, hlo.DotOp, lhs, rhs, lhs_contracting_dims=[last], rhs_contracting_dims=[0])
 
 
-def _subscripts(op: Site, *operands: Tensor) -> tuple[list[str], str]:
+def _subscripts(op: StatementImport, *operands: Tensor) -> tuple[list[str], str]:
     """The labels of each operand's dimensions, and of the result's."""
     config = op.get("einsum_config", str).replace(" ", "")
     match = _EINSUM.fullmatch(config)
@@ -105,7 +107,7 @@ def _subscripts(op: Site, *operands: Tensor) -> tuple[list[str], str]:
     return inputs, output
 
 
-def _keep(op: Site, operand: Tensor, labels: str, wanted: str) -> tuple[Tensor, str]:
+def _keep(op: StatementImport, operand: Tensor, labels: str, wanted: str) -> tuple[Tensor, str]:
     """Sums away the dimensions whose labels are not `wanted`."""
     if summed := [d for d, label in enumerate(labels) if label not in wanted]:
         operand = operand.convert(op.element).sum(summed)
@@ -117,14 +119,14 @@ def _positions(labels: str, chosen: Sequence[str]) -> list[int]:
 
 
 @rule("unary_einsum")
-def unary_einsum(op: Site, operand: Tensor) -> Results:
+def unary_einsum(op: StatementImport, operand: Tensor) -> Results:
     (labels,), output = _subscripts(op, operand)
     operand, labels = _keep(op, operand, labels, output)
     return operand.transpose(*_positions(labels, output))
 
 
 @rule("einsum")
-def einsum(op: Site, lhs: Tensor, rhs: Tensor) -> Results:
+def einsum(op: StatementImport, lhs: Tensor, rhs: Tensor) -> Results:
     (left, right), output = _subscripts(op, lhs, rhs)
     lhs, left = _keep(op, lhs, left, right + output)
     rhs, right = _keep(op, rhs, right, left + output)
@@ -144,7 +146,7 @@ def einsum(op: Site, lhs: Tensor, rhs: Tensor) -> Results:
     return result.transpose(*_positions(labels, output))
 
 
-def _convolution_dimensions(op: Site) -> dict[str, Sequence[int]]:
+def _convolution_dimensions(op: StatementImport) -> dict[str, Sequence[int]]:
     """Reads `[b, 0, f]x[0, i, o]->[b, 0, f]`, or the fields of the raw form."""
     if "dimension_numbers" not in op.attributes:
         return {
@@ -165,7 +167,7 @@ def _convolution_dimensions(op: Site) -> dict[str, Sequence[int]]:
     return dimensions
 
 
-def convolution_settings(op: Site, lhs: Tensor) -> dict[str, Any]:
+def convolution_settings(op: StatementImport, lhs: Tensor) -> dict[str, Any]:
     ones, zeros = [1] * (len(lhs.shape) - 2), [0] * (len(lhs.shape) - 2)
     reversal = op.integers("window_reversal", ()) or zeros
     require_lengths(len(ones), window_reversal=reversal)
@@ -182,5 +184,5 @@ def convolution_settings(op: Site, lhs: Tensor) -> dict[str, Any]:
 
 
 @rule("convolution")
-def convolution(op: Site, lhs: Tensor, rhs: Tensor) -> Results:
+def convolution(op: StatementImport, lhs: Tensor, rhs: Tensor) -> Results:
     return product(op, hlo.ConvolutionOp, lhs, rhs, **convolution_settings(op, lhs))

@@ -4,17 +4,17 @@ from collections.abc import Sequence
 from typing import cast
 
 from xhlo.dialects.hlo.builder import Tensor
-from xhlo.dialects.op import require
+from xhlo.dialects.ir.op import require
 from xhlo.frontend.comparisons import require_order
 from xhlo.frontend.effects import effects_since, run_only_on, sole_device
 from xhlo.frontend.harmless import require_supported
 from xhlo.frontend.precision import ELEMENTARY, Accuracy, require_plain_precisions
-from xhlo.frontend.stablehlo.rules.site import Site, field_of
+from xhlo.frontend.stablehlo.rules.statement_import import StatementImport, field_of
 from xhlo.frontend.stablehlo.rules.table import apply_rule
 from xhlo.frontend.stablehlo.syntax.attributes import Record
 
 
-def obeying_requests(op: Site, operands: Sequence[Tensor]) -> Sequence[Tensor]:
+def obeying_requests(op: StatementImport, operands: Sequence[Tensor]) -> Sequence[Tensor]:
     """Applies the op's rule, with the precision and on the device that are asked for."""
     last = op.point.block.last_op
     require_supported(op.attributes)

@@ -1,64 +1,64 @@
 """Tuples, tokens, calls, control flow, and the annotations that change no value."""
 
 from xhlo.dialects import hlo
-from xhlo.dialects.elements import PRED, S32
 from xhlo.dialects.hlo.builder import Tensor
-from xhlo.dialects.op import require
-from xhlo.frontend.stablehlo.rules.site import Site, types_of
+from xhlo.dialects.ir.op import require
+from xhlo.dialects.types.elements import PRED, S32
+from xhlo.frontend.stablehlo.rules.statement_import import StatementImport, types_of
 from xhlo.frontend.stablehlo.rules.table import Results, rule
 
 
 @rule("tuple", only_tensors=False)
-def tuple_(op: Site, *items: Tensor) -> Results:
+def tuple_(op: StatementImport, *items: Tensor) -> Results:
     return op.emit(hlo.TupleOp, *items)
 
 
 @rule("get_tuple_element", only_tensors=False)
-def get_tuple_element(op: Site, operand: Tensor) -> Results:
+def get_tuple_element(op: StatementImport, operand: Tensor) -> Results:
     return op.emit(hlo.GetTupleElementOp, operand, index=op.get("index", int))
 
 
 @rule("after_all", "create_token", only_tensors=False)
-def after_all(op: Site, *tokens: Tensor) -> Results:
+def after_all(op: StatementImport, *tokens: Tensor) -> Results:
     return op.emit(hlo.AfterAllOp, *tokens)
 
 
 @rule("add_dependency", only_tensors=False)
-def add_dependency(op: Site, operand: Tensor, token: Tensor) -> Results:
+def add_dependency(op: StatementImport, operand: Tensor, token: Tensor) -> Results:
     """Effects keep their order anyway."""
     return operand
 
 
 @rule("optimization_barrier", only_tensors=False)
-def optimization_barrier(op: Site, *inputs: Tensor) -> Results:
+def optimization_barrier(op: StatementImport, *inputs: Tensor) -> Results:
     return op.emit(hlo.OptBarrierOp, *inputs) if inputs else ()
 
 
 @rule("func.call", only_tensors=False)
-def call(op: Site, *arguments: Tensor) -> Results:
+def call(op: StatementImport, *arguments: Tensor) -> Results:
     return op.emit(hlo.CallOp, *arguments, types=op.types, callee=op.get("callee", str))
 
 
 @rule("composite", regions=None, only_tensors=False)
-def composite(op: Site, *arguments: Tensor) -> Results:
+def composite(op: StatementImport, *arguments: Tensor) -> Results:
     return op.emit(hlo.CallOp, *arguments, types=op.types, callee=op.get("decomposition", str))
 
 
 @rule("while", regions=2, only_tensors=False)
-def while_(op: Site, *initial: Tensor) -> Results:
+def while_(op: StatementImport, *initial: Tensor) -> Results:
     regions = [op.computation(body, types_of(initial)) for body in op.bodies]
     return op.emit(hlo.WhileOp, *initial, regions=regions)
 
 
 @rule("if", "case", regions=None)
-def conditional(op: Site, selector: Tensor) -> Results:
+def conditional(op: StatementImport, selector: Tensor) -> Results:
     expected = PRED if op.kind == "if" else S32
     require(selector.element is expected, f"the selector is {selector.element}, not {expected}")
     return op.emit(hlo.ConditionalOp, selector, regions=list(map(op.computation, op.bodies)))
 
 
 @rule("fusion", regions=1, only_tensors=False)
-def fusion(op: Site, *arguments: Tensor) -> Results:
+def fusion(op: StatementImport, *arguments: Tensor) -> Results:
     kind = "custom" if op.get("fusion_kind", str, "") == "kCustom" else "given"
     values, body = [each.value for each in arguments], op.computation(op.bodies[0])
     return op.insert(hlo.FusionOp.of(*values, regions=[body], kind=kind))
@@ -70,15 +70,15 @@ def fusion(op: Site, *arguments: Tensor) -> Results:
     *("sdy.data_flow_edge", "sdy.func_data_flow_edge"),
     only_tensors=False,
 )
-def identity(op: Site, operand: Tensor) -> Results:
+def identity(op: StatementImport, operand: Tensor) -> Results:
     return operand
 
 
 @rule("trace", "sdy.sharding_group")
-def remark(op: Site, operand: Tensor) -> Results:
+def remark(op: StatementImport, operand: Tensor) -> Results:
     return ()
 
 
 @rule("sdy.named_computation", regions=1, only_tensors=False)
-def named_computation(op: Site, *arguments: Tensor) -> Results:
+def named_computation(op: StatementImport, *arguments: Tensor) -> Results:
     return op.inline(op.bodies[0], arguments)

@@ -1,7 +1,7 @@
-"""The table of rules. A rule is a function of the op's site and its operands:
+"""The table of rules. A rule is a function of the statement and its operands:
 
     @rule("reverse")
-    def reverse(op: Site, operand: Tensor) -> Results:
+    def reverse(op: StatementImport, operand: Tensor) -> Results:
         return op.emit(hlo.ReverseOp, operand, dimensions=op.integers("dimensions"))
 
 Its parameters say how many operands the op takes.
@@ -11,11 +11,11 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias, TypeVar
 
-from xhlo.dialects.arrays import describe
 from xhlo.dialects.hlo.builder import Tensor
-from xhlo.dialects.op import require
+from xhlo.dialects.ir.op import require
+from xhlo.dialects.types.arrays import describe
 from xhlo.errors import UnsupportedError
-from xhlo.frontend.stablehlo.rules.site import Site
+from xhlo.frontend.stablehlo.rules.statement_import import StatementImport
 
 Results: TypeAlias = Tensor | Sequence[Tensor]
 Translation: TypeAlias = Callable[..., Results]
@@ -54,7 +54,7 @@ def rule(
     return enter
 
 
-def apply_rule(kind: str, op: Site, operands: Sequence[Tensor]) -> Sequence[Tensor]:
+def apply_rule(kind: str, op: StatementImport, operands: Sequence[Tensor]) -> Sequence[Tensor]:
     """Emits `op` as an op of this `kind`, and returns its results."""
     if (entry := RULES.get(kind)) is None:
         needs = [f": xhlo has no {what}" for what, kinds in _REFUSED.items() if kind in kinds]

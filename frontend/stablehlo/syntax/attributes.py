@@ -10,8 +10,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from xhlo.dialects.arrays import Dims, describe, element_of, is_array, shape_of
-from xhlo.dialects.elements import F64, Element, Kind
+from xhlo.dialects.types.arrays import Dims, describe, element_of, is_array, shape_of
+from xhlo.dialects.types.elements import F64, Element, Kind
 from xhlo.errors import UnsupportedError
 from xhlo.frontend.stablehlo.syntax import literals
 from xhlo.frontend.stablehlo.syntax.literals import Dense

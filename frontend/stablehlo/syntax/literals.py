@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from xdsl.ir import Attribute
 
-from xhlo.dialects.arrays import Dims
-from xhlo.dialects.elements import BY_NAME, F32, F64, PRED, Element, Kind
+from xhlo.dialects.types.arrays import Dims
+from xhlo.dialects.types.elements import BY_NAME, F32, F64, PRED, Element, Kind
 
 _POWERS_OF_TWO = BY_NAME["f8e8m0fnu"]
 _WORD = re.compile(r"[^\s,()[\]]+")

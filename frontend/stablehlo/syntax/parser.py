@@ -9,8 +9,8 @@ from typing import cast
 
 from xdsl.ir import Attribute
 
-from xhlo.dialects.arrays import describe
-from xhlo.dialects.limits import MAX_NESTING
+from xhlo.dialects.types.arrays import describe
+from xhlo.dialects.types.limits import MAX_NESTING
 from xhlo.errors import UnsupportedError
 from xhlo.frontend.stablehlo.syntax.attributes import (
     ALIAS,

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from xdsl.ir import Attribute
 from xdsl.utils.hints import isa
 
-from xhlo.dialects.arrays import element_of, tensor
+from xhlo.dialects.types.arrays import element_of, tensor
 from xhlo.errors import UnsupportedError
 from xhlo.frontend.stablehlo.syntax.attributes import Dictionary
 from xhlo.frontend.stablehlo.syntax.literals import Dense

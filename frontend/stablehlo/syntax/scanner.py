@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import NoReturn, TypeVar
 
-from xhlo.dialects.limits import check_limit
+from xhlo.dialects.types.limits import check_limit
 from xhlo.errors import Error, ParseError
 from xhlo.frontend.lines import Lines
 

@@ -8,10 +8,10 @@ from xdsl.dialects.builtin import DYNAMIC_INDEX, TensorType
 from xdsl.ir import Attribute
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import tensor
-from xhlo.dialects.elements import BY_TYPE, S64, Element, Kind
 from xhlo.dialects.hlo.base import tuple_type
-from xhlo.dialects.limits import MAX_NESTING
+from xhlo.dialects.types.arrays import tensor
+from xhlo.dialects.types.elements import BY_TYPE, S64, Element, Kind
+from xhlo.dialects.types.limits import MAX_NESTING
 from xhlo.errors import UnsupportedError
 from xhlo.frontend.stablehlo.syntax.scanner import Scanner
 

@@ -9,17 +9,17 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple, TypeAlias
 
-from xhlo.dialects.arrays import Dims
-from xhlo.dialects.counts import ceil_div, round_up
 from xhlo.dialects.index import ZERO, Expr, Guard, Index, Var, delinearize, linearize, reshape_index
-from xhlo.lowering.builder import Builder, Scalars
+from xhlo.dialects.types.arrays import Dims
+from xhlo.dialects.types.counts import ceil_div, round_up
 from xhlo.lowering.cpu.spread import Span, least
+from xhlo.lowering.scalar.builder import ScalarBuilder, Scalars
 
 Moves: TypeAlias = tuple[tuple[int, Expr], ...]
 """What to add to the coordinates of a point: those of the result, then those of the sweep."""
 
 
-def digits(emit: Builder, number: Expr, counts: Sequence[int]) -> Index:
+def digits(emit: ScalarBuilder, number: Expr, counts: Sequence[int]) -> Index:
     """As `delinearize`, but it divides here, and not in each loop that uses the digits."""
     return tuple(
         digit
@@ -112,7 +112,7 @@ class Run(NamedTuple):
 class Block:
     """One box of a blocking, in code that is being written."""
 
-    def __init__(self, emit: Builder, blocking: Blocking, number: Expr) -> None:
+    def __init__(self, emit: ScalarBuilder, blocking: Blocking, number: Expr) -> None:
         self.emit, self.blocking, self.number = emit, blocking, number
         *self.outer, piece = digits(emit, number, blocking.grid)
         chunk, *inner = blocking.box

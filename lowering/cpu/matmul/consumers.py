@@ -5,8 +5,9 @@ from contextlib import contextmanager
 
 from xdsl.ir import SSAValue
 
-from xhlo.dialects.arrays import element_of
+from xhlo.analysis.footprint import Footprint
 from xhlo.dialects.index import ZERO, Index
+from xhlo.dialects.types.arrays import element_of
 from xhlo.lowering.cpu.matmul.axes import Place
 from xhlo.lowering.cpu.matmul.estimate import Estimate
 from xhlo.lowering.cpu.matmul.factors import Packed
@@ -16,10 +17,9 @@ from xhlo.lowering.cpu.matmul.plan import Plan
 from xhlo.lowering.cpu.matmul.tasks import Task
 from xhlo.lowering.cpu.nest import LoopNest
 from xhlo.lowering.elemental.arithmetic import add, convert
-from xhlo.lowering.footprint import Footprint
-from xhlo.lowering.nests import store_elements
-from xhlo.lowering.scalar import Scalar, make_complex
-from xhlo.lowering.site import Kernel
+from xhlo.lowering.kernel.kernel import Kernel
+from xhlo.lowering.kernel.nests import store_elements
+from xhlo.lowering.scalar.values import Scalar, make_complex
 
 
 class Results:
@@ -27,10 +27,10 @@ class Results:
 
     def __init__(self, kernel: Kernel, m: Matrices, holes: Holes | None) -> None:
         self.kernel, self.product, self.holes = kernel, m.product, holes
-        self.buffers = [kernel.output_like(value) for value in kernel.site.outputs]
+        self.buffers = [kernel.output_like(value) for value in kernel.fusion.outputs]
         # A result may lie where an input does that only the consumers read, at its own index.
         elsewhere = [load for load in m.result.loads if load[1] != m.result.own]
-        resolve = kernel.site.resolve
+        resolve = kernel.fusion.resolve
         needed = {resolve(value) for value, _ in (*m.left.loads, *m.right.loads, *elsewhere)}
         spent = [value for value, _ in m.result.loads if resolve(value) not in needed]
         for buffer in self.buffers:
@@ -68,7 +68,7 @@ def _each_place(task: Task) -> Generator[tuple[Place, Place]]:
 def add_parts(plan: Plan, holes: Holes | None, parts: SSAValue) -> Sequence[SSAValue]:
     """Adds up the sums over the parts of the depth, in their order."""
     product = plan.matrices.product
-    kernel = Kernel(product.site, "combine")
+    kernel = Kernel(product.fusion, "combine")
     results = Results(kernel, plan.matrices, holes)
 
     def finish(at: Index) -> None:

@@ -2,8 +2,8 @@
 
 import math
 
-from xhlo.dialects.counts import ceil_div
-from xhlo.dialects.elements import Kind
+from xhlo.dialects.types.counts import ceil_div
+from xhlo.dialects.types.elements import Kind
 from xhlo.lowering.cpu.matmul.axes import Blocking
 from xhlo.lowering.cpu.matmul.matrices import Group, Matrix
 from xhlo.lowering.cpu.matmul.plan import FIRST_CACHE_BYTES, SECOND_CACHE_BYTES, Packing, Plan

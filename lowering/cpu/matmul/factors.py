@@ -7,17 +7,17 @@ from typing import NamedTuple, Protocol
 
 from xdsl.ir import SSAValue
 
-from xhlo.dialects.arrays import element_of
-from xhlo.dialects.counts import round_up
-from xhlo.dialects.elements import Element
 from xhlo.dialects.index import ZERO, Expr, Guard
-from xhlo.lowering.builder import Scalars
+from xhlo.dialects.types.arrays import element_of
+from xhlo.dialects.types.counts import round_up
+from xhlo.dialects.types.elements import Element
 from xhlo.lowering.cpu.matmul.axes import Moves, Place
 from xhlo.lowering.cpu.matmul.plan import LINE_BYTES
 from xhlo.lowering.cpu.matmul.product import Product, parts_of
 from xhlo.lowering.elemental.arithmetic import convert
 from xhlo.lowering.elemental.folds import factor, product_type
-from xhlo.lowering.site import Kernel
+from xhlo.lowering.kernel.kernel import Kernel
+from xhlo.lowering.scalar.builder import Scalars
 
 ROWS_AHEAD = 8
 

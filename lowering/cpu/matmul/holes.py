@@ -10,14 +10,14 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from xhlo.dialects import hlo
-from xhlo.dialects.elements import PRED, Kind
-from xhlo.dialects.graph import body_of
 from xhlo.dialects.hlo.builder import Builder, Tensor
 from xhlo.dialects.index import Index
+from xhlo.dialects.ir.graph import body_of
+from xhlo.dialects.types.elements import PRED, Kind
 from xhlo.lowering.cpu.loops import compute
 from xhlo.lowering.cpu.matmul.product import Product
-from xhlo.lowering.scalar import Scalar
-from xhlo.lowering.site import Kernel
+from xhlo.lowering.kernel.kernel import Kernel
+from xhlo.lowering.scalar.values import Scalar
 
 
 class Holes(NamedTuple):
@@ -28,7 +28,7 @@ class Holes(NamedTuple):
     @staticmethod
     def of(product: Product) -> "Holes | None":
         """Launches the kernels that fill the table, if the product needs one."""
-        op, site, spacings = product.op, product.site, product.spacings
+        op, fusion, spacings = product.op, product.fusion, product.spacings
         if not (isinstance(op, hlo.ConvolutionOp) and spacings):
             return None
         if product.total.kind not in Kind.INEXACT:
@@ -52,10 +52,10 @@ class Holes(NamedTuple):
         terms = by_tap.transpose([sorted(kept).index(d) for d in kept]).broadcast(shape, places)
         table = terms.where(~is_met, 0).sum(places[1:])
 
-        site.ops = body_of(site.fusion.block)
+        fusion.ops = body_of(fusion.op.block)
         for value in (by_tap.value, table.value):
-            (site.computed[value],) = compute(site, [value])
-        return Holes(op, spacings, site.computed[table.value])
+            (fusion.computed[value],) = compute(fusion, [value])
+        return Holes(op, spacings, fusion.computed[table.value])
 
     def at(self, kernel: Kernel, at: Index) -> Scalar:
         """What to add to an element of the result."""

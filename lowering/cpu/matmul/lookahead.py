@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from xdsl.ir import SSAValue
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import bytes_of, element_of, shape_of
-from xhlo.dialects.counts import ceil_div
 from xhlo.dialects.index import Expr, Index, linearize
+from xhlo.dialects.types.arrays import bytes_of, element_of, shape_of
+from xhlo.dialects.types.counts import ceil_div
 from xhlo.lowering.cpu.matmul.axes import Block
 from xhlo.lowering.cpu.matmul.plan import LINE_BYTES, Packing
 from xhlo.lowering.cpu.matmul.tasks import Task
@@ -97,6 +97,6 @@ class Lookahead:
             if isinstance(op, hlo.ElementwiseOp | hlo.ViewOp) and op.results[0] in pending:
                 pending.update(read[:2] for read in kernel.reads(op, pending[op.results[0]]))
         for array, index in pending.items():
-            is_input = not kernel.site.is_inside(kernel.site.resolve(array))
+            is_input = not kernel.fusion.is_inside(kernel.fusion.resolve(array))
             if is_input and bytes_of(array) >= SMALLEST_ARRAY:
                 kernel.prefetch(kernel.reach(array), linearize(index, shape_of(array)))

@@ -8,17 +8,17 @@ from typing import NamedTuple
 from xdsl.ir import SSAValue
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import count_of
-from xhlo.dialects.elements import S32
-from xhlo.dialects.graph import inputs_of
 from xhlo.dialects.index import Expr
-from xhlo.lowering.builder import Scalars
+from xhlo.dialects.ir.graph import inputs_of
+from xhlo.dialects.types.arrays import count_of
+from xhlo.dialects.types.elements import S32
 from xhlo.lowering.cpu.matmul.matrices import Matrix
 from xhlo.lowering.cpu.matmul.plan import Plan
 from xhlo.lowering.cpu.matmul.product import Product
 from xhlo.lowering.cpu.matmul.tasks import Task
 from xhlo.lowering.cpu.spread import Span
-from xhlo.lowering.scalar import Scalar, where
+from xhlo.lowering.scalar.builder import Scalars
+from xhlo.lowering.scalar.values import Scalar, where
 
 DEPTH_AN_INSTRUCTION = 8
 """The depth that a product must have for each instruction of its mask, for the test to be cheap."""
@@ -54,7 +54,7 @@ def _mask_of(select: hlo.SelectOp, product: Product) -> Mask | None:
                 return None
             fed.update(op.results)
     is_one_sided = (select.on_true in fed) != (select.on_false in fed)
-    if is_one_sided and fed.isdisjoint([select.pred, *product.site.outputs]):
+    if is_one_sided and fed.isdisjoint([select.pred, *product.fusion.outputs]):
         return Mask(select.pred, select.on_true in fed)
     return None
 

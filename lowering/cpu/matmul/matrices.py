@@ -13,14 +13,14 @@ from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue
 
+from xhlo.analysis.demand import Trace, cost_of, generic_index
+from xhlo.analysis.footprint import regroup, stride_of
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import bytes_of, element_of, shape_of
-from xhlo.dialects.elements import PRED, Kind
-from xhlo.dialects.hlo.demand import Trace, cost_of, generic_index
 from xhlo.dialects.index import Expr, Var, linearize
+from xhlo.dialects.types.arrays import bytes_of, element_of, shape_of
+from xhlo.dialects.types.elements import PRED, Kind
 from xhlo.lowering.cpu.matmul.axes import Axes, Axis
 from xhlo.lowering.cpu.matmul.product import Product
-from xhlo.lowering.footprint import regroup, stride_of
 from xhlo.lowering.llvm.memory import WIDEST_STRIDE
 
 

@@ -6,13 +6,13 @@ from functools import partial
 from typing import NamedTuple
 
 from xhlo.dialects import loop
-from xhlo.dialects.counts import round_up
 from xhlo.dialects.index import ZERO, Expr, variable
-from xhlo.lowering.builder import Scalars
+from xhlo.dialects.types.counts import round_up
 from xhlo.lowering.cpu.matmul.axes import Block, Place, Run
 from xhlo.lowering.cpu.matmul.factors import InPlace, Layout, Packed
 from xhlo.lowering.cpu.matmul.plan import Packing, Plan
 from xhlo.lowering.cpu.transposing import SQUARE
+from xhlo.lowering.scalar.builder import Scalars
 
 
 def left_layout(plan: Plan) -> Layout:

@@ -6,8 +6,8 @@ import math
 from enum import Enum
 from typing import NamedTuple
 
-from xhlo.dialects.arrays import Dims
-from xhlo.dialects.counts import ceil_div, round_up
+from xhlo.dialects.types.arrays import Dims
+from xhlo.dialects.types.counts import ceil_div, round_up
 from xhlo.lowering.cpu.matmul.axes import Blocking
 from xhlo.lowering.cpu.matmul.matrices import Matrices
 

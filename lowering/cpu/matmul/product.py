@@ -7,16 +7,16 @@ from itertools import chain
 
 from xdsl.ir import SSAValue
 
+from xhlo.analysis.demand import generic_index
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import element_of, shape_of
-from xhlo.dialects.counts import ceil_div
-from xhlo.dialects.elements import F32, S32, Element, Kind
 from xhlo.dialects.hlo.base import no_lookup
-from xhlo.dialects.hlo.demand import generic_index
 from xhlo.dialects.index import Guard, Index, inside, reshape_index, weighted_sum
+from xhlo.dialects.types.arrays import element_of, shape_of
+from xhlo.dialects.types.counts import ceil_div
+from xhlo.dialects.types.elements import F32, S32, Element, Kind
 from xhlo.lowering.cpu.matmul.axes import Axes, Axis, Moves
 from xhlo.lowering.elemental.folds import product_type
-from xhlo.lowering.site import Site
+from xhlo.lowering.kernel.kernel import FusionLowering
 
 
 def parts_of(element: Element) -> int:
@@ -42,12 +42,12 @@ def _magnitude(element: Element) -> int:
 
 
 class Product:
-    """The hero of a fusion, and its axes."""
+    """The anchor of a fusion, and its axes."""
 
-    def __init__(self, site: Site) -> None:
-        op = site.hero(hlo.ProductOp)
-        self.site, self.op, self.shape = site, op, shape_of(op.result)
-        self.ops = [each for each in site.uncomputed if each is not op]
+    def __init__(self, fusion: FusionLowering) -> None:
+        op = fusion.anchor(hlo.ProductOp)
+        self.fusion, self.op, self.shape = fusion, op, shape_of(op.result)
+        self.ops = [each for each in fusion.uncomputed if each is not op]
         wide = product_type(op)
         self.total: Element = S32 if wide.kind in Kind.INTEGER and wide.bits < 32 else wide
         """Of the sums. Vector units are no faster on narrower integers."""
@@ -55,13 +55,13 @@ class Product:
         self.element = F32 if self.exact_depth else self.total
         """In which a tile multiplies and adds."""
         self.parts = parts_of(self.element)
-        self.lanes = site.target.vector_bits // self.element.part.bits
-        self.origin = [0] * (len(self.shape) + len(op.sweep))
+        self.lanes = fusion.target.vector_bits // self.element.part.bits
+        self.origin = [0] * (len(self.shape) + len(op.reduction_shape))
         self.phased: list[int] = []
         """The coordinates that the axes may take out of their range."""
         self.spacings: dict[int, int] = {}
         """The spatial dimensions along which holes are stepped over, each with its dilation."""
-        splits = {d: [Axis(n, {d: 1})] for d, n in enumerate((*self.shape, *op.sweep))}
+        splits = {d: [Axis(n, {d: 1})] for d, n in enumerate((*self.shape, *op.reduction_shape))}
         if isinstance(op, hlo.ConvolutionOp):
             self._split_convolution(op, splits)
         axes = [[axis for axis in found if axis.size > 1] for found in splits.values()]
@@ -82,7 +82,7 @@ class Product:
                 tap, self.origin[d] = len(self.shape) + k, op.low[k] % spacing
                 places = ceil_div(self.shape[d] - self.origin[d] + spacing - 1, spacing)
                 splits[d] = [Axis(spacing, {d: -1, tap: 1}), Axis(places, {d: spacing})]
-                splits[tap] = [Axis(ceil_div(op.sweep[k], spacing), {tap: spacing})]
+                splits[tap] = [Axis(ceil_div(op.reduction_shape[k], spacing), {tap: spacing})]
                 self.phased += [d, tap]
                 self.spacings[k] = spacing
 
@@ -94,7 +94,7 @@ class Product:
         return point[: len(self.shape)], point[len(self.shape) :]
 
     def _guards(self, index: Index, first: int) -> tuple[Guard, ...]:
-        sizes = *self.shape, *self.op.sweep
+        sizes = *self.shape, *self.op.reduction_shape
         checked = [d for d in self.phased if 0 <= d - first < len(index)]
         return inside([index[d - first] for d in checked], [sizes[d] for d in checked])
 
@@ -130,4 +130,4 @@ class Product:
 
     def outputs(self, at: Index) -> list[tuple[SSAValue, Index]]:
         """The elements of the fusion's results that follow from one of the product."""
-        return [(v, reshape_index(at, self.shape, shape_of(v))) for v in self.site.outputs]
+        return [(v, reshape_index(at, self.shape, shape_of(v))) for v in self.fusion.outputs]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from itertools import product as combinations
 
-from xhlo.dialects.counts import ceil_div, power_of_two_above, power_of_two_below, round_up
+from xhlo.dialects.types.counts import ceil_div, power_of_two_above, power_of_two_below, round_up
 from xhlo.lowering.cpu.matmul.axes import Blocking
 from xhlo.lowering.cpu.matmul.estimate import Estimate
 from xhlo.lowering.cpu.matmul.matrices import Group, Matrices, Matrix
@@ -61,7 +61,7 @@ def choose_plan(matrices: Matrices, invariant_sides: Collection[int]) -> Plan:
 def _tiles(m: Matrices, lanes: int) -> Iterator[Tile]:
     """Those that fill the registers, as far as the matrices reach."""
     parts = m.product.parts
-    registers = m.product.site.target.vector_registers // parts
+    registers = m.product.fusion.target.vector_registers // parts
     rows, columns = m.rows.size, m.columns.size
 
     def height(vectors: int) -> int:
@@ -120,7 +120,7 @@ def _depth_limits(plan: Plan) -> tuple[int, ...]:
 def blocked(plan: Plan, most_rows: int, most_columns: int, most_depth: int) -> Plan:
     """The largest blocks within these limits and those of the caches."""
     m, tile = plan.matrices, plan.tile
-    size, is_wide = m.product.total.size, m.product.site.target.vector_bits > 256
+    size, is_wide = m.product.total.size, m.product.fusion.target.vector_bits > 256
     room = (WIDE_PACKED_BYTES if is_wide else PACKED_BYTES) // size
     most_depth = min(most_depth, room // tile.columns, PANEL_BYTES // size // tile.rows)
     most_depth = min(most_depth, m.product.exact_depth or most_depth)

@@ -16,10 +16,10 @@ from contextlib import contextmanager
 
 from xdsl.ir import SSAValue
 
-from xhlo.dialects.arrays import count_of, element_of
-from xhlo.dialects.counts import round_up
-from xhlo.dialects.elements import PRED, S64, Element
 from xhlo.dialects.index import ZERO, Expr
+from xhlo.dialects.types.arrays import count_of, element_of
+from xhlo.dialects.types.counts import round_up
+from xhlo.dialects.types.elements import PRED, S64, Element
 from xhlo.lowering.cpu.loops import compute
 from xhlo.lowering.cpu.matmul.axes import Block
 from xhlo.lowering.cpu.matmul.consumers import Results, add_parts, each_sum
@@ -36,29 +36,29 @@ from xhlo.lowering.cpu.matmul.search import choose_plan
 from xhlo.lowering.cpu.matmul.tasks import Task, each_task
 from xhlo.lowering.cpu.matmul.tiles import Tiles
 from xhlo.lowering.cpu.matmul.triangles import NeededDepth, may_be_triangular
-from xhlo.lowering.site import Kernel, Site
+from xhlo.lowering.kernel.kernel import FusionLowering, Kernel
 
 MOST_REPEATED_WORK = 24
 """Instructions for an element. A producer that packing would repeat for more is stored first."""
 
 
-def dot_skeleton(site: Site) -> Sequence[SSAValue] | None:
-    (op,) = site.heroes
+def dot_skeleton(fusion: FusionLowering) -> Sequence[SSAValue] | None:
+    (op,) = fusion.anchors
     if element_of(op.results[0]) is PRED or not all(map(count_of, (*op.operands, *op.results))):
         return None
-    plan = _plan(site)
+    plan = _plan(fusion)
     left = op.operands[plan.matrices.left_side]
     repeated = plan.matrices.left.work * (plan.columns.blocks - 1)
-    if plan.left is not Packing.NONE and repeated > MOST_REPEATED_WORK and site.is_inside(left):
-        (site.computed[left],) = compute(site, [left])
-        plan = _plan(site)
+    if plan.left is not Packing.NONE and repeated > MOST_REPEATED_WORK and fusion.is_inside(left):
+        (fusion.computed[left],) = compute(fusion, [left])
+        plan = _plan(fusion)
     return ProductKernel(plan).lower()
 
 
-def _plan(site: Site) -> Plan:
-    matrices = Matrices.of(Product(site))
+def _plan(fusion: FusionLowering) -> Plan:
+    matrices = Matrices.of(Product(fusion))
     sides = enumerate((matrices.left, matrices.right))
-    return choose_plan(matrices, [side for side, matrix in sides if loop_around(site, matrix)])
+    return choose_plan(matrices, [side for side, matrix in sides if loop_around(fusion, matrix)])
 
 
 class ProductKernel:
@@ -66,7 +66,7 @@ class ProductKernel:
         self.plan, self.product = plan, plan.matrices.product
         self.weight = pack_before_loop(plan) if plan.is_hoisted else None
         self.holes = Holes.of(self.product)
-        self.kernel = Kernel(self.product.site)
+        self.kernel = Kernel(self.product.fusion)
 
     def lower(self) -> Sequence[SSAValue]:
         kernel, plan, product = self.kernel, self.plan, self.product

@@ -10,7 +10,7 @@ from xhlo.lowering.cpu.matmul.axes import Block, digits
 from xhlo.lowering.cpu.matmul.estimate import Estimate
 from xhlo.lowering.cpu.matmul.factors import InPlace
 from xhlo.lowering.cpu.matmul.plan import Plan
-from xhlo.lowering.site import Kernel
+from xhlo.lowering.kernel.kernel import Kernel
 
 
 class Task:

@@ -8,16 +8,16 @@ from functools import partial
 
 from xdsl.dialects import arith
 
-from xhlo.dialects.arrays import element_of
-from xhlo.dialects.elements import Kind
 from xhlo.dialects.index import Expr
-from xhlo.lowering.builder import Scalars
+from xhlo.dialects.types.arrays import element_of
+from xhlo.dialects.types.elements import Kind
 from xhlo.lowering.cpu.matmul.axes import Block, Place, Run
 from xhlo.lowering.cpu.matmul.factors import Factor, InPlace, Packed
 from xhlo.lowering.cpu.matmul.tasks import Task
 from xhlo.lowering.cpu.spread import Span
 from xhlo.lowering.elemental.folder import Folder
-from xhlo.lowering.scalar import CONTRACT, Scalar, multiply_add
+from xhlo.lowering.scalar.builder import Scalars
+from xhlo.lowering.scalar.values import CONTRACT, Scalar, multiply_add
 
 
 def _multiply_add(a: Scalars, b: Scalars, sums: Scalars) -> Scalars:
@@ -61,7 +61,7 @@ class Tiles:
         """
         kernel, tile = self.kernel, self.tile
         # Where LLVM keeps constants of the packing or the consumers in registers, it spills sums.
-        is_crowded = 2 * len(self.zeros) > kernel.site.target.vector_registers
+        is_crowded = 2 * len(self.zeros) > kernel.fusion.target.vector_registers
         with kernel.outlined() if is_crowded else nullcontext(), self.rows.groups(tile.rows) as top:
             rows = [self.rows.nearest(top + r, tile.rows) for r in range(tile.rows)]
             reach = needed_depth(top) if needed_depth else None

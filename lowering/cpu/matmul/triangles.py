@@ -6,14 +6,14 @@ So it is tested at run time, from the end of the rows, which stops at once on a 
 
 from __future__ import annotations
 
-from xhlo.dialects.elements import PRED, S32, Kind, signed
 from xhlo.dialects.index import ZERO, Expr
-from xhlo.lowering.builder import Scalars
+from xhlo.dialects.types.elements import PRED, S32, Kind, signed
 from xhlo.lowering.cpu.matmul.axes import Block
 from xhlo.lowering.cpu.matmul.factors import Factor, Packed
 from xhlo.lowering.cpu.matmul.plan import Packing, Plan
 from xhlo.lowering.cpu.matmul.tasks import Task
-from xhlo.lowering.scalar import Scalar
+from xhlo.lowering.scalar.builder import Scalars
+from xhlo.lowering.scalar.values import Scalar
 
 STEP = 16
 """The depth that is tested at a time."""

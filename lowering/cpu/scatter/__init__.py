@@ -17,19 +17,19 @@ from collections.abc import Sequence
 from xdsl.ir import SSAValue
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import bytes_of
-from xhlo.dialects.counts import ceil_div, round_up
-from xhlo.dialects.elements import Kind
 from xhlo.dialects.hlo.monoids import monoids_of
 from xhlo.dialects.index import delinearize
+from xhlo.dialects.types.arrays import bytes_of
+from xhlo.dialects.types.counts import ceil_div, round_up
+from xhlo.dialects.types.elements import Kind
 from xhlo.lowering.cpu.loops import materialize
 from xhlo.lowering.cpu.scatter.owners import scatter_by_owner
 from xhlo.lowering.cpu.scatter.updates import SHORTEST_VECTOR, Updates, Writer
 from xhlo.lowering.cpu.spread import piece_of, spread, spread_vectors
 from xhlo.lowering.cpu.threads import FEWEST_TASKS, task_count
 from xhlo.lowering.elemental.folder import Folder
-from xhlo.lowering.records import Records
-from xhlo.lowering.site import Kernel, Site
+from xhlo.lowering.kernel.kernel import FusionLowering, Kernel
+from xhlo.lowering.kernel.records import Records
 
 COLUMN_BYTES = 1024
 """A narrower share of a window wastes what the prefetchers bring in."""
@@ -37,32 +37,34 @@ COLUMN_BYTES = 1024
 MOST_COPIES, COPIED_BYTES = 64, 1 << 20
 
 
-def scatter_skeleton(site: Site) -> Sequence[SSAValue]:
-    op = site.hero(hlo.ScatterOp)
-    return site.picked(op, _scatter(site, Updates(op, site)))
+def scatter_skeleton(fusion: FusionLowering) -> Sequence[SSAValue]:
+    op = fusion.anchor(hlo.ScatterOp)
+    return fusion.picked(op, _scatter(fusion, Updates(op, fusion)))
 
 
-def _scatter(site: Site, updates: Updates) -> Sequence[SSAValue]:
+def _scatter(fusion: FusionLowering, updates: Updates) -> Sequence[SSAValue]:
     op, tasks = updates.op, task_count(updates.work)
     if 0 in (*updates.shape, *updates.target):
-        return [materialize(site, fill) for fill in op.inputs]
+        return [materialize(fusion, fill) for fill in op.inputs]
     if tasks == 1 or updates.batches >= FEWEST_TASKS:
-        return _in_place(site, updates)
+        return _in_place(fusion, updates)
     if op.unique_indices:
-        return _in_place(site, updates, parts=tasks)
+        return _in_place(fusion, updates, parts=tasks)
     if (copies := min(tasks, _affordable_copies(updates))) > 1:
-        return _on_copies(site, updates, copies)
+        return _on_copies(fusion, updates, copies)
     columns = updates.window * sum(element.size for element in updates.elements) // COLUMN_BYTES
     if columns >= FEWEST_TASKS and updates.inner[0] in updates.unmoved:
-        return _in_place(site, updates, columns=columns)
+        return _in_place(fusion, updates, columns=columns)
     if updates.picked and updates.batches == 1 and updates.window >= SHORTEST_VECTOR:
-        return scatter_by_owner(site, updates, min(updates.picked))
-    return _in_place(site, updates)
+        return scatter_by_owner(fusion, updates, min(updates.picked))
+    return _in_place(fusion, updates)
 
 
-def _in_place(site: Site, updates: Updates, parts: int = 1, columns: int = 1) -> Sequence[SSAValue]:
+def _in_place(
+    fusion: FusionLowering, updates: Updates, parts: int = 1, columns: int = 1
+) -> Sequence[SSAValue]:
     """Cuts the index vectors into `parts`, and the window into `columns`."""
-    firsts, kernel = [materialize(site, fill) for fill in updates.op.inputs], Kernel(site)
+    firsts, kernel = [materialize(fusion, fill) for fill in updates.op.inputs], Kernel(fusion)
     results = Records(kernel, list(map(kernel.output_like, updates.op.results, firsts)))
     length = updates.shape[updates.inner[0]] if updates.inner else 1
     width = length if columns == 1 else ceil_div(length, columns * 8) * 8
@@ -86,8 +88,8 @@ def _affordable_copies(updates: Updates) -> int:
     return min(MOST_COPIES, room, math.prod(updates.shape) // (8 * math.prod(updates.target)))
 
 
-def _on_copies(site: Site, updates: Updates, wanted: int) -> Sequence[SSAValue]:
-    kernel, op, size = Kernel(site), updates.op, updates.part_size(wanted)
+def _on_copies(fusion: FusionLowering, updates: Updates, wanted: int) -> Sequence[SSAValue]:
+    kernel, op, size = Kernel(fusion), updates.op, updates.part_size(wanted)
     count, length = ceil_div(updates.vectors, size), math.prod(updates.target)
     # No two copies share a cache line.
     pitch = round_up(length, 64)
@@ -98,7 +100,7 @@ def _on_copies(site: Site, updates: Updates, wanted: int) -> Sequence[SSAValue]:
         Writer(updates, copies, origin=part * pitch).apply_part(size, part)
     tensors = kernel.launch()
 
-    kernel = Kernel(site, "combine")
+    kernel = Kernel(fusion, "combine")
     results = Records.outputs(kernel, updates.target, updates.elements)
     with spread_vectors(kernel, [length], 4 * count * length) as (i,):
         firsts = [kernel[fill, delinearize(i, updates.target)] for fill in op.inputs]

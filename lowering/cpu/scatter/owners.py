@@ -8,17 +8,17 @@ from collections.abc import Sequence
 
 from xdsl.ir import SSAValue
 
-from xhlo.dialects.arrays import bytes_of
-from xhlo.dialects.counts import ceil_div
-from xhlo.dialects.elements import S32, U16
 from xhlo.dialects.index import ZERO, Expr, delinearize
-from xhlo.lowering.builder import Scalars
+from xhlo.dialects.types.arrays import bytes_of
+from xhlo.dialects.types.counts import ceil_div
+from xhlo.dialects.types.elements import S32, U16
 from xhlo.lowering.cpu.counting import CountingSort
 from xhlo.lowering.cpu.scatter.updates import Updates, Writer
 from xhlo.lowering.cpu.spread import least, piece_of, spread
-from xhlo.lowering.records import Records
-from xhlo.lowering.scalar import Scalar
-from xhlo.lowering.site import Kernel, Site
+from xhlo.lowering.kernel.kernel import FusionLowering, Kernel
+from xhlo.lowering.kernel.records import Records
+from xhlo.lowering.scalar.builder import Scalars
+from xhlo.lowering.scalar.values import Scalar
 
 SLAB_BYTES, FEWEST_SLABS, MOST_SLABS = 320 << 10, 8, 256
 """A slab is to stay in the second-level cache."""
@@ -27,14 +27,14 @@ CHUNK = 1 << 14
 """Index vectors that one task sorts."""
 
 
-def scatter_by_owner(site: Site, updates: Updates, d: int) -> Sequence[SSAValue]:
+def scatter_by_owner(fusion: FusionLowering, updates: Updates, d: int) -> Sequence[SSAValue]:
     """Cuts the result along dimension `d`."""
     op, shape = updates.op, updates.target
     wanted = sum(map(bytes_of, op.results)) // SLAB_BYTES
     height = ceil_div(shape[d], min(max(wanted, FEWEST_SLABS), MOST_SLABS))
-    numbers, starts = _sort_by_slab(site, updates, d, height)
+    numbers, starts = _sort_by_slab(fusion, updates, d, height)
 
-    kernel, firsts = Kernel(site), [site.in_memory(fill) for fill in op.inputs]
+    kernel, firsts = Kernel(fusion), [fusion.in_memory(fill) for fill in op.inputs]
     results = Records(kernel, list(map(kernel.output_like, op.results, firsts)))
     plane, share = math.prod(shape[d:]), height * math.prod(shape[d + 1 :])
     with spread(kernel, [ceil_div(shape[d], height)], updates.work) as (slab,):
@@ -56,9 +56,11 @@ def scatter_by_owner(site: Site, updates: Updates, d: int) -> Sequence[SSAValue]
     return kernel.launch()
 
 
-def _sort_by_slab(site: Site, updates: Updates, d: int, height: int) -> Sequence[SSAValue]:
+def _sort_by_slab(
+    fusion: FusionLowering, updates: Updates, d: int, height: int
+) -> Sequence[SSAValue]:
     """For each chunk: its index vectors by number, slab by slab, and where each slab starts."""
-    kernel, chunks = Kernel(site, "owners"), ceil_div(updates.vectors, CHUNK)
+    kernel, chunks = Kernel(fusion, "owners"), ceil_div(updates.vectors, CHUNK)
     edges = ceil_div(updates.target[d], height) + 1
     numbers, starts = kernel.output([updates.vectors], U16), kernel.output([chunks, edges], S32)
     counting = CountingSort(kernel, CHUNK, edges, CHUNK)

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
+from xhlo.analysis.footprint import Footprint, elements_at
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import Dims, element_of, shape_of
-from xhlo.dialects.counts import ceil_div
 from xhlo.dialects.index import ZERO, Expr, Index, delinearize, linearize
-from xhlo.lowering.builder import Scalars, Stop
+from xhlo.dialects.types.arrays import Dims, element_of, shape_of
+from xhlo.dialects.types.counts import ceil_div
 from xhlo.lowering.cpu.spread import groups, least, piece_of
-from xhlo.lowering.footprint import Footprint, elements_at
-from xhlo.lowering.records import Records
-from xhlo.lowering.scalar import where
-from xhlo.lowering.site import Site
+from xhlo.lowering.kernel.kernel import FusionLowering
+from xhlo.lowering.kernel.records import Records
+from xhlo.lowering.scalar.builder import Scalars, Stop
+from xhlo.lowering.scalar.values import where
 
 STAGED = 256
 """Single elements whose places and values are computed in vectors, before they are applied."""
@@ -29,7 +29,7 @@ class Updates:
     and the `inner` ones run within a window.
     """
 
-    def __init__(self, op: hlo.ScatterOp, site: Site) -> None:
+    def __init__(self, op: hlo.ScatterOp, fusion: FusionLowering) -> None:
         self.op, self.elements = op, [element_of(result) for result in op.results]
         self.shape, self.target, slices = shape_of(op.updates[0]), shape_of(op.inputs[0]), op.slices
         stacked = dict(zip(slices.batch_dims, slices.stacking_dims, strict=True))
@@ -51,7 +51,7 @@ class Updates:
         )
         self.work: float = math.prod(self.shape) * (40 if self.window == 1 else 4)
         if self.work:
-            producers = site.ops[: site.ops.index(op)]
+            producers = fusion.ops[: fusion.ops.index(op)]
             self.work += Footprint(self.shape, elements_at(op.updates, self.shape), producers).work
 
     def sizes(self, dims: Sequence[int]) -> Dims:

@@ -8,30 +8,30 @@ import numpy as np
 from xdsl.ir import Operation, SSAValue
 
 from xhlo.dialects import hlo
-from xhlo.dialects.counts import ceil_div, power_of_two_below
 from xhlo.dialects.index import Expr, linearize
-from xhlo.lowering.builder import Scalars
+from xhlo.dialects.types.counts import ceil_div, power_of_two_below
 from xhlo.lowering.cpu.counting import CountingSort
 from xhlo.lowering.cpu.sorting.rows import Rows
 from xhlo.lowering.cpu.sorting.runs import SORT_WORK, Digits, Merger, Run, longest_run
 from xhlo.lowering.cpu.spread import least, piece_of, spread, spread_vectors
-from xhlo.lowering.records import Records
-from xhlo.lowering.site import Kernel, Site
+from xhlo.lowering.kernel.kernel import FusionLowering, Kernel
+from xhlo.lowering.kernel.records import Records
+from xhlo.lowering.scalar.builder import Scalars
 
 Tensors: TypeAlias = Sequence[SSAValue]
 
 LONGEST_PIECE = 1 << 15
 
 
-def sort_in_pieces(site: Site, rows: Rows) -> Tensors:
-    return _Passes(site, rows).run()
+def sort_in_pieces(fusion: FusionLowering, rows: Rows) -> Tensors:
+    return _Passes(fusion, rows).run()
 
 
 class _Passes:
     """Between passes, each row is contiguous."""
 
-    def __init__(self, site: Site, rows: Rows) -> None:
-        self.site, self.rows = site, rows
+    def __init__(self, fusion: FusionLowering, rows: Rows) -> None:
+        self.fusion, self.rows = fusion, rows
         self.size = min(power_of_two_below(longest_run(rows.elements)), LONGEST_PIECE)
         self.grid = rows.count, ceil_div(rows.length, self.size)
         self.work = rows.count * rows.length * SORT_WORK
@@ -46,7 +46,7 @@ class _Passes:
             tensors = self._repeat(levels, self._merge)
         if rows.grid[1] == 1 and rows.kept == rows.length:
             return tensors
-        kernel = Kernel(self.site)
+        kernel = Kernel(self.fusion)
         source = Records.inputs(kernel, tensors)
         results = Records.outputs(kernel, rows.result_shape, rows.elements)
         with spread_vectors(kernel, (*rows.grid, rows.kept), self.work / 50) as (*row, i):
@@ -61,7 +61,7 @@ class _Passes:
 
     def _gather(self) -> Tensors:
         """Computes the records. For merging, it also sorts each piece."""
-        kernel, rows = Kernel(self.site), self.rows
+        kernel, rows = Kernel(self.fusion), self.rows
         results = self._outputs(kernel)
         with spread(kernel, (*rows.grid, self.grid[1]), self.work) as (*row, piece):
             start, length = piece * self.size, self._length(kernel, piece)
@@ -80,24 +80,24 @@ class _Passes:
 
     def _repeat(self, numbers: range, one_pass: Callable[[Tensors, SSAValue], Tensors]) -> Tensors:
         """Writes the kernels of a pass once, and launches them with each number."""
-        site, firsts = self.site, self._gather()
+        fusion, firsts = self.fusion, self._gather()
         first, *others = (
-            site.insert(hlo.ConstantOp.holding(np.array(n, np.int32)))[0] for n in numbers
+            fusion.insert(hlo.ConstantOp.holding(np.array(n, np.int32)))[0] for n in numbers
         )
-        latest = site.fusion.prev_op
+        latest = fusion.op.prev_op
         tensors = lasts = one_pass(firsts, first)
         launches: list[Operation] = []
-        while (op := (launches[0] if launches else site.fusion).prev_op) and op is not latest:
+        while (op := (launches[0] if launches else fusion.op).prev_op) and op is not latest:
             launches.insert(0, op)
         for number in others:
             names = {first: number, **dict(zip(firsts, tensors, strict=True))}
             for launch in launches:
-                site.insert(launch.clone(names))
+                fusion.insert(launch.clone(names))
             tensors = [names[value] for value in lasts]
         return tensors
 
     def _merge(self, tensors: Tensors, level: SSAValue) -> Tensors:
-        kernel, rows = Kernel(self.site, "merge"), self.rows
+        kernel, rows = Kernel(self.fusion, "merge"), self.rows
         source, results = Records.inputs(kernel, tensors), self._outputs(kernel)
         with spread(kernel, self.grid, self.work) as (row, piece):
             origin = row * rows.length
@@ -119,7 +119,7 @@ class _Passes:
             )
             return counting, length
 
-        kernel = Kernel(self.site, "count")
+        kernel = Kernel(self.fusion, "count")
         with spread(kernel, self.grid, self.work) as (row, piece):
             counting, length = labelled(kernel, row, piece)
             counting.count(length)
@@ -128,7 +128,7 @@ class _Passes:
                 kernel.store(kernel.load(counting.cursors, k), sizes, (row, piece, k))
         starts = self._starts(kernel.launch()[0], buckets)
 
-        kernel = Kernel(self.site, "move")
+        kernel = Kernel(self.fusion, "move")
         source, results = Records.inputs(kernel, tensors), self._outputs(kernel)
         with spread(kernel, self.grid, self.work) as (row, piece):
 
@@ -142,7 +142,7 @@ class _Passes:
 
     def _starts(self, sizes: SSAValue, buckets: int) -> SSAValue:
         """Within a bucket, the pieces follow one another."""
-        kernel, count = Kernel(self.site, "sum"), self.grid[1]
+        kernel, count = Kernel(self.fusion, "sum"), self.grid[1]
         starts = kernel.output_like(sizes)
         totals = CountingSort(kernel, 1, buckets, self.rows.length)
         with spread(kernel, self.grid[:1], self.grid[0] * count * buckets * 4) as (row,):

@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from xhlo.dialects.arrays import Dims
-from xhlo.dialects.elements import Element
 from xhlo.dialects.index import Expr, Index, delinearize, linearize
-from xhlo.lowering.builder import Scalars
-from xhlo.lowering.orders import Order
-from xhlo.lowering.site import Kernel
+from xhlo.dialects.types.arrays import Dims
+from xhlo.dialects.types.elements import Element
+from xhlo.lowering.kernel.kernel import Kernel
+from xhlo.lowering.kernel.orders import Order
+from xhlo.lowering.scalar.builder import Scalars
 
 
 @dataclass(frozen=True)

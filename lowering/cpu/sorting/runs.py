@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from xhlo.dialects.counts import ceil_div, power_of_two_above, round_up
-from xhlo.dialects.elements import S32, Element, unsigned
 from xhlo.dialects.index import ZERO, Expr
-from xhlo.lowering.builder import Scalars
+from xhlo.dialects.types.counts import ceil_div, power_of_two_above, round_up
+from xhlo.dialects.types.elements import S32, Element, unsigned
 from xhlo.lowering.cpu.counting import CountingSort
-from xhlo.lowering.orders import Order
-from xhlo.lowering.records import Records
-from xhlo.lowering.runs import Runs
-from xhlo.lowering.scalar import Scalar, where, where_each
-from xhlo.lowering.site import Kernel
+from xhlo.lowering.kernel.kernel import Kernel
+from xhlo.lowering.kernel.orders import Order
+from xhlo.lowering.kernel.records import Records
+from xhlo.lowering.kernel.runs import Runs
+from xhlo.lowering.scalar.builder import Scalars
+from xhlo.lowering.scalar.values import Scalar, where, where_each
 
 SCRATCH_BYTES = 896 << 10
 """Of a kernel's stack, for the records and their labels."""
@@ -71,7 +71,7 @@ class Run:
         passes = sum(ceil_div(key.bits, NARROW_DIGIT) for key in self.order.keys)
         if (
             self.capacity * key_bits
-            <= RANKED_VECTORS * passes * self.kernel.site.target.vector_bits
+            <= RANKED_VECTORS * passes * self.kernel.fusion.target.vector_bits
         ):
             return self._by_rank(count)
         return self._by_digits(count)

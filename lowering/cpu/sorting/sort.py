@@ -5,25 +5,25 @@ from collections.abc import Sequence
 from xdsl.ir import SSAValue
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import element_of, shape_of
-from xhlo.dialects.elements import PRED
 from xhlo.dialects.index import Expr
-from xhlo.lowering.builder import Scalars
+from xhlo.dialects.types.arrays import element_of, shape_of
+from xhlo.dialects.types.elements import PRED
 from xhlo.lowering.cpu.sorting.long_rows import sort_in_pieces
 from xhlo.lowering.cpu.sorting.rows import Rows
 from xhlo.lowering.cpu.sorting.runs import SORT_WORK, Run, longest_run
 from xhlo.lowering.cpu.spread import spread, spread_vectors
-from xhlo.lowering.orders import Order
-from xhlo.lowering.records import Records
-from xhlo.lowering.scalar import Scalar, where_each
-from xhlo.lowering.site import Kernel, Site
+from xhlo.lowering.kernel.kernel import FusionLowering, Kernel
+from xhlo.lowering.kernel.orders import Order
+from xhlo.lowering.kernel.records import Records
+from xhlo.lowering.scalar.builder import Scalars
+from xhlo.lowering.scalar.values import Scalar, where_each
 
 MOST_HELD = 32
 """Values that a lane keeps in order. Each record that comes in costs a select for every one."""
 
 
-def sort_skeleton(site: Site) -> Sequence[SSAValue]:
-    op = site.hero(hlo.SortOp)
+def sort_skeleton(fusion: FusionLowering) -> Sequence[SSAValue]:
+    op = fusion.anchor(hlo.SortOp)
     shape, elements = shape_of(op.inputs[0]), [element_of(value) for value in op.inputs]
     rows = Rows(
         shape,
@@ -33,13 +33,13 @@ def sort_skeleton(site: Site) -> Sequence[SSAValue]:
         Order.of(op.comparator),
         kept=shape[op.dimension],
     )
-    return site.picked(op, sort(site, rows))
+    return fusion.picked(op, sort(fusion, rows))
 
 
-def sort(site: Site, rows: Rows) -> Sequence[SSAValue]:
+def sort(fusion: FusionLowering, rows: Rows) -> Sequence[SSAValue]:
     if rows.length > longest_run(rows.elements) and rows.count * rows.kept:
-        return sort_in_pieces(site, rows)
-    kernel = Kernel(site)
+        return sort_in_pieces(fusion, rows)
+    kernel = Kernel(fusion)
     results = Records.outputs(kernel, rows.result_shape, rows.elements)
     if rows.count * rows.kept:
         (_sort_in_lanes if _suits_lanes(rows) else _sort_in_scratch)(kernel, rows, results)

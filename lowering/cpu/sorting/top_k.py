@@ -11,20 +11,20 @@ from xdsl.dialects import math
 from xdsl.ir import SSAValue
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import element_of, shape_of
-from xhlo.dialects.counts import ceil_div
-from xhlo.dialects.elements import S32, U32
 from xhlo.dialects.index import ZERO, Expr, Index
-from xhlo.lowering.builder import Scalars
+from xhlo.dialects.types.arrays import element_of, shape_of
+from xhlo.dialects.types.counts import ceil_div
+from xhlo.dialects.types.elements import S32, U32
 from xhlo.lowering.cpu.sorting.rows import Rows
 from xhlo.lowering.cpu.sorting.runs import Run, longest_run
 from xhlo.lowering.cpu.sorting.sort import sort
 from xhlo.lowering.cpu.spread import spread
 from xhlo.lowering.cpu.threads import task_count
-from xhlo.lowering.orders import Key, Order
-from xhlo.lowering.records import Records
-from xhlo.lowering.scalar import Scalar, where
-from xhlo.lowering.site import Kernel, Site
+from xhlo.lowering.kernel.kernel import FusionLowering, Kernel
+from xhlo.lowering.kernel.orders import Key, Order
+from xhlo.lowering.kernel.records import Records
+from xhlo.lowering.scalar.builder import Scalars
+from xhlo.lowering.scalar.values import Scalar, where
 
 GROUP = 32
 """Records that are tested against the threshold at once, with a bit for each."""
@@ -41,8 +41,8 @@ MOST_PARTS, PART_RUNS = 16, 1024
 """A part of a row is at least that many times as long as the run, or its sorts would show."""
 
 
-def top_k_skeleton(site: Site) -> Sequence[SSAValue]:
-    op = site.hero(hlo.TopKOp)
+def top_k_skeleton(fusion: FusionLowering) -> Sequence[SSAValue]:
+    op = fusion.anchor(hlo.TopKOp)
     shape, element = shape_of(op.operand), element_of(op.operand)
     rows = Rows(
         shape,
@@ -52,29 +52,29 @@ def top_k_skeleton(site: Site) -> Sequence[SSAValue]:
         Order([Key(element, descends=op.largest)]),
         op.k,
     )
-    return site.picked(op, _first_records(site, rows))
+    return fusion.picked(op, _first_records(fusion, rows))
 
 
-def _first_records(site: Site, rows: Rows) -> Sequence[SSAValue]:
+def _first_records(fusion: FusionLowering, rows: Rows) -> Sequence[SSAValue]:
     capacity = (ceil_div(2 * rows.kept, GROUP) + 2) * GROUP
     if not rows.count * rows.kept or capacity > min(rows.length, longest_run(rows.elements)) / 2:
-        return sort(site, rows)
+        return sort(fusion, rows)
     # A few long rows are cut into parts, whose winners meet in a second round.
     tasks = min(task_count(rows.count * rows.length * FILTER_WORK), MOST_PARTS)
     parts = max(min(tasks // rows.count, rows.length // (PART_RUNS * capacity)), 1)
-    winners = _Filter(site, rows, capacity, parts).launch()
+    winners = _Filter(fusion, rows, capacity, parts).launch()
     if parts == 1:
         return winners
 
     def finalist(kernel: Kernel, at: Index) -> Scalars:
         return [kernel[tensor, at] for tensor in winners]
 
-    return _first_records(site, replace(rows, shape=shape_of(winners[0]), record=finalist))
+    return _first_records(fusion, replace(rows, shape=shape_of(winners[0]), record=finalist))
 
 
 class _Filter:
-    def __init__(self, site: Site, rows: Rows, capacity: int, parts: int) -> None:
-        self.kernel, self.rows, self.capacity, self.parts = Kernel(site), rows, capacity, parts
+    def __init__(self, fusion: FusionLowering, rows: Rows, capacity: int, parts: int) -> None:
+        self.kernel, self.rows, self.capacity, self.parts = Kernel(fusion), rows, capacity, parts
         self.run = Run(self.kernel, rows.order, rows.elements, capacity)
         self.group = Records.scratch(self.kernel, GROUP, rows.elements)
 

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from xdsl.ir import SSAValue
 
+from xhlo.analysis.demand import generic_index
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import count_of, element_of, shape_of
-from xhlo.dialects.elements import BF16, C64, C128, F16, F32, F64
 from xhlo.dialects.hlo.base import no_lookup
-from xhlo.dialects.hlo.demand import generic_index
 from xhlo.dialects.hlo.movement import ViewOp
 from xhlo.dialects.index import Index, linearize, strides
+from xhlo.dialects.types.arrays import count_of, element_of, shape_of
+from xhlo.dialects.types.elements import BF16, C64, C128, F16, F32, F64
 from xhlo.lowering.nvptx.grid import GpuKernel
 from xhlo.lowering.nvptx.loops import compute, materialize, spread
 from xhlo.lowering.nvptx.matmul.matrices import Factor, Matrices
@@ -21,7 +21,7 @@ def suits_cublas(matrices: Matrices) -> bool:
     op, element = matrices.op, element_of(matrices.left.operand)
     results = [element, F32] if matrices.is_narrow else [element]
     return (
-        matrices.site.target.has_cublas
+        matrices.fusion.target.has_cublas
         and isinstance(op, hlo.DotOp)
         and element is element_of(matrices.right.operand)
         and element in (F16, BF16, F32, F64, C64, C128)
@@ -33,13 +33,13 @@ def suits_cublas(matrices: Matrices) -> bool:
 
 def needs_kernels(matrices: Matrices) -> bool:
     """Whether cuBLAS would leave some of the fusion's work undone."""
-    site, sources = matrices.site, map(_source, (matrices.left, matrices.right))
-    is_stored = all(layout and site.in_memory(value) for value, layout in sources)
-    return not is_stored or site.outputs != [_written(matrices)]
+    fusion, sources = matrices.fusion, map(_source, (matrices.left, matrices.right))
+    is_stored = all(layout and fusion.in_memory(value) for value, layout in sources)
+    return not is_stored or fusion.outputs != [_written(matrices)]
 
 
 def call_cublas(matrices: Matrices) -> Sequence[SSAValue]:
-    site, result = matrices.site, _written(matrices)
+    fusion, result = matrices.fusion, _written(matrices)
     (lhs, left), (rhs, right) = map(_stored, (matrices.left, matrices.right))
     m, n = matrices.left.extent, matrices.right.extent
     gemm = abi.Gemm(
@@ -53,8 +53,8 @@ def call_cublas(matrices: Matrices) -> Sequence[SSAValue]:
     )
     types = [result.type]
     call = hlo.CustomCallOp.of(lhs, rhs, types=types, target=abi.GEMM, config=gemm.config)
-    (site.computed[result],) = site.insert(call)
-    return site.finish(compute)
+    (fusion.computed[result],) = fusion.insert(call)
+    return fusion.finish(compute)
 
 
 def _written(matrices: Matrices) -> SSAValue:
@@ -90,10 +90,10 @@ def _layout(factor: Factor, counters: Index, value: SSAValue, at: Index) -> abi.
 
 
 def _stored(factor: Factor) -> tuple[SSAValue, abi.Matrices]:
-    site, (value, layout) = factor.matrices.site, _source(factor)
+    fusion, (value, layout) = factor.matrices.fusion, _source(factor)
     if layout is not None:
-        return materialize(site, value), layout
-    kernel = GpuKernel(site, "pack")
+        return materialize(fusion, value), layout
+    kernel = GpuKernel(fusion, "pack")
     packed = kernel.output(factor.shape, element_of(factor.operand))
 
     def pack(at: Index) -> None:

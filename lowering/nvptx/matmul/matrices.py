@@ -8,15 +8,15 @@ from functools import cached_property
 
 from xdsl.ir import SSAValue
 
+from xhlo.analysis.footprint import Footprint
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import Dims, bytes_of, element_of, rank_of, shape_of
-from xhlo.dialects.elements import BF16, F16, F32
 from xhlo.dialects.hlo.base import assemble, no_lookup
 from xhlo.dialects.index import ZERO, Expr, Index, Var, delinearize, variable
+from xhlo.dialects.types.arrays import Dims, bytes_of, element_of, rank_of, shape_of
+from xhlo.dialects.types.elements import BF16, F16, F32
 from xhlo.lowering.elemental.folds import product_type
-from xhlo.lowering.footprint import Footprint
+from xhlo.lowering.kernel.kernel import FusionLowering
 from xhlo.lowering.nvptx.access import lanes_for
-from xhlo.lowering.site import Site
 
 
 class Matrices:
@@ -26,12 +26,12 @@ class Matrices:
     dimension.
     """
 
-    def __init__(self, site: Site) -> None:
-        op = site.hero(hlo.ProductOp)
-        self.site, self.op, self.total = site, op, product_type(op)
-        self.shape, self.depth = shape_of(op.result), math.prod(op.sweep)
+    def __init__(self, fusion: FusionLowering) -> None:
+        op = fusion.anchor(hlo.ProductOp)
+        self.fusion, self.op, self.total = fusion, op, product_type(op)
+        self.shape, self.depth = shape_of(op.result), math.prod(op.reduction_shape)
         if isinstance(op, hlo.DotOp):
-            first, last = len(op.lhs_batch_dims), rank_of(op.lhs) - len(op.sweep)
+            first, last = len(op.lhs_batch_dims), rank_of(op.lhs) - len(op.reduction_shape)
             dimensions = tuple(range(len(self.shape)))
             self.shared, owned = dimensions[:first], [dimensions[first:last], dimensions[last:]]
             self.batch, self.groups = math.prod(self.shape[:first]), 1
@@ -60,7 +60,7 @@ class Matrices:
         )
 
     def step(self, k: Expr) -> Index:
-        sizes = [self.op.sweep[d] for d in self.sweep_order]
+        sizes = [self.op.reduction_shape[d] for d in self.sweep_order]
         return assemble((self.sweep_order, delinearize(k, sizes)))
 
 
@@ -98,7 +98,7 @@ class Factor:
         return read._replace(operand=self.operand)
 
     def footprint(self) -> Footprint:
-        ops = self.matrices.site.uncomputed
+        ops = self.matrices.fusion.uncomputed
         return Footprint(self.shape, lambda at: [self.read(*at)[:2]], ops, self.shape)
 
     @cached_property

@@ -3,10 +3,10 @@
 from collections.abc import Generator
 from contextlib import contextmanager
 
-from xhlo.dialects.arrays import element_of
-from xhlo.dialects.counts import ceil_div
-from xhlo.dialects.elements import Element
 from xhlo.dialects.index import Expr, delinearize
+from xhlo.dialects.types.arrays import element_of
+from xhlo.dialects.types.counts import ceil_div
+from xhlo.dialects.types.elements import Element
 from xhlo.lowering.elemental.arithmetic import convert
 from xhlo.lowering.nvptx.grid import GpuKernel
 from xhlo.lowering.nvptx.matmul.matrices import Factor

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 from xdsl.ir import SSAValue
 
-from xhlo.dialects.arrays import count_of, element_of
-from xhlo.dialects.elements import PRED
+from xhlo.dialects.types.arrays import count_of, element_of
+from xhlo.dialects.types.elements import PRED
+from xhlo.lowering.kernel.kernel import FusionLowering
 from xhlo.lowering.nvptx.loops import compute
 from xhlo.lowering.nvptx.matmul.cublas import call_cublas, needs_kernels, suits_cublas
 from xhlo.lowering.nvptx.matmul.matrices import Factor, Matrices
 from xhlo.lowering.nvptx.matmul.tiled import TiledProduct
 from xhlo.lowering.nvptx.reductions import reduce
-from xhlo.lowering.site import Site
 from xhlo.runtime.cuda.abi import WARP_SIZE
 
 SMALLEST_MATRIX = 128
@@ -31,15 +31,17 @@ MOST_REPEATED_WORK = 60
 """Instructions for an element. A producer that tiles would repeat for more is stored first."""
 
 
-def dot_skeleton(site: Site) -> Sequence[SSAValue] | None:
-    (op,) = site.heroes
+def dot_skeleton(fusion: FusionLowering) -> Sequence[SSAValue] | None:
+    (op,) = fusion.anchors
     if element_of(op.results[0]) is PRED or not all(map(count_of, (*op.operands, *op.results))):
         return None
-    matrices = Matrices(site)
+    matrices = Matrices(fusion)
     extents = matrices.left.extent, matrices.right.extent
     products = matrices.batch * math.prod(extents) * matrices.depth
     if 1 in extents or math.prod(extents) < SMALLEST_MATRIX or products < FEWEST_PRODUCTS:
-        return reduce(site, site.heroes, site.outputs) if matrices.depth >= WARP_SIZE else None
+        return (
+            reduce(fusion, fusion.anchors, fusion.outputs) if matrices.depth >= WARP_SIZE else None
+        )
     if suits_cublas(matrices) and (matrices.depth > DEEPEST_FUSED or not needs_kernels(matrices)):
         return call_cublas(matrices)
     product = TiledProduct(matrices)
@@ -49,8 +51,8 @@ def dot_skeleton(site: Site) -> Sequence[SSAValue] | None:
 
 
 def _store_if_costly(factor: Factor, uses: int) -> None:
-    site, operand = factor.matrices.site, factor.operand
+    fusion, operand = factor.matrices.fusion, factor.operand
     work = factor.footprint().trace.work
     repeated = work * uses / count_of(operand) - work / math.prod(factor.shape)
-    if repeated > MOST_REPEATED_WORK and site.is_inside(operand):
-        (site.computed[operand],) = compute(site, [operand])
+    if repeated > MOST_REPEATED_WORK and fusion.is_inside(operand):
+        (fusion.computed[operand],) = compute(fusion, [operand])

@@ -15,19 +15,19 @@ from contextlib import contextmanager
 
 from xdsl.ir import SSAValue
 
-from xhlo.dialects.arrays import element_of
-from xhlo.dialects.counts import ceil_div, power_of_two_above
+from xhlo.analysis.footprint import elements_at
 from xhlo.dialects.index import Expr, Guard, Index, delinearize, linearize
+from xhlo.dialects.types.arrays import element_of
+from xhlo.dialects.types.counts import ceil_div, power_of_two_above
 from xhlo.lowering.elemental.arithmetic import convert
-from xhlo.lowering.footprint import elements_at
-from xhlo.lowering.nests import store_elements
+from xhlo.lowering.kernel.nests import store_elements
 from xhlo.lowering.nvptx.grid import SHARED_BYTES, GpuKernel
 from xhlo.lowering.nvptx.matmul.matrices import Matrices
 from xhlo.lowering.nvptx.matmul.panels import STAGES, Panel, pitch_of
 from xhlo.lowering.nvptx.matmul.units import MatrixUnit, ScalarUnit, Unit
 from xhlo.lowering.nvptx.reductions import combine
 from xhlo.lowering.nvptx.serial import before
-from xhlo.lowering.scalar import Scalar
+from xhlo.lowering.scalar.values import Scalar
 
 PROCESSORS = 128
 """About as many as a large GPU has."""
@@ -83,8 +83,8 @@ class TiledProduct:
         return STAGES * sum(areas) * self.element.size
 
     def lower(self) -> Sequence[SSAValue]:
-        matrices, site, (rows, columns) = self.matrices, self.matrices.site, self.tiles
-        kernel, band = GpuKernel(site, resident=RESIDENT), math.gcd(rows, BAND)
+        matrices, fusion, (rows, columns) = self.matrices, self.matrices.fusion, self.tiles
+        kernel, band = GpuKernel(fusion, resident=RESIDENT), math.gcd(rows, BAND)
         with kernel.grid(self.parts * self.blocks, self.unit.THREADS) as (block, thread):
             grid = matrices.batch, self.parts, rows // band, columns, band
             batch, part, outer, column, inner = delinearize(block, grid)
@@ -97,10 +97,12 @@ class TiledProduct:
                 else:
                     result = matrices.op.result
                     kernel.cache(result, convert(total, element_of(result)), at)
-                    outputs = [kernel.output_like(value) for value in site.outputs]
-                    store_elements(kernel, elements_at(site.outputs, matrices.shape), outputs, at)
+                    outputs = [kernel.output_like(value) for value in fusion.outputs]
+                    store_elements(kernel, elements_at(fusion.outputs, matrices.shape), outputs, at)
         tensors = kernel.launch()
-        return combine(site, site.heroes, site.outputs, tensors) if self.parts > 1 else tensors
+        return (
+            combine(fusion, fusion.anchors, fusion.outputs, tensors) if self.parts > 1 else tensors
+        )
 
     def _accumulate(
         self, kernel: GpuKernel, batch: Expr, corner: Index, part: Expr, thread: Expr

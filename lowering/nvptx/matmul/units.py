@@ -6,12 +6,12 @@ from typing import ClassVar
 from xdsl.ir import SSAValue
 
 from xhlo.dialects import loop
-from xhlo.dialects.elements import F32, F64, Element
 from xhlo.dialects.index import Expr, delinearize
+from xhlo.dialects.types.elements import F32, F64, Element
 from xhlo.lowering.elemental.arithmetic import add, multiply
 from xhlo.lowering.nvptx.grid import GpuKernel
 from xhlo.lowering.nvptx.matmul.panels import Panel
-from xhlo.lowering.scalar import multiply_add
+from xhlo.lowering.scalar.values import multiply_add
 from xhlo.runtime.cuda.abi import BUFFER_ALIGNMENT, WARP_SIZE
 
 

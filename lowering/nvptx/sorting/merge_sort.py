@@ -17,16 +17,16 @@ import numpy as np
 from xdsl.ir import Operation, SSAValue
 
 from xhlo.dialects import hlo
-from xhlo.dialects.counts import ceil_div, power_of_two_above, power_of_two_below
-from xhlo.dialects.elements import S32, S64
 from xhlo.dialects.index import ZERO, Expr, delinearize
+from xhlo.dialects.types.counts import ceil_div, power_of_two_above, power_of_two_below
+from xhlo.dialects.types.elements import S32, S64
+from xhlo.lowering.kernel.kernel import FusionLowering
+from xhlo.lowering.kernel.records import Records
+from xhlo.lowering.kernel.runs import Runs
 from xhlo.lowering.nvptx.grid import BLOCK, SHARED_BYTES, GpuKernel
 from xhlo.lowering.nvptx.sorting.merging import Merger, runs_around, within
 from xhlo.lowering.nvptx.sorting.rows import Rows, Sink
-from xhlo.lowering.records import Records
-from xhlo.lowering.runs import Runs
-from xhlo.lowering.scalar import Scalar, where, where_each
-from xhlo.lowering.site import Site
+from xhlo.lowering.scalar.values import Scalar, where, where_each
 from xhlo.runtime.cuda.abi import WARP_SIZE
 
 MOST_HELD = 17
@@ -37,8 +37,8 @@ On an H200, 16,384 rows of 1,024 took 0.40 ms with 7, 0.30 ms with 11 and 0.25 m
 
 
 class MergeSort:
-    def __init__(self, site: Site, rows: Rows) -> None:
-        self.site, self.rows = site, rows
+    def __init__(self, fusion: FusionLowering, rows: Rows) -> None:
+        self.fusion, self.rows = fusion, rows
         room = SHARED_BYTES // (MOST_HELD * sum(element.size for element in rows.elements))
         largest = min(power_of_two_below(room), BLOCK)
         self.team = min(power_of_two_above(ceil_div(rows.length, MOST_HELD)), largest)
@@ -55,7 +55,7 @@ class MergeSort:
         if self.tiles == 1:
             return self._sort_tiles(sink, rows.kept)
         tensors = self._merge_tiles(self._sort_tiles(self._store, self.tile))
-        kernel = GpuKernel(self.site, "place")
+        kernel = GpuKernel(self.fusion, "place")
         with kernel.threads(rows.count * rows.kept) as number:
             shape = rows.count // rows.abreast, rows.kept, rows.abreast
             outer, i, inner = delinearize(number, shape)
@@ -69,7 +69,7 @@ class MergeSort:
         outputs[row * rows.length + i] = item
 
     def _sort_tiles(self, sink: Sink, kept: int) -> Sequence[SSAValue]:
-        kernel, rows = GpuKernel(self.site, "sort"), self.rows
+        kernel, rows = GpuKernel(self.fusion, "sort"), self.rows
         with self._blocks(kernel) as block:
             with block.each(self.tile) as (row, i, slot):
                 at = kernel.clamped(row, rows.count), kernel.clamped(block.first + i, rows.length)
@@ -94,7 +94,7 @@ class MergeSort:
         return latest
 
     def _width(self, width: int) -> SSAValue:
-        return self.site.insert(hlo.ConstantOp.holding(np.array(width, self.integer.dtype)))[0]
+        return self.fusion.insert(hlo.ConstantOp.holding(np.array(width, self.integer.dtype)))[0]
 
     def _again(
         self, results: Sequence[SSAValue], names: Mapping[SSAValue, SSAValue]
@@ -102,7 +102,7 @@ class MergeSort:
         """Repeats the launch that gave `results`, on other tensors."""
         launch = results[0].owner
         assert isinstance(launch, Operation)
-        return self.site.insert(launch.clone(dict(names)))
+        return self.fusion.insert(launch.clone(dict(names)))
 
     def _runs(self, kernel: GpuKernel, first: Expr, width: SSAValue) -> tuple[Runs, Scalar]:
         position = kernel.integer(first).cast(self.integer)
@@ -110,7 +110,7 @@ class MergeSort:
 
     def _find_splits(self, tensors: Sequence[SSAValue], width: SSAValue) -> Sequence[SSAValue]:
         """For each tile of the merged runs, where its items start in the left run."""
-        kernel, rows = GpuKernel(self.site, "split"), self.rows
+        kernel, rows = GpuKernel(self.fusion, "split"), self.rows
         splits = kernel.output((rows.count, self.tiles), self.integer)
         with kernel.threads(rows.count * self.tiles) as number:
             row, tile = delinearize(number, (rows.count, self.tiles))
@@ -122,7 +122,7 @@ class MergeSort:
     def _merge_pairs(
         self, tensors: Sequence[SSAValue], width: SSAValue, splits: SSAValue
     ) -> Sequence[SSAValue]:
-        kernel, rows = GpuKernel(self.site, "merge"), self.rows
+        kernel, rows = GpuKernel(self.fusion, "merge"), self.rows
         with self._blocks(kernel) as block:
             runs, position = self._runs(kernel, block.first, width)
             left = kernel[splits, (block.row, block.tile)]

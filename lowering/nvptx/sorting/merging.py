@@ -7,11 +7,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from xhlo.dialects.index import Expr
-from xhlo.lowering.builder import Scalars
+from xhlo.lowering.kernel.records import Records
+from xhlo.lowering.kernel.runs import Runs
 from xhlo.lowering.nvptx.grid import GpuKernel
-from xhlo.lowering.records import Records
-from xhlo.lowering.runs import Runs
-from xhlo.lowering.scalar import Scalar, where, where_each
+from xhlo.lowering.scalar.builder import Scalars
+from xhlo.lowering.scalar.values import Scalar, where, where_each
 
 
 def within(kernel: GpuKernel, position: Scalar, count: int) -> Expr:

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from xhlo.dialects.elements import Element
 from xhlo.dialects.index import Expr
-from xhlo.lowering.builder import Scalars
+from xhlo.dialects.types.elements import Element
 from xhlo.lowering.nvptx.grid import GpuKernel
-from xhlo.lowering.scalar import Scalar
+from xhlo.lowering.scalar.builder import Scalars
+from xhlo.lowering.scalar.values import Scalar
 
 Sink: TypeAlias = Callable[[GpuKernel, Expr, Expr, Scalars], None]
 """Takes a row, a place in it, and the item that belongs there. A kernel calls it once."""

@@ -6,24 +6,24 @@ from collections.abc import Sequence
 from xdsl.ir import SSAValue
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import element_of, shape_of
-from xhlo.dialects.elements import S32, S64
 from xhlo.dialects.index import Expr, Index, delinearize
-from xhlo.lowering.builder import Scalars
+from xhlo.dialects.types.arrays import element_of, shape_of
+from xhlo.dialects.types.elements import S32, S64
+from xhlo.lowering.kernel.kernel import FusionLowering
+from xhlo.lowering.kernel.orders import Order
 from xhlo.lowering.nvptx.grid import GpuKernel
 from xhlo.lowering.nvptx.sorting.merge_sort import MergeSort
 from xhlo.lowering.nvptx.sorting.merging import within
 from xhlo.lowering.nvptx.sorting.rows import Rows
-from xhlo.lowering.orders import Order
-from xhlo.lowering.scalar import Scalar
-from xhlo.lowering.site import Site
+from xhlo.lowering.scalar.builder import Scalars
+from xhlo.lowering.scalar.values import Scalar
 
 WIDEST_KEY = 32
 """Bytes. A wider one would not stay in registers, and is fetched for each comparison."""
 
 
-def sort_skeleton(site: Site) -> Sequence[SSAValue] | None:
-    op = site.hero(hlo.SortOp)
+def sort_skeleton(fusion: FusionLowering) -> Sequence[SSAValue] | None:
+    op = fusion.anchor(hlo.SortOp)
     shape, order = shape_of(op.inputs[0]), Order.of(op.comparator)
     if 0 in shape:
         return None
@@ -48,10 +48,10 @@ def sort_skeleton(site: Site) -> Sequence[SSAValue] | None:
 
     def fetch(kernel: GpuKernel, row: Expr, i: Expr, item: Scalars) -> None:
         source = index(row, within(kernel, item[-1], length))
-        for result in site.outputs:
+        for result in fusion.outputs:
             element = kernel[op.inputs[op.results.index(result)], source]
             kernel.store(element, kernel.output_like(result), index(row, i))
 
     abreast = math.prod(shape[op.dimension + 1 :])
     rows = Rows(math.prod(others), length, length, [*carried, integer], item, precedes, abreast)
-    return MergeSort(site, rows).run(fetch)
+    return MergeSort(fusion, rows).run(fetch)

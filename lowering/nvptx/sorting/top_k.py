@@ -12,20 +12,20 @@ from dataclasses import replace
 from xdsl.ir import SSAValue
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import count_of, element_of, shape_of
-from xhlo.dialects.counts import ceil_div, power_of_two_above, power_of_two_below
-from xhlo.dialects.elements import S32
 from xhlo.dialects.index import ZERO, Expr, delinearize
-from xhlo.lowering.builder import Scalars
+from xhlo.dialects.types.arrays import count_of, element_of, shape_of
+from xhlo.dialects.types.counts import ceil_div, power_of_two_above, power_of_two_below
+from xhlo.dialects.types.elements import S32
+from xhlo.lowering.kernel.kernel import FusionLowering
+from xhlo.lowering.kernel.orders import Key, Order
+from xhlo.lowering.kernel.records import Records
 from xhlo.lowering.nvptx.grid import GpuKernel
 from xhlo.lowering.nvptx.serial import before, either
 from xhlo.lowering.nvptx.sorting.merge_sort import MergeSort
 from xhlo.lowering.nvptx.sorting.merging import within
 from xhlo.lowering.nvptx.sorting.rows import Rows, Sink
-from xhlo.lowering.orders import Key, Order
-from xhlo.lowering.records import Records
-from xhlo.lowering.scalar import Scalar, where_each
-from xhlo.lowering.site import Site
+from xhlo.lowering.scalar.builder import Scalars
+from xhlo.lowering.scalar.values import Scalar, where_each
 
 SMALLEST_GROUP, LARGEST_GROUP = 4, 64
 
@@ -34,8 +34,8 @@ FEWEST_ITEMS = 1 << 20
 SHORT_ROW = 2048
 
 
-def top_k_skeleton(site: Site) -> Sequence[SSAValue] | None:
-    op = site.hero(hlo.TopKOp)
+def top_k_skeleton(fusion: FusionLowering) -> Sequence[SSAValue] | None:
+    op = fusion.anchor(hlo.TopKOp)
     if not count_of(op.values):
         return None
     (*outer, length), key = shape_of(op.operand), Key(element_of(op.operand), op.largest)
@@ -51,19 +51,19 @@ def top_k_skeleton(site: Site) -> Sequence[SSAValue] | None:
     def fetch(kernel: GpuKernel, row: Expr, i: Expr, item: Scalars) -> None:
         at = delinearize(row, outer)
         value = kernel[op.operand, (*at, within(kernel, item[1], length))]
-        for result in site.outputs:
+        for result in fusion.outputs:
             element = value if result is op.values else item[1]
             kernel.store(element, kernel.output_like(result), (*at, i))
 
     rows = Rows(math.prod(outer), length, op.k, [key.integer, S32], item, precedes)
-    return _first_items(site, rows, fetch)
+    return _first_items(fusion, rows, fetch)
 
 
-def _first_items(site: Site, rows: Rows, sink: Sink) -> Sequence[SSAValue]:
+def _first_items(fusion: FusionLowering, rows: Rows, sink: Sink) -> Sequence[SSAValue]:
     size = min(power_of_two_below(math.isqrt(rows.length // rows.kept)), LARGEST_GROUP)
     is_small = rows.length <= SHORT_ROW and rows.count * rows.length < FEWEST_ITEMS
     if size < SMALLEST_GROUP or is_small:
-        return MergeSort(site, rows).run(sink)
+        return MergeSort(fusion, rows).run(sink)
     # As each round's groups divide those of the last, a position tells its group in all rounds.
     groups = power_of_two_above(ceil_div(rows.length, size))
     size = ceil_div(rows.length, groups)
@@ -85,7 +85,7 @@ def _first_items(site: Site, rows: Rows, sink: Sink) -> Sequence[SSAValue]:
     def note_position(kernel: GpuKernel, row: Expr, i: Expr, item: Scalars) -> None:
         kernel.store(item[1], kernel.output((rows.count, rows.kept), S32), (row, i))
 
-    kernel = GpuKernel(site, "winners")
+    kernel = GpuKernel(fusion, "winners")
     outputs = Records.outputs(kernel, (rows.count, groups), rows.elements)
     with kernel.threads(rows.count * groups) as number:
         outputs[number] = winner(kernel, *delinearize(number, (rows.count, groups)))
@@ -94,11 +94,11 @@ def _first_items(site: Site, rows: Rows, sink: Sink) -> Sequence[SSAValue]:
     def stored_winner(kernel: GpuKernel, row: Expr, group: Expr) -> Scalars:
         return [kernel[tensor, (row, group)] for tensor in winners]
 
-    (best,) = _first_items(site, replace(rows, length=groups, item=stored_winner), note_position)
+    (best,) = _first_items(fusion, replace(rows, length=groups, item=stored_winner), note_position)
 
     def finalist(kernel: GpuKernel, row: Expr, i: Expr) -> Scalars:
         rank, k = delinearize(i, (rows.kept, size))
         position = kernel.lookup(best, (row, rank), 0, S32.limits[1])
         return member(kernel, row, position % groups, k)
 
-    return MergeSort(site, replace(rows, length=rows.kept * size, item=finalist)).run(sink)
+    return MergeSort(fusion, replace(rows, length=rows.kept * size, item=finalist)).run(sink)

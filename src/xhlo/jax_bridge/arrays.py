@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xhlo import jax_internals
-from xhlo.jax_internals import jax
+from xhlo.jax_bridge import jax_internals
+from xhlo.jax_bridge.jax_internals import jax
 
 
 def reader(aval: Any) -> Callable[[Any], Any]:

@@ -5,7 +5,7 @@ from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
 
-from xhlo.dialects.configs import read_config
+from xhlo.dialects.ir.configs import read_config
 from xhlo.runtime.custom_calls import InPlace, Registered
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from xhlo import jax_internals
-from xhlo.jax_internals import jax
+from xhlo.jax_bridge import jax_internals
+from xhlo.jax_bridge.jax_internals import jax
 
 _LENT: weakref.WeakValueDictionary[int, NDArray[Any]] = weakref.WeakValueDictionary()
 """Results that JAX arrays stand on, by address. Nothing but JAX keeps an entry alive."""

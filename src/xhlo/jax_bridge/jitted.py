@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from xhlo import jax_internals
 from xhlo.errors import ArgumentError
+from xhlo.jax_bridge import jax_internals
+from xhlo.jax_bridge.jax_internals import jax
 from xhlo.jax_bridge.mutation import argument_at, refusing_lost_updates
 from xhlo.jax_bridge.program import Compiler, Program
-from xhlo.jax_internals import jax
 from xhlo.runtime import dlpack
 
 

@@ -8,9 +8,9 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
-from xhlo import jax_internals
 from xhlo.errors import UnsupportedError
-from xhlo.jax_internals import jax
+from xhlo.jax_bridge import jax_internals
+from xhlo.jax_bridge.jax_internals import jax
 
 
 def refusing_lost_updates(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -3,13 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from xhlo import jax_internals
 from xhlo.errors import ArgumentError, Place, UnsupportedError
-from xhlo.jax_bridge import donation
+from xhlo.jax_bridge import donation, jax_internals
 from xhlo.jax_bridge.arrays import reader, writer
 from xhlo.jax_bridge.callbacks import callback_targets
+from xhlo.jax_bridge.jax_internals import Lowering, jax
 from xhlo.jax_bridge.sources import blaming_python
-from xhlo.jax_internals import Lowering, jax
 from xhlo.runtime import custom_calls
 from xhlo.runtime.function import CompiledFunction
 

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from xhlo import jax_internals
 from xhlo.errors import Error, Place
 from xhlo.frontend.stablehlo.syntax.locations import Sources
-from xhlo.jax_internals import Lowering
+from xhlo.jax_bridge import jax_internals
+from xhlo.jax_bridge.jax_internals import Lowering
 
 
 @contextmanager

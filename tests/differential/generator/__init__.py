@@ -21,9 +21,9 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Region
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import element_of, shape_of
-from xhlo.dialects.dead_code import remove_dead_ops
-from xhlo.dialects.op import SettingAttr
+from xhlo.dialects.ir.dead_code import remove_dead_ops
+from xhlo.dialects.ir.op import SettingAttr
+from xhlo.dialects.types.arrays import element_of, shape_of
 
 FAMILIES = collectives, composite, elementwise, extremes, folds, movement, nesting
 """Importing one registers its moves."""

@@ -5,8 +5,8 @@ from differential.generator.gaps import Gap
 from differential.generator.state import move
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import tensor
-from xhlo.dialects.elements import Kind
+from xhlo.dialects.types.arrays import tensor
+from xhlo.dialects.types.elements import Kind
 
 
 def groups_of(g):

@@ -6,8 +6,8 @@ from differential.generator.gaps import Gap
 from differential.generator.state import SMALL, move
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import tensor
-from xhlo.dialects.elements import C64, C128, F32, F64, PRED, S32, U32, U64, Kind
+from xhlo.dialects.types.arrays import tensor
+from xhlo.dialects.types.elements import C64, C128, F32, F64, PRED, S32, U32, U64, Kind
 
 
 @move(2)

@@ -6,7 +6,18 @@ from differential.generator.gaps import Gap
 from differential.generator.state import move
 
 from xhlo.dialects import hlo
-from xhlo.dialects.elements import BF16, BY_NAME, C64, C128, F16, F32, F64, PRED, Kind, unsigned
+from xhlo.dialects.types.elements import (
+    BF16,
+    BY_NAME,
+    C64,
+    C128,
+    F16,
+    F32,
+    F64,
+    PRED,
+    Kind,
+    unsigned,
+)
 
 ARITHMETIC = [hlo.AddOp, hlo.SubtractOp, hlo.MultiplyOp, hlo.MaximumOp, hlo.MinimumOp]
 BITWISE = [hlo.AndOp, hlo.OrOp, hlo.XorOp]

@@ -8,8 +8,8 @@ from differential.generator.gaps import Gap
 from differential.generator.state import move
 
 from xhlo.dialects import hlo
-from xhlo.dialects.elements import BF16, F16, F32, S32, Kind
 from xhlo.dialects.hlo.builder import Tensor
+from xhlo.dialects.types.elements import BF16, F16, F32, S32, Kind
 
 
 def factor_type(x):

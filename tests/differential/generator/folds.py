@@ -7,9 +7,9 @@ from differential.generator.gaps import Gap
 from differential.generator.state import move
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import tensor
-from xhlo.dialects.elements import F32, F64, S32, Kind
 from xhlo.dialects.hlo.builder import Tensor
+from xhlo.dialects.types.arrays import tensor
+from xhlo.dialects.types.elements import F32, F64, S32, Kind
 
 IDENTITIES = {Tensor.__add__: 0, Tensor.__xor__: 0, Tensor.__mul__: 1}
 """Of the combiners to which it matters how often a value counts."""

@@ -3,7 +3,7 @@
 from enum import Enum
 
 from xhlo.dialects import hlo
-from xhlo.dialects.elements import Kind
+from xhlo.dialects.types.elements import Kind
 
 
 class Gap(Enum):

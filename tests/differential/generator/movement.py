@@ -7,9 +7,9 @@ from differential.generator.gaps import Gap
 from differential.generator.state import EDGES, INDEX_TYPES, SMALL, move
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import tensor
-from xhlo.dialects.elements import S32
 from xhlo.dialects.hlo.builder import Tensor, concatenate
+from xhlo.dialects.types.arrays import tensor
+from xhlo.dialects.types.elements import S32
 
 
 @move(4)

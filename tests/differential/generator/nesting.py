@@ -8,9 +8,9 @@ from differential.generator.movement import dynamic_update_slice
 from differential.generator.state import move
 
 from xhlo.dialects import hlo
-from xhlo.dialects.elements import PRED, S32
-from xhlo.dialects.graph import captured
 from xhlo.dialects.hlo.builder import Tensor
+from xhlo.dialects.ir.graph import captured
+from xhlo.dialects.types.elements import PRED, S32
 
 
 def nested(g, inputs, steps, like=None, diverges=False):

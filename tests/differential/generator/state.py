@@ -10,9 +10,9 @@ from xdsl.ir import Block
 from xdsl.rewriter import InsertPoint
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import tensor
-from xhlo.dialects.elements import BY_NAME, PRED, S32, Kind
 from xhlo.dialects.hlo.builder import Builder, Tensor
+from xhlo.dialects.types.arrays import tensor
+from xhlo.dialects.types.elements import BY_NAME, PRED, S32, Kind
 
 SMALL = [1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9]
 EDGES = [15, 16, 17, 24, 31, 32, 33, 63, 64, 65, 100, 128, 129, 255, 256, 300, 1024, 4100, 20_001]

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from jax import lax
 
-from xhlo.dialects.arrays import tensor
-from xhlo.dialects.elements import BY_DTYPE
+from xhlo.dialects.types.arrays import tensor
+from xhlo.dialects.types.elements import BY_DTYPE
 from xhlo.frontend import parse
 from xhlo.reference import interpret
 

@@ -6,7 +6,7 @@ from jax.interpreters import mlir
 from jaxlib.mlir import ir
 
 from xhlo.dialects import hlo
-from xhlo.dialects.elements import BY_NAME, Kind
+from xhlo.dialects.types.elements import BY_NAME, Kind
 from xhlo.frontend import parse
 
 CONTEXT = mlir.make_ir_context()

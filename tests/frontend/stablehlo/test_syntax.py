@@ -13,7 +13,7 @@ from samples import sections
 
 import xhlo
 from xhlo.dialects import hlo
-from xhlo.dialects.places import place_of, source_of
+from xhlo.dialects.ir.places import place_of, source_of
 from xhlo.frontend import parse
 from xhlo.frontend.stablehlo.rules.table import RULES
 

@@ -10,9 +10,9 @@ from jaxlib.xla_client import hlo as xla
 from samples import sections
 
 from xhlo.dialects import hlo
-from xhlo.dialects.arrays import element_of, is_array, shape_of
 from xhlo.dialects.hlo.base import flattened
-from xhlo.dialects.places import source_of
+from xhlo.dialects.ir.places import source_of
+from xhlo.dialects.types.arrays import element_of, is_array, shape_of
 from xhlo.errors import Place
 from xhlo.frontend import parse, print_hlo
 from xhlo.frontend.text.opcodes import UNSUPPORTED

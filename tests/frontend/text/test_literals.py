@@ -5,7 +5,7 @@ from decimal import Decimal, getcontext
 import numpy as np
 import pytest
 
-from xhlo.dialects.elements import BY_NAME, C64, F32, Kind
+from xhlo.dialects.types.elements import BY_NAME, C64, F32, Kind
 from xhlo.frontend.text.literals import read_literal, write_literal
 
 NARROW = [element for element in BY_NAME.values() if element.bits <= 16]

@@ -1,0 +1,1 @@
+"""Element types and arrays, their limits, and the rounding of sizes."""

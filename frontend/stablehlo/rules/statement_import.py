@@ -1,0 +1,140 @@
+"""What a rule sees of the op that it translates: attributes, declared types and regions."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from numpy.typing import NDArray
+from xdsl.dialects.builtin import LocationAttr
+from xdsl.ir import Attribute, Block, Region, SSAValue
+from xdsl.rewriter import InsertPoint
+
+from xhlo.dialects import hlo
+from xhlo.dialects.hlo.base import describe_all, is_value_type
+from xhlo.dialects.hlo.builder import Builder, Tensor
+from xhlo.dialects.ir.op import require
+from xhlo.dialects.types.arrays import Dims, count_of, element_of, shape_of
+from xhlo.dialects.types.elements import Element, Kind
+from xhlo.errors import UnsupportedError
+from xhlo.frontend.stablehlo.syntax.literals import Dense
+from xhlo.frontend.stablehlo.syntax.statements import Body, Statement
+
+T = TypeVar("T")
+
+_LONGEST_LIST = 1 << 12
+"""Far beyond any rank. A short splat must not stand for a list that fills memory."""
+
+_KINDS: dict[type, str] = {
+    int: "an integer",
+    bool: "true or false",
+    str: "a name",
+    float: "a float",
+}
+
+
+def static(type: Attribute) -> Attribute:
+    if not is_value_type(type):
+        raise UnsupportedError(f"dynamic shapes are not supported: {type}")
+    return type
+
+
+def types_of(values: Sequence[Tensor]) -> list[Attribute]:
+    return [each.value.type for each in values]
+
+
+def listed(values: NDArray[Any], count: int) -> Dims:
+    """The integers of a literal of `count` elements, which may be a splat."""
+    require(count <= _LONGEST_LIST, f"a list of {count} dimensions is too long")
+    return tuple(map(int, np.broadcast_to(values.ravel(), count)))
+
+
+def field_of(fields: Mapping[str, object], name: str, kind: type[T], default: T | None = None) -> T:
+    """An attribute, or a field of one, which is required unless it has a `default`."""
+    value = fields.get(name, default)
+    if not isinstance(value, kind):
+        expected = _KINDS.get(kind, f"a {kind.__name__.lower()} attribute")
+        require(False, f"{name} is missing" if value is None else f"{name} must be {expected}")
+    return cast(T, value)
+
+
+class StatementImport(Builder):
+    """Emits the ops that stand for one statement, all with its location."""
+
+    def __init__(
+        self,
+        statement: Statement,
+        block: Block,
+        location: LocationAttr,
+        inline: Callable[[Body, Sequence[SSAValue], Block], Sequence[SSAValue]],
+        meshes: Mapping[str, str],
+        devices: tuple[int, int],
+    ) -> None:
+        super().__init__(InsertPoint.at_end(block), location)
+        self.name = statement.name
+        self.kind = statement.kind
+        self.attributes = statement.attributes
+        self.bodies = statement.bodies
+        self.meshes = meshes
+        self.devices = devices
+        """The numbers of replicas and of partitions that the module declares."""
+        self._declared = statement.result_types
+        self._inline = inline
+
+    def emit(self, kind: type[hlo.HloOp], *operands: Tensor, **settings: Any) -> list[Tensor]:
+        """Checks the op at once, even if its `types` are given, so that rules can trust shapes."""
+        op = kind.of(*(operand.value for operand in operands), **settings)
+        if "types" in settings:
+            op.infer()
+        return self.insert(op)
+
+    def get(self, name: str, kind: type[T], default: T | None = None) -> T:
+        return field_of(self.attributes, name, kind, default)
+
+    def integers(self, name: str, default: Sequence[int] | None = None) -> Dims:
+        """A list, an `array<i64>` or a dense literal; flat, if it has two dimensions."""
+        value = self.attributes.get(name, None if default is None else tuple(default))
+        require(value is not None, f"{name} is missing")
+        return self.as_integers(name, value)
+
+    def as_integers(self, name: str, value: object) -> Dims:
+        if isinstance(value, Dense) and value.values is not None:
+            require(element_of(value.type).kind not in Kind.INEXACT, f"{name} must hold integers")
+            return listed(value.values, count_of(value.type))
+        items = [item for row in _entries(value) for item in _entries(row)]
+        integers = tuple(int(item) for item in items if isinstance(item, int))
+        is_list = isinstance(value, tuple) and len(integers) == len(items)
+        require(is_list, f"{name} must be a list of integers")
+        return integers
+
+    @property
+    def types(self) -> list[Attribute]:
+        """The declared result types. Rules ask for them only where nothing else decides."""
+        return list(map(static, self._declared))
+
+    @property
+    def _tensor(self) -> Attribute:
+        if [type.name for type in self._declared] != ["tensor"]:
+            require(False, f"{self.name} gives one tensor, not {describe_all(self._declared)}")
+        return self._declared[0]
+
+    @property
+    def shape(self) -> Dims:
+        return shape_of(static(self._tensor))
+
+    @property
+    def element(self) -> Element:
+        return element_of(self._tensor)
+
+    def inline(self, body: Body, arguments: Sequence[Tensor]) -> list[Tensor]:
+        results = self._inline(body, [each.value for each in arguments], self.point.block)
+        return [Tensor(self, result) for result in results]
+
+    def computation(self, body: Body, types: Sequence[Attribute] | None = None) -> Region:
+        """One of the op's regions. `types` may settle what its arguments leave open."""
+        if types is None:
+            types = [static(type) for _, type in body.arguments]
+        return self.region(lambda *arguments: self.inline(body, arguments), types)
+
+
+def _entries(value: object) -> Sequence[object]:
+    return cast(Sequence[object], value) if isinstance(value, tuple) else [value]

@@ -1,0 +1,1 @@
+"""What the skeletons of both platforms share, and the pass that calls them."""

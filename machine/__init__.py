@@ -1,0 +1,1 @@
+"""The machine model: what a target has, and what things cost on it."""

@@ -1,0 +1,1 @@
+"""Passes that replace a composite op with simpler ones."""

@@ -1,0 +1,51 @@
+"""Makes every custom call row-major."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+from xdsl.passes import ModulePass
+
+from xhlo.dialects import hlo
+from xhlo.dialects.hlo.builder import Builder, Tensor
+from xhlo.dialects.ir.graph import all_ops, replace
+from xhlo.dialects.types.arrays import Dims, element_of, rank_of, shape_of, tensor
+from xhlo.passes.expand.bitcast import from_memory, memory_shape, to_memory
+
+
+@dataclass(frozen=True)
+class ExpandCustomCallLayoutsPass(ModulePass):
+    """Puts transposes around a custom call, and drops its layouts.
+
+    custom_call(x) with layouts {0,1}   becomes   transpose(custom_call(transpose(x)))
+    """
+
+    name = "hlo-expand-custom-call-layouts"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for call in all_ops(op):
+            if isinstance(call, hlo.CustomCallOp) and call.operand_layouts + call.result_layouts:
+                _make_row_major(call)
+
+
+def _make_row_major(call: hlo.CustomCallOp) -> None:
+    builder = Builder.before(call)
+    arguments = [Tensor(builder, x) for x in call.operands]
+    operands = map(to_memory, arguments, _layouts(call.operands, call.operand_layouts))
+    layouts = _layouts(call.results, call.result_layouts)
+    types = [
+        tensor(memory_shape(shape_of(x), layout), element_of(x))
+        for x, layout in zip(call.results, layouts, strict=True)
+    ]
+    settings = call.settings | {"operand_layouts": (), "result_layouts": ()}
+    results = builder.emit(hlo.CustomCallOp, *operands, types=types, **settings)
+    replace(call, [x.value for x in map(from_memory, results, layouts)])
+
+
+def _layouts(values: Sequence[SSAValue], listed: Sequence[Dims]) -> list[Dims]:
+    """One for each value. The list skips tokens, which by now look like any other vector."""
+    choices = (layout for layout in listed if len(layout) > 1)
+    row_major = [tuple(reversed(range(rank_of(x)))) for x in values]
+    return [next(choices, layout) if len(layout) > 1 else layout for layout in row_major]

@@ -1,0 +1,28 @@
+"""What the passes that expand an op into simpler ones share."""
+
+from collections.abc import Callable, Sequence
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+
+from xhlo.dialects.hlo.builder import Builder, Tensor
+from xhlo.dialects.ir.graph import all_ops, replace
+from xhlo.dialects.types.elements import F32
+
+
+def expand(
+    module: ModuleOp, kind: type[Operation], rule: Callable[..., Tensor | Sequence[Tensor]]
+) -> None:
+    """Replaces each op of one kind with what `rule(op, *operands)` builds in its place."""
+    for op in all_ops(module):
+        if not isinstance(op, kind):
+            continue
+        builder = Builder.before(op)
+        results = rule(op, *(Tensor(builder, operand) for operand in op.operands))
+        results = [results] if isinstance(results, Tensor) else results
+        replace(op, [result.value for result in results])
+
+
+def widened(x: Tensor) -> Tensor:
+    """An expansion rounds many times where the op rounds once, so it works in 32 bits or more."""
+    return x.convert(F32) if x.element.bits < 32 else x

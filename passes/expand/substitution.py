@@ -1,0 +1,63 @@
+"""Blocked forward substitution, which both a triangular solve and Cholesky's method are.
+
+    for i in range(n):
+        x[i] = finish(i, x[i] - sum(multiplier[i, k] * x[k] for k in range(i)))
+
+It is made of loops, so its size does not depend on `n`.
+"""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from xhlo.dialects import hlo
+from xhlo.dialects.hlo.builder import Tensor
+from xhlo.dialects.types.counts import ceil_div
+from xhlo.dialects.types.elements import S32, Kind
+
+BLOCK_ROWS = 64
+"""Earlier blocks are subtracted by dots; within one, rows go one by one. Time is flat from 16 to
+128 on the CPU, so this is on the large side, where a GPU launches fewer kernels."""
+
+Multipliers: TypeAlias = Callable[[Tensor, Tensor, Tensor, int], Tensor]
+"""`(rows, k, i, count)` gives `multiplier[i : i + count, k : k + len(rows)]`; `rows` is `x[k:]`."""
+
+
+def padding_for(n: int) -> int:
+    """How many rows to append so that blocks come out even. They never affect the rows before."""
+    return -n % ceil_div(n, BLOCK_ROWS)
+
+
+def substitute(
+    x: Tensor, multipliers: Multipliers, finish: Callable[[Tensor, Tensor], Tensor]
+) -> Tensor:
+    builder, (n, width) = x.builder, x.shape[-2:]
+    blocks = ceil_div(n, BLOCK_ROWS)
+    size = n // blocks
+
+    def solve_within(start: Tensor, block: Tensor) -> Tensor:
+        def solve_row(i: Tensor, block: Tensor) -> Tensor:
+            terms = multipliers(block, start, start + i, 1).swap() * block
+            known = terms.where(builder.iota(size)[:, None] < i, 0).sum([-2])
+            row = block.dynamic_slice([i, 0], [1, width]) - known[..., None, :]
+            return block.dynamic_update_slice(finish(start + i, row), [i, 0])
+
+        return builder.for_loop(size, solve_row, block)[0]
+
+    def solve_block(j: Tensor, x: Tensor) -> Tensor:
+        def subtract(k: Tensor, block: Tensor) -> Tensor:
+            earlier = x.dynamic_slice([k * size, 0], [size, width])
+            return block - multipliers(earlier, k * size, start, size) @ earlier
+
+        start = j * size
+        (block,) = builder.for_loop(j, subtract, x.dynamic_slice([start, 0], [size, width]))
+        return x.dynamic_update_slice(solve_within(start, block), [start, 0])
+
+    if blocks == 1:
+        return solve_within(builder.constant(0, S32), x)
+    return builder.for_loop(blocks, solve_block, x)[0]
+
+
+def conjugate(z: Tensor) -> Tensor:
+    if z.element.kind is not Kind.COMPLEX:
+        return z
+    return z.apply(hlo.RealOp).apply(hlo.ComplexOp, -z.apply(hlo.ImagOp))

@@ -1,0 +1,112 @@
+"""Where the platforms part ways, once a module is in LLVM IR."""
+
+from dataclasses import replace
+from typing import Protocol
+
+from xhlo.errors import ArgumentError, UnsupportedError
+from xhlo.lowering.llvm.machine import Machine
+from xhlo.machine.target import Target
+from xhlo.runtime.abi import Program
+from xhlo.runtime.cpu import CpuFunction
+from xhlo.runtime.cuda.abi import DeviceProgram
+from xhlo.runtime.executable import Executable
+from xhlo.runtime.function import CompiledFunction
+
+
+class Platform(Protocol):
+    def fit(self, target: Target, gpu_arch: str | None) -> Target:
+        """`target` with what this machine has, which must suit the architecture if one is named."""
+        ...
+
+    def emit(self, program: Program, target: Target) -> tuple[bytes, bytes]:
+        """The code for the host and for the device, to be run by this process."""
+        ...
+
+    def load(self, executable: Executable, seed: int) -> CompiledFunction: ...
+
+    def listing(self, program: Program, target: Target, stage: str) -> str:
+        """The text of a stage after `buffers`, for `hlo-opt`."""
+        ...
+
+
+class Cpu:
+    def fit(self, target: Target, gpu_arch: str | None) -> Target:
+        return target
+
+    def emit(self, program: Program, target: Target) -> tuple[bytes, bytes]:
+        machine = Machine(target, for_here=True)
+        return machine.object_code(machine.optimize(machine.parse(program.host_ir))), b""
+
+    def load(self, executable: Executable, seed: int) -> CompiledFunction:
+        return CpuFunction(executable, seed)
+
+    def listing(self, program: Program, target: Target, stage: str) -> str:
+        if stage == "ptx":
+            raise ArgumentError("the stage ptx needs --platform=cuda")
+        machine = Machine(target)
+        module = machine.parse(program.host_ir)
+        if stage != "llvm-before-optimizations":
+            machine.optimize(module)
+        return machine.assembly(module) if stage == "asm" else str(module)
+
+
+class Cuda:
+    """Its modules are imported only when it is used."""
+
+    def fit(self, target: Target, gpu_arch: str | None) -> Target:
+        from xhlo.lowering.nvptx.ptx import PTX_VERSIONS
+        from xhlo.runtime.cuda import cublas, driver
+
+        found = driver.current_gpu().compute_capability
+        if found < min(PTX_VERSIONS):
+            raise UnsupportedError(f"the GPU is sm_{found}; xhlo needs sm_{min(PTX_VERSIONS)}")
+        if target.compute_capability > found:
+            raise ArgumentError(f"code for {gpu_arch} cannot run on this GPU, which is sm_{found}")
+        # The driver compiles PTX for any GPU that is newer than its target.
+        newest = max(known for known in PTX_VERSIONS if known <= found)
+        gpu_arch = gpu_arch or f"sm_{newest}"
+        return replace(target, gpu_arch=gpu_arch, has_cublas=cublas.is_available())
+
+    def emit(self, program: Program, target: Target) -> tuple[bytes, bytes]:
+        from xhlo.runtime.cuda.image import Image
+
+        assert isinstance(program, DeviceProgram)
+        image = Image(program.kernels, self.listing(program, target, "ptx").encode())
+        return Cpu().emit(program, target)[0], image.encode()
+
+    def load(self, executable: Executable, seed: int) -> CompiledFunction:
+        from xhlo.runtime.cuda.function import CudaFunction
+
+        return CudaFunction(executable, seed)
+
+    def listing(self, program: Program, target: Target, stage: str) -> str:
+        """Of the device's code; `asm` is the host's."""
+        from xhlo.lowering.nvptx.ptx import PtxMachine
+
+        if stage == "asm":
+            return Cpu().listing(program, target, stage)
+        machine = PtxMachine(target)
+        module = machine.parse(program.device_ir)
+        if stage != "llvm-before-optimizations":
+            machine.optimize(module)
+        return machine.assembly(module) if stage == "ptx" else str(module)
+
+
+class CudaSimulator(Cuda):
+    def fit(self, target: Target, gpu_arch: str | None) -> Target:
+        return target
+
+    def emit(self, program: Program, target: Target) -> tuple[bytes, bytes]:
+        from xhlo.runtime.cuda.simulator.module import build
+
+        assert isinstance(program, DeviceProgram)
+        image = build(self.listing(program, target, "llvm-before-optimizations"), program.kernels)
+        return Cpu().emit(program, target)[0], image.encode()
+
+    def load(self, executable: Executable, seed: int) -> CompiledFunction:
+        from xhlo.runtime.cuda.simulator.function import SimulatedFunction
+
+        return SimulatedFunction(executable, seed)
+
+
+PLATFORMS: dict[str, Platform] = {"cpu": Cpu(), "cuda": Cuda(), "cuda-sim": CudaSimulator()}

@@ -1,0 +1,103 @@
+"""Takes a module from the stage that it is at to a later one."""
+
+import gc
+import os
+from collections.abc import Generator, Sequence
+from contextlib import contextmanager
+
+from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.passes import ModulePass
+
+from xhlo.dialects.ir.places import place_of
+from xhlo.dialects.ir.verify import verify
+from xhlo.errors import Error, InvalidProgramError
+from xhlo.machine.target import ATTRIBUTE, Target
+
+STAGE = "hlo.stage"
+"""An attribute of a module that `hlo-opt --stage` printed, so that work on it can be resumed."""
+
+
+def passes_to(stage: str, module: ModuleOp, platform: str) -> Sequence[ModulePass]:
+    """The part of the platform's pipeline that `module` has yet to go through to reach `stage`."""
+    if (current := _stage_of(module)) == stage:
+        return []
+
+    from xhlo.pipelines import STAGES, pipeline
+
+    passes = pipeline(platform)
+    ends = {type(step): position + 1 for position, step in enumerate(passes)}
+    positions = {"hlo": 0} | {name: ends[last] for name, last in STAGES.items()}
+    if current not in positions:
+        raise InvalidProgramError(f"there is no stage {current!r}", place_of(module))
+    if positions[current] > positions[stage]:
+        raise InvalidProgramError(
+            f"the module is at stage {current}, and cannot go back to {stage}", place_of(module)
+        )
+    return passes[positions[current] : positions[stage]]
+
+
+def verify_after(step: ModulePass, module: ModuleOp) -> None:
+    try:
+        verify(module)
+    except Error as error:
+        error.message += f" (after the pass {step.name})"
+        raise
+
+
+def _stage_of(module: ModuleOp) -> str:
+    if isinstance(marked := module.attributes.get(STAGE), StringAttr):
+        return marked.data
+    if _has_kernels(module):
+        raise InvalidProgramError(
+            f"the module has kernels, but no attribute {STAGE} to say which stage it is at; "
+            "name the passes that are left with --passes",
+            place_of(module),
+        )
+    return "hlo"
+
+
+def require_platform(module: ModuleOp, platform: str) -> None:
+    """Kernels that were made for one platform cannot go on to another."""
+    made_for = Target.of(module).platform
+    if made_for != platform and ATTRIBUTE in module.attributes and _has_kernels(module):
+        raise InvalidProgramError(
+            f"the module's kernels were made for {made_for}, not {platform}", place_of(module)
+        )
+
+
+def require_interpretable(module: ModuleOp) -> None:
+    if _has_kernels(module):
+        message = "the interpreter takes a module of a stage before loops, and this has kernels"
+        raise InvalidProgramError(message, place_of(module))
+
+
+def _has_kernels(module: ModuleOp) -> bool:
+    return any(op.name == "loop.kernel" for op in module.ops)
+
+
+_pauses: set[object] = set()
+
+
+@contextmanager
+def collector_paused() -> Generator[None]:
+    """The garbage collector would spend a third of the time in walks over IR that is still live."""
+    pause = object()
+    try:
+        if gc.isenabled():
+            _pauses.add(pause)
+            gc.disable()
+        yield
+    finally:
+        if pause in _pauses:
+            gc.enable()
+            _pauses.discard(pause)
+
+
+def _end_pauses() -> None:
+    """In the child of a fork, the threads that would have ended them are gone."""
+    if _pauses:
+        gc.enable()
+        _pauses.clear()
+
+
+os.register_at_fork(after_in_child=_end_pauses)
