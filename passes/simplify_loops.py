@@ -23,7 +23,7 @@ from xhlo.dialects.ir.graph import (
 )
 from xhlo.dialects.types.arrays import count_of, element_of
 from xhlo.dialects.types.elements import Kind
-from xhlo.passes.folding import constant_of
+from xhlo.passes.simplify.folding import constant_of
 
 UNROLLED_TRIPS, UNROLLED_OPS = 8, 800
 """A loop this short, in steps and in ops over all steps, is unrolled so that its steps can fuse."""

@@ -17,7 +17,9 @@ ROOT = Path(__file__).parents[1]
 EXAMPLES = ROOT / "examples"
 
 
-@pytest.mark.parametrize("name", ["build_a_module", "write_a_pass", "fusion_policy", "add_an_op"])
+@pytest.mark.parametrize(
+    "name", ["build_a_module", "write_a_pass", "add_a_pattern", "fusion_policy", "add_an_op"]
+)
 def test_an_example_passes_its_own_checks(name):
     runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
 

@@ -15,6 +15,8 @@ from xhlo.lowering.scalar.values import Scalar, where
 from xhlo.machine.target import Target
 from xhlo.passes.expand.rule import expand
 from xhlo.passes.fusion import FusePass, FusionPolicy
+from xhlo.passes.simplify import SimplifyPass
+from xhlo.passes.simplify.folding import constant_of
 from xhlo.pipelines import pipeline
 from xhlo.reference.meaning import meaning as meaning_of
 
@@ -28,10 +30,12 @@ __all__ = [
     "Index",
     "Kind",
     "Scalar",
+    "SimplifyPass",
     "Target",
     "Tensor",
     "build_module",
     "concatenate",
+    "constant_of",
     "element_of",
     "expand",
     "hlo",

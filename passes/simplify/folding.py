@@ -1,0 +1,98 @@
+"""Patterns that compute ops on constants: those that move data, or that round exactly."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from xdsl.ir import Operation, SSAValue
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+
+from xhlo.dialects import hlo
+from xhlo.dialects.types.arrays import count_of, element_of, shape_of
+from xhlo.dialects.types.elements import F32, F64, Kind
+
+LARGEST_FOLDED = 1024
+"""Elements. Beyond that, a constant costs more to carry around than to compute."""
+
+_MOVEMENTS: dict[type[Operation], Callable[[Any, Any], Any]] = {
+    hlo.ReshapeOp: lambda op, arrays: arrays[0].reshape(shape_of(op.result)),
+    hlo.TransposeOp: lambda op, arrays: arrays[0].transpose(op.dimensions),
+    hlo.SliceOp: lambda op, arrays: arrays[0][tuple(map(slice, op.starts, op.limits, op.strides))],
+    hlo.ConcatenateOp: lambda op, arrays: np.concatenate(arrays, op.dimension),
+}
+_ARITHMETIC: dict[type[Operation], Callable[..., Any]] = {
+    hlo.AddOp: np.add,
+    hlo.SubtractOp: np.subtract,
+    hlo.MultiplyOp: np.multiply,
+    hlo.NegateOp: np.negative,
+    hlo.AndOp: np.bitwise_and,
+    hlo.OrOp: np.bitwise_or,
+    hlo.XorOp: np.bitwise_xor,
+    hlo.NotOp: np.invert,
+    hlo.SelectOp: np.where,
+}
+
+
+def constant_of(value: SSAValue) -> NDArray[Any] | None:
+    """The elements of a constant."""
+    return value.owner.array if isinstance(value.owner, hlo.ConstantOp) else None
+
+
+def splat_of(value: SSAValue) -> np.generic | None:
+    """The one element of a splat: a constant whose elements are all the same."""
+    if isinstance(source := value.owner, hlo.ConstantOp) and source.is_splat:
+        return np.frombuffer(source.literal.data[1], element_of(value).dtype)[0]
+    return None
+
+
+def _has_constant_operands(op: Operation) -> bool:
+    return all(isinstance(value.owner, hlo.ConstantOp) for value in op.operands)
+
+
+class ViewOfSplat(RewritePattern):
+    """view(splat) -> splat, at any size."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: hlo.ViewOp, rewriter: PatternRewriter) -> None:
+        if (element := splat_of(op.operand)) is not None:
+            rewriter.replace(op, hlo.ConstantOp.holding(element, shape_of(op.result)))
+
+
+class MovementOfConstants(RewritePattern):
+    """concatenate([1], [2]) -> [1, 2], for the ops of `_MOVEMENTS` with a small result."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: hlo.MovementOp, rewriter: PatternRewriter) -> None:
+        move = _MOVEMENTS.get(type(op))
+        if move and _has_constant_operands(op) and count_of(op.result) <= LARGEST_FOLDED:
+            moved = move(op, [constant_of(value) for value in op.operands])
+            rewriter.replace(op, hlo.ConstantOp.holding(moved))
+
+
+class ArithmeticOnConstants(RewritePattern):
+    """add([1, 2], [3, 4]) -> [4, 6], where the result is small or the operands are splats."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: hlo.ElementwiseOp, rewriter: PatternRewriter) -> None:
+        if not (_has_constant_operands(op) and (function := _exact_function(op))):
+            return
+        are_splats = all(splat_of(value) is not None for value in op.operands)
+        if are_splats or count_of(op.result) <= LARGEST_FOLDED:
+            with np.errstate(all="ignore"):
+                result = function(*map(splat_of if are_splats else constant_of, op.operands))
+            array = np.asarray(result).astype(element_of(op.result).dtype)
+            rewriter.replace(op, hlo.ConstantOp.holding(array, shape_of(op.result)))
+
+
+def _exact_function(op: hlo.ElementwiseOp) -> Callable[..., Any] | None:
+    """NumPy's function for an op, only on types where its arithmetic is known to be HLO's."""
+    elements = [element_of(value) for value in (*op.operands, op.result)]
+    if not all(e in (F32, F64) or e.dtype.kind in "biu" for e in elements):
+        return None
+    if isinstance(op, hlo.CompareOp) and not op.total_order:
+        return getattr(operator, op.direction.lower())
+    if isinstance(op, hlo.ConvertOp) and elements[0].kind is not Kind.FLOAT:
+        return np.asarray
+    return _ARITHMETIC.get(type(op))

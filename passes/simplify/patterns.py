@@ -1,0 +1,173 @@
+"""The patterns of `hlo-simplify`, and at the end the table that lists them all."""
+
+import math
+from functools import reduce
+
+import numpy as np
+from xdsl.ir import SSAValue
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+
+from xhlo.analysis.demand import generic_index
+from xhlo.dialects import hlo
+from xhlo.dialects.index import ZERO, Index, linearize
+from xhlo.dialects.ir.graph import copy_before
+from xhlo.dialects.types.arrays import count_of, element_of, shape_of, tensor
+from xhlo.passes.simplify import folding
+from xhlo.passes.simplify.folding import splat_of
+
+
+class KnownBranch(RewritePattern):
+    """conditional(constant, a, b) -> the ops of the branch that is taken."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: hlo.ConditionalOp, rewriter: PatternRewriter) -> None:
+        if (selector := splat_of(op.selector)) is not None:
+            number = int(not selector) if selector.dtype == bool else selector.item()
+            branch = op.branches[number if 0 <= number < len(op.branches) else -1]
+            rewriter.replace(op, [], copy_before(op, branch, ()))
+
+
+class EmptyResult(RewritePattern):
+    """f(x) -> constant, where the result has no elements."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: hlo.IndexedOp, rewriter: PatternRewriter) -> None:
+        if not any(map(count_of, op.results)) and not isinstance(op, hlo.ConstantOp):
+            arrays = [np.zeros(shape_of(result), element_of(result).dtype) for result in op.results]
+            constants = list(map(hlo.ConstantOp.holding, arrays))
+            rewriter.replace(op, constants, [constant.result for constant in constants])
+
+
+class EmptyUpdate(RewritePattern):
+    """dynamic_update_slice(x, update) -> x, where the update has no elements. So too scatter."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(
+        self, op: hlo.DynamicUpdateSliceOp | hlo.ScatterOp, rewriter: PatternRewriter
+    ) -> None:
+        if not count_of(op.updates[0] if isinstance(op, hlo.ScatterOp) else op.update):
+            rewriter.replace(op, [], op.operands[: len(op.results)])
+
+
+def _views(op: hlo.ViewOp) -> tuple[list[hlo.ViewOp], SSAValue]:
+    """A view, followed by its operand if that is a view too; and the value that they show."""
+    views = [op, inner] if isinstance(inner := op.operand.owner, hlo.ViewOp) else [op]
+    return views, views[-1].operand
+
+
+def _source(views: list[hlo.ViewOp], at: Index) -> Index:
+    """The indexing rules of the views, composed."""
+    return reduce(lambda index, view: view.source(index), views, at)
+
+
+class ViewsThatKeepOrder(RewritePattern):
+    """view(view(x)) -> reshape(x) or x, where all elements stay in their row-major order.
+
+    A lone view counts too: a transpose of f32[1, 8] is a reshape.
+    """
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: hlo.ViewOp, rewriter: PatternRewriter) -> None:
+        (views, x), shape = _views(op), shape_of(op.result)
+        if count_of(x) != count_of(op.result):
+            return
+        if not all(isinstance(view, hlo.ReshapeOp) for view in views):
+            at = generic_index(shape)
+            if linearize(_source(views, at), shape_of(x)) != linearize(at, shape):
+                return
+        if shape_of(x) == shape:
+            rewriter.replace(op, [], [x])
+        elif len(views) > 1 or not isinstance(op, hlo.ReshapeOp):
+            rewriter.replace(op, hlo.ReshapeOp.of(x, types=op.result_types))
+
+
+class ViewsThatBroadcast(RewritePattern):
+    """view(view(x)) -> broadcast(x), where each dimension of x is a whole one of the result."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: hlo.ViewOp, rewriter: PatternRewriter) -> None:
+        views, x = _views(op)
+        if len(views) == 1 or count_of(x) == count_of(op.result):
+            return
+        index = _source(views, at := generic_index(shape_of(op.result)))
+        sizes = zip(index, shape_of(x), strict=True)
+        if all(i in at and i != ZERO and i.high == size - 1 for i, size in sizes):
+            dims = [at.index(i) for i in index]
+            rewriter.replace(op, hlo.BroadcastOp.of(x, types=op.result_types, dimensions=dims))
+
+
+class TransposeOfDot(RewritePattern):
+    """(a @ b).T -> b.T @ a.T, which is one dot. The gradient of every weight matrix is such."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: hlo.TransposeOp, rewriter: PatternRewriter) -> None:
+        if not (isinstance(dot := op.operand.owner, hlo.DotOp) and dot.result.has_one_use()):
+            return
+        batch, rank = len(dot.lhs_batch_dims), len(op.dimensions)
+        split = batch + len(dot.lhs_free_dims)
+        if op.dimensions == (*range(batch), *range(split, rank), *range(batch, split)):
+            dims = {
+                "lhs_batch_dims": dot.rhs_batch_dims,
+                "lhs_contracting_dims": dot.rhs_contracting_dims,
+                "rhs_batch_dims": dot.lhs_batch_dims,
+                "rhs_contracting_dims": dot.lhs_contracting_dims,
+            }
+            rewriter.replace(op, hlo.DotOp.make([dot.rhs, dot.lhs], op.result_types, (), **dims))
+
+
+class ConvertToSameType(RewritePattern):
+    """convert(x) -> x, where x already has the result's type."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: hlo.ConvertOp, rewriter: PatternRewriter) -> None:
+        if element_of(op.operand) is element_of(op.result):
+            rewriter.replace(op, [], [op.operand])
+
+
+class KnownSelect(RewritePattern):
+    """select(true, a, b) -> a, and select(false, a, b) -> b."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: hlo.SelectOp, rewriter: PatternRewriter) -> None:
+        if (pred := splat_of(op.pred)) is not None:
+            rewriter.replace(op, [], [op.on_true if pred else op.on_false])
+
+
+class ElementwiseOfBroadcasts(RewritePattern):
+    """f(broadcast(x), splat) -> broadcast(f(x, splat)), which computes each element once."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: hlo.ElementwiseOp, rewriter: PatternRewriter) -> None:
+        wide = {x: x.owner for x in op.operands if isinstance(x.owner, hlo.BroadcastOp)}
+        forms = {(each.dimensions, shape_of(each.operand)) for each in wide.values()}
+        if len(forms) != 1 or any(x not in wide and splat_of(x) is None for x in op.operands):
+            return
+        dims, shape = forms.pop()
+        if op.regions or math.prod(shape) == count_of(op.result):
+            return
+        operands = [
+            wide[x].operand
+            if x in wide
+            else rewriter.insert(hlo.ConstantOp.holding(np.asarray(splat_of(x)), shape)).result
+            for x in op.operands
+        ]
+        types = [tensor(shape, element_of(op.result))]
+        small = rewriter.insert(op.of(*operands, types=types, **op.settings)).result
+        rewriter.replace(op, hlo.BroadcastOp.of(small, types=op.result_types, dimensions=dims))
+
+
+PATTERNS: tuple[RewritePattern, ...] = (
+    KnownBranch(),
+    EmptyResult(),
+    EmptyUpdate(),
+    folding.ViewOfSplat(),
+    folding.MovementOfConstants(),
+    folding.ArithmeticOnConstants(),
+    ViewsThatKeepOrder(),
+    ViewsThatBroadcast(),
+    TransposeOfDot(),
+    ConvertToSameType(),
+    KnownSelect(),
+    ElementwiseOfBroadcasts(),
+)
+"""The first that matches an op rewrites it. Each has a test in tests/filecheck/passes/simplify/."""
