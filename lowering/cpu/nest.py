@@ -22,8 +22,8 @@ from xhlo.lowering.cpu.spread import Span
 from xhlo.lowering.cpu.threads import task_count
 from xhlo.lowering.cpu.transposing import TILE, Transposing
 from xhlo.lowering.kernel.kernel import Kernel
-from xhlo.lowering.llvm.interleave import QUAD, WIDEST_WEAVE
-from xhlo.lowering.llvm.memory import WIDEST_STRIDE
+from xhlo.lowering.vector.interleave import MOST_INTERLEAVED, QUAD
+from xhlo.lowering.vector.memory import WIDEST_STRIDE
 
 VECTOR_RUN = 32
 """A vector loop is cut among threads at multiples of this, so only the last piece is ragged."""
@@ -104,7 +104,7 @@ class LoopNest:
                 for x in footprint.loads
             )
             stores = count * (
-                1 if store == 1 else 3 if (store or 0) <= WIDEST_WEAVE else 2 * self.lanes
+                1 if store == 1 else 3 if (store or 0) <= MOST_INTERLEAVED else 2 * self.lanes
             )
             # Jumping through memory costs more than the instructions tell.
             jumps = sum(x.times for x, k in sweeps.items() if stride_of(x.offset, k) not in (0, 1))

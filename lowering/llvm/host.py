@@ -1,6 +1,6 @@
 """The entry function: buffers, control flow and calls to the runtime, as `runtime/abi.py` has them.
 
-A platform subclasses `Host`, and says how to launch, copy and read.
+A platform subclasses `Host`, and says how to launch a kernel and copy a buffer.
 """
 
 import ctypes
@@ -11,20 +11,20 @@ from functools import partial
 
 from xdsl.dialects import scf
 from xdsl.dialects.builtin import ModuleOp, TensorType
-from xdsl.ir import SSAValue
+from xdsl.ir import Region, SSAValue
 
 from xhlo.dialects import hlo, loop
 from xhlo.dialects.ir.graph import all_ops
 from xhlo.dialects.ir.op import SettingAttr
 from xhlo.dialects.types.arrays import element_of
 from xhlo.errors import InvalidProgramError
-from xhlo.lowering.llvm import arithmetic, control, memory
+from xhlo.lowering.llvm import arithmetic, control, functions, memory
 from xhlo.lowering.llvm.text import Function, Module, Value, Values, integer
 from xhlo.lowering.llvm.translator import Rules, Translator, Unit
 from xhlo.machine.target import Target
 from xhlo.runtime import abi
 
-KERNEL_RULES = Rules(arithmetic.RULES | memory.RULES | control.RULES)
+KERNEL_RULES = Rules(arithmetic.RULES | memory.RULES | control.RULES | functions.RULES)
 """What all platforms share inside kernels."""
 
 RULES = Rules(KERNEL_RULES)
@@ -43,7 +43,7 @@ def item(code: Function, table: Value, position: int) -> Value:
 
 
 def field(code: Function, name: str) -> Value:
-    """A pointer in the context."""
+    """The pointer that is a field of the call's `abi.Context`."""
     return item(code, CONTEXT, getattr(abi.Context, name).offset // ctypes.sizeof(ctypes.c_void_p))
 
 
@@ -60,6 +60,8 @@ def poll(code: Function, result: Value) -> None:
 
 
 class Host(Translator, ABC):
+    """Translates a module's entry function, and through its launches the kernels."""
+
     def __init__(self, module: ModuleOp) -> None:
         unit = Unit(Module(), RULES, Target.of(module), hlo.functions_of(module))
         heading = f"i32 @{abi.ENTRY_SYMBOL}({', '.join(map(str, PARAMETERS))}) nounwind"
@@ -69,16 +71,16 @@ class Host(Translator, ABC):
         self.program = abi.Program()
         self.launches_written = 0
         self.addresses: dict[SSAValue, Callable[[], Value]] = {}
-        """Computed at each use: thousands of addresses held at once would choke LLVM."""
+        """What writes a buffer's address at each use. Thousands held at once would slow LLVM."""
         ops = all_ops(self.entry)
         self._packed = self.code.alloca(8 * max(len(op.operands) for op in ops) + 8)
         self.launches = [op for op in ops if isinstance(op, loop.LaunchOp)]
-        self.overlapping: dict[str, set[int]] = {symbol: set() for symbol in self.kernels}
-        """For each kernel, the arguments to which some launch passes a buffer that it writes."""
+        self.aliased: dict[str, set[int]] = {symbol: set() for symbol in self.kernels}
+        """For each kernel, the arguments that some launch passes twice, once to be written."""
         for op in self.launches:
             uses = Counter(op.operands)
             written = set(op.operands[len(self.kernels[op.kernel].inputs) :])
-            self.overlapping[op.kernel].update(
+            self.aliased[op.kernel].update(
                 k for k, value in enumerate(op.operands) if uses[value] > 1 and value in written
             )
 
@@ -88,9 +90,17 @@ class Host(Translator, ABC):
     @abstractmethod
     def copy(self, op: loop.CopyOp) -> None: ...
 
-    @abstractmethod
-    def read(self, op: loop.LoadOp) -> Value:
-        """A scalar that control flow depends on."""
+    def parameters(self, kernel: loop.KernelOp) -> tuple[list[Value], list[str]]:
+        """A kernel's buffers, and their declarations, with `noalias` where every launch allows."""
+        buffers = [Value("ptr", f"%buffer{arg.index}") for arg in kernel.block.args]
+        aliased, each = self.aliased[kernel.symbol], enumerate(buffers)
+        return buffers, [f"ptr{' noalias' * (k not in aliased)} {b.name}" for k, b in each]
+
+    def run(self, region: Region, arguments: Values = ()) -> Values:
+        """Each step of a loop begins with a look at whether the call was cancelled."""
+        if isinstance(op := region.parent, loop.ForOp | scf.WhileOp) and region is op.regions[0]:
+            self.poll()
+        return super().run(region, arguments)
 
     def translate(self) -> abi.Program:
         arena = self.entry.attributes.get(loop.ARENA)
@@ -99,7 +109,7 @@ class Host(Translator, ABC):
         count = sum(isinstance(arg.type, TensorType) for arg in self.entry.args)
         for k, arg in enumerate(self.entry.args):
             place = (ARGUMENTS, k) if k < count else (RESULTS, k - count)
-            self.addresses[arg] = partial(self.item, *place)
+            self.addresses[arg] = partial(item, self.code, *place)
         self.program.arena_bytes = arena.data
         self.run(self.entry.body)
         self.code.line(f"ret {integer(abi.Status.OK, 'i32')}")
@@ -109,14 +119,8 @@ class Host(Translator, ABC):
     def __getitem__(self, value: SSAValue) -> Value:
         return self.addresses[value]() if value in self.addresses else self.values[value]
 
-    def item(self, table: Value, position: int) -> Value:
-        return item(self.code, table, position)
-
-    def field(self, name: str) -> Value:
-        return field(self.code, name)
-
     def pack(self, pointers: Values) -> Value:
-        """An array of pointers on the stack, which the next one overwrites."""
+        """Stores pointers in an array on the stack, and gives it. The next call reuses it."""
         for position, pointer in enumerate(pointers):
             self.code.store(pointer, self.code.offset(self._packed, "ptr", integer(position)), 8)
         return self._packed
@@ -124,12 +128,6 @@ class Host(Translator, ABC):
     def check(self, status: Value) -> None:
         """Ends the run unless `status` is OK."""
         self.code.leave_if(self.code.compare("ne", status, integer(0, "i32")), status)
-
-    def call_extern(self, extern: abi.Extern, buffers: Values) -> None:
-        table, position = self.field("externs"), 2 * len(self.program.externs)
-        self.program.externs.append(extern)
-        arguments = [self.item(table, position + 1), self.pack(buffers), CONTEXT]
-        self.check(self.code.call("i32", 0, self.item(table, position), arguments))
 
     def poll(self) -> None:
         poll(self.code, integer(abi.Status.CANCELLED, "i32"))
@@ -146,7 +144,6 @@ def launch(op: loop.LaunchOp, host: Host) -> None:
 
 
 RULES[loop.CopyOp] = lambda op, host: host.copy(op)
-RULES[loop.LoadOp] = lambda op, host: host.read(op)
 
 
 @RULES.of(loop.AllocOp)
@@ -162,7 +159,7 @@ def alloc(op: loop.AllocOp, host: Host) -> Value | None:
 def constant(op: hlo.ConstantOp, host: Host) -> None:
     position = len(host.program.constants)
     host.program.constants.append(op.array.tobytes() if op.is_splat else op.literal.data[1])
-    host.addresses[op.result] = lambda: host.item(host.field("constants"), position)
+    host.addresses[op.result] = lambda: item(host.code, field(host.code, "constants"), position)
 
 
 @RULES.of(loop.ExternOp)
@@ -172,25 +169,8 @@ def extern(op: loop.ExternOp, host: Host) -> None:
     count = len(arrays) - op.result_count
     inputs, outputs = op.operands[:count], op.operands[count:]
     aliases = tuple((k, inputs.index(each)) for k, each in enumerate(outputs) if each in inputs)
-    call = abi.Extern(op.target, op.config, arrays[:count], arrays[count:], aliases)
-    host.call_extern(call, [host[value] for value in op.operands])
-
-
-@RULES.of(loop.ForOp)
-def counted_loop(op: loop.ForOp, host: Host) -> Values:
-    def step(i: Value, carried: Values) -> Values:
-        host.poll()
-        return host.run(op.body, [i, *carried])
-
-    return control.serial_loop(op, host, [host[value] for value in op.inputs], step)
-
-
-@RULES.of(scf.WhileOp)
-def while_loop(op: scf.WhileOp, host: Host) -> Values:
-    def step(state: Values) -> tuple[Value, Values]:
-        host.poll()
-        again, *passed = host.run(op.before_region, state)
-        body = partial(host.run, op.after_region, passed)
-        return again, host.code.branch(again, body, lambda: passed)
-
-    return host.code.repeat([host[value] for value in op.arguments], step)
+    code, externs, buffers = host.code, host.program.externs, [host[x] for x in op.operands]
+    table, position = field(code, "externs"), 2 * len(externs)
+    externs.append(abi.Extern(op.target, op.config, arrays[:count], arrays[count:], aliases))
+    arguments = [item(code, table, position + 1), host.pack(buffers), CONTEXT]
+    host.check(code.call("i32", 0, item(code, table, position), arguments))

@@ -1,18 +1,16 @@
-"""Rules for the ops of the matrix units."""
+"""Rules for the ops of the tensor cores: `ldmatrix` and `mma.sync`."""
 
 from xhlo.dialects import loop
 from xhlo.dialects.types.arrays import element_of
 from xhlo.dialects.types.elements import BF16
 from xhlo.lowering.llvm.text import Value, Values, integer
-from xhlo.lowering.llvm.translator import Rules, Translator, llvm_type
+from xhlo.lowering.llvm.translator import Rules, Translator
 
 RULES = Rules()
 
 
 def _address(op: loop.IndexingOp, operand: int, t: Translator, shift: int = 0) -> Value:
-    buffer = op.inputs[operand]
-    stored = llvm_type(element_of(buffer).type)
-    return t.code.offset(t[buffer], stored, t.evaluate(op.index[operand] + shift))
+    return t.address(op.inputs[operand], op.index[operand] + shift)
 
 
 def _four(scalar: str, intrinsic: str, arguments: Values, t: Translator) -> Values:
@@ -29,19 +27,18 @@ def load_matrices(op: loop.LoadMatricesOp, t: Translator) -> None:
 
 @RULES.of(loop.MmaOp)
 def mma(op: loop.MmaOp, t: Translator) -> None:
-    """Sums go in pairs, as skeletons take them, so that LLVM keeps them in registers."""
+    """Accumulators move in pairs, as skeletons read them, so that LLVM keeps them in registers."""
     code = t.code
-    name, scalar, lanes = (
-        ("bf16", "i32", 0) if element_of(op.lhs) is BF16 else ("f32.f32", "half", 2)
-    )
-    factors = [
-        code.cast("bitcast", code.load("i32", _address(op, side, t, k), 4), scalar, lanes)
-        for side, count in enumerate((8, 4))
-        for k in range(0, count, 2)
+    is_bf16 = element_of(op.lhs) is BF16
+    name, scalar, count = ("bf16", "i32", 0) if is_bf16 else ("f32.f32", "half", 2)
+    operands = [
+        code.cast("bitcast", code.load("i32", _address(op, side, t, k), 4), scalar, count)
+        for side, size in enumerate((8, 4))
+        for k in range(0, size, 2)
     ]
     places = {k: _address(op, 2, t, k) for k in (0, 2)}
     pairs = [code.load("float", place, 4, 2) for place in places.values()]
     sums = [code.lane(pair, integer(k)) for pair in pairs for k in range(2)]
-    sums = _four("float", f"mma.m16n8k16.row.col.{name}", [*factors, *sums], t)
+    sums = _four("float", f"mma.m16n8k16.row.col.{name}", [*operands, *sums], t)
     for k, place in places.items():
         code.store(code.vector(sums[k : k + 2]), place, 4)

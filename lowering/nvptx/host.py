@@ -1,33 +1,57 @@
-"""A GPU's entry function. It runs on the CPU, and queues work through `Context.device`."""
+"""A GPU's entry function, and its kernels in a module of their own.
 
-from collections.abc import Sequence
+The entry function runs on the CPU, and queues work through `Context.device`.
+"""
+
+from dataclasses import replace
 
 from xdsl.dialects.builtin import ModuleOp
 
 from xhlo.dialects import loop
-from xhlo.dialects.types.arrays import bytes_of, element_of
-from xhlo.lowering.llvm import memory
-from xhlo.lowering.llvm.host import ARENA, Host
-from xhlo.lowering.llvm.text import Module, Value, Values, integer
-from xhlo.lowering.llvm.translator import Unit, llvm_type
-from xhlo.lowering.nvptx.device import RULES
-from xhlo.lowering.nvptx.translator import (
-    MOST_PARAMETERS,
-    define_kernel,
-    define_table_writer,
-    geometry_of,
-)
+from xhlo.dialects.ir.graph import all_ops
+from xhlo.dialects.ir.places import place_of
+from xhlo.dialects.types.arrays import bytes_of
+from xhlo.errors import InvalidProgramError
+from xhlo.lowering.llvm.host import ARENA, Host, field, item
+from xhlo.lowering.llvm.memory import from_memory
+from xhlo.lowering.llvm.text import Function, Module, Value, Values, integer
+from xhlo.lowering.llvm.translator import Rules
+from xhlo.lowering.nvptx.device import DEVICE_RULES
+from xhlo.lowering.nvptx.memory import DeviceTranslator
 from xhlo.runtime.cuda.abi import SCALAR, Device, DeviceProgram, Kernel
+
+MOST_PARAMETERS = 500
+"""Parameters may take 4 KiB. A kernel with more buffers gets the rest through a table."""
+
+TABLE = Value("ptr", "%table")
+
+LONGEST = {"block": (1 << 31) - 1, "thread": 1024}
+
+
+def _geometry(kernel: loop.KernelOp) -> tuple[int, int]:
+    """The number of blocks, and of threads in each."""
+    lengths: dict[str, int] = {}
+    for op in all_ops(kernel):
+        if isinstance(op, loop.LoopOp) and op.kind in LONGEST:
+            length = op.trip_count or 0
+            if op.start.high or not 0 < length <= LONGEST[op.kind] or op.kind in lengths:
+                message = f"a kernel has one {op.kind} loop, from 0 to at most {LONGEST[op.kind]}"
+                raise InvalidProgramError(message, place_of(kernel))
+            lengths[op.kind] = length
+    return lengths.get("block", 1), lengths.get("thread", 1)
 
 
 class CudaHost(Host):
     def __init__(self, module: ModuleOp) -> None:
         super().__init__(module)
         self.program = self.device_program = DeviceProgram()
-        self.device = Unit(Module(), RULES, self.unit.target, self.unit.functions)
+        self.device = replace(self.unit, module=Module(), rules=DEVICE_RULES)
+        self.rules = Rules(self.rules)
+        self.rules[loop.LoadOp] = lambda op, host: host.read(op)
         self.numbers: dict[str, int] = {}
         """Each kernel's position among those of the program."""
-        self.scalar = self.code.alloca(16)
+        self.staging = self.code.alloca(16)
+        """Receives a scalar that is read from the device."""
         widest = max((len(op.operands) for op in self.launches), default=0)
         self.table_bytes = 8 * max(widest - MOST_PARAMETERS, 0)
 
@@ -38,46 +62,72 @@ class CudaHost(Host):
         return self.device_program
 
     def launch(self, op: loop.LaunchOp) -> None:
-        kernel = self.kernels[op.kernel]
         buffers = [self[value] for value in op.operands]
-        reaches = [bytes_of(argument) for argument in kernel.block.args]
         if rest := buffers[MOST_PARAMETERS:]:
             buffers[MOST_PARAMETERS:] = [self._write_table(rest)]
-            reaches[MOST_PARAMETERS:] = [8 * len(rest)]
-        if kernel.symbol not in self.numbers:
-            blocks, threads = geometry_of(kernel)
-            define_kernel(self.device, kernel, threads, self.overlapping[kernel.symbol])
-            self._register(kernel.symbol, blocks, threads, reaches)
-        self._call("launch", integer(self.numbers[kernel.symbol]), self.pack(buffers))
+        if op.kernel not in self.numbers:
+            self._define(self.kernels[op.kernel])
+        self._call("launch", integer(self.numbers[op.kernel]), self.pack(buffers))
 
-    def _register(self, symbol: str, blocks: int, threads: int, reaches: Sequence[int]) -> None:
+    def _define(self, kernel: loop.KernelOp) -> None:
+        symbol, arguments = kernel.symbol, kernel.block.args
+        (buffers, declared), (blocks, threads) = self.parameters(kernel), _geometry(kernel)
+        parameters = dict(zip(declared[:MOST_PARAMETERS], map(bytes_of, arguments), strict=False))
+        if extra := len(buffers[MOST_PARAMETERS:]):
+            parameters[str(TABLE)] = 8 * extra
+        code = self._begin(symbol, blocks, threads, parameters)
+        code.heading += f' "nvvm.minctasm"="{kernel.resident}"' * bool(kernel.resident)
+        code.heading += f' "nvvm.reqntid"="{threads}"'
+        for k in range(extra):
+            entry = code.offset(TABLE, "ptr", integer(k))
+            buffers[MOST_PARAMETERS + k] = code.load("ptr", entry, 8)
+        t = DeviceTranslator(self.device, code)
+        t.unchanging = set(kernel.inputs) - {arguments[k] for k in self.aliased[symbol]}
+        t.run(kernel.body, buffers)
+        code.line("ret void")
+
+    def _begin(self, symbol: str, blocks: int, threads: int, sizes: dict[str, int]) -> Function:
+        """Adds a kernel to the program. `sizes` gives each parameter the bytes it points to."""
         self.numbers[symbol] = len(self.numbers)
-        kernel = Kernel(symbol, (blocks, 1, 1), (threads, 1, 1), tuple(reaches))
+        kernel = Kernel(symbol, (blocks, 1, 1), (threads, 1, 1), tuple(sizes.values()))
         self.device_program.kernels.append(kernel)
+        heading = f"ptx_kernel void @{symbol}({', '.join(sizes)}) nounwind"
+        return Function(self.device.module, symbol, heading)
 
     def _write_table(self, buffers: Values) -> Value:
-        """Leaves addresses at the end of the arena. Kernels do it, as a graph can replay those."""
+        """Stores the addresses of buffers in a table at the end of the arena, and gives the table.
+
+        Small kernels do the storing, so that a CUDA graph can replay it.
+        """
         table = self.code.offset(ARENA, "i8", integer(self.program.arena_bytes))
         for first in range(0, len(buffers), MOST_PARAMETERS):
             entries = buffers[first : first + MOST_PARAMETERS]
             symbol = f"write_{len(entries)}_addresses"
             if symbol not in self.numbers:
-                define_table_writer(self.device, symbol, len(entries))
-                self._register(symbol, 1, 1, [8 * len(entries), *[SCALAR] * len(entries)])
+                self._define_table_writer(symbol, len(entries))
             part = self.code.offset(table, "ptr", integer(first))
             self._call("launch", integer(self.numbers[symbol]), self.pack([part, *entries]))
         return table
+
+    def _define_table_writer(self, symbol: str, count: int) -> None:
+        """Writes a kernel for one thread, which takes a table and `count` addresses to store."""
+        entries = [Value("i64", f"%entry{k}") for k in range(count)]
+        sizes = {str(TABLE): 8 * count} | dict.fromkeys(map(str, entries), SCALAR)
+        code = self._begin(symbol, 1, 1, sizes)
+        for k, entry in enumerate(entries):
+            code.store(entry, code.offset(TABLE, "i64", integer(k)), 8)
+        code.line("ret void")
 
     def copy(self, op: loop.CopyOp) -> None:
         self._call("copy", self[op.target], self[op.source], integer(bytes_of(op.target)))
 
     def read(self, op: loop.LoadOp) -> Value:
-        stored, alignment, address, _ = memory.locate(op, self)
-        self._call("read", self.scalar, address, integer(element_of(op.array).size))
-        value = self.code.load(stored, self.scalar, alignment)
-        return memory.from_memory(value, llvm_type(op.result.type), self)
+        """Copies a scalar that control flow depends on from the device, and loads it."""
+        access = self.access(op.array, op.offset)
+        self._call("read", self.staging, access.address(), integer(access.element.size))
+        return from_memory(access._replace(base=self.staging).load(), op.array, self)
 
     def _call(self, name: str, *arguments: Value) -> None:
-        device = self.field("device")
-        function = self.item(device, getattr(Device, name).offset // 8)
+        device = field(self.code, "device")
+        function = item(self.code, device, getattr(Device, name).offset // 8)
         self.check(self.code.call("i32", 0, function, [device, *arguments]))

@@ -1,141 +1,44 @@
-"""Rules for a GPU's memory: accesses as wide as the index algebra can prove safe, and atomics."""
-
-from __future__ import annotations
+"""How a GPU's memory differs: aligned and invariant loads, shared buffers, atomics and locks."""
 
 import math
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+from collections.abc import Collection, Mapping
+
+from xdsl.ir import SSAValue
 
 from xhlo.dialects import loop
-from xhlo.dialects.index import Expr, Var
+from xhlo.dialects.index import Atom, Expr
 from xhlo.dialects.types.arrays import bytes_of, element_of
 from xhlo.dialects.types.elements import Kind
-from xhlo.lowering.llvm import memory
-from xhlo.lowering.llvm.arithmetic import NATIVE_NARROW
-from xhlo.lowering.llvm.text import Value, Values, integer
-from xhlo.lowering.llvm.translator import Rules, Translator, llvm_type
-from xhlo.lowering.nvptx.translator import KernelTranslator
+from xhlo.lowering.llvm.memory import from_memory, to_memory
+from xhlo.lowering.llvm.storage import NATIVE_NARROW, Access, llvm_type, stored_type
+from xhlo.lowering.llvm.text import Function, Value, Values, integer
+from xhlo.lowering.llvm.translator import Rules, Translator
+from xhlo.lowering.vector.memory import each_lane
+from xhlo.lowering.vector.vectorizer import Vectorizer
 from xhlo.runtime.cuda.abi import BUFFER_ALIGNMENT
 
-RULES = Rules()
+RULES, VECTOR_RULES = Rules(), Rules()
 
 DEVICE_WIDE = 'syncscope("device")'
 
 
-def _divisor(offset: Expr, t: Translator) -> int:
-    """A number that always divides the offset of the first lane."""
-    factors = [offset.constant]
-    for atom, factor in offset.terms.items():
-        if isinstance(atom, Var) and atom.key is t.lanes.counter:
-            counter: Any = atom.key
-            op: loop.LoopOp = counter.owner.parent_op()
-            factor *= math.gcd(op.lanes, op.start.constant, *op.start.terms.values())
-        factors.append(factor)
-    return math.gcd(*factors)
+class DeviceTranslator(Translator):
+    unchanging: Collection[SSAValue] = ()
+    """The arrays that nothing writes to while the kernel runs."""
 
+    def callee(self, code: Function) -> Translator:
+        return DeviceTranslator(self.unit, code)
 
-def _alignment(op: loop.AccessOp, t: Translator, shift: int = 0) -> int:
-    size = element_of(op.array).size
-    return math.gcd(_divisor(op.offset + shift, t) * size, BUFFER_ALIGNMENT)
+    def access(self, array: SSAValue, offset: Expr, multiples: Mapping[Atom, int] = {}) -> Access:
+        """Proves what alignment it can, since a GPU's wide loads and stores need it.
 
-
-def _lane(value: Value, k: int, t: Translator) -> Value:
-    return t.code.lane(value, integer(k, "i32")) if value.lanes else value
-
-
-def _each_lane(
-    op: loop.AccessOp, t: Translator, access: Callable[[int, Value], Values], skipped: Values = ()
-) -> list[Values]:
-    """Calls `access(lane, address)` for each active lane: a GPU has no gathers and no masks."""
-    offsets, mask = t.evaluate(op.offset), t.lanes.mask
-    results: list[Values] = []
-    for k in range(t.lanes.count or 1):
-        address = t.code.offset(
-            t[op.array], memory.stored_type(element_of(op.array)), _lane(offsets, k, t)
-        )
-        act = partial(access, k, address)
-        results.append(t.code.branch(_lane(mask, k, t), act, lambda: skipped) if mask else act())
-    return results
-
-
-def _stride(op: loop.AccessOp, t: Translator) -> int | None:
-    """What the offset gains from lane to lane, if all lanes may be accessed at once."""
-    varying = [(atom, k) for atom, k in op.offset.terms.items() if t.varies(atom)]
-    if not varying:
-        return 0
-    (atom, stride), *others = varying
-    is_counter = isinstance(atom, Var) and atom.key is t.lanes.counter
-    return stride if is_counter and not others and t.lanes.mask is None else None
-
-
-def _address(op: loop.AccessOp, t: Translator, shift: int = 0) -> Value:
-    """Of the first lane's element, or of the one `shift` after it.
-
-    The constant is added last, so that LLVM sees which accesses are neighbours, and joins them.
-    """
-    stored, constant = memory.stored_type(element_of(op.array)), op.offset.constant
-    with t.within(t.lanes.but(counter=None)):
-        base = t.code.offset(t[op.array], stored, t.evaluate(op.offset - constant))
-    return t.code.offset(base, stored, integer(constant + shift))
-
-
-@RULES.of(loop.LoadOp)
-def load(op: loop.LoadOp, t: Translator) -> Value:
-    """A load from what never changes is pure, so that a kernel reads each address only once."""
-    stored, stride, lanes, code = (
-        memory.stored_type(element_of(op.array)),
-        _stride(op, t),
-        t.lanes.count,
-        t.code,
-    )
-
-    def read(address: Value, alignment: int, count: int = 0) -> Value:
-        if not (isinstance(t, KernelTranslator) and op.array in t.unchanging):
-            return code.load(stored, address, alignment, count)
-        type = Value(stored, "", count).type
-        text = f"load {type}, {address}, align {alignment}, !invariant.load !{{}}"
-        return code.pure(stored, count, text)
-
-    if stride == 0:
-        value = read(_address(op, t), _alignment(op, t))
-    elif stride in (1, -1):
-        shift = min(stride * (lanes - 1), 0)
-        value = read(_address(op, t, shift), _alignment(op, t, shift), lanes)
-        value = code.shuffle(value, reversed(range(lanes))) if shift else value
-    elif stride:
-        shifts = range(0, stride * lanes, stride)
-        value = code.vector([read(_address(op, t, k), _alignment(op, t, k)) for k in shifts])
-    else:
-        size, unused = element_of(op.array).size, [Value(stored, "zeroinitializer")]
-        parts = _each_lane(op, t, lambda _, address: [read(address, size)], unused)
-        value = code.vector([part for (part,) in parts])
-    return memory.from_memory(value, llvm_type(op.result.type), t)
-
-
-@RULES.of(loop.StoreOp)
-def store(op: loop.StoreOp, t: Translator) -> None:
-    value, stride = (
-        t.code.cast("zext", t[op.value], memory.stored_type(element_of(op.array))),
-        _stride(op, t),
-    )
-    if stride == 1 or (stride == 0 and not value.lanes):
-        value = t.code.splat(value, t.lanes.count * stride)
-        return t.code.store(value, _address(op, t), _alignment(op, t))
-    if stride == -1:
-        shift = 1 - t.lanes.count
-        value = t.code.shuffle(t.code.splat(value, t.lanes.count), reversed(range(t.lanes.count)))
-        return t.code.store(value, _address(op, t, shift), _alignment(op, t, shift))
-    if stride:
-        for k, shift in enumerate(range(0, stride * t.lanes.count, stride)):
-            t.code.store(_lane(value, k, t), _address(op, t, shift), _alignment(op, t, shift))
-        return None
-
-    def write(k: int, address: Value) -> Values:
-        t.code.store(_lane(value, k, t), address, element_of(op.array).size)
-        return []
-
-    _each_lane(op, t, write)
+        The offset's constant is added last, so that LLVM sees neighbours and joins their accesses.
+        """
+        element, base = element_of(array), self.address(array, offset - offset.constant)
+        divisor = math.gcd(*(k * multiples.get(atom, 1) for atom, k in offset.terms.items()))
+        alignment = math.gcd(divisor * element.size, BUFFER_ALIGNMENT)
+        is_invariant = array in self.unchanging
+        return Access(self.code, element, base, alignment, offset.constant, is_invariant)
 
 
 @RULES.of(loop.AllocOp)
@@ -150,19 +53,22 @@ def alloc(op: loop.AllocOp, t: Translator) -> Value:
 
 @RULES.of(loop.AtomicOp)
 def atomic(op: loop.AtomicOp, t: Translator) -> None:
-    element, code = element_of(op.array), t.code
+    _combine_into(op, t, t.address(op.array, op.offset), t[op.value])
+
+
+@VECTOR_RULES.of(loop.AtomicOp)
+def atomic_in_each_lane(op: loop.AtomicOp, v: Vectorizer) -> None:
+    each_lane(op, v, lambda k, at: _combine_into(op, v, at.address(), v.lane(v[op.value], k)))
+
+
+def _combine_into(op: loop.AtomicOp, t: Translator, address: Value, value: Value) -> None:
+    code, element = t.code, element_of(op.array)
     type = NATIVE_NARROW.get(element.type) or llvm_type(element.part.type)
-    count = 2 if element.kind is Kind.COMPLEX else 0
-
-    def combine(k: int, address: Value) -> Values:
-        parts = code.cast("bitcast", _lane(t[op.value], k, t), type, count)
-        for part in range(count or 1):
-            operands = f"{code.offset(address, type, integer(part))}, {_lane(parts, part, t)}"
-            ordering = f"{DEVICE_WIDE} monotonic, align {element.part.size}"
-            code.effect(type, 0, f"atomicrmw {op.operator} {operands} {ordering}")
-        return []
-
-    _each_lane(op, t, combine)
+    whole = code.cast("bitcast", value, type, 2 if element.kind is Kind.COMPLEX else 0)
+    ordering = f"{DEVICE_WIDE} monotonic, align {element.part.size}"
+    for k, part in enumerate([code.lane(whole, integer(k)) for k in range(whole.lanes)] or [whole]):
+        operands = f"{code.offset(address, type, integer(k))}, {part}"
+        code.effect(type, 0, f"atomicrmw {op.operator} {operands} {ordering}")
 
 
 def _swap(t: Translator, address: Value, old: Value, new: Value, order: str) -> tuple[Value, Value]:
@@ -176,14 +82,15 @@ def _swap(t: Translator, address: Value, old: Value, new: Value, order: str) -> 
 
 @RULES.of(loop.UpdateOp)
 def update(op: loop.UpdateOp, t: Translator) -> None:
-    """LLVM swaps an element of 8 or 16 bits within the word around it."""
-    code, stored, size = t.code, memory.stored_type(element_of(op.array)), element_of(op.array).size
-    address, bits = _address(op, t), f"i{8 * size}"
+    """Repeats a compare-and-swap until it succeeds. LLVM widens one of 8 or 16 bits to a word."""
+    code, access = t.code, t.access(op.array, op.offset)
+    address, stored, size = access.address(), stored_type(access.element), access.element.size
+    bits = f"i{8 * size}"
 
     def attempt(state: Values) -> tuple[Value, Values]:
         old = code.cast("bitcast", state[0], stored)
-        (new,) = t.run(op.body, [memory.from_memory(old, llvm_type(op.block.args[0].type), t)])
-        new = code.cast("bitcast", code.cast("zext", new, stored), bits)
+        (new,) = t.run(op.body, [from_memory(old, op.array, t)])
+        new = code.cast("bitcast", to_memory(new, op.array, t), bits)
         found, succeeded = _swap(t, address, state[0], new, "monotonic")
         return code.binary("xor", succeeded, Value("i1", "true")), [found]
 
@@ -192,8 +99,8 @@ def update(op: loop.UpdateOp, t: Translator) -> None:
 
 @RULES.of(loop.LockedOp)
 def locked(op: loop.LockedOp, t: Translator) -> None:
-    """The body stands inside the loop, so that a holder never waits for the rest of its warp."""
-    code, address, free = t.code, _address(op, t), integer(0, "i32")
+    """A spin lock. The body is inside the spin, so the holder never waits for its own warp."""
+    code, address, free = t.code, t.access(op.array, op.offset).address(), integer(0, "i32")
 
     def hold() -> Values:
         t.run(op.body)

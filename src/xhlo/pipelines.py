@@ -5,12 +5,12 @@ from xdsl.passes import ModulePass
 from xhlo.lowering.buffers.assign_offsets import AssignOffsetsPass
 from xhlo.lowering.buffers.bufferize import BufferizePass
 from xhlo.lowering.cpu.prefetch import PrefetchRowsPass
-from xhlo.lowering.cpu.unroll import UnrollRowsPass
-from xhlo.lowering.cpu.vectorize import VectorizePass
 from xhlo.lowering.elemental.expand import ExpandElementsPass
 from xhlo.lowering.kernel.lower_fusions import LowerFusionsPass
 from xhlo.lowering.math.expand import ExpandMathPass
 from xhlo.lowering.math.narrow_floats import LegalizeTypesPass
+from xhlo.lowering.vector.choose_lanes import VectorizePass
+from xhlo.lowering.vector.unroll_rows import UnrollRowsPass
 from xhlo.passes.combine_all_reduces import CombineAllReducesPass
 from xhlo.passes.dissolve_fusions import DissolveFusionsPass
 from xhlo.passes.expand.batch_norm import ExpandBatchNormPass

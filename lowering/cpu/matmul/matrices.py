@@ -21,7 +21,7 @@ from xhlo.dialects.types.arrays import bytes_of, element_of, shape_of
 from xhlo.dialects.types.elements import PRED, Kind
 from xhlo.lowering.cpu.matmul.axes import Axes, Axis
 from xhlo.lowering.cpu.matmul.product import Product
-from xhlo.lowering.llvm.memory import WIDEST_STRIDE
+from xhlo.lowering.vector.memory import WIDEST_STRIDE
 
 
 class Matrix:

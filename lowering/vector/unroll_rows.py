@@ -12,18 +12,20 @@ from xdsl.passes import ModulePass
 from xhlo.dialects import loop
 from xhlo.dialects.index import ZERO, Expr, Var, variable
 from xhlo.dialects.ir.graph import all_ops, body_of, copy_before, insert_before, replace, yielded
-from xhlo.lowering.llvm.interleave import QUAD
 from xhlo.lowering.scalar.builder import INDEX
+from xhlo.lowering.vector.interleave import QUAD
 
-Fold: TypeAlias = loop.ForOp | loop.ReduceOp
+InnerLoop: TypeAlias = loop.ForOp | loop.ReduceOp
 
 LONGEST_BODY = 48
-"""Ops. Beside more, the loads count for little."""
+"""The most ops in a body that is unrolled. In a longer one, the loads take little of the time."""
 
 
 @dataclass(frozen=True)
 class UnrollRowsPass(ModulePass):
-    """Four neighbours in each row can be loaded at once and transposed, where one takes a gather.
+    """Unrolls by four an inner loop that reads along rows, while the lanes lie across the rows.
+
+    One such load takes a gather, but four neighbours are loaded at once (see `interleave.py`).
 
     for vector %i {                        for vector %i {
       reduce serial %k = 0 to 12 {   =>      for serial %k = 0 to 3 {
@@ -38,11 +40,11 @@ class UnrollRowsPass(ModulePass):
             for vector in all_ops(kernel):
                 if isinstance(vector, loop.LoopOp) and vector.lanes >= QUAD:
                     for inner in all_ops(vector):
-                        if isinstance(inner, Fold) and _walks_rows(inner, vector):
+                        if isinstance(inner, InnerLoop) and _walks_rows(inner, vector):
                             replace(inner, _unrolled(inner))
 
 
-def _walks_rows(op: Fold, vector: loop.LoopOp) -> bool:
+def _walks_rows(op: InnerLoop, vector: loop.LoopOp) -> bool:
     ops, step, lane = all_ops(op), loop.var_of(op.counter), loop.var_of(vector.counter)
     offsets = (load.offset for load in op.block.ops if isinstance(load, loop.LoadOp))
     return (
@@ -53,8 +55,8 @@ def _walks_rows(op: Fold, vector: loop.LoopOp) -> bool:
     )
 
 
-def _unrolled(op: Fold) -> Sequence[SSAValue]:
-    """A ragged end takes in the last whole quad, so that its loads have neighbours too."""
+def _unrolled(op: InnerLoop) -> Sequence[SSAValue]:
+    """Writes a loop of four steps at a time. Leftover steps join the last four, after the loop."""
     trips, state = op.trip_count or 0, op.inputs[: len(op.results)]
     quads = trips // QUAD - (trips % QUAD > 0)
     if quads:
@@ -67,19 +69,20 @@ def _unrolled(op: Fold) -> Sequence[SSAValue]:
 
 
 def _steps(
-    op: Fold, counters: Sequence[Expr], state: Sequence[SSAValue], anchor: Operation
+    op: InnerLoop, counters: Sequence[Expr], state: Sequence[SSAValue], anchor: Operation
 ) -> Sequence[SSAValue]:
     for counter in counters:
-        if isinstance(op, loop.ReduceOp):
-            state = copy_before(anchor, op.combiner, [*state, *_step(op, counter, (), anchor)])
-        else:
-            state = _step(op, counter, state, anchor)
+        values = _step(op, counter, state, anchor)
+        is_reduce = isinstance(op, loop.ReduceOp)
+        state = copy_before(anchor, op.combiner, [*state, *values]) if is_reduce else values
     return state
 
 
-def _step(op: Fold, counter: Expr, state: Sequence[SSAValue], anchor: Operation) -> list[SSAValue]:
+def _step(
+    op: InnerLoop, counter: Expr, state: Sequence[SSAValue], anchor: Operation
+) -> list[SSAValue]:
     """Copies the body, with an expression in place of the counter."""
-    names: dict[SSAValue, SSAValue] = dict(zip(op.block.args[1:], state, strict=True))
+    names: dict[SSAValue, SSAValue] = dict(zip(op.block.args[1:], state, strict=False))
 
     def value_of(var: Var) -> Expr:
         key: Any = var.key

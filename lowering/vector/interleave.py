@@ -1,13 +1,14 @@
-"""Strided accesses to neighbouring elements, which together can move whole vectors.
+"""Finds interleaved accesses: strided ones to neighbouring elements, which can move whole vectors.
 
-Those are the stores to `y[i, 0]`, `y[i, 1]` and so on, and the loads from `x[i, 0]` to `x[i, 3]`,
-with lanes along `i`.
+With lanes along `i`, the stores to `y[i, 0]` and `y[i, 1]` become one store of a shuffled vector.
+The loads from `x[i, 0]` to `x[i, 3]` become one load of four elements (a *quad*) for each lane, and
+a transpose.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import groupby
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from xdsl.ir import Block, SSAValue
 
@@ -15,40 +16,37 @@ from xhlo.dialects import loop
 from xhlo.dialects.index import Expr
 from xhlo.lowering.llvm.text import Function, Value, Values
 
-WIDEST_WEAVE = 8
-"""Stores."""
+MOST_INTERLEAVED = 8
+"""The most stores that become one."""
 
 QUAD = 4
-"""Loads. Shuffles within 128 bits are the cheapest, and transpose so many f32."""
+"""The loads that become one. So many f32 fill 128 bits, within which shuffles are cheapest."""
 
 AccessT = TypeVar("AccessT", bound=loop.AccessOp)
 
 
-class Quad(NamedTuple):
-    """Loads that lie among four neighbours, in program order."""
-
-    start: Expr
-    loads: list[loop.LoadOp]
-
-
 class Interleaving:
-    """The groups among the accesses of one block."""
+    """The groups among the accesses of one block: `stores` and `quads` give each member's group."""
 
     def __init__(self, block: Block, counter: SSAValue) -> None:
         self.block, self.lane = block, loop.var_of(counter)
-        self.woven: dict[loop.StoreOp, list[loop.StoreOp]] = {}
-        """In the order of their addresses. They can wait for the last, as nothing reads them."""
-        self.quads: dict[loop.LoadOp, Quad] = {}
+        self.stores: dict[loop.StoreOp, list[loop.StoreOp]] = {}
+        """In the order of their addresses. All can wait for the last, as nothing reads them."""
+        self.quads: dict[loop.LoadOp, tuple[Expr, list[loop.LoadOp]]] = {}
+        """The first of the four offsets, and the loads from them, in program order."""
         for stride, stores in self._neighbours(loop.StoreOp):
             steps = [op.offset.constant - stores[0].offset.constant for op in stores]
-            if len(stores) <= WIDEST_WEAVE and steps == list(range(stride)):
-                self.woven.update(dict.fromkeys(stores, stores))
+            if len(stores) <= MOST_INTERLEAVED and steps == list(range(stride)):
+                self.stores.update(dict.fromkeys(stores, stores))
         for stride, loads in self._neighbours(loop.LoadOp):
             if stride >= QUAD:
                 self._find_quads(loads)
 
     def _neighbours(self, kind: type[AccessT]) -> Iterator[tuple[int, list[AccessT]]]:
-        """Strided accesses that differ by constants, to an array that the block only so uses."""
+        """Gives sets of strided loads or stores whose offsets differ by constants, with the stride.
+
+        An array that the block both reads and writes is left out, as grouping reorders accesses.
+        """
         groups: dict[tuple[SSAValue, Expr], list[AccessT]] = defaultdict(list)
         for op in self.block.ops:
             if isinstance(op, kind):
@@ -62,17 +60,17 @@ class Interleaving:
                 yield stride, sorted(group, key=lambda op: op.offset.constant)
 
     def _find_quads(self, loads: list[loop.LoadOp]) -> None:
-        """The last quad of a run reaches back, so that it reads nothing but what the loads do."""
+        """Cuts runs of neighbours into quads. The last overlaps the one before, to stay inside."""
         positions = {op: position for position, op in enumerate(self.block.ops)}
         for _, pairs in groupby(enumerate(loads), lambda pair: pair[1].offset.constant - pair[0]):
             run = [op for _, op in pairs]
             for first in range(0, len(run) if len(run) >= QUAD else 0, QUAD):
                 members = sorted(run[first : first + QUAD], key=positions.__getitem__)
-                quad = Quad(run[min(first, len(run) - QUAD)].offset, members)
+                quad = run[min(first, len(run) - QUAD)].offset, members
                 self.quads.update(dict.fromkeys(members, quad))
 
 
-def weave(values: Values, code: Function) -> Value:
+def interleave(values: Values, code: Function) -> Value:
     """The first lane of each vector, then the second of each, and so on."""
     lanes = values[0].lanes
     picks = (k * lanes + i for i in range(lanes) for k in range(len(values)))
@@ -80,7 +78,7 @@ def weave(values: Values, code: Function) -> Value:
 
 
 def transpose_quads(quads: Values, code: Function) -> Values:
-    """From four elements for each lane, a vector for each of the four."""
+    """Takes a vector of four elements for each lane, and gives four vectors of all the lanes."""
     lanes = len(quads)
 
     def mix(a: Value, b: Value, picks: list[int]) -> Value:
