@@ -90,7 +90,8 @@ def random_numbers(g, x):
         low = g.whole(g.matching((), S32) & 7).convert(x.element)
         limits = low, g.builder.constant(9, S32).convert(x.element)
         return g.builder.emit(hlo.RngOp, *limits, types=[x.value.type], distribution="uniform")
-    state = g.matching([g.rng.choice([2, 3])], U64)
-    types = [state.value.type, tensor(x.shape, g.rng.choice([U32, U32, U64]))]
     algorithm = g.rng.choice(["default", "three_fry", "philox"])
+    may_be_long = algorithm != "three_fry" or g.allows(Gap.RANDOM_NUMBERS)
+    state = g.matching([g.rng.choice([2, 2 + may_be_long])], U64)
+    types = [state.value.type, tensor(x.shape, g.rng.choice([U32, U32, U64]))]
     return g.builder.emit(hlo.RngBitGeneratorOp, state, types=types, algorithm=algorithm)

@@ -16,7 +16,9 @@ class Gap(Enum):
     WIDE_PRODUCTS = "A product may be regrouped, even if it then overflows."
     NARROW_SUMS = "A sum of 16-bit floats may round after each term, and so stall."
     WEIGHTS_OVER_PADDING = "XLA multiplies a NaN weight by padding in some kernels, not in all."
-    RANDOM_NUMBERS = "Each implementation has its own stream for `rng`."
+    RANDOM_NUMBERS = (
+        "Each implementation has its own `rng`, and its own sizes of a generator's state."
+    )
     COMPLEX_LIMITS = "Complex functions are not specified at poles, infinities and NaN."
 
     # What XLA:CPU knowingly does otherwise.
@@ -24,6 +26,7 @@ class Gap(Enum):
     LARGE_POWERS = (
         "XLA's integer `power` reads six bits of the exponent, and its top bit as a sign."
     )
+    PACKED_BITS = "XLA:CPU counts the bits of a 2-bit or 4-bit integer in a whole byte."
     COMPLEX_ORDER = "XLA:CPU orders complex numbers by their real parts alone, or not at all."
     GAMMA_LIMITS = "XLA's `digamma`, `polygamma` and `zeta` lack some of SciPy's poles and limits."
 
@@ -52,6 +55,8 @@ def gap_of(kind, element):
         return Gap.RARE_FORMS
     if kind is hlo.PowerOp and element.kind in Kind.INTEGER:
         return Gap.LARGE_POWERS
+    if kind in (hlo.PopcntOp, hlo.CountLeadingZerosOp) and element.bits < 8:
+        return Gap.PACKED_BITS
     if kind is hlo.CbrtOp and element.kind is Kind.COMPLEX:
         return Gap.RARE_FORMS
     if kind in (hlo.MaximumOp, hlo.MinimumOp, hlo.ClampOp) and element.kind is Kind.COMPLEX:
