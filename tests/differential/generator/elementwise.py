@@ -62,7 +62,10 @@ def among(g, table, element):
 
 @move(18)
 def binary(g, x):
-    return x.apply(g.rng.choice(among(g, BINARY, x.element)), g.matching(x.shape, x.element))
+    kind, y = g.rng.choice(among(g, BINARY, x.element)), g.matching(x.shape, x.element)
+    if kind is hlo.DivideOp and y.value is x.value and x.element.kind in Kind.INTEGER:
+        return x / y if g.allows(Gap.SELF_DIVISION) else x
+    return x.apply(kind, y)
 
 
 @move(8)

@@ -19,14 +19,16 @@ class Gap(Enum):
     RANDOM_NUMBERS = (
         "Each implementation has its own `rng`, and its own sizes of a generator's state."
     )
+    SELF_DIVISION = "An integer 0 / 0 is open, and jaxlib 0.12 folds x / x to 1."
     COMPLEX_LIMITS = "Complex functions are not specified at poles, infinities and NaN."
 
-    # What XLA:CPU knowingly does otherwise.
+    # What XLA:CPU does otherwise than the specification, C or SciPy says.
     SUBNORMALS = "XLA:CPU flushes subnormals to zero."
     LARGE_POWERS = (
         "XLA's integer `power` reads six bits of the exponent, and its top bit as a sign."
     )
     PACKED_BITS = "XLA:CPU counts the bits of a 2-bit or 4-bit integer in a whole byte."
+    TWIN_INPUTS = "jaxlib 0.10 gives wrong results for a scatter that has one input twice."
     COMPLEX_ORDER = "XLA:CPU orders complex numbers by their real parts alone, or not at all."
     GAMMA_LIMITS = "XLA's `digamma`, `polygamma` and `zeta` lack some of SciPy's poles and limits."
 

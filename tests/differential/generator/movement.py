@@ -148,6 +148,8 @@ def scatter(g, x):
     # Only a plain sum of narrow floats is kept in f32, so it stands alone.
     has_second = g.chance(0.2) and (combine is not Tensor.__add__ or x.element.bits != 16)
     inputs = [g.whole(x), *[g.matching(x.shape, S32)] * has_second]
+    if has_second and not g.allows(Gap.TWIN_INPUTS):
+        inputs[1] += 1
     updates = [g.whole(g.matching(stack, each.element)) for each in inputs]
 
     def combine_all(*values):
