@@ -109,7 +109,7 @@ def select(op: arith.SelectOp, t: Translator) -> Value:
 
 @RULES.of(complex.CreateOp)
 def make_complex(op: Operation, t: Translator) -> Value:
-    pair = t.code.vector([t[part] for part in op.operands])
+    pair = t.code.concatenate([t.code.vector([t[part]]) for part in op.operands])
     return t.code.cast("bitcast", pair, llvm_type(op.results[0].type), 0)
 
 

@@ -66,9 +66,10 @@ def _combine_into(op: loop.AtomicOp, t: Translator, address: Value, value: Value
     type = NATIVE_NARROW.get(element.type) or llvm_type(element.part.type)
     whole = code.cast("bitcast", value, type, 2 if element.kind is Kind.COMPLEX else 0)
     ordering = f"{DEVICE_WIDE} monotonic, align {element.part.size}"
-    for k, part in enumerate([code.lane(whole, integer(k)) for k in range(whole.lanes)] or [whole]):
-        operands = f"{code.offset(address, type, integer(k))}, {part}"
-        code.effect(type, 0, f"atomicrmw {op.operator} {operands} {ordering}")
+    for k in range(whole.lanes or 1):
+        place = code.offset(address, type, integer(k))
+        part = code.lane(whole, integer(k)) if whole.lanes else whole
+        code.effect(type, 0, f"atomicrmw {op.operator} {place}, {part} {ordering}")
 
 
 def _swap(t: Translator, address: Value, old: Value, new: Value, order: str) -> tuple[Value, Value]:

@@ -232,3 +232,17 @@ def test_a_vector_loop_agrees_with_the_serial_one(name, stop, lanes, platform):
 def test_a_loop_that_cannot_be_widened_runs_serially_despite_its_lanes(name, platform):
     assert not has_vectors(source(NOT_WIDENED[name], STEPS, 8))
     check(NOT_WIDENED[name], platform, STEPS, 8)
+
+
+@pytest.mark.parametrize("stop", [STEPS, "%n"])
+def test_a_routine_sees_each_lanes_counter_and_values_from_outside(stop):
+    kernel = each("""
+        %r = loop.routine %v : i32 (%a: i32) {
+          %at = loop.index [%i] : i32
+          %b = arith.muli %a, %at : i32
+          %c = arith.addi %b, %count : i32
+          loop.yield %c
+        }
+        loop.store %r, %y[%i]""")
+    y = xhlo.compile(source(kernel, stop, 8), "cuda-sim", cache=False)(inputs(), np.int32(STEPS))
+    np.testing.assert_array_equal(np.asarray(y)[:STEPS], inputs()[:STEPS] * range(STEPS) + STEPS)
