@@ -8,8 +8,8 @@ Arrays are row-major and aligned to their element; the arena is aligned to `ALIG
 argument arrives in the buffer of its result, and its own entry is not read.
 """
 
-import ctypes
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
@@ -18,6 +18,8 @@ import numpy as np
 
 from xhlo.dialects.types.arrays import Dims
 from xhlo.dialects.types.elements import BY_NAME
+from xhlo.runtime.language.atomic import Atomic
+from xhlo.runtime.language.layouts import Address, Int32, Items, Struct
 
 ENTRY_SYMBOL = "xhlo_main"
 
@@ -34,29 +36,33 @@ class Status(IntEnum):
     FAILED = 2
 
 
-class Context(ctypes.Structure):
+Task = Callable[[Address, int, int], None]
+"""task(closure, begin, end) does a part of a kernel."""
+
+
+class Context(Struct):
     """All mutable state of one call. Every field takes 8 bytes."""
 
-    _fields_ = (
-        # Every `while` polls it. Once it is not zero, the loop asks `should_stop`.
-        ("cancelled", ctypes.c_int64),
-        # void parallel_for(void *pool, void (*task)(void *closure, i64 begin, i64 end),
-        #                   void *closure, i64 count, Context *polled)
-        # runs `task` on ranges that cover [0, count). While it waits, it polls any `polled`.
-        ("parallel_for", ctypes.c_void_p),
-        ("pool", ctypes.c_void_p),
-        # The address of each of `Program.constants`.
-        ("constants", ctypes.c_void_p),
-        # Two pointers for each of `Program.externs`: a function and its state. The function is
-        # i32 call(void *state, void **buffers, Context *context), on the operands and then the
-        # results. Any status but OK ends the run.
-        ("externs", ctypes.c_void_p),
-        # What a GPU platform needs to launch and copy.
-        ("device", ctypes.c_void_p),
-        # i32 should_stop(Context *context), on the caller's thread or a worker. Unless it gives 0,
-        # the run ends as CANCELLED, and it never gives 0 again.
-        ("should_stop", ctypes.c_void_p),
-    )
+    cancelled: Atomic
+    """Every `while` polls it. Once it is not zero, the loop asks `should_stop`."""
+    parallel_for: Callable[..., None]
+    """`native.pool.parallel_for`."""
+    pool: Address
+    constants: Address
+    """The address of each of `Program.constants`."""
+    externs: Address
+    """Two addresses for each of `Program.externs`: an `ExternFunction` and its state."""
+    device: Address
+    """What a GPU platform needs to launch and copy."""
+    should_stop: Callable[[object], Int32] | None
+    """Takes this context, on the caller's thread or a worker. Unless it gives 0, the run ends as
+    CANCELLED, and it never gives 0 again."""
+
+
+Main = Callable[[Items[int], Items[int], Address, Context], Int32]
+
+ExternFunction = Callable[[Address, Items[int], Context], Int32]
+"""Takes its state, and the operands and then the results. Any status but OK ends the run."""
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ MOST_ENTRIES = 4096
 """Every write looks at every entry, which takes a few milliseconds for each thousand."""
 
 _PACKAGE = Path(__file__).parent.parent
-_SOURCES = re.compile(r"\w+\.(py|ll|json)")
+_SOURCES = re.compile(r"\w+\.(py|json)")
 _OUR_FILES = re.compile(r"[0-9a-f]{64}\.xhlo(\.\w+)?")
 
 

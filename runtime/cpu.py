@@ -1,4 +1,4 @@
-"""A compiled function on the CPU. The call itself is in native/call.ll; this is its plan."""
+"""A compiled function on the CPU. The call itself is in native/call.py; this is its plan."""
 
 import ctypes
 import weakref
@@ -9,47 +9,30 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xhlo.runtime import externs, native, threads
+from xhlo.runtime import externs, threads
 from xhlo.runtime.abi import ALIGNMENT, ENTRY_SYMBOL, Array, Context
 from xhlo.runtime.capacity import thread_count
 from xhlo.runtime.executable import Executable
 from xhlo.runtime.function import CompiledFunction
+from xhlo.runtime.language.layouts import Address, Int32, Items, Struct, items
 from xhlo.runtime.loader import Library
+from xhlo.runtime.native.call import RUNTIME, ArrayPlan, CallPlan, call
+from xhlo.runtime.native.interrupts import should_stop
+from xhlo.runtime.native.libraries import python_function
+from xhlo.runtime.native.memory import allow_spare
+from xhlo.runtime.native.pool import parallel_for
 from xhlo.runtime.threads import CALLER
 
 _METH_FASTCALL = 0x80
 
 
-class _Leaf(ctypes.Structure):
-    _fields_ = (
-        ("dtype", ctypes.py_object),
-        ("rank", ctypes.c_int64),
-        ("shape", ctypes.POINTER(ctypes.c_int64)),
-        ("bytes", ctypes.c_int64),
-        ("donor", ctypes.c_int64),
-    )
+class _MethodDefinition(Struct):
+    """CPython's `PyMethodDef`."""
 
-
-class Plan(ctypes.Structure):
-    _fields_ = (
-        ("function", ctypes.c_void_p),
-        ("context", ctypes.POINTER(Context)),
-        ("argument_count", ctypes.c_int64),
-        ("arguments", ctypes.POINTER(_Leaf)),
-        ("result_count", ctypes.c_int64),
-        ("results", ctypes.POINTER(_Leaf)),
-        ("arena_bytes", ctypes.c_int64),
-        ("keeps_gil", ctypes.c_int64),
-    )
-
-
-class _MethodDefinition(ctypes.Structure):
-    _fields_ = (
-        ("name", ctypes.c_char_p),
-        ("function", ctypes.c_void_p),
-        ("flags", ctypes.c_int),
-        ("documentation", ctypes.c_char_p),
-    )
+    name: bytes
+    function: Address
+    flags: Int32
+    documentation: bytes
 
 
 class CpuFunction(CompiledFunction):
@@ -60,15 +43,15 @@ class CpuFunction(CompiledFunction):
         self._constants = [_aligned_copy(data) for data in executable.constants]
         self._addresses = np.array([array.ctypes.data for array in self._constants], np.uintp)
         context = Context(
-            parallel_for=native.address("xhlo_parallel_for"),
+            parallel_for=RUNTIME.address(parallel_for),
             pool=threads.pool(thread_count()),
             constants=self._addresses.ctypes.data,
             externs=self._externs.address,
-            should_stop=native.address("xhlo_should_stop"),
+            should_stop=RUNTIME.address(should_stop),
         )
-        self._plan = Plan(
+        self._plan = CallPlan(
             self._library[ENTRY_SYMBOL],
-            ctypes.pointer(context),
+            context,
             len(signature.flat_parameters),
             _leaves(signature.flat_parameters, {}),
             len(signature.flat_results),
@@ -103,12 +86,14 @@ class CpuFunction(CompiledFunction):
         return threads.on_large_stack(partial(self._try, arrays))
 
 
-def _leaves(types: Sequence[Array], donors: dict[int, int]) -> "ctypes.Array[_Leaf]":
-    leaves = (_Leaf * len(types))()
-    for number, type in enumerate(types):
-        shape = (ctypes.c_int64 * len(type.shape))(*type.shape)
-        leaves[number] = _Leaf(type.dtype, len(shape), shape, type.nbytes, donors.get(number, -1))
-    return leaves
+def _leaves(types: Sequence[Array], donors: dict[int, int]) -> Items[ArrayPlan]:
+    leaves = [
+        ArrayPlan(
+            type.dtype, len(type.shape), items(int, type.shape), type.nbytes, donors.get(k, -1)
+        )
+        for k, type in enumerate(types)
+    ]
+    return items(ArrayPlan, leaves)
 
 
 def _aligned_copy(data: bytes) -> NDArray[np.uint8]:
@@ -120,12 +105,12 @@ def _aligned_copy(data: bytes) -> NDArray[np.uint8]:
 
 @cache
 def _definition() -> _MethodDefinition:
-    return _MethodDefinition(b"xhlo_call", native.address("xhlo_call"), _METH_FASTCALL)
+    return _MethodDefinition(b"xhlo_call", RUNTIME.address(call), _METH_FASTCALL)
 
 
-def _builtin(plan: Plan) -> Any:
+def _builtin(plan: CallPlan) -> Any:
     pointer, reference = ctypes.c_void_p, ctypes.py_object
-    bind = native.python_function("PyCFunction_NewEx", reference, pointer, reference, pointer)
+    bind = python_function("PyCFunction_NewEx", reference, pointer, reference, pointer)
     return bind(ctypes.addressof(_definition()), bytes(plan), None)
 
 
@@ -133,6 +118,6 @@ def _keep_spare_memory(function: CpuFunction, executable: Executable) -> None:
     """While `function` lives, enough freed memory is kept for `x = function(x)` to need no more."""
     sizes = [executable.arena_bytes, *(array.nbytes for array in function.signature.flat_results)]
     allowance = sum(3 * max(size, ALIGNMENT) for size in sizes)
-    allow = native.function("xhlo_allow_spare", None, ctypes.c_int64)
+    allow = RUNTIME.function(allow_spare)
     allow(allowance)
     weakref.finalize(function, allow, -allowance)

@@ -11,14 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xhlo.errors import InvalidProgramError
-from xhlo.runtime import custom_calls, native
+from xhlo.runtime import custom_calls
 from xhlo.runtime.abi import Array, Extern
+from xhlo.runtime.language.layouts import items
+from xhlo.runtime.native.externs import EXTERNS, CCall, RngState, call_c, call_python, rng_state
 
 RNG_STATE = "xhlo.rng_state"
 
 
 def check_rng_state(call: Extern) -> None:
-    """Any module may name this target, and native/rng.ll writes 16 bytes to its first buffer."""
+    """Any module may name this target, and `rng_state` writes 16 bytes to its first buffer."""
     if call.operands or call.results != (Array("u64", (2,)),):
         raise InvalidProgramError(f"the custom call {RNG_STATE!r} takes nothing, and gives u64[2]")
 
@@ -47,34 +49,34 @@ def providing(binders: Mapping[str, Binder]) -> Generator[None]:
 
 def python_entry(bind: Callable[[Extern], custom_calls.Handler], call: Extern) -> Entry:
     run = partial(_on_buffers, bind(call), call)
-    return Entry(native.address("xhlo_call_python"), id(run), run)
+    return Entry(EXTERNS.address(call_python), id(run), run)
 
 
 class ExternTable:
     """What `Context.externs` points to. It has to outlive every call."""
 
     def __init__(self, externs: Sequence[Extern], seed: int) -> None:
-        self._rng_state = (ctypes.c_uint64 * 2)(seed, 0)
+        self._rng_state = RngState(seed)
         self._kept: list[object] = []
-        self.address = self._pointers([item for call in externs for item in self._entry(call)])
+        self.address = self._keep(items(int, [k for call in externs for k in self._entry(call)]))
 
     def _entry(self, call: Extern) -> tuple[int, int]:
         if call.target == RNG_STATE:
             check_rng_state(call)
-            return native.address("xhlo_rng_state"), ctypes.addressof(self._rng_state)
+            return EXTERNS.address(rng_state), ctypes.addressof(self._rng_state)
         if function := custom_calls.c_function(call.target):
             config = custom_calls.CConfig(call.config)
             check = partial(custom_calls.check_code, call.target)
-            self._kept += function, config, check
-            state = self._pointers([function.address, config.address, id(check)])
-            return native.address("xhlo_call_c"), state
+            self._kept += function, config
+            state = CCall(function.address, config.address, check)
+            return EXTERNS.address(call_c), self._keep(state)
         binder = _PROVIDED.get({}).get(call.target, partial(python_entry, custom_calls.bind))
         self._kept.append(entry := binder(call))
         return entry.function, entry.state
 
-    def _pointers(self, addresses: Sequence[int]) -> int:
-        self._kept.append(array := (ctypes.c_void_p * len(addresses))(*addresses))
-        return ctypes.addressof(array)
+    def _keep(self, memory: Any) -> int:
+        self._kept.append(memory)
+        return ctypes.addressof(memory)
 
 
 def _on_buffers(handler: custom_calls.Handler, call: Extern, address: int) -> None:

@@ -167,7 +167,7 @@ def _is_dense(array: NDArray[Any]) -> bool:
 
 
 def _dense(array: NDArray[Any], type: Array) -> NDArray[Any]:
-    """With the type's own dtype object, which native/call.ll compares by address."""
+    """With the type's own dtype object, which native/call.py compares by address."""
     dtype = type.dtype
     if not _is_dense(array):
         array = array.astype(dtype, order="C")

@@ -8,9 +8,10 @@ from concurrent.futures import Future, wait
 from functools import cache, partial
 from typing import TypeVar
 
-from xhlo.runtime import native
 from xhlo.runtime.abi import KERNEL_STACK_BYTES
 from xhlo.runtime.forks import held_across_forks
+from xhlo.runtime.native.call import RUNTIME
+from xhlo.runtime.native.pool import Opaque, create, reset
 
 T = TypeVar("T")
 
@@ -22,9 +23,8 @@ _LISTENING_SECONDS = 0.05
 @cache
 def pool(threads: int) -> int:
     """The address of the pool of that many threads. Its workers start with its first job."""
-    address = native.function("xhlo_pool_create", ctypes.c_void_p, ctypes.c_int64)(threads)
-    reset = native.function("xhlo_pool_reset", None, ctypes.c_void_p, ctypes.c_int64)
-    os.register_at_fork(after_in_child=partial(reset, address, threads))
+    address = RUNTIME.function(create)(threads)
+    os.register_at_fork(after_in_child=partial(RUNTIME.function(reset), address, threads))
     return address
 
 
@@ -42,7 +42,7 @@ def _stack_bytes() -> int:
     thread = ctypes.c_void_p(libc.pthread_self())
     if hasattr(libc, "pthread_get_stacksize_np"):
         return libc.pthread_get_stacksize_np(thread)
-    attributes, size = (ctypes.c_int64 * 16)(), ctypes.c_size_t()
+    attributes, size = ctypes.pointer(Opaque()), ctypes.c_size_t()
     if libc.pthread_getattr_np(thread, attributes) == 0:
         libc.pthread_attr_getstacksize(attributes, ctypes.byref(size))
         libc.pthread_attr_destroy(attributes)

@@ -7,11 +7,15 @@ from xhlo.errors import ArgumentError
 from xhlo.lowering.llvm.machine import Machine
 from xhlo.machine.processors import architecture_of
 from xhlo.machine.target import Target
-from xhlo.runtime import custom_calls, native
+from xhlo.runtime import custom_calls
 from xhlo.runtime.abi import ALIGNMENT, ENTRY_SYMBOL, Extern, Program
 from xhlo.runtime.externs import RNG_STATE, check_rng_state
+from xhlo.runtime.language.translator import declaration, translate
+from xhlo.runtime.native.externs import RngState, rng_state
+from xhlo.runtime.native.standalone import enter
 from xhlo.runtime.signature import Signature
-from xhlo.tools.c_cgroups import core_limit_ir
+
+_RUNTIME = {"xhlo_enter": enter, "xhlo_rng_state": rng_state}
 
 
 def is_c_name(name: str) -> bool:
@@ -31,11 +35,12 @@ def object_code(name: str, program: Program, signature: Signature, target: Targe
     if "linux" not in machine.triple:
         raise ArgumentError(f"libraries are made only for Linux, not for {machine.triple}")
     module = machine.optimize(machine.parse(program.host_ir))
-    runtime = native.source(architecture_of(machine.triple), "pool", "rng", "library")
-    glue = [*_data(program), *_entry_point(signature)]
+    runtime = translate(_RUNTIME, architecture_of(machine.triple))
+    glue = [declaration(*each) for each in _RUNTIME.items()]
+    glue += *_data(program), *_entry_point(signature)
     # With the prefix, a module cannot name a function of libc, such as `system`, as its target.
     public = {f"xhlo.user.{call}": f"{name}_{call}" for call in targets_of(program.externs)}
-    parts = "\n".join([runtime, *glue]), core_limit_ir()
+    parts = "\n".join(glue), str(machine.optimize(machine.parse(runtime)))
     machine.link(module, parts, public | {"xhlo.run": f"{name}_run"})
     return machine.object_code(module)
 
@@ -55,7 +60,7 @@ def _entry_point(signature: Signature) -> Iterator[str]:
         size = signature.flat_results[result].nbytes
         yield f"call void @llvm.memmove.p0.p0.i64({pair}, i64 {size}, i1 false)"
     buffers = "ptr %arguments, ptr %results, ptr %scratch, ptr @xhlo.constants, ptr @xhlo.externs"
-    yield f"%status = call i32 @enter(ptr @{ENTRY_SYMBOL}, {buffers})"
+    yield f"%status = call i32 @xhlo_enter(ptr @{ENTRY_SYMBOL}, {buffers})"
     yield "ret i32 %status }"
 
 
@@ -64,7 +69,7 @@ def _data(program: Program) -> Iterator[str]:
     for k, data in enumerate(program.constants):
         yield f"@xhlo.constant{k} = private constant {_bytes(data)}, align {ALIGNMENT}"
     yield _table("constants", [f"@xhlo.constant{k}" for k in range(len(program.constants))])
-    yield "@xhlo.rng_state = private global [2 x i64] zeroinitializer"
+    yield f"@xhlo.rng_state = private global {_bytes(bytes(RngState()))}, align 8"
     for target in targets_of(program.externs):
         yield f"declare i32 @xhlo.user.{target}(ptr, ptr)"
     entries: list[str] = []

@@ -1,11 +1,9 @@
 """Times each kernel, by having the compiled function read a clock after every step."""
 
-import ctypes
 import time
 from collections import defaultdict
 from dataclasses import dataclass
 
-import numpy as np
 from xdsl.context import Context
 from xdsl.dialects import arith, math
 from xdsl.dialects.builtin import ModuleOp
@@ -17,44 +15,48 @@ from xhlo.dialects.ir.graph import all_ops
 from xhlo.dialects.types.arrays import bytes_of, element_of
 from xhlo.driver.stages import passes_to
 from xhlo.runtime.custom_calls import register_custom_call
+from xhlo.runtime.language.definitions import native, variable
+from xhlo.runtime.language.layouts import Address, Int32, Items, Struct, items
+from xhlo.runtime.language.unit import NativeUnit
+from xhlo.runtime.native.libraries import libc
 from xhlo.tools.explanation import where
 
 _TARGET = "hlo-run.lap"
-
-# Adds the nanoseconds since its last call to the row that its config names, and counts the call.
-_LAP = """
-@last = internal global i64 0
-@rows = global ptr null
-declare i64 @atol(ptr)
-declare i32 @clock_gettime(i32, ptr)
-
-define i32 @lap(ptr %config, ptr %buffers) {
-  %time = alloca {i64, i64}
-  call i32 @clock_gettime(i32 CLOCK, ptr %time)
-  %parts = load {i64, i64}, ptr %time
-  %seconds = extractvalue {i64, i64} %parts, 0
-  %fraction = extractvalue {i64, i64} %parts, 1
-  %whole = mul i64 %seconds, 1000000000
-  %now = add i64 %whole, %fraction
-  %then = load i64, ptr @last
-  store i64 %now, ptr @last
-  %elapsed = sub i64 %now, %then
-  %number = call i64 @atol(ptr %config)
-  %table = load ptr, ptr @rows
-  %row = getelementptr <2 x i64>, ptr %table, i64 %number
-  %old = load <2 x i64>, ptr %row, align 8
-  %step = insertelement <2 x i64> <i64 poison, i64 1>, i64 %elapsed, i32 0
-  %new = add <2 x i64> %old, %step
-  store <2 x i64> %new, ptr %row, align 8
-  ret i32 0
-}
-"""
 
 _FLOPS: dict[type[Operation], int] = {
     math.FmaOp: 2,
     **dict.fromkeys((arith.AddfOp, arith.SubfOp, arith.MulfOp, arith.DivfOp, math.SqrtOp), 1),
     **dict.fromkeys((arith.MaximumfOp, arith.MinimumfOp), 1),
 }
+
+
+class _Time(Struct):
+    seconds: int
+    nanoseconds: int
+
+
+class _Row(Struct):
+    nanoseconds: int
+    calls: int
+
+
+class _Laps(Struct):
+    latest: int
+    rows: Items[_Row]
+
+
+_laps = variable(_Laps)
+
+
+@native
+def _end_lap(config: Address, buffers: Address) -> Int32:
+    """Adds the time since its last call to the row that its config names."""
+    libc.clock_gettime(time.CLOCK_MONOTONIC, clock := _Time())
+    now, row = clock.seconds * 1_000_000_000 + clock.nanoseconds, _laps.rows[libc.atol(config)]
+    row.nanoseconds += now - _laps.latest
+    row.calls += 1
+    _laps.latest = now
+    return 0
 
 
 @dataclass
@@ -116,38 +118,37 @@ def _count(block: Block, times: float, accesses: dict[SSAValue, float]) -> float
 
 class Profile:
     def __init__(self) -> None:
-        from xhlo.runtime.loader import Library
-
         self.steps: list[Step] = []
-        self._library = Library(_LAP.replace("CLOCK", str(time.CLOCK_MONOTONIC)), ["lap", "rows"])
-        self._rows = np.zeros((0, 2), np.int64)
-        register_custom_call(_TARGET, self._library["lap"])
+        self._unit = NativeUnit(_end_lap, _laps)
+        self._rows: list[_Row] = []
+        register_custom_call(_TARGET, self._unit.address(_end_lap))
 
     def passes(self, module: ModuleOp | None = None) -> list[ModulePass]:
         """The CPU's pipeline, or what `module` has left of it, and then the laps."""
         return [*passes_to("buffers", module or ModuleOp([]), "cpu"), InsertLapsPass(self)]
 
     def start(self) -> None:
-        self._rows = np.zeros((len(self.steps) + 1, 2), np.int64)
-        ctypes.c_void_p.from_address(self._library["rows"]).value = self._rows.ctypes.data
+        """The first row takes the time between runs."""
+        self._table = items(_Row, [_Row()] * (len(self.steps) + 1))
+        _Laps.from_address(self._unit.address(_laps)).rows = self._table
+        self._rows = [self._table[k + 1] for k in range(len(self.steps))]
 
     @property
     def flops(self) -> float:
         """Of all runs so far."""
-        return sum(
-            step.flops * calls for step, calls in zip(self.steps, self._rows[1:, 1], strict=True)
-        )
+        return sum(step.flops * row.calls for step, row in zip(self.steps, self._rows, strict=True))
 
     def report(self, runs: int) -> str:
         """The mean over all runs, slowest first. Each array counts once towards the bytes."""
         rows = sorted(
-            zip(self._rows[1:].tolist(), self.steps, strict=True), key=lambda row: -row[0][0]
+            zip(self._rows, self.steps, strict=True), key=lambda pair: -pair[0].nanoseconds
         )
-        total = sum(nanoseconds for (nanoseconds, _), _ in rows) or 1
+        total = sum(row.nanoseconds for row in self._rows) or 1
         lines = [
             f"{'kernel':16}{'calls':>8}{'ms':>10}{'share':>7}{'GB/s':>8}{'GFLOP/s':>9}  source"
         ]
-        for (nanoseconds, calls), step in rows:
+        for row, step in rows:
+            nanoseconds, calls = row.nanoseconds, row.calls
             rate = calls / max(nanoseconds, 1)
             lines.append(
                 f"{step.name:16}{calls / runs:8g}{nanoseconds / runs / 1e6:10.3f}"

@@ -6,12 +6,13 @@ work goes in order onto one stream, and only `read` and externs that run on the 
 A run that never waits is the same each time, so the runtime may replay it as a CUDA graph.
 """
 
-import ctypes
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from xhlo.runtime.abi import Program
+from xhlo.runtime.language.layouts import Address, Int32, Struct
 
 BUFFER_ALIGNMENT = 16
 POLL_MARK = "llvm.donothing"
@@ -24,18 +25,15 @@ SCALAR = -1
 GEMM = "xhlo.cublas_gemm"
 
 
-class Device(ctypes.Structure):
-    """What `Context.device` points to. Each function returns an i32 `Status`."""
+class Device(Struct):
+    """What `Context.device` points to. Each function takes the device, and gives a `Status`."""
 
-    _fields_ = (
-        # launch(Device *, i64 kernel, void *arguments): `kernel` is a position in
-        # `DeviceProgram.kernels`, and `arguments` holds 8 bytes for each of its parameters.
-        ("launch", ctypes.c_void_p),
-        # copy(Device *, void *target, void *source, i64 bytes), between disjoint or equal ranges.
-        ("copy", ctypes.c_void_p),
-        # read(Device *, void *host_target, void *source, i64 bytes) waits for the stream.
-        ("read", ctypes.c_void_p),
-    )
+    launch: Callable[[object, int, Address], Int32]
+    """Takes a position in `DeviceProgram.kernels`, and 8 bytes for each of its parameters."""
+    copy: Callable[[object, Address, Address, int], Int32]
+    """Takes a target, a source and a size. The ranges are disjoint or equal."""
+    read: Callable[[object, Address, Address, int], Int32]
+    """A copy to the host, which waits for the stream."""
 
 
 class Kernel(NamedTuple):

@@ -13,12 +13,14 @@ from xhlo.errors import ExecutionError, UnsupportedError
 from xhlo.runtime.abi import Extern
 from xhlo.runtime.cuda.abi import Gemm, Matrices
 from xhlo.runtime.cuda.driver import Allocation, Gpu
+from xhlo.runtime.cuda.native import GemmCall, GemmOperand
 
 WORKSPACE_BYTES = 32 << 20
 """What NVIDIA recommends from Hopper on. Without one of ours, a graph would allocate as it runs."""
 
 _TYPES = {"f32": 0, "f64": 1, "f16": 2, "c64": 4, "c128": 5, "bf16": 14}
 _COMPUTE_32F, _COMPUTE_64F = 68, 70
+_DEFAULT_ALGORITHM = -1
 _DISALLOW_REDUCED_PRECISION_REDUCTION = 16
 """As the math mode, it also leaves TF32 off."""
 
@@ -75,16 +77,6 @@ class Handle:
         _call("cublasSetWorkspace_v2", self.pointer, workspace, ctypes.c_size_t(WORKSPACE_BYTES))
 
 
-class _Matrix(ctypes.Structure):
-    _fields_ = (
-        ("buffer", ctypes.c_int64),
-        ("batch_stride", ctypes.c_int64),
-        ("is_transposed", ctypes.c_int32),
-        ("type", ctypes.c_int32),
-        ("leading_dimension", ctypes.c_int32),
-    )
-
-
 class _Operand(NamedTuple):
     buffer: int
     element: str
@@ -104,24 +96,17 @@ class _Operand(NamedTuple):
         _, row, column = self.strides
         return (self.rows == 1 or row == 1) and (self.columns == 1 or column >= self.rows)
 
-    def matrix(self) -> _Matrix:
+    def matrix(self) -> GemmOperand:
         stored = self if self.is_column_major else self.transposed()
         leading = stored.strides.column_stride if stored.columns > 1 else stored.rows
         type = _TYPES[self.element]
-        return _Matrix(self.buffer, self.strides.batch_stride, stored is not self, type, leading)
+        return GemmOperand(
+            self.buffer, self.strides.batch_stride, stored is not self, type, leading
+        )
 
 
-class Product(ctypes.Structure):
+class Product(GemmCall):
     """The state of the extern."""
-
-    _fields_ = (
-        ("function", ctypes.c_void_p),
-        ("one", ctypes.c_void_p),
-        ("zero", ctypes.c_void_p),
-        ("sizes", ctypes.c_int32 * 4),
-        ("compute_type", ctypes.c_int32),
-        ("matrices", _Matrix * 3),
-    )
 
     def __init__(self, call: Extern) -> None:
         gemm, element = Gemm.parse(call.config), call.operands[0].element
@@ -137,7 +122,8 @@ class Product(ctypes.Structure):
             ctypes.cast(_function("cublasGemmStridedBatchedEx"), ctypes.c_void_p),
             self._factors.ctypes.data,
             self._factors[1:].ctypes.data,
-            (gemm.batch, c.rows, c.columns, gemm.k),
+            *(gemm.batch, c.rows, c.columns, gemm.k),
             _COMPUTE_64F if is_double else _COMPUTE_32F,
-            (a.matrix(), b.matrix(), c.matrix()),
+            _DEFAULT_ALGORITHM,
+            *(a.matrix(), b.matrix(), c.matrix()),
         )

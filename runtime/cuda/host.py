@@ -3,16 +3,14 @@
 import ctypes
 from collections.abc import Sequence
 
-from xhlo.runtime import native
 from xhlo.runtime.abi import ENTRY_SYMBOL, Context, Status
-from xhlo.runtime.cpu import Plan
+from xhlo.runtime.cuda.abi import Device
 from xhlo.runtime.executable import Executable
+from xhlo.runtime.language.layouts import items
 from xhlo.runtime.loader import Library
+from xhlo.runtime.native.call import RUNTIME, CallPlan, enter
+from xhlo.runtime.native.interrupts import should_stop
 from xhlo.runtime.threads import CALLER
-
-
-def _pointers(addresses: Sequence[int]) -> "ctypes.Array[ctypes.c_void_p]":
-    return (ctypes.c_void_p * len(addresses))(*addresses)
 
 
 def overlapping(buffers: Sequence[tuple[int, int]]) -> set[int]:
@@ -31,23 +29,23 @@ class HostFunction:
     def __init__(self, executable: Executable, constants: Sequence[int], externs: int) -> None:
         """`constants` are addresses on the device, and `externs` is that of their table."""
         self._library = Library(executable.host_code, [ENTRY_SYMBOL])
-        self._constants, self._externs = _pointers(constants), externs
+        self._constants, self._externs = (ctypes.c_void_p * len(constants))(*constants), externs
         self._has_loops = executable.has_loops
-        types = [ctypes.POINTER(Plan), *[ctypes.c_void_p] * 3, ctypes.py_object]
-        self._enter = native.function("xhlo_enter", ctypes.c_int32, *types)
+        self._enter = RUNTIME.function(enter)
 
-    def plan(self, device: ctypes.Structure) -> Plan:
-        """How to run on `device`, which begins with an `abi.Device`."""
+    def plan(self, device: Device) -> CallPlan:
         context = Context(
             constants=ctypes.addressof(self._constants),
             externs=self._externs,
             device=ctypes.addressof(device),
-            should_stop=native.address("xhlo_should_stop"),
+            should_stop=RUNTIME.address(should_stop),
         )
-        return Plan(self._library[ENTRY_SYMBOL], ctypes.pointer(context))
+        return CallPlan(self._library[ENTRY_SYMBOL], context)
 
-    def run(self, plan: Plan, arguments: Sequence[int], results: Sequence[int], arena: int) -> bool:
+    def run(
+        self, plan: CallPlan, arguments: Sequence[int], results: Sequence[int], arena: int
+    ) -> bool:
         """Whether the device took all the work. What a callback or Ctrl-C raises passes through."""
         listens = self._has_loops and CALLER.is_main
-        status = self._enter(plan, _pointers(arguments), _pointers(results), arena, listens)
+        status = self._enter(plan, items(int, arguments), items(int, results), arena, listens)
         return status == Status.OK

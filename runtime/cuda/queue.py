@@ -1,47 +1,24 @@
-"""How native code queues work on a real GPU: the kernels that it has, and queue.ll."""
+"""How native code queues work on a real GPU: the kernels that it has, and native.py."""
 
-import ctypes
-import threading
 import weakref
-from functools import cache
-from importlib import resources
 from typing import Any
 
 from xhlo.errors import ExecutionError
-from xhlo.runtime.cuda import cublas, driver
-from xhlo.runtime.cuda.abi import Device, Kernel
+from xhlo.runtime.cuda import cublas, driver, native
+from xhlo.runtime.cuda.abi import Kernel
 from xhlo.runtime.cuda.driver import Gpu, call, cu
 from xhlo.runtime.cuda.image import Image
-from xhlo.runtime.forks import freed_by_forks
-from xhlo.runtime.loader import Library
-
-_DEVICE_FUNCTIONS = ("launch", "copy", "read")
-_IMPORTS = ("cuLaunchKernel", "cuMemcpyDtoDAsync", "cuMemcpyDtoH", "cuMemcpyHtoD")
-_A_COPY, _CUBLAS = -1, -2
-
-_LOADING = freed_by_forks(threading.RLock())
+from xhlo.runtime.language.layouts import items
+from xhlo.runtime.language.unit import NativeUnit
 
 
-@cache
-def _library() -> Library:
-    source = resources.files("xhlo.runtime.cuda").joinpath("queue.ll").read_text()
-    exports = [f"xhlo_cuda_{name}" for name in (*_DEVICE_FUNCTIONS, "gemm", "staged")]
-    return Library(source, exports, {name: driver.address_of(name) for name in _IMPORTS})
+def _driver_functions() -> dict[str, int]:
+    return {name: driver.address_of(name) for name in type(native.cu).__annotations__}
 
 
-def address(name: str) -> int:
-    with _LOADING:
-        return _library()[f"xhlo_cuda_{name}"]
+_DEVICE_FUNCTIONS = native.launch, native.copy, native.read
 
-
-class _Kernel(ctypes.Structure):
-    _fields_ = (
-        ("function", ctypes.c_void_p),
-        ("grid", ctypes.c_uint32 * 3),
-        ("block", ctypes.c_uint32 * 3),
-        ("shared_bytes", ctypes.c_uint32),
-        ("argument_bytes", ctypes.c_int64),
-    )
+NATIVE = NativeUnit(*_DEVICE_FUNCTIONS, native.gemm, native.call_on_host, imports=_driver_functions)
 
 
 class Module:
@@ -51,9 +28,9 @@ class Module:
         self.kernels = image.kernels
         self._handle = driver.load_ptx(image.code)
         weakref.finalize(self, gpu.discard, _unload, gpu, self._handle).atexit = False
-        self.table = (_Kernel * len(self.kernels))(*map(self._entry, self.kernels))
+        self.table = items(native.KernelEntry, [self._entry(kernel) for kernel in self.kernels])
 
-    def _entry(self, kernel: Kernel) -> _Kernel:
+    def _entry(self, kernel: Kernel) -> native.KernelEntry:
         function = call(cu.cuModuleGetFunction, self._handle, kernel.symbol.encode())
         if kernel.shared_bytes:
             most = max(k.shared_bytes for k in self.kernels if k.symbol == kernel.symbol)
@@ -62,7 +39,7 @@ class Module:
                 action = f"giving the kernel {kernel.symbol} {most} bytes of shared memory"
                 raise driver.failure(action, code)
         sizes = kernel.shared_bytes, 8 * len(kernel.parameters)
-        return _Kernel(int(function), kernel.grid, kernel.block, *sizes)
+        return native.KernelEntry(int(function), kernel.grid, kernel.block, *sizes)
 
 
 def _unload(gpu: Gpu, handle: Any) -> None:
@@ -70,26 +47,16 @@ def _unload(gpu: Gpu, handle: Any) -> None:
     cu.cuModuleUnload(handle)
 
 
-class Queue(Device):
-    _fields_ = (
-        ("kernels", ctypes.c_void_p),
-        ("stream", ctypes.c_void_p),
-        ("cublas", ctypes.c_void_p),
-        ("operations", ctypes.c_int64),
-        ("waits", ctypes.c_int64),
-        ("code", ctypes.c_int64),
-        ("culprit", ctypes.c_int64),
-    )
-
+class Queue(native.QueueState):
     def __init__(self, module: Module) -> None:
-        super().__init__(*map(address, _DEVICE_FUNCTIONS), ctypes.addressof(module.table))
+        super().__init__(*map(NATIVE.address, _DEVICE_FUNCTIONS), module.table)
         self._module = module
 
     def failure(self) -> ExecutionError:
         """Why the latest run ended early."""
-        if self.culprit == _CUBLAS:
+        if self.culprit == native.CUBLAS:
             return cublas.failure("a matrix product", self.code)
-        if self.culprit == _A_COPY:
+        if self.culprit == native.A_COPY:
             return driver.failure("a copy", self.code)
-        symbol, grid, block, *_ = self._module.kernels[int(self.culprit)]
+        symbol, grid, block, *_ = self._module.kernels[self.culprit]
         return driver.failure(f"launching {symbol} on {grid} blocks of {block} threads", self.code)

@@ -57,7 +57,7 @@ class Session:
     def _use(self, stream: int) -> None:
         self._queue.stream = stream
         if self._cublas:
-            self._queue.cublas = self._cublas.pointer
+            self._queue.cublas = self._cublas.pointer.value or 0
             self._cublas.use(stream)
 
     def _capture(self, arguments: Sequence[int], results: Sequence[int]) -> Graph | None:

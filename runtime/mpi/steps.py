@@ -1,6 +1,6 @@
 """Turns each transfer of a program into the calls of MPI that this rank has to make for it.
 
-They are made by native/steps.ll. mpi4py gives their addresses and handles, whatever the MPI's ABI.
+They are made by `run_steps`. mpi4py gives their addresses and handles, whatever the MPI's ABI.
 """
 
 import ctypes
@@ -13,15 +13,14 @@ import numpy as np
 from mpi4py import MPI
 
 from xhlo.errors import ArgumentError, ExecutionError
-from xhlo.runtime import native
 from xhlo.runtime.abi import Extern
 from xhlo.runtime.externs import Entry
+from xhlo.runtime.language.layouts import items
 from xhlo.runtime.mpi.abi import Transfer
+from xhlo.runtime.native import externs as native
 
 LARGEST_COUNT = 1 << 30
 """MPI counts in ints. A longer reduction goes in pieces, and a longer message gets a datatype."""
-
-_WORDS = 8
 
 _LIBRARY = ctypes.CDLL(MPI.__file__)
 """Its symbols include those of the libraries that it is linked to: its MPI, and C's."""
@@ -56,11 +55,10 @@ class Transfers:
         if transfer.ranks != self._all.size:
             raise ArgumentError(f"the module was lowered for {transfer.ranks} ranks")
         steps = list(getattr(self, f"_{call.target.rpartition('.')[2]}_steps")(call, transfer))
-        table = np.array([_encode(*step) for step in steps], np.int64)
-        state = np.array([len(steps), table.ctypes.data, id(_raise)], np.int64)
-        return Entry(
-            native.address("xhlo_run_steps"), state.ctypes.data, (self, steps, table, state)
-        )
+        table = items(native.WordCall, [_encode(*step) for step in steps])
+        state = native.WordCalls(len(steps), table, _raise)
+        function = native.EXTERNS.address(native.run_steps)
+        return Entry(function, ctypes.addressof(state), (self, steps, state))
 
     def _rank_steps(self, call: Extern, transfer: Transfer) -> Iterator[Step]:
         yield "memcpy", Buffer(0), np.array(self._rank, np.uint32), 4
@@ -177,13 +175,14 @@ class Transfers:
         return 1, whole
 
 
-def _encode(name: str, *arguments: Any) -> list[int]:
-    function = ctypes.cast(_LIBRARY[name], ctypes.c_void_p).value or 0
-    words = [*map(_word, arguments), *[_word(0)] * (_WORDS - len(arguments))]
-    return [function, name.startswith("MPI_"), *(part for word in words for part in word)]
+def _encode(name: str, *arguments: Any) -> native.WordCall:
+    function = ctypes.cast(_LIBRARY[name], ctypes.c_void_p)
+    padded = *arguments, *[0] * (native.STEP_WORDS - len(arguments))
+    return native.WordCall(function, name.startswith("MPI_"), tuple(map(_word, padded)))
 
 
 def _word(argument: Any) -> tuple[int, int]:
+    """The fields of a `native.Word`."""
     if isinstance(argument, Buffer):
         return argument
     if isinstance(argument, np.ndarray):

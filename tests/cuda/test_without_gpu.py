@@ -58,10 +58,10 @@ def test_code_loads_between_far_apart_reservations():
     """As after CUDA has started: small mappings fill a hole, gigabytes away from large ones."""
     program = """
 import mmap
-from xhlo.runtime import native
 from xhlo.runtime.cuda.simulator.processor import processor
+from xhlo.runtime.native.call import RUNTIME, enter
 
-native.address("xhlo_enter")
+RUNTIME.address(enter)
 reserved = [mmap.mmap(-1, 1 << 20, prot=0) for _ in range(8192)]
 reserved[0].close()
 processor()"""

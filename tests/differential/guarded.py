@@ -12,10 +12,12 @@ from xhlo.driver.compiler import lower
 from xhlo.driver.options import resolve_target
 from xhlo.driver.platforms import PLATFORMS
 from xhlo.lowering.llvm.translate import translate
-from xhlo.runtime import native, threads
+from xhlo.runtime import threads
 from xhlo.runtime.abi import ENTRY_SYMBOL, Context
 from xhlo.runtime.externs import ExternTable
 from xhlo.runtime.loader import Library
+from xhlo.runtime.native.call import RUNTIME
+from xhlo.runtime.native.pool import parallel_for
 from xhlo.runtime.signature import Signature
 
 PAGE = mmap.PAGESIZE
@@ -83,7 +85,7 @@ def run_guarded(module, arguments, at_end):
 
     table, externs = pages.table(constants), ExternTable(program.externs, seed=0)
     context = Context(
-        parallel_for=native.address("xhlo_parallel_for"),
+        parallel_for=RUNTIME.address(parallel_for),
         pool=threads.pool(1),
         externs=externs.address,
         constants=ctypes.addressof(table),

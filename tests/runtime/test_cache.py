@@ -59,7 +59,7 @@ def test_whatever_changes_the_code_changes_the_key(builds, monkeypatch):
     assert len(builds) == 5
 
 
-@pytest.mark.parametrize("name", ["simplify.py", "pool.ll", "coefficients.json"])
+@pytest.mark.parametrize("name", ["simplify.py", "coefficients.json"])
 def test_the_key_follows_every_kind_of_source_file(tmp_path, monkeypatch, name):
     monkeypatch.setattr(cache, "_PACKAGE", tmp_path)
     (tmp_path / "part").mkdir()

@@ -19,8 +19,10 @@ import numpy as np
 import pytest
 
 import xhlo
-from xhlo.runtime import native, threads
+from xhlo.runtime import threads
 from xhlo.runtime.cuda.simulator.processor import processor
+from xhlo.runtime.native import pool
+from xhlo.runtime.native.call import RUNTIME
 
 SIZE = 1 << 19
 SQUARES = f"ENTRY main {{ x = s32[{SIZE}] parameter(0)  ROOT r = multiply(x, x) }}"
@@ -54,7 +56,7 @@ TASK = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 def parallel_for(pool_size, task, count):
     pointer = ctypes.c_void_p
     signature = ctypes.CFUNCTYPE(None, pointer, TASK, pointer, ctypes.c_int64, pointer)
-    run = signature(native.address("xhlo_parallel_for"))
+    run = signature(RUNTIME.address(pool.parallel_for))
     run(threads.pool(pool_size), TASK(lambda _, begin, end: task(begin, end)), None, count, None)
 
 

@@ -1,6 +1,5 @@
 """A compiled function on the simulator."""
 
-import ctypes
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -10,21 +9,15 @@ from numpy.typing import NDArray
 
 from xhlo.errors import ExecutionError
 from xhlo.runtime.abi import ALIGNMENT
-from xhlo.runtime.cuda.abi import Device
 from xhlo.runtime.cuda.host import HostFunction
 from xhlo.runtime.cuda.image import Image
+from xhlo.runtime.cuda.simulator.core.requests import SimulatedDevice
 from xhlo.runtime.cuda.simulator.memory import Bytes, Memory, holding, poisoned
 from xhlo.runtime.cuda.simulator.module import Module
 from xhlo.runtime.cuda.simulator.processor import processor
 from xhlo.runtime.executable import Executable
 from xhlo.runtime.externs import ExternTable
 from xhlo.runtime.function import CompiledFunction
-
-_REQUESTS = ("launch", "copy", "read")
-
-
-class _Device(Device):
-    _fields_ = (("serve", ctypes.py_object),)
 
 
 class SimulatedFunction(CompiledFunction):
@@ -45,8 +38,8 @@ class SimulatedFunction(CompiledFunction):
         arena = poisoned(self._arena_bytes, ALIGNMENT)
 
         memory = Memory([*self._constants, *arguments, *results, arena])
-        functions = [processor().symbols[f"sim.request.{name}"] for name in _REQUESTS]
-        device = _Device(*functions, partial(self._serve, memory))
+        launch = partial(self._module.launch, memory=memory)
+        device = SimulatedDevice(*processor().requests, launch, memory.copy, memory.read)
         plan = self._host.plan(device)
         self._host.run(plan, _addresses(arguments), _addresses(results), arena.ctypes.data)
 
@@ -54,16 +47,6 @@ class SimulatedFunction(CompiledFunction):
             if not np.array_equal(argument, original):
                 raise ExecutionError(f"a kernel wrote to argument {number}, which is read-only")
         return [np.ndarray(t.shape, t.dtype, data) for t, data in zip(types, results, strict=True)]
-
-    def _serve(self, memory: Memory, request: int) -> None:
-        kind, *operands = (ctypes.c_int64 * 4).from_address(request)
-        match _REQUESTS[int(kind)]:
-            case "launch":
-                self._module.launch(operands[0], operands[1], memory)
-            case "copy":
-                memory.copy(*operands)
-            case "read":
-                memory.read(*operands)
 
 
 def _bytes_of(array: NDArray[Any]) -> Bytes:

@@ -17,12 +17,7 @@ from typing import NamedTuple
 
 from xhlo.errors import UnsupportedError
 from xhlo.runtime.cuda.simulator import intrinsics
-
-GLOBAL, SHARED, LOCAL = 1, 3, 5
-"""NVPTX's address spaces."""
-
-POISON = 0xFF
-"""Repeated, it is a NaN in most types of float, and an index out of bounds."""
+from xhlo.runtime.cuda.simulator.core.accesses import GLOBAL, LOCAL, POISON, SHARED, pointer_to
 
 _NAME = r'(?:[-\w$.]+|"[^"]*")'
 _TYPE = r"(?P<type>[<\[](?:\d+ x \[?)+\w+[>\]]*|ptr(?: addrspace\(\d\))?|\w+)"
@@ -75,11 +70,6 @@ class Instrumented(NamedTuple):
     """The declarations of each kernel's parameters. It is exported as `kernel_symbol`."""
 
 
-def pointer_to(region: int) -> int:
-    """As memory.ll reads it."""
-    return region << 40 | 1 << 39
-
-
 def variable_symbol(region: int) -> str:
     return f"variable.{region}"
 
@@ -107,13 +97,13 @@ def _match(pattern: re.Pattern[str], line: str) -> re.Match[str]:
 
 
 def _access(match: re.Match[str]) -> str:
-    """The first arguments of the functions of memory.ll."""
+    """The first arguments of the functions of core/accesses.py."""
     numbers = _size_of(match["type"]), match["alignment"], match["space"] or 0
     return ", ".join([f"ptr {match['pointer']}", *(f"i64 {number}" for number in numbers)])
 
 
 def _racing(match: re.Match[str], real: str, writes: bool) -> Iterator[str]:
-    yield "call void @sim.yield()"
+    yield "call void @sim.give_way()"
     yield f"{real} = call ptr @sim.atomic({_access(match)}, i1 {int(writes)})"
 
 

@@ -5,10 +5,12 @@ A rule takes the groups of its pattern and gives the body of a function. The par
 """
 
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeAlias, TypeVar
 
 from xhlo.runtime.cuda.abi import POLL_MARK
+from xhlo.runtime.cuda.simulator.core import warps
 
 Rule: TypeAlias = Callable[..., Iterable[str]]
 
@@ -44,7 +46,7 @@ _FIXED = {
     r"barrier\.cta\.sync\.aligned\.all": "call void @sim.barrier()",
     r"bar\.warp\.sync": "call void @sim.warp_barrier(i32 %a0)",
     r"membar\.\w+": "",
-    r"cp\.async\.commit\.group": "call void @sim.settle(i64 1, i64 -1)",
+    r"cp\.async\.commit\.group": f"call void @sim.settle(i64 1, i64 {sys.maxsize})",
     r"cp\.async\.wait\.all": "call void @sim.settle(i64 1, i64 0)",
 }
 for _pattern, _line in _FIXED.items():
@@ -62,15 +64,19 @@ def _poll() -> Iterator[str]:
 
 @_nvvm(r"read\.ptx\.sreg\.(ntid|nctaid)\.([xyz])")
 def _size(register: str, axis: str) -> Iterator[str]:
-    yield f"%size = load i64, ptr @sim.{register}.{axis}"
+    yield f"%size = {_load_size(register, axis)}"
     yield "%result = trunc i64 %size to i32"
+
+
+def _load_size(register: str, axis: str) -> str:
+    return f"load i64, ptr getelementptr (i64, ptr @sim.{register}, i64 {'xyz'.index(axis)})"
 
 
 @_nvvm(r"read\.ptx\.sreg\.(tid|ctaid)\.([xyz])")
 def _position(register: str, axis: str) -> Iterator[str]:
     yield f"%from.x = load i64, ptr @sim.{'thread' if register == 'tid' else 'block'}"
     for each, following in ("xy", "yz", "z_")[: "xyz".index(axis) + 1]:
-        yield f"%size.{each} = load i64, ptr @sim.n{register}.{each}"
+        yield f"%size.{each} = {_load_size(f'n{register}', each)}"
         yield f"%from.{following} = udiv i64 %from.{each}, %size.{each}"
     yield f"%position = urem i64 %from.{axis}, %size.{axis}"
     yield "%result = trunc i64 %position to i32"
@@ -79,30 +85,10 @@ def _position(register: str, axis: str) -> Iterator[str]:
 @_nvvm(r"shfl\.sync\.(up|down|bfly|idx)\.(i32|f32)")
 def _shuffle(mode: str, suffix: str) -> Iterator[str]:
     type = _FLOATS.get(suffix, suffix)
-    source = {
-        "up": "sub i32 %lane, %operand",
-        "down": "add i32 %lane, %operand",
-        "bfly": "xor i32 %lane, %operand",
-        "idx": "or i32 %segment, %index",
-    }[mode]
-    yield f"""
-        %bits = bitcast {type} %a1 to i32
-        call void @sim.offer(i32 0, i32 %bits)
-        call i32 @sim.meet(i32 %a0)
-        %lane = call i32 @sim.lane()
-        %operand = and i32 %a2, 31
-        %segment_bits = lshr i32 %a3, 8
-        %other_bits = xor i32 %segment_bits, -1
-        %lane_bits = and i32 %other_bits, 31
-        %segment = and i32 %lane, %segment_bits
-        %index = and i32 %operand, %lane_bits
-        %clamp = and i32 %a3, %lane_bits
-        %limit = or i32 %segment, %clamp
-        %wanted = {source}
-        %is_valid = icmp {"sge" if mode == "up" else "sle"} i32 %wanted, %limit
-        %source = select i1 %is_valid, i32 %wanted, i32 %lane
-        %slot = call ptr @sim.exchanged(i32 0, i32 %source)
-        %result = load {type}, ptr %slot"""
+    operands = f"i64 {warps.Shuffle[mode.upper()]}, i32 %a0, i32 %bits, i32 %a2, i32 %a3"
+    yield f"%bits = bitcast {type} %a1 to i32"
+    yield f"%slot = call ptr @sim.shuffle({operands})"
+    yield f"%result = load {type}, ptr %slot"
 
 
 def _gather(word: str, mask: str, absent: int) -> str:

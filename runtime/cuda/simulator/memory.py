@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from xhlo.errors import ExecutionError
 from xhlo.runtime.cuda.abi import BUFFER_ALIGNMENT
-from xhlo.runtime.cuda.simulator.instrument import POISON, pointer_to
+from xhlo.runtime.cuda.simulator.core.accesses import POISON, pointer_to
 
 Bytes: TypeAlias = NDArray[np.uint8]
 Span: TypeAlias = tuple[int, int]

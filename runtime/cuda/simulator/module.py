@@ -12,18 +12,20 @@ from xhlo.errors import ExecutionError
 from xhlo.runtime.cuda.abi import POLL_MARK, SCALAR, Kernel
 from xhlo.runtime.cuda.host import overlapping
 from xhlo.runtime.cuda.image import Image
-from xhlo.runtime.cuda.simulator import instrument, machine
-from xhlo.runtime.cuda.simulator.instrument import GLOBAL, LOCAL, SHARED, Variable, pointer_to
-from xhlo.runtime.cuda.simulator.memory import Memory
-from xhlo.runtime.cuda.simulator.processor import (
-    MOST_THREADS,
-    Failure,
-    Fault,
-    Region,
-    declarations,
-    processor,
-    reserve,
+from xhlo.runtime.cuda.simulator import instrument
+from xhlo.runtime.cuda.simulator.core.accesses import (
+    GLOBAL,
+    LOCAL,
+    OFFSET_BITS,
+    SHARED,
+    History,
+    pointer_to,
 )
+from xhlo.runtime.cuda.simulator.core.threads import MOST_THREADS, Fault, Region
+from xhlo.runtime.cuda.simulator.instrument import Variable
+from xhlo.runtime.cuda.simulator.memory import Memory
+from xhlo.runtime.cuda.simulator.processor import Failure, declarations, processor, reserve
+from xhlo.runtime.language import machine
 from xhlo.runtime.loader import Library
 
 MOST_SHARED_BYTES = 227 << 10
@@ -31,7 +33,7 @@ MOST_SHARED_BYTES = 227 << 10
 
 _LARGEST_GRID = (2**31 - 1, 65535, 65535)
 _LARGEST_BLOCK = (1024, 1024, 64)
-_HISTORY_BYTES = 32
+_HISTORY_BYTES = ctypes.sizeof(History)
 
 _REASONS = {
     Fault.DIVERGENT: "divergent barrier: it {waits}, but thread {other} {other_waits}",
@@ -50,7 +52,8 @@ _REASONS = {
 def build(text: str, kernels: Sequence[Kernel]) -> Image:
     """`text` is the device's module as LLVM prints it. Errors refer to its lines."""
     ir, variables, parameters = instrument.instrument(text)
-    code = machine.object_code("\n".join([*declarations().values(), ir]), optimizes=False)
+    # Kernels spend their time in the checks, so optimising them would only delay them.
+    code = machine.object_code("\n".join([*declarations(), ir]), optimizes=False)
     return Image(kernels, code, [text, variables, parameters])
 
 
@@ -120,7 +123,8 @@ class Module:
         kernel = self._kernels[number]
         values = (ctypes.c_int64 * len(kernel.parameters)).from_address(packed)
         buffers = list(zip(values, kernel.parameters, strict=True))
-        dynamic = self._dynamic._replace(size=kernel.shared_bytes)
+        dynamic = Region.from_buffer_copy(self._dynamic)
+        dynamic.size = kernel.shared_bytes
         regions = [Region(0, 0, 0, 0, False)]
         regions += [dynamic if region is self._dynamic else region for region in self._regions]
         arguments = [memory.disguise(v, len(regions)) if n == SCALAR else 0 for v, n in buffers]
@@ -142,7 +146,7 @@ class Module:
         names = ["", *(variable.name for variable in self._variables)]
         names += ["an allocation"] * (len(regions) - len(names) - len(kernel.parameters))
         names += [f"parameter {k}" for k in range(len(kernel.parameters))]
-        number = failure.pointer >> 40
+        number = failure.pointer >> OFFSET_BITS
         memory = "memory through a wild pointer"
         if 0 < number < len(regions):
             offset = failure.pointer - pointer_to(number)

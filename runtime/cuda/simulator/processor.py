@@ -1,12 +1,10 @@
-"""The native core of the simulator, which runs one launch at a time."""
+"""Loads the native core of the simulator, and runs one launch at a time on it."""
 
-import ctypes
 import math
 import mmap
 import os
 import threading
 from collections.abc import Sequence
-from enum import IntEnum
 from functools import cache
 from typing import NamedTuple
 
@@ -14,43 +12,45 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xhlo.errors import ArgumentError
-from xhlo.runtime import native
 from xhlo.runtime.cuda.abi import WARP_SIZE, Kernel
-from xhlo.runtime.cuda.simulator import machine
+from xhlo.runtime.cuda.simulator.core import (
+    accesses,
+    copies,
+    narrowing,
+    requests,
+    scheduler,
+    threads,
+    warps,
+)
+from xhlo.runtime.cuda.simulator.core.threads import Fault, Launch, Region, State, Stop
 from xhlo.runtime.forks import freed_by_forks
-from xhlo.runtime.loader import Library
+from xhlo.runtime.language.layouts import items
+from xhlo.runtime.language.translator import declaration
+from xhlo.runtime.language.unit import NativeUnit
 from xhlo.runtime.threads import interruptibly
 
-MOST_THREADS = 1024
+_SERVICES = (
+    *(threads.end, threads.barrier, threads.give_way, copies.copy, copies.settle),
+    *(accesses.load, accesses.store, accesses.atomic, accesses.fill),
+    *(warps.lane, warps.offer, warps.meet, warps.exchanged, warps.warp_barrier),
+    *(warps.shuffle, warps.offer_row, warps.take_pair, warps.multiply),
+)
+_REQUESTS = requests.launch, requests.copy, requests.read
 
-_SOURCES = ("threads", "warps", "memory", "copies", "requests", "narrowing")
+_FUNCTIONS = {f"sim.{each.__name__}": each for each in _SERVICES} | {
+    each.__name__: each for each in narrowing.CONVERSIONS
+}
+_FIELDS = {
+    f"sim.{name}": start + getattr(struct, name).offset
+    for struct, start in ((State, 0), (Launch, vars(State)["launch"].offset))
+    for name in struct.__annotations__
+}
+"""The symbols that kernels may use: functions, and fields by their offsets in `State`."""
+
+_CORE = NativeUnit(threads.state, scheduler.run, *_FUNCTIONS.values(), *_REQUESTS)
 
 _BUSY = freed_by_forks(threading.RLock())
 """The core keeps its state in globals, so it is loaded once and serves one launch at a time."""
-
-
-class Fault(IntEnum):
-    DIVERGENT = 1
-    PARTIAL_WARP = 2
-    OUT_OF_BOUNDS = 3
-    MISALIGNED = 4
-    WRONG_SPACE = 5
-    READ_ONLY = 6
-    READ_AFTER_WRITE = 7
-    WRITE_AFTER_WRITE = 8
-    WRITE_AFTER_READ = 9
-    TOO_MANY_COPIES = 10
-
-
-class Region(NamedTuple):
-    """As in memory.ll."""
-
-    base: int
-    size: int
-    thread_stride: int
-    space: int
-    is_writable: bool
-    histories: int = 0
 
 
 class Failure(NamedTuple):
@@ -81,33 +81,27 @@ def order_of(count: int) -> NDArray[np.int64]:
 
 def _thread_order(count: int) -> NDArray[np.int64]:
     lanes = order_of(WARP_SIZE)
-    threads = WARP_SIZE * order_of(-(-count // WARP_SIZE))[:, None] + lanes
+    order = WARP_SIZE * order_of(-(-count // WARP_SIZE))[:, None] + lanes
     if count % WARP_SIZE:
-        return np.take_along_axis(threads, np.argsort(threads >= count, stable=True), axis=1)
-    return threads
+        return np.take_along_axis(order, np.argsort(order >= count, stable=True), axis=1)
+    return order
 
 
 @cache
-def _source() -> str:
-    return native.source(native.ARCHITECTURE, *_SOURCES, package="xhlo.runtime.cuda.simulator")
-
-
-@cache
-def declarations() -> dict[str, str]:
-    return machine.declarations(_source())
+def declarations() -> list[str]:
+    """How a module of kernels declares the core's symbols."""
+    fields = [f"@{name} = external global i8" for name in _FIELDS]
+    return [*fields, *(declaration(name, each) for name, each in _FUNCTIONS.items())]
 
 
 class Processor:
     def __init__(self) -> None:
-        imports = {"xhlo_call_python": native.address("xhlo_call_python")}
-        code = machine.object_code(_source(), optimizes=True)
-        self._library = Library(code, declarations(), imports)
-        self.symbols = {name: self._library[name] for name in declarations()}
-        self._run = ctypes.CFUNCTYPE(None)(self.symbols["sim.run"])
+        self._state = State.from_address(start := _CORE.address(threads.state))
+        self.symbols = {name: _CORE.address(each) for name, each in _FUNCTIONS.items()}
+        self.symbols |= {name: start + offset for name, offset in _FIELDS.items()}
+        self.requests = [_CORE.address(each) for each in _REQUESTS]
+        self._run = _CORE.function(scheduler.run, keeps_gil=False)
         self._stacks = reserve(0)
-
-    def _variable(self, name: str, position: int = 0) -> ctypes.c_int64:
-        return ctypes.c_int64.from_address(self.symbols[f"sim.{name}"] + 8 * position)
 
     def run(
         self,
@@ -118,46 +112,40 @@ class Processor:
         stack_bytes: int,
         polls: bool,
     ) -> Failure | None:
-        blocks, threads = math.prod(kernel.grid), math.prod(kernel.block)
-        tables = {
-            "arguments": np.array(arguments, np.int64),
-            "regions": np.array(regions, np.int64),
-            "block_order": order_of(blocks),
-            "thread_order": _thread_order(threads),
-        }
-        settings = {name: table.ctypes.data for name, table in tables.items()}
-        settings |= zip(("nctaid.x", "nctaid.y", "nctaid.z"), kernel.grid, strict=True)
-        settings |= zip(("ntid.x", "ntid.y", "ntid.z"), kernel.block, strict=True)
+        block_count, thread_count = math.prod(kernel.grid), math.prod(kernel.block)
+        launch = Launch(
+            kernel=entry,
+            arguments=items(int, arguments),
+            regions=items(Region, regions),
+            region_count=len(regions),
+            block_order=np.ctypeslib.as_ctypes(order_of(block_count)),
+            block_count=block_count,
+            thread_order=np.ctypeslib.as_ctypes(_thread_order(thread_count).ravel()),
+            thread_count=thread_count,
+            nctaid=kernel.grid,
+            ntid=kernel.block,
+        )
         with _BUSY:
-            if len(self._stacks) < (needed := (threads + 2) * stack_bytes):
+            if len(self._stacks) < (needed := (thread_count + 2) * stack_bytes):
                 self._stacks = reserve(needed)
-            settings.update(
-                kernel=entry,
-                region_count=len(regions),
-                block_count=blocks,
-                thread_count=threads,
-                stacks=self._stacks.ctypes.data,
-                stack_bytes=stack_bytes,
-                is_cancelled=False,
-            )
-            for name, value in settings.items():
-                self._variable(name).value = value
+            launch.stacks, launch.stack_bytes = self._stacks.ctypes.data, stack_bytes
+            self._state.launch = launch
             if polls:
                 interruptibly(self._run, self._cancel)
             else:
                 self._run()
-            return self._failure() if self._variable("fault").value else None
+            return self._failure() if self._state.fault else None
 
     def _cancel(self) -> None:
-        self._variable("is_cancelled").value = True
+        self._state.launch.is_cancelled = True
 
     def _failure(self) -> Failure:
-        names = "fault", "block", "thread", "other_thread", "line", "pointer"
-        fault, block, thread, other, line, pointer = (self._variable(n).value for n in names)
-        if fault != Fault.DIVERGENT:
-            return Failure(Fault(fault), block, thread, line, other, None, pointer)
-        line, other_line = (self._variable("stops", k).value // 4 or None for k in (thread, other))
-        return Failure(Fault.DIVERGENT, block, thread, line, other, other_line, pointer)
+        state = self._state
+        fault, thread, other = Fault(state.fault), state.thread, state.other_thread
+        line, other_line = state.line, None
+        if fault == Fault.DIVERGENT:
+            line, other_line = (state.stops[k] // Stop.KINDS or None for k in (thread, other))
+        return Failure(fault, state.block, thread, line, other, other_line, state.pointer)
 
 
 def processor() -> Processor:

@@ -1,0 +1,155 @@
+"""What the lanes of a warp do together. Each offers some words, all meet, and each takes any."""
+
+import ctypes
+from enum import IntEnum
+from typing import Annotated, cast
+
+from xhlo.runtime.cuda.abi import WARP_SIZE
+from xhlo.runtime.cuda.simulator.core.accesses import POISON, SHARED, load
+from xhlo.runtime.cuda.simulator.core.threads import Fault, Stop, require, state, wait
+from xhlo.runtime.language.definitions import address_of, inlined, instructions, native, variable
+from xhlo.runtime.language.layouts import (
+    Address,
+    Float32,
+    Items,
+    NativeType,
+    Struct,
+    Uint16,
+    Uint32,
+)
+from xhlo.runtime.native.libraries import libc
+
+_ALL_LANES = 0xFFFFFFFF
+
+_Halves = Annotated[float, NativeType("<8 x half>", ctypes.c_uint16 * 8, is_float=True)]
+_Bfloats = Annotated[float, NativeType("<8 x bfloat>", ctypes.c_uint16 * 8, is_float=True)]
+_Floats = Annotated[float, NativeType("<8 x float>", ctypes.c_float * 8, is_float=True)]
+
+
+class Shuffle(IntEnum):
+    UP = 0
+    DOWN = 1
+    BFLY = 2
+    IDX = 3
+
+
+class _Offers(Struct):
+    words: Annotated[Items[Annotated[Items[Uint32], WARP_SIZE]], 6]
+
+
+class _Warp(Struct):
+    offered: _Offers
+    exchanged: _Offers
+    present_lanes: int
+    orders_memory: bool
+
+
+warp = variable(_Warp)
+_OFFERS_BYTES = ctypes.sizeof(_Offers)
+
+
+@inlined
+def lane() -> Uint32:
+    return state.thread % WARP_SIZE
+
+
+@inlined
+def offer(word: Uint32, value: Uint32) -> None:
+    warp.offered.words[word][lane()] = value
+
+
+@native
+def meet(mask: Uint32) -> Uint32:
+    """Waits for the warp, and gives the mask of the lanes that it has."""
+    present = warp.present_lanes
+    require(mask & present == present, Fault.PARTIAL_WARP)
+    wait(Stop.WAITS_FOR_WARP)
+    return present
+
+
+@inlined
+def exchanged(word: Uint32, of_lane: Uint32) -> Address:
+    """Where a word of a lane is after the meeting. Those of the next lanes follow it."""
+    return address_of(warp.exchanged.words[word][of_lane])
+
+
+@native
+def warp_barrier(mask: Uint32) -> None:
+    """Of all that a warp does together, only this orders its accesses to memory."""
+    warp.orders_memory = True
+    meet(mask)
+
+
+@native
+def exchange() -> None:
+    """Runs once the whole warp waits. What no lane offered is poison."""
+    warp.exchanged = warp.offered
+    libc.memset(warp.offered, POISON, _OFFERS_BYTES)
+    state.now += warp.orders_memory
+    warp.orders_memory = False
+
+
+@native
+def shuffle(mode: int, mask: Uint32, value: Uint32, operand: Uint32, bounds: Uint32) -> Address:
+    """`shfl.sync`: where the value is that this lane gets. Beyond the bounds, that is its own."""
+    offer(0, value)
+    meet(mask)
+    own, distance, segment_bits = lane(), operand % WARP_SIZE, bounds >> 8
+    segment, lane_bits = own & segment_bits, (segment_bits ^ -1) % WARP_SIZE
+    limit = segment | bounds & lane_bits
+    if mode == Shuffle.UP:
+        return exchanged(0, own - distance if own - distance >= limit else own)
+    if mode == Shuffle.IDX:
+        wanted = segment | distance & lane_bits
+    else:
+        wanted = own + distance if mode == Shuffle.DOWN else own ^ distance
+    return exchanged(0, wanted if wanted <= limit else own)
+
+
+@native
+def offer_row(pointer: Address, rows: Uint32) -> None:
+    """The first half of `ldmatrix`: each of the first `rows` lanes loads and offers 16 bytes."""
+    if lane() < rows:
+        row = cast(Items[Uint32], load(pointer, 16, 16, SHARED))
+        for word in range(4):
+            offer(word, row[word])
+    meet(_ALL_LANES)
+
+
+@native
+def take_pair(matrix: Uint32, is_transposed: bool) -> Uint32:
+    """The second half. Lane l gets the elements 2 (l % 4) and the next of row l // 4."""
+    row, column = lane() // 4, lane() % 4 * 2
+    if is_transposed:
+        return _element(matrix, column, row) | _element(matrix, column + 1, row) << 16
+    return _element(matrix, row, column) | _element(matrix, row, column + 1) << 16
+
+
+@inlined
+def _element(matrix: int, row: int, column: int) -> int:
+    return cast(Items[Uint16], exchanged(column // 2, 8 * matrix + row))[column % 2]
+
+
+@native
+def multiply(k: Uint32, start: Float32, is_bf16: bool) -> Float32:
+    """Element `k` of a lane's result of `mma.m16n8k16`, added to `start`.
+
+    The lanes have offered the four words of A and the two of B. Four lanes in a row hold half a
+    row of A, or half a column of B.
+    """
+    row, column = lane() // 4, lane() % 4 * 2 + k % 2
+    early = _widened(k // 2, row, is_bf16) * _widened(4, column, is_bf16)
+    late = _widened(k // 2 + 2, row, is_bf16) * _widened(5, column, is_bf16)
+    return _sum(start, early + late)
+
+
+@inlined
+def _widened(word: int, four: int, is_bf16: bool) -> _Floats:
+    address = exchanged(word, 4 * four)
+    if is_bf16:
+        return cast(Items[_Bfloats], address)[0]
+    return cast(Items[_Halves], address)[0]
+
+
+@instructions("$result = call reassoc float @llvm.vector.reduce.fadd.v8f32($start, $terms)")
+def _sum(start: Float32, terms: _Floats) -> Float32: ...

@@ -1,0 +1,39 @@
+# pyright: basic
+"""Compiles LLVM IR for this process: native functions, and the kernels of the GPU's simulator."""
+
+from functools import cache
+from typing import Any
+
+import llvmlite.binding as llvm
+
+_USEFUL_FEATURES = ("sse4.1", "avx", "avx2", "fma", "f16c", "lse")
+"""Not all that the host has: its conversions to bf16 would flush subnormals, and a GPU's do not."""
+
+
+@cache
+def _machine(level: int) -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    llvm.initialize_native_asmparser()
+    present = llvm.get_host_cpu_features()
+    features = ",".join(f"+{name}" for name in _USEFUL_FEATURES if present.get(name))
+    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+        features=features, opt=level, reloc="pic", codemodel="small"
+    )
+
+
+def object_code(ir: str, optimizes: bool) -> bytes:
+    module = llvm.parse_assembly(ir, llvm.create_context())
+    module.verify()
+    machine = _machine(2 if optimizes else 0)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    if optimizes:
+        manager = llvm.create_new_module_pass_manager()
+        manager.add_always_inliner_pass()
+        manager.add_sroa_pass()
+        manager.add_instruction_combine_pass()
+        manager.add_simplify_cfg_pass()
+        manager.run(
+            module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options())
+        )
+    return machine.emit_object(module)
