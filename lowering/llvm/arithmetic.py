@@ -53,15 +53,26 @@ def constant(op: arith.ConstantOp, t: Translator) -> Value:
     return integer(number, type)
 
 
+def _operands(op: Operation, t: Translator) -> list[Value]:
+    """The operands, with a scalar for each one-lane vector of integers of under a byte.
+
+    LLVM 22 may compute on such a vector in a whole byte, without extending its sign.
+    """
+    return [
+        t.code.lane(x, integer(0)) if x.lanes == 1 and x.scalar in ("i2", "i4", "i6") else x
+        for x in (t[operand] for operand in op.operands)
+    ]
+
+
 @RULES.of(*BINARY)
 def binary(op: Operation, t: Translator) -> Value:
-    a, b = op.operands
-    return t.code.binary(BINARY[type(op)] + _flags(op), t[a], t[b])
+    a, b = _operands(op, t)
+    return t.code.binary(BINARY[type(op)] + _flags(op), a, b)
 
 
 @RULES.of(*INTRINSICS)
 def intrinsic(op: Operation, t: Translator) -> Value:
-    return t.code.intrinsic(INTRINSICS[type(op)], *(t[operand] for operand in op.operands))
+    return t.code.intrinsic(INTRINSICS[type(op)], *_operands(op, t))
 
 
 @RULES.of(*CASTS)

@@ -80,7 +80,7 @@ def row_skeleton(fusion: FusionLowering) -> Sequence[SSAValue] | None:
         return None
     loaded = [fusion.resolve(load.value) for stage in stages for load in stage.footprint.loads]
     lanes = lanes_for([*loaded, *fusion.outputs])
-    length = max(stage.width * stage.reduction_shape for stage in stages)
+    length = max(stage.width * stage.sweep for stage in stages)
     has_sums = any(stage.crosses_rows for stage in stages)
     turns, share = (SUMMED_ROWS, SUMMED_SHARE) if has_sums else (1, 0)
     count = ceil_div(rows, turns)
@@ -188,16 +188,16 @@ class StageRun:
         stage = self.stage
         joint, at = JointFold(self.kernel, stage.anchors), stage.index(team.row, position)
         lanes = (
-            math.gcd(self.lanes, stage.reduction_shape) if column_run(stage.footprint) == 1 else 1
+            math.gcd(self.lanes, stage.sweep) if column_run(stage.footprint) == 1 else 1
         )
-        row = Row(partial(joint.element, at), stage.reduction_shape, lanes)
+        row = Row(partial(joint.element, at), stage.sweep, lanes)
         joint.finish(at, team.fold(joint.folder, row))
 
     def _fold_each(self) -> None:
         """Several results a row: the team parts into groups, none of which needs a barrier."""
         stage, team = self.stage, self.team
         size = min(
-            team.size, WARP_SIZE, power_of_two_above(ceil_div(stage.reduction_shape, self.lanes))
+            team.size, WARP_SIZE, power_of_two_above(ceil_div(stage.sweep, self.lanes))
         )
         size = ceil_div(size, power_of_two_above(column_run(stage.footprint)))
         groups = team.size // size
