@@ -29,9 +29,9 @@ def object_code(ir: str, optimizes: bool) -> bytes:
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     if optimizes:
         manager = llvm.create_new_module_pass_manager()
-        manager.add_always_inliner_pass()
+        # Every process waits for this, and more passes would gain the code little.
         manager.add_sroa_pass()
-        manager.add_instruction_combine_pass()
+        manager.add_always_inliner_pass()
         manager.add_simplify_cfg_pass()
         manager.run(
             module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options())
