@@ -1,14 +1,4 @@
-"""The ops that shape the kernel around them, and the kinds of fusion that they give.
-
-| kind | anchor | what else it holds |
-| --- | --- | --- |
-| `loop` | none | outputs of any shapes |
-| `reduce` | independent `reduce`s, all alike | producers; consumers at the same index |
-| `dot` | a `dot` or a `convolution` | producers; consumers at the same index |
-| `update` | a `dynamic_update_slice`, in place | producers |
-| `scatter`, `scan`, `sort`, `topk` | that op | producers |
-| `row` | none | `loop` and `reduce` fusions, its stages |
-"""
+"""Which ops are worth a kernel that is built around them."""
 
 import math
 
@@ -16,32 +6,16 @@ from xdsl.ir import Operation
 
 from xhlo.analysis.demand import UNROLLED_STEPS
 from xhlo.dialects.hlo.elementwise import ElementwiseOp
+from xhlo.dialects.hlo.fusion import ANCHORS, UNPLANNED, FusionOp
 from xhlo.dialects.hlo.indexed import ScatterOp
-from xhlo.dialects.hlo.monoids import monoids_of
 from xhlo.dialects.hlo.movement import DynamicUpdateSliceOp
-from xhlo.dialects.hlo.ordering import SortOp, TopKOp
 from xhlo.dialects.hlo.products import ProductOp
 from xhlo.dialects.hlo.reductions import ReduceOp, ReduceWindowOp
-from xhlo.dialects.hlo.structure import FusionOp
 from xhlo.dialects.ir.graph import inputs_of, yielded
 from xhlo.dialects.types.arrays import count_of, shape_of
 
-ANCHORS: dict[str, type[Operation]] = {
-    "reduce": ReduceOp,
-    "dot": ProductOp,
-    "update": DynamicUpdateSliceOp,
-    "scatter": ScatterOp,
-    "scan": ReduceWindowOp,
-    "sort": SortOp,
-    "topk": TopKOp,
-}
-
 TINY = 8
 """A tensor of up to this many elements is computed without a loop."""
-
-
-FEWEST_SUMMED_ROWS, MOST_SUMMED_COLUMNS, SMALLEST_SUMMED = 64, 1 << 14, 1 << 14
-"""For a sum of columns to go block by block: its partial sums must be few beside its input."""
 
 
 def anchor_kind(op: Operation) -> str | None:
@@ -55,13 +29,13 @@ def anchor_kind(op: Operation) -> str | None:
         return kind
     if isinstance(op, DynamicUpdateSliceOp | ScatterOp):
         whole, part = count_of(op.results[0]), count_of(op.operands[-1 if kind == "scatter" else 1])
-        return kind if whole > TINY and 2 * part <= whole else None
+        return kind if whole > TINY and 0 < 2 * part <= whole else None
     return kind
 
 
 def kind_of(fusion: FusionOp) -> str:
     """The kind of a fusion. One from the input has the kind that its contents allow, or `loop`."""
-    if fusion.kind != "given":
+    if fusion.kind not in UNPLANNED:
         return fusion.kind
     anchors = [op for op in fusion.block.ops if anchor_kind(op)]
     outputs = list(yielded(fusion.body))
@@ -76,17 +50,7 @@ def kind_of(fusion: FusionOp) -> str:
             if not isinstance(op, ElementwiseOp) or op.regions:
                 return "loop"
             fed.update(op.results)
-    sweeps = {
+    forms = {
         (op.reduction_shape, op.dimensions) if isinstance(op, ReduceOp) else op for op in anchors
     }
-    return kind if len(sweeps) == len(set(map(shape_of, [*fed, *outputs]))) == 1 else "loop"
-
-
-def sums_columns(op: Operation) -> bool:
-    """Whether an op folds many leading rows into a few elements, in an order that is free."""
-    if not isinstance(op, ReduceOp) or not monoids_of(op.combiner):
-        return False
-    shape, steps = shape_of(op.inputs[0]), math.prod(op.reduction_shape)
-    is_leading = all(shape[d] == 1 or d > max(op.dimensions, default=0) for d in op.kept)
-    is_tall = steps >= FEWEST_SUMMED_ROWS and math.prod(shape) > SMALLEST_SUMMED
-    return is_leading and is_tall and count_of(op.results[0]) <= MOST_SUMMED_COLUMNS
+    return kind if len(forms) == len(set(map(shape_of, [*fed, *outputs]))) == 1 else "loop"

@@ -28,11 +28,11 @@ from xhlo.dialects.hlo.sources import ConstantOp, known_index
 from xhlo.dialects.hlo.structure import WhileOp
 from xhlo.dialects.index import ZERO, Expr, Guard, Index, variable
 from xhlo.dialects.ir.graph import captured
-from xhlo.dialects.types.arrays import Dims, element_of, rank_of, shape_of
+from xhlo.dialects.types.arrays import element_of, rank_of, shape_of, squeezed
 from xhlo.dialects.types.elements import Kind
 
 UNROLLED_STEPS = 9
-"""A sweep of up to this many steps becomes straight code."""
+"""A reduction of up to this many steps becomes straight code."""
 
 DEEPEST_NESTING = 10
 """In a kernel that we form. A branch costs a test or a mask, and a division may double an index."""
@@ -66,8 +66,8 @@ def nesting_of(op: Operation) -> int:
         return 2 * (squeezed(shape_of(op.operand)) != squeezed(shape_of(op.result)))
     if isinstance(op, ConcatenateOp):
         return (len(op.inputs) - 1).bit_length()
-    sweep = op.reduction_shape if isinstance(op, IndexedOp) else ()
-    return len(squeezed(sweep)) + isinstance(op, PadOp | DynamicUpdateSliceOp | ScatterOp)
+    reduced = op.reduction_shape if isinstance(op, IndexedOp) else ()
+    return len(squeezed(reduced)) + isinstance(op, PadOp | DynamicUpdateSliceOp | ScatterOp)
 
 
 class Symbol(NamedTuple):
@@ -99,12 +99,8 @@ def generic_index(shape: Sequence[int], name: Hashable = None, outer: float = 1)
     return tuple(index)
 
 
-def squeezed(shape: Dims) -> Dims:
-    return tuple(size for size in shape if size != 1)
-
-
 def demands(op: Operation, at: Index) -> list[Read]:
-    """All that element `at` of an op reads, at a general step of its sweep; indices included."""
+    """All that element `at` of an op reads at any step of its reduction, indices included."""
     if not isinstance(op, IndexedOp):
         reads = [Read(operand, generic_index(shape_of(operand))) for operand in op.operands]
     else:

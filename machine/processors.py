@@ -13,11 +13,13 @@ class Vectors(NamedTuple):
     bits: int
     registers: int
     has_fma: bool
+    l2_bytes: int = 512 << 10
+    """The least that processors with these vectors commonly have."""
 
 
 SSE = Vectors(128, 16, False)
 AVX2 = Vectors(256, 16, True)
-AVX512 = Vectors(512, 32, True)
+AVX512 = Vectors(512, 32, True, 1 << 20)
 NEON = Vectors(128, 32, True)
 
 

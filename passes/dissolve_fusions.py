@@ -20,8 +20,8 @@ class DissolveFusionsPass(ModulePass):
     """Dissolves the input's fusions that cannot be kernels of their own; with `all`, every one.
 
     Those are XLA's wrappers of library calls, fusions inside a fusion or a computation on scalars,
-    fusions that hold an op with no indexing rule, such as `while`, and those whose code would nest
-    too deeply or branch too widely.
+    fusions that hold an op with no indexing rule, such as `while`, or one that is best expanded, as
+    select-and-scatter is, and those whose code would nest too deeply or branch too widely.
     """
 
     name = "hlo-dissolve-fusions"
@@ -38,6 +38,8 @@ def _can_stay(fusion: hlo.FusionOp) -> bool:
         return fusion.kind != "custom"
     ops = body_of(fusion.block)
     if not is_host_op(fusion) or not all(isinstance(op, hlo.IndexedOp) for op in ops):
+        return False
+    if any(isinstance(op, hlo.SelectAndScatterOp) for op in ops):
         return False
     depths: dict[object, int] = {}
     arms: dict[object, int] = {}

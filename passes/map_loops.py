@@ -12,8 +12,7 @@ from xhlo.dialects.hlo.builder import Builder, Tensor
 from xhlo.dialects.hlo.program import host_ops
 from xhlo.dialects.ir.graph import captured
 from xhlo.dialects.types.arrays import Dims, count_of, element_of, rank_of, shape_of, tensor
-
-FEWEST_ELEMENTS = 32
+from xhlo.machine.target import Target
 
 MOST_STEPS = 1 << 34
 """Of all elements together. Ctrl-C is heard only between kernels, and these take seconds."""
@@ -30,11 +29,12 @@ class MapLoopsPass(ModulePass):
     name = "hlo-map-loops"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        fewest = Target.of(op).line_bytes // 2  # Two cache lines of f32.
         for loop in host_ops(hlo.entry_of(op).body.block):
             if isinstance(loop, hlo.WhileOp) and loop.trip_count >= 0:
                 used = [result for result in loop.results if result.first_use]
                 most = MOST_STEPS // max(loop.trip_count, 1)
-                if len(used) == 1 and FEWEST_ELEMENTS <= count_of(used[0]) <= most:
+                if len(used) == 1 and fewest <= count_of(used[0]) <= most:
                     inputs = list(dict.fromkeys([*loop.initial, *captured(*loop.regions)]))
                     if _is_elementwise(loop, inputs, shape_of(used[0])):
                         _replace_with_map(loop, inputs, used[0])

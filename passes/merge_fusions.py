@@ -27,7 +27,9 @@ class MergeFusionsPass(ModulePass):
         twins: dict[Hashable, list[hlo.FusionOp]] = defaultdict(list)
         for fusion in host_ops(hlo.entry_of(op).body.block):
             if isinstance(fusion, hlo.FusionOp):
-                twins[fusion.kind, fusion.rows, region_key(fusion.body, {})].append(fusion)
+                twins[
+                    fusion.kind, fusion.rows, fusion.schedule, region_key(fusion.body, {})
+                ].append(fusion)
         taken = set(hlo.functions_of(op))
         names = (name for k in count() if (name := f"fusion_{k}") not in taken)
         for fusions in twins.values():

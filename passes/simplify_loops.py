@@ -104,8 +104,8 @@ def _hoist_invariant_ops(loop: hlo.WhileOp) -> None:
                 continue
             inputs = inputs_of(op)
             grows = sum(map(count_of, op.results)) > sum(map(count_of, inputs))
-            is_constant = isinstance(op, hlo.ConstantOp)
-            if (is_constant or not grows) and not any(home_of(value) is block for value in inputs):
+            is_stored = isinstance(op, hlo.ConstantOp | hlo.PackOp)
+            if (is_stored or not grows) and not any(home_of(value) is block for value in inputs):
                 move_before(loop, op)
 
 

@@ -1,5 +1,6 @@
 """Ops that make or move elements, and compute nothing."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -132,3 +133,21 @@ def from_memory(memory: Array, shape: Dims, layout: Dims) -> Array:
 def bitcast(op: hlo.BitcastOp, x: Array) -> Array:
     memory = reinterpret(to_memory(x, op.operand_layout), element_of(op.result))
     return from_memory(memory, shape_of(op.result), op.result_layout)
+
+
+@meaning(hlo.PackOp)
+def pack(op: hlo.PackOp, x: Array) -> Array:
+    batch, panels, rows, width = shape_of(op.result)
+    columns = math.prod(x.shape[d] for d in op.columns)
+    matrices = x.transpose(op.batch + op.rows + op.columns).reshape(batch, rows, columns)
+    padded = matrices.take(np.arange(panels * width), -1, mode="wrap")
+    return padded.reshape(batch, rows, panels, width).swapaxes(1, 2)
+
+
+@meaning(hlo.UnpackOp)
+def unpack(op: hlo.UnpackOp, x: Array) -> Array:
+    (batch, panels, rows, width), order = x.shape, op.batch + op.rows + op.columns
+    shape = shape_of(op.result)
+    matrices = x.swapaxes(1, 2).reshape(batch, rows, panels * width)
+    matrices = matrices[..., : math.prod(shape[d] for d in op.columns)]
+    return matrices.reshape([shape[d] for d in order]).transpose(np.argsort(order))

@@ -32,10 +32,14 @@ def names(definitions):
     return [f"`{name}{'...' * isinstance(each, VariadicDef)}`" for name, each in definitions]
 
 
+def spelled(value):
+    return repr(str(value) if isinstance(value, str) else value).replace("()", "[]")
+
+
 def row(op):
     definition = op.get_irdl_definition()
     settings = [
-        f"`{name}`" if default is None else f"`{name}={default!r}`".replace("()", "[]")
+        f"`{name}`" if default is None else f"`{name}={spelled(default)}`"
         for name, (_, default) in op.declared_settings().items()
     ]
     cells = names(definition.operands) + names(definition.regions), settings

@@ -36,7 +36,7 @@ from xhlo.tools.progress import progress
 
 T = TypeVar("T")
 
-IR_STAGES = ("hlo", "simplified", "fused", "loops", "buffers")
+IR_STAGES = ("hlo", "simplified", "fused", "scheduled", "loops", "buffers")
 CODE_STAGES = ("llvm-before-optimizations", "llvm", "asm", "ptx")
 STAGE_SPELLINGS = {"hlo-backend": "fused", "llvm-after-optimizations": "llvm"}
 STAGE_NAMES = (*IR_STAGES, "buffer-assignment", "html", *CODE_STAGES, *STAGE_SPELLINGS)

@@ -2,6 +2,7 @@
 
 from xdsl.ir import Dialect
 
+from xhlo.dialects.hlo import schedules
 from xhlo.dialects.hlo.base import ArrayOp, HloOp, IndexedOp, Lookup, Read, ReturnOp, TokenType
 from xhlo.dialects.hlo.collectives import (
     AllGatherOp,
@@ -112,6 +113,7 @@ from xhlo.dialects.hlo.functions import (
     TanOp,
     ZetaOp,
 )
+from xhlo.dialects.hlo.fusion import FusionKind, FusionOp, ScheduleAttr
 from xhlo.dialects.hlo.indexed import GatherOp, ScatterOp
 from xhlo.dialects.hlo.movement import (
     BitcastConvertOp,
@@ -130,6 +132,7 @@ from xhlo.dialects.hlo.movement import (
     ViewOp,
 )
 from xhlo.dialects.hlo.ordering import SortOp, TopKOp
+from xhlo.dialects.hlo.packing import PackOp, UnpackOp
 from xhlo.dialects.hlo.products import ConvolutionOp, DotOp, ProductOp
 from xhlo.dialects.hlo.program import DONATED, ENTRY, SIGNATURE, entry_of, functions_of
 from xhlo.dialects.hlo.reductions import (
@@ -144,7 +147,6 @@ from xhlo.dialects.hlo.structure import (
     AfterAllOp,
     CallOp,
     ConditionalOp,
-    FusionOp,
     GetTupleElementOp,
     OptBarrierOp,
     TupleOp,
@@ -161,7 +163,9 @@ from xhlo.dialects.hlo.transfers import (
 )
 from xhlo.dialects.ir.op import SettingAttr, defined_ops
 
-HLO = Dialect("hlo", defined_ops("hlo"), [LiteralAttr, SettingAttr, TokenType])
+HLO = Dialect(
+    "hlo", defined_ops("hlo"), [LiteralAttr, SettingAttr, TokenType, *ScheduleAttr.__subclasses__()]
+)
 
 __all__ = [
     "DONATED",
@@ -233,6 +237,7 @@ __all__ = [
     "FmaOp",
     "FoldOp",
     "FunctionOp",
+    "FusionKind",
     "FusionOp",
     "GatherOp",
     "GetTupleElementOp",
@@ -265,6 +270,7 @@ __all__ = [
     "OptBarrierOp",
     "OrOp",
     "OutfeedOp",
+    "PackOp",
     "PadOp",
     "PartOp",
     "PartitionIdOp",
@@ -316,6 +322,7 @@ __all__ = [
     "TriangularSolveOp",
     "TupleOp",
     "UnaryOp",
+    "UnpackOp",
     "ViewOp",
     "WhileOp",
     "WindowedOp",
@@ -324,4 +331,5 @@ __all__ = [
     "entry_of",
     "functions_of",
     "known_index",
+    "schedules",
 ]

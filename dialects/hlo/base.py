@@ -140,7 +140,7 @@ class IndexedOp(HloOp):
         return ()
 
     def reads(self, at: Index, step: Index, lookup: Lookup) -> Sequence[Read]:
-        """The indexing rule: what result element `at` needs at position `step` of the sweep."""
+        """The indexing rule: what result element `at` needs at `step` of its reduction."""
         raise NotImplementedError
 
 

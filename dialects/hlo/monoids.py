@@ -16,7 +16,7 @@ from xhlo.dialects.hlo.elementwise import (
 )
 from xhlo.dialects.ir.graph import yielded
 from xhlo.dialects.types.arrays import element_of
-from xhlo.dialects.types.elements import Element, Kind
+from xhlo.dialects.types.elements import F32, Element, Kind
 
 Monoid: TypeAlias = type[BinaryOp]
 
@@ -46,6 +46,11 @@ def has_identity(operator: Monoid, element: Element) -> bool:
         return operator is AddOp  # 1 + 0i times an infinity is NaN.
     # The narrowest floats may lack infinities. Their sums and products are kept in f32.
     return element.kind is not Kind.FLOAT or element.bits >= 16 or operator in (AddOp, MultiplyOp)
+
+
+def accumulator_of(element: Element) -> Element:
+    """The type in which a sum or a product of `element` is kept."""
+    return F32 if element.kind is Kind.FLOAT and element.bits < 32 else element
 
 
 def multiplies_floats(combiner: Region) -> bool:

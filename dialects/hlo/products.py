@@ -23,7 +23,7 @@ from xhlo.dialects.types.arrays import Dims, describe, element_of, rank_of, shap
 
 
 class ProductOp(ArrayOp):
-    """A result element is the sum, over the sweep, of the product of its two reads."""
+    """A result element is the sum, over the contracted axes, of the product of its two reads."""
 
     lhs = operand_def(TensorType)
     rhs = operand_def(TensorType)

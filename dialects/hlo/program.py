@@ -4,6 +4,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation
 
+from xhlo.dialects.hlo.fusion import FusionOp
 from xhlo.dialects.hlo.structure import ConditionalOp, WhileOp
 from xhlo.errors import InvalidProgramError
 
@@ -42,3 +43,9 @@ def is_host_op(op: Operation) -> bool:
     while isinstance(parent, WhileOp | ConditionalOp):
         parent = parent.parent_op()
     return isinstance(parent, FuncOp)
+
+
+def fusions_of(module: ModuleOp) -> list[FusionOp]:
+    """Those among the `host_ops` of all functions."""
+    blocks = (function.body.block for function in functions_of(module).values())
+    return [op for block in blocks for op in host_ops(block) if isinstance(op, FusionOp)]

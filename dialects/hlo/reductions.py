@@ -3,6 +3,7 @@
 An init value is a scalar or, once it is materialised, a tensor of the result's shape.
 """
 
+import math
 from collections.abc import Sequence
 
 from xdsl.dialects.builtin import TensorType
@@ -31,7 +32,7 @@ from xhlo.dialects.hlo.base import (
     scalars_of,
 )
 from xhlo.dialects.hlo.movement import padded_size, unpad
-from xhlo.dialects.index import Expr, Guard, Index, inside
+from xhlo.dialects.index import Expr, Guard, Index, delinearize, inside
 from xhlo.dialects.ir.op import operation, require, setting
 from xhlo.dialects.types.arrays import Dims, describe, element_of, rank_of, shape_of, tensor
 from xhlo.dialects.types.counts import ceil_div
@@ -50,7 +51,7 @@ def _check_init(init: SSAValue, operand: SSAValue, shape: Sequence[int]) -> None
 
 
 class FoldOp(IndexedOp):
-    """Each result element folds a sweep of the inputs. Its reads are the inputs, then the inits."""
+    """Each result element folds part of the inputs. Its reads are the inputs, then the inits."""
 
     inputs = var_operand_def(TensorType)
     inits = var_operand_def(TensorType)
@@ -71,7 +72,7 @@ class FoldOp(IndexedOp):
         raise NotImplementedError
 
     def source(self, at: Index, step: Index) -> Read:
-        """The element of the first input at one step of the sweep."""
+        """The element of the first input at one step of the reduction."""
         raise NotImplementedError
 
     def reads(self, at: Index, step: Index, lookup: Lookup) -> Sequence[Read]:
@@ -181,6 +182,20 @@ class ReduceWindowOp(FoldOp, PoolingOp):
             return None
         d, n = sliding[0], shape_of(self.operands[0])[sliding[0]]
         return {(n, n - 1, 0): (d, False), (n, 0, n - 1): (d, True)}.get(edges[d])
+
+    @property
+    def scan_shape(self) -> tuple[int, int, int]:
+        """A scan's operands as three dimensions, of which it runs along the second."""
+        assert self.scan is not None
+        shape, d = shape_of(self.operands[0]), self.scan[0]
+        return math.prod(shape[:d]), shape[d], math.prod(shape[d + 1 :])
+
+    def scanned(self, row: Expr, step: Expr, column: Expr) -> Index:
+        """The index of an element of `scan_shape`. Steps count in the order of the scan."""
+        assert self.scan is not None
+        shape, (d, is_reversed) = shape_of(self.operands[0]), self.scan
+        step = shape[d] - 1 - step if is_reversed else step
+        return *delinearize(row, shape[:d]), step, *delinearize(column, shape[d + 1 :])
 
 
 @operation

@@ -1,4 +1,4 @@
-"""Tuples, tokens, calls, fusions and control flow."""
+"""Tuples, tokens, calls and control flow."""
 
 from collections.abc import Sequence
 
@@ -84,27 +84,6 @@ class CallOp(HloOp):
 
     def infer(self) -> Sequence[Attribute]:
         return self.result_types
-
-
-@operation
-class FusionOp(HloOp):
-    """A computation that is to become one kernel. Its body sees nothing but its arguments.
-
-    `kind` is `given` for a fusion from the input, and `custom` for one of XLA's wrappers of library
-    calls. `hlo-fuse` makes the others, which name a skeleton. The body of a `row` fusion holds
-    fusions, its stages, which each of `rows` slices of the data goes through in turn.
-    """
-
-    name = "hlo.fusion"
-    arguments = var_operand_def()
-    outputs = var_result_def()
-    body = region_def("single_block")
-    kind = setting(str, "given")
-    rows = setting(int, 0)
-
-    def infer(self) -> Sequence[Attribute]:
-        require(self.rows >= 0, "rows must not be negative")
-        return require_signature("the fused computation", self.body, self.operand_types, None)
 
 
 @operation

@@ -10,10 +10,18 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple, Self, TypeVar, cast
 
 from xdsl.ir import Attribute, Block, Data, Operation, Region, SSAValue
-from xdsl.irdl import IRDLOperation, VariadicDef, irdl_attr_definition, irdl_op_definition, prop_def
+from xdsl.irdl import (
+    IRDLOperation,
+    OptPropertyDef,
+    VariadicDef,
+    irdl_attr_definition,
+    irdl_op_definition,
+    prop_def,
+)
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
@@ -97,6 +105,13 @@ def operation(cls: type[OpT]) -> type[OpT]:
     for name in _SETTINGS[cls]:
         setattr(cls, name, property(lambda op, name=name: op.properties[name].data))
     return cls
+
+
+@cache
+def _optional_properties(cls: type[Op]) -> list[str]:
+    """Those that hold a whole attribute, if they are there. They follow the settings."""
+    properties = cls.get_irdl_definition().properties
+    return [name for name, each in properties.items() if isinstance(each, OptPropertyDef)]
 
 
 def defined_ops(dialect: str) -> list[type[Operation]]:
@@ -191,6 +206,10 @@ class Op(IRDLOperation):
             if (value := getattr(self, name)) != default:
                 printer.print_string(f" {name} = ")
                 _print_value(printer, value)
+        for name in _optional_properties(type(self)):
+            if name in self.properties:
+                printer.print_string(f" {name} = ")
+                printer.print_attribute(self.properties[name])
         printer.print_op_attributes(self.attributes, print_keyword=True)
         if self.results:
             printer.print_string(" : ")
@@ -215,9 +234,10 @@ class Op(IRDLOperation):
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         operands, settings = cls.parse_head(parser)
-        while name := parser.parse_optional_keyword_in(_SETTINGS[cls]):
+        optional = _optional_properties(cls)
+        while name := parser.parse_optional_keyword_in([*_SETTINGS[cls], *optional]):
             parser.parse_punctuation("=")
-            settings[name] = _parse_value(parser)
+            settings[name] = parser.parse_attribute() if name in optional else _parse_value(parser)
         attributes = parser.parse_optional_attr_dict_with_keyword()
         types: list[Attribute] = []
         if parser.parse_optional_punctuation(":"):

@@ -80,3 +80,13 @@ def is_array(type: Attribute) -> bool:
         and array.element_type in BY_TYPE
         and min(shape_of(array), default=0) >= 0
     )
+
+
+def squeezed(shape: Dims) -> Dims:
+    """Without the dimensions of size 1."""
+    return tuple(size for size in shape if size != 1)
+
+
+def row_counts(shape: Sequence[int]) -> set[int]:
+    """Into how many rows, which are slices along leading dimensions, a shape can be cut."""
+    return {math.prod(shape[:rank]) for rank in range(len(shape) + 1)}

@@ -104,6 +104,11 @@ def _atan(op: hlo.AtanOp, w: Writer) -> None:
 
 
 @write_instruction.register
+def _packing(op: hlo.PackOp | hlo.UnpackOp, w: Writer) -> None:
+    write_instruction.dispatch(object)(op, w)
+
+
+@write_instruction.register
 def _elided_constant(op: hlo.ElidedConstantOp, w: Writer) -> None:
     _write(w, op, ["{...}"], [], opcode="constant")
 

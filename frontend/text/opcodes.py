@@ -5,7 +5,8 @@ from xhlo.dialects import hlo
 OPS: dict[str, type[hlo.HloOp]] = {
     op.name.removeprefix("hlo.").replace("_", "-"): op
     for op in hlo.HLO.operations
-    if issubclass(op, hlo.HloOp) and op not in (hlo.ReturnOp, hlo.ElidedConstantOp)
+    if issubclass(op, hlo.HloOp)
+    and op not in (hlo.ReturnOp, hlo.ElidedConstantOp, hlo.PackOp, hlo.UnpackOp)
 }
 
 BEYOND_XLA = frozenset(

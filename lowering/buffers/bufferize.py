@@ -24,6 +24,7 @@ from xhlo.errors import InvalidProgramError
 from xhlo.lowering.buffers.ownership import Holders, Moves, Ownership, buffer_type, origin
 from xhlo.lowering.buffers.rotation import Rotation
 from xhlo.lowering.scalar.builder import INDEX, ScalarBuilder, Scalars
+from xhlo.machine.target import Target
 
 
 @dataclass(frozen=True)
@@ -167,7 +168,9 @@ class Bufferization(Ownership):
         is_counted = op.trip_count >= 0
         with self.emit.inside(body := Block(arg_types=[INDEX] * is_counted)):
             steps = self._nested(op.body, dict(zip(state, op.body.block.args, strict=True)))
-            rotation = Rotation(steps.run(state), state, steps.holders)
+            rotation = Rotation(
+                steps.run(state), state, steps.holders, 16 * Target.of(op).line_bytes
+            )
             steps.move_all(rotation.copies)
         for alloc in (spare.owner for spare in rotation.spares):
             assert isinstance(alloc, loop.AllocOp)

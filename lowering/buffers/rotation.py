@@ -7,23 +7,19 @@ from xdsl.ir import Block, SSAValue
 from xhlo.dialects.types.arrays import bytes_of
 from xhlo.lowering.buffers.ownership import Moves
 
-SMALLEST_ROTATED = 1024
-"""Bytes. Smaller state is cheaper to copy than to keep behind an address that changes."""
-
 
 class Rotation:
     """Takes over those of the `moves` at the end of a loop's body that need no copy."""
 
     def __init__(
-        self, moves: Moves, state: Sequence[SSAValue], owned: Collection[SSAValue]
+        self, moves: Moves, state: Sequence[SSAValue], owned: Collection[SSAValue], smallest: int
     ) -> None:
+        """State under `smallest` bytes is cheaper to copy than to reach by a changing address."""
         takers = {source: target for target, source in reversed(moves.items())}
         self.successor = {
             target: source
             for source, target in takers.items()
-            if source in owned
-            and source.type == target.type
-            and bytes_of(source) >= SMALLEST_ROTATED
+            if source in owned and source.type == target.type and bytes_of(source) >= smallest
         }
         """For each buffer of the cycle, the one that takes its part in the next step."""
         # A buffer of the state can be passed on only if it gets another in return.

@@ -15,11 +15,9 @@ from xhlo.dialects.types.arrays import bytes_of, element_of
 from xhlo.dialects.types.counts import ceil_div
 from xhlo.lowering.cpu.spread import least
 from xhlo.lowering.scalar.builder import ScalarBuilder
+from xhlo.machine.target import Target
 
-SMALLEST_ARRAY = 1 << 20
-"""Bytes. A smaller one stays in the second-level cache."""
-
-AHEAD_BYTES, MOST_STEPS = 2048, 16
+AHEAD_LINES, MOST_STEPS = 32, 16
 """How far ahead. On Zen 3, twice as far only queues up behind the loads."""
 
 LONGEST_CHAIN = 48
@@ -40,17 +38,19 @@ class PrefetchRowsPass(ModulePass):
     name = "loop-prefetch-rows"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        target = Target.of(op)
+        large = target.uncached_bytes
         for kernel in loop.kernels_of(op).values():
-            if any(bytes_of(array) >= SMALLEST_ARRAY for array in kernel.block.args):
-                prefetcher = _Prefetcher(kernel)
+            if any(bytes_of(array) >= large for array in kernel.block.args):
+                prefetcher = _Prefetcher(kernel, target)
                 for inner in all_ops(kernel):
-                    if isinstance(inner, loop.LoadOp) and bytes_of(inner.array) >= SMALLEST_ARRAY:
+                    if isinstance(inner, loop.LoadOp) and bytes_of(inner.array) >= large:
                         prefetcher.visit(inner)
 
 
 class _Prefetcher:
-    def __init__(self, kernel: loop.KernelOp) -> None:
-        self.emit = ScalarBuilder(kernel.block)
+    def __init__(self, kernel: loop.KernelOp, target: Target) -> None:
+        self.emit, self.ahead = ScalarBuilder(kernel.block), AHEAD_LINES * target.line_bytes
         self.later: dict[loop.LoopOp, dict[SSAValue, SSAValue]] = {}
         """For each loop, the values of its later step that have been made so far."""
 
@@ -66,7 +66,7 @@ class _Prefetcher:
         if vector is None or stepping is None or loops.index(stepping) <= loops.index(vector):
             return
         row = max(_most_steps(vector), 1) * element_of(load.array).size
-        distance = min(ceil_div(AHEAD_BYTES, row), MOST_STEPS)
+        distance = min(ceil_div(self.ahead, row), MOST_STEPS)
         if (
             load.offset.stride(loop.var_of(vector.counter)) == 1
             and _most_steps(stepping) > 2 * distance

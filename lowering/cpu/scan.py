@@ -9,44 +9,33 @@ Each block and each part starts afresh, and the totals before it are added last.
 sums accurate. If there are several parts, a first kernel finds their totals.
 """
 
-import math
 from collections.abc import Callable, Sequence
 
 from xdsl.ir import SSAValue
 
 from xhlo.analysis.demand import generic_index
 from xhlo.analysis.footprint import Footprint
+from xhlo.analysis.split import Split
 from xhlo.dialects import hlo, loop
-from xhlo.dialects.index import ZERO, Expr, Index, delinearize, linearize
+from xhlo.dialects.hlo.schedules.cpu import Scan
+from xhlo.dialects.index import ZERO, Expr, Index, linearize
 from xhlo.dialects.ir.graph import inputs_of
-from xhlo.dialects.types.arrays import count_of, element_of, rank_of, shape_of
+from xhlo.dialects.types.arrays import element_of, rank_of, shape_of
 from xhlo.dialects.types.counts import ceil_div
 from xhlo.dialects.types.elements import PRED
 from xhlo.lowering.cpu.spread import piece_of, spread
-from xhlo.lowering.cpu.threads import FEWEST_TASKS, task_count
 from xhlo.lowering.elemental.folder import Folder
 from xhlo.lowering.elemental.folds import inits_at
-from xhlo.lowering.kernel.kernel import FusionLowering, Kernel
+from xhlo.lowering.kernel.fusion import FusionLowering
+from xhlo.lowering.kernel.kernel import Kernel
 from xhlo.lowering.kernel.records import Records
 from xhlo.lowering.scalar.builder import Scalars
 from xhlo.lowering.scalar.values import where
 
-BLOCK_ALONG, BLOCK_ACROSS = 2048, 8
-"""Steps in a block. With columns, each step is a stream that the prefetchers have to follow."""
 
-MOST_BLOCKS, MOST_PARTS = 1024, 64
-"""In a part and in a scan. The totals of each add up one by one, with a rounding every time."""
-
-WIDEST_TILE, NARROWEST_TILE = 1024, 128
-"""Columns that a task takes."""
-
-
-def scan_skeleton(fusion: FusionLowering) -> Sequence[SSAValue] | None:
-    op = fusion.anchor(hlo.ReduceWindowOp)
-    if not count_of(op.results[0]):
-        return None
-    scan = _Scan(fusion, op)
-    return fusion.picked(op, scan.results(scan.totals() if scan.parts > 1 else ()))
+def scan_skeleton(fusion: FusionLowering, schedule: Scan) -> Sequence[SSAValue]:
+    scan = _Scan(fusion, schedule)
+    return fusion.picked(scan.results(scan.totals() if scan.parts > 1 else ()))
 
 
 def _is_uniform(init: SSAValue) -> bool:
@@ -78,35 +67,29 @@ class _Monoid:
 
 
 class _Scan:
-    def __init__(self, fusion: FusionLowering, op: hlo.ReduceWindowOp) -> None:
+    def __init__(self, fusion: FusionLowering, schedule: Scan) -> None:
+        op = fusion.anchor(hlo.ReduceWindowOp)
         assert op.scan is not None
         self.fusion, self.op, self.shape = fusion, op, shape_of(op.inputs[0])
-        d, self.is_reversed = op.scan
-        self.before, self.length, self.after = self.shape[:d], self.shape[d], self.shape[d + 1 :]
-        self.rows, self.columns = math.prod(self.before), math.prod(self.after)
-        producers = fusion.ops[: fusion.ops.index(op)]
-        extras = [(v, generic_index(shape_of(v), v)) for v in inputs_of(op)[len(op.inputs) :]]
-        self.footprint = Footprint(
-            self.shape, lambda at: [*((value, at) for value in op.inputs), *extras], producers
-        )
-        self.work = self.footprint.work + 8 * math.prod(self.shape)
-
-        tasks = task_count(self.work)
-        tile = self.columns // ceil_div(min(tasks, FEWEST_TASKS), self.rows) // 32 * 32
-        self.tile = min(max(tile, NARROWEST_TILE), WIDEST_TILE, self.columns)
+        (self.rows, self.length, self.columns), self.is_reversed = op.scan_shape, op.scan[1]
+        self.block, self.threads = schedule.block, schedule.threads
+        self.tile = min(schedule.columns, self.columns)
         self.tiles = ceil_div(self.columns, self.tile)
-        self.block = BLOCK_ALONG if self.columns == 1 else BLOCK_ACROSS
-        blocks, others = ceil_div(self.length, self.block), self.rows * self.tiles
-        parts = max(tasks // others if others < FEWEST_TASKS else 1, ceil_div(blocks, MOST_BLOCKS))
-        self.blocks = ceil_div(blocks, min(parts, MOST_PARTS))
-        self.parts = ceil_div(blocks, self.blocks)
+        self.parts, self.blocks = Split.of(ceil_div(self.length, self.block), schedule.split)
+
+    def _read_in_place(self) -> list[SSAValue]:
+        op, ops = self.op, self.fusion.ops
+        extras = [(v, generic_index(shape_of(v), v)) for v in inputs_of(op)[len(op.inputs) :]]
+        return Footprint(
+            self.shape, lambda at: [*((v, at) for v in op.inputs), *extras], ops[: ops.index(op)]
+        ).read_in_place()
 
     def totals(self) -> Sequence[SSAValue]:
         kernel = Kernel(self.fusion, "totals")
         monoid = _Monoid(Folder.of(self.op.combiner, kernel), self.is_reversed)
         shape = self.rows, self.parts, self.columns
         totals = Records.outputs(kernel, shape, monoid.elements)
-        with spread(kernel, (self.rows, self.parts, self.tiles), self.work) as task:
+        with spread(kernel, (self.rows, self.parts, self.tiles), self.threads) as task:
             sums = self._scan_part(
                 kernel, monoid, task, monoid.identity, lambda at, j, prefix: None
             )
@@ -135,7 +118,7 @@ class _Scan:
                 values = monoid.folder.combine(inits, values[: len(inits)])
             results[linearize(at, self.shape)] = monoid.folder.narrow(values)
 
-        with spread(kernel, (self.rows, self.parts, self.tiles), self.work) as task:
+        with spread(kernel, (self.rows, self.parts, self.tiles), self.threads) as task:
             row, part, tile = task
             if totals:
                 with kernel.loop(piece_of(self.columns, self.tile, tile), "vector") as j:
@@ -146,7 +129,7 @@ class _Scan:
 
                     earlier[j] = kernel.fold(part, first, add_part)
             self._scan_part(kernel, monoid, task, monoid.identity if totals else first, store)
-        kernel.may_overwrite(results.arrays[0], self.footprint.read_in_place())
+        kernel.may_overwrite(results.arrays[0], self._read_in_place())
         return kernel.launch()
 
     def _scan_part(
@@ -168,9 +151,7 @@ class _Scan:
             number, base = part * self.blocks + block, sums[j]
 
             def index(k: Expr) -> Index:
-                step, column = number * self.block + k, tile * self.tile + j
-                step = self.length - 1 - step if self.is_reversed else step
-                return *delinearize(row, self.before), step, *delinearize(column, self.after)
+                return self.op.scanned(row, number * self.block + k, tile * self.tile + j)
 
             total = kernel.scan(
                 piece_of(self.length, self.block, number),

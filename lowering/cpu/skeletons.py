@@ -1,21 +1,25 @@
-"""The CPU's skeleton for each kind of fusion. A kind that has none gets `loop`."""
+"""The CPU's skeleton for each class of schedules."""
 
-from xhlo.lowering.cpu.loops import loop_skeleton, update_skeleton
-from xhlo.lowering.cpu.matmul.skeleton import dot_skeleton
-from xhlo.lowering.cpu.rows import row_skeleton
+from xhlo.dialects.hlo.fusion import Schedule
+from xhlo.dialects.hlo.schedules import cpu, shared
+from xhlo.lowering.cpu.matmul.skeleton import tiled_skeleton
+from xhlo.lowering.cpu.nest import nest_skeleton
+from xhlo.lowering.cpu.rows import rows_skeleton
 from xhlo.lowering.cpu.scan import scan_skeleton
-from xhlo.lowering.cpu.scatter import scatter_skeleton
+from xhlo.lowering.cpu.scatter.skeleton import scatter_skeleton
 from xhlo.lowering.cpu.sorting.sort import sort_skeleton
-from xhlo.lowering.cpu.sorting.top_k import top_k_skeleton
-from xhlo.lowering.kernel.kernel import Skeleton
+from xhlo.lowering.cpu.sorting.top_k import select_skeleton
+from xhlo.lowering.kernel.fusion import Skeleton
+from xhlo.lowering.kernel.kernel import Kernel
+from xhlo.lowering.kernel.nests import launch_straight
 
-SKELETONS: dict[str, Skeleton] = {
-    "dot": dot_skeleton,
-    "loop": loop_skeleton,
-    "row": row_skeleton,
-    "scan": scan_skeleton,
-    "scatter": scatter_skeleton,
-    "sort": sort_skeleton,
-    "topk": top_k_skeleton,
-    "update": update_skeleton,
+SKELETONS: dict[type[Schedule], Skeleton] = {
+    shared.Straight: lambda fusion, _: launch_straight(Kernel(fusion)),
+    cpu.Nest: nest_skeleton,
+    cpu.Rows: rows_skeleton,
+    cpu.Tiled: tiled_skeleton,
+    cpu.Scan: scan_skeleton,
+    cpu.Scatter: scatter_skeleton,
+    cpu.Sort: sort_skeleton,
+    cpu.Select: select_skeleton,
 }

@@ -8,13 +8,19 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple
 
-from xhlo.dialects.index import ZERO, Expr, Index, delinearize
+from xdsl.ir import SSAValue
+
+from xhlo.analysis.fusion import Fusion
+from xhlo.dialects.index import ZERO, Expr, Index, delinearize, linearize
+from xhlo.dialects.types.arrays import shape_of
 from xhlo.dialects.types.counts import ceil_div
 from xhlo.dialects.types.elements import S64
-from xhlo.lowering.cpu.threads import task_count
+from xhlo.lowering.kernel.fusion import FusionLowering
+from xhlo.lowering.kernel.joint import JointFold
 from xhlo.lowering.kernel.kernel import Kernel
 from xhlo.lowering.scalar.builder import Bound, ScalarBuilder
 from xhlo.lowering.scalar.values import Scalar
+from xhlo.machine.target import MOST_TASKS
 
 VECTOR_TILE = 1024
 """Steps of a vector loop that one thread takes at a time, at most."""
@@ -34,27 +40,54 @@ class Span(NamedTuple):
     def longest(self) -> int:
         return min((ZERO + stop - self.start).high for stop in self.stops)
 
-    def loop(self, emit: ScalarBuilder, kind: str = "serial") -> AbstractContextManager[Expr]:
-        return emit.loop(self.stops, kind, self.start)
+    def loop(
+        self, emit: ScalarBuilder, kind: str = "serial", lanes: int = 0
+    ) -> AbstractContextManager[Expr]:
+        return emit.loop(self.stops, kind, self.start, lanes)
 
 
 @contextmanager
-def spread(kernel: Kernel, shape: Sequence[int], work: float) -> Generator[Index]:
-    """Runs over a shape. `work` counts the operations of all steps together."""
-    with kernel.loop(math.prod(shape), "parallel" if task_count(work) > 1 else "serial") as step:
+def spread(kernel: Kernel, shape: Sequence[int], threads: bool) -> Generator[Index]:
+    """Runs over a shape."""
+    with kernel.loop(math.prod(shape), "parallel" if threads else "serial") as step:
         yield delinearize(step, shape)
 
 
 @contextmanager
-def spread_vectors(kernel: Kernel, shape: Sequence[int], work: float) -> Generator[Index]:
+def spread_vectors(kernel: Kernel, shape: Sequence[int], threads: bool) -> Generator[Index]:
     """As `spread`, with lanes along the last dimension that has several elements."""
     last = max((d for d, size in enumerate(shape) if size > 1), default=0)
-    tile = min(max(math.prod(shape) // task_count(work) // 64, 1) * 64, VECTOR_TILE)
+    tile = (
+        min(max(math.prod(shape) // MOST_TASKS // 64, 1) * 64, VECTOR_TILE)
+        if threads
+        else shape[last]
+    )
     with (
-        spread(kernel, [*shape[:last], ceil_div(shape[last], tile)], work) as (*outer, number),
+        spread(kernel, [*shape[:last], ceil_div(shape[last], tile)], threads) as (*outer, number),
         kernel.loop(((number + 1) * tile, shape[last]), "vector", number * tile) as i,
     ):
         yield *outer, i, *[ZERO] * (len(shape) - last - 1)
+
+
+def combine(
+    whole: FusionLowering, fusion: Fusion, partials: Sequence[SSAValue], threads: bool = False
+) -> Sequence[SSAValue]:
+    """The results of a fusion or a stage, from the partial results of its reductions.
+
+    Those are a tensor for each accumulator, with a row for each part. Parts are taken in order.
+    """
+    kernel, shape = Kernel(whole, "combine"), fusion.shape
+    joint = JointFold(kernel, fusion)
+    with spread_vectors(kernel, shape or (1,), threads) as point:
+        at = point[: len(shape)]
+        totals = joint.folder.along(
+            shape_of(partials[0])[0],
+            joint.folder.identities,
+            lambda part: [kernel[each, (part, linearize(at, shape))] for each in partials],
+            "serial",
+        )
+        joint.store(at, totals)
+    return kernel.launch()
 
 
 def groups(kernel: Kernel, count: Expr, size: int) -> Iterator[list[Expr]]:

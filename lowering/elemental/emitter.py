@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
-from xdsl.ir import Operation, Region, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
 
 from xhlo.dialects import hlo, loop
 from xhlo.dialects.index import Expr, Index, variable
@@ -11,9 +11,14 @@ from xhlo.dialects.ir.graph import body_of, captured, yielded
 from xhlo.dialects.types.arrays import element_of, tensor
 from xhlo.lowering.scalar.builder import INDEX, ScalarBuilder, Scalars
 from xhlo.lowering.scalar.values import Scalar
+from xhlo.machine.target import Target
 
 
 class Emitter(ScalarBuilder):
+    def __init__(self, root: Block, target: Target) -> None:
+        super().__init__(root)
+        self.target = target
+
     def __getitem__(self, request: tuple[SSAValue, Index]) -> Scalar:
         """`emit[x, at]`: that element of an HLO value. It is expanded later."""
         value, at = self.reach(request[0]), request[1]

@@ -21,6 +21,7 @@ from xhlo.errors import UnsupportedError
 from xhlo.lowering.elemental import elementwise, folds, movement, nested
 from xhlo.lowering.elemental.emitter import PATTERNS, Emitter, Pattern
 from xhlo.lowering.scalar.values import Scalar
+from xhlo.machine.target import Target
 
 PATTERN_MODULES = elementwise, folds, movement, nested
 
@@ -39,8 +40,9 @@ class ExpandElementsPass(ModulePass):
     name = "loop-expand-elements"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        target = Target.of(op)
         for kernel in loop.kernels_of(op).values():
-            Expansion(kernel).run()
+            Expansion(kernel, target).run()
             remove_dead_ops(kernel.block)
 
 
@@ -69,8 +71,8 @@ class Scope:
 class _SeeingThrough(Emitter):
     """Asks for what a view shows, which saves a request."""
 
-    def __init__(self, kernel: loop.KernelOp) -> None:
-        super().__init__(kernel.block)
+    def __init__(self, kernel: loop.KernelOp, target: Target) -> None:
+        super().__init__(kernel.block, target)
         self.cached = {op.tensor for op in all_ops(kernel) if isinstance(op, loop.CacheOp)}
 
     def __getitem__(self, request: tuple[SSAValue, Index]) -> Scalar:
@@ -88,8 +90,8 @@ class Expansion:
     An answer that was given therefore dominates each later request in its scope.
     """
 
-    def __init__(self, kernel: loop.KernelOp) -> None:
-        self.emit = _SeeingThrough(kernel)
+    def __init__(self, kernel: loop.KernelOp, target: Target) -> None:
+        self.emit = _SeeingThrough(kernel, target)
         self.replaced: dict[SSAValue, SSAValue] = {}
         self.work: list[tuple[Operation, Scope]] = []
         self.push_block(kernel.block, None)

@@ -13,7 +13,13 @@ from xdsl.ir import Region
 
 from xhlo.analysis.demand import UNROLLED_STEPS
 from xhlo.dialects import hlo
-from xhlo.dialects.hlo.monoids import Monoid, has_identity, identity_of, operators_of
+from xhlo.dialects.hlo.monoids import (
+    Monoid,
+    accumulator_of,
+    has_identity,
+    identity_of,
+    operators_of,
+)
 from xhlo.dialects.index import Expr, Guard, Index, delinearize
 from xhlo.dialects.ir.graph import yielded
 from xhlo.dialects.types.arrays import Dims, element_of
@@ -25,14 +31,6 @@ from xhlo.lowering.scalar.builder import Bound, Scalars
 from xhlo.lowering.scalar.values import CONTRACT, Scalar
 
 Guarded: TypeAlias = tuple[Sequence[Guard], Callable[[], Scalars]]
-
-SUM_BLOCK = 2048
-"""A float sum starts afresh after this many elements, which keeps its rounding error small."""
-
-
-def accumulator_of(element: Element) -> Element:
-    """The type in which a sum or a product of `element` is kept."""
-    return F32 if element.kind is Kind.FLOAT and element.bits < 32 else element
 
 
 def _identity(operator: Monoid, element: Element, emit: Emitter) -> Scalars:
@@ -59,6 +57,8 @@ class Folder:
     identities: Scalars = ()
     widen: Callable[[Scalars], Scalars] = list
     narrow: Callable[[Scalars], Scalars] = list
+    lanes: int = 0
+    """Of its vector loops. With 0, `loop-vectorize` decides."""
 
     @staticmethod
     def of(combiner: Region, emit: Emitter) -> Folder:
@@ -147,30 +147,32 @@ class Folder:
         """Folds `element(0)` up to `element(stop - 1)` into `inits`."""
         emit, longest = self.emit, stop if isinstance(stop, int) else stop.high
         is_rounded = self.identities and any(e.kind in Kind.INEXACT for e in self.accumulators)
-        if not is_rounded or longest <= 2 * SUM_BLOCK:
-            return emit.reduce(stop, inits, self.identities, element, self.combine, kind)
+        size, lanes = emit.target.sum_block, self.lanes if kind == "vector" else 0
+        if not is_rounded or longest <= 2 * size:
+            return emit.reduce(stop, inits, self.identities, element, self.combine, kind, 0, lanes)
 
         def block(number: Expr) -> Scalars:
-            first = number * SUM_BLOCK
+            first = number * size
             return emit.reduce(
-                (SUM_BLOCK, stop - first),
+                (size, stop - first),
                 self.identities,
                 self.identities,
                 lambda k: element(first + k),
                 self.combine,
                 kind,
+                lanes=lanes,
             )
 
-        return self.along((stop + SUM_BLOCK - 1) // SUM_BLOCK, inits, block, "serial")
+        return self.along((stop + size - 1) // size, inits, block, "serial")
 
     def over(
         self,
-        sweep: Dims,
+        shape: Dims,
         inits: Scalars,
         source: Callable[[Index], Guarded],
         is_guarded: bool = False,
     ) -> Scalars:
-        """Folds a sweep in row-major order. An element counts only where its guards hold."""
+        """Folds a box of steps in row-major order. An element counts only where its guards hold."""
         emit = self.emit
 
         def absorb(so_far: Scalars, step: Index) -> Scalars:
@@ -182,7 +184,7 @@ class Folder:
             return emit.choose(guards, element, lambda: self.identities)
 
         def nest(outer: Index, so_far: Scalars) -> Scalars:
-            rest = sweep[len(outer) :]
+            rest = shape[len(outer) :]
             count = math.prod(rest)
             if count <= (UNROLLED_STEPS if not outer else 4):
                 for step in product(*map(range, rest)):

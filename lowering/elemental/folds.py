@@ -1,7 +1,10 @@
 """Patterns of the ops whose elements take a loop: reductions, products and scatters."""
 
+from dataclasses import replace
+
 from xdsl.dialects import arith
 
+from xhlo.analysis.contraction import product_type
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.reductions import read_init
 from xhlo.dialects.index import Index, linearize
@@ -9,7 +12,7 @@ from xhlo.dialects.types.arrays import element_of, shape_of
 from xhlo.dialects.types.elements import F32, F64, S32, Element
 from xhlo.lowering.elemental.arithmetic import convert, multiply
 from xhlo.lowering.elemental.emitter import Emitter, pattern_for
-from xhlo.lowering.elemental.folder import Folder, Guarded, accumulator_of
+from xhlo.lowering.elemental.folder import Folder, Guarded
 from xhlo.lowering.scalar.builder import Scalars
 from xhlo.lowering.scalar.values import CONTRACT, Scalar, where, where_each
 
@@ -19,10 +22,10 @@ def inits_at(op: hlo.FoldOp, at: Index, emit: Emitter) -> Scalars:
 
 
 @pattern_for(hlo.FoldOp)
-def fold(op: hlo.FoldOp, at: Index, emit: Emitter) -> Scalars:
+def fold(op: hlo.FoldOp, at: Index, emit: Emitter, lanes: int = 0) -> Scalars:
     if 0 in op.reduction_shape:
         return inits_at(op, at, emit)
-    folder = Folder.of(op.combiner, emit)
+    folder = replace(Folder.of(op.combiner, emit), lanes=lanes)
 
     def source(step: Index) -> Guarded:
         _, index, guards = op.source(at, step)
@@ -34,13 +37,7 @@ def fold(op: hlo.FoldOp, at: Index, emit: Emitter) -> Scalars:
     )
 
 
-def product_type(op: hlo.ProductOp) -> Element:
-    """The type in which a dot or a convolution multiplies and adds."""
-    result = accumulator_of(element_of(op.result))
-    return F64 if result is F32 and F64 in map(element_of, op.operands) else result
-
-
-def factor(read: hlo.Read, element: Element, emit: Emitter) -> Scalar:
+def multiplicand(read: hlo.Read, element: Element, emit: Emitter) -> Scalar:
     """One side of a product. Outside a convolution's input it is zero."""
     zero = emit.constant(0, element)
     return emit.choose(read.guards, lambda: [convert(emit[read[:2]], element)], lambda: [zero])[0]
@@ -48,7 +45,7 @@ def factor(read: hlo.Read, element: Element, emit: Emitter) -> Scalar:
 
 def product_term(op: hlo.ProductOp, at: Index, step: Index, emit: Emitter) -> Scalar:
     wide = product_type(op)
-    a, b = (factor(read, wide, emit) for read in emit.reads(op, at, step))
+    a, b = (multiplicand(read, wide, emit) for read in emit.reads(op, at, step))
     return a.apply(arith.MulfOp, b, fastmath=CONTRACT) if wide in (F32, F64) else multiply(a, b)
 
 

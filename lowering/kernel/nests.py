@@ -1,32 +1,14 @@
-"""What the platforms' skeletons for plain loop nests share. They differ in how they spread one."""
+"""The bodies of plain loop nests. The platforms differ only in how they spread the loops."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Sequence
 
 from xdsl.ir import SSAValue
 
-from xhlo.analysis.footprint import Footprint, Requests, elements_at
+from xhlo.analysis.footprint import Footprint, Requests
 from xhlo.dialects import hlo
-from xhlo.dialects.index import Expr, Index
-from xhlo.dialects.types.arrays import shape_of
+from xhlo.dialects.index import Expr, Index, delinearize
+from xhlo.dialects.types.arrays import count_of, shape_of
 from xhlo.lowering.kernel.kernel import Kernel
-
-Spread: TypeAlias = Callable[[Footprint, Callable[[Index], None]], None]
-"""Writes loops that call a body at each point of a nest."""
-
-
-def in_groups(
-    values: Sequence[SSAValue],
-    key: Callable[[SSAValue], Hashable],
-    launch: Callable[[Sequence[SSAValue]], Sequence[SSAValue]],
-) -> list[SSAValue]:
-    """A tensor for each value, from one launch for all values that have the same key."""
-    groups: dict[Hashable, list[SSAValue]] = defaultdict(list)
-    for value in values:
-        groups[key(value)].append(value)
-    tensors = {name: iter(launch(group)) for name, group in groups.items()}
-    return [next(tensors[key(value)]) for value in values]
 
 
 def store_elements(
@@ -38,16 +20,42 @@ def store_elements(
         kernel.store(element, output, index)
 
 
-def update_in_place(
-    kernel: Kernel, op: hlo.DynamicUpdateSliceOp, first: SSAValue, spread: Spread
-) -> Sequence[SSAValue]:
-    """Runs over the update alone, and writes it into `first`, the operand in memory."""
-    output, corner = kernel.output_like(op.result, first), op.corner(kernel.lookup)
+def nest_body(kernel: Kernel, footprint: Footprint) -> Callable[[Index], None]:
+    """Gives the kernel its outputs, and returns what writes them at one point of the nest.
 
-    def write(at: Index) -> None:
-        kernel.store(kernel[op.update, at], output, tuple(map(Expr.__add__, corner, at)))
+    An update in place runs over the update alone, and writes it into the operand.
+    """
+    fusion = kernel.fusion
+    if fusion.kind == hlo.FusionKind.UPDATE:
+        op = fusion.anchor(hlo.DynamicUpdateSliceOp)
+        output = kernel.output_like(op.result, fusion.materialize(op.operand))
+        corner = op.corner(kernel.lookup)
+        return lambda at: kernel.store(
+            kernel[op.update, at], output, tuple(map(Expr.__add__, corner, at))
+        )
+    outputs = list(map(kernel.output_like, fusion.outputs))
+    for output in outputs:
+        kernel.may_overwrite(output, footprint.read_in_place())
+    return lambda at: store_elements(kernel, footprint.requests, outputs, at)
 
-    if 0 not in (shape := shape_of(op.update)):
-        requests = elements_at([op.update], shape)
-        spread(Footprint(shape, requests, kernel.fusion.ops, stored=shape_of(op.result)), write)
+
+def launch_nest(kernel: Kernel) -> Sequence[SSAValue]:
+    tensors, fusion = kernel.launch(), kernel.fusion
+    return fusion.picked(tensors) if fusion.kind == hlo.FusionKind.UPDATE else tensors
+
+
+def launch_straight(kernel: Kernel) -> Sequence[SSAValue]:
+    """Computes every element at a constant index, so that values pass in registers."""
+    values = kernel.fusion.outputs
+    outputs = list(map(kernel.output_like, values))
+    elements = [
+        (kernel[value, delinearize(Expr(k), shape_of(value))], output, Expr(k))
+        for value, output in zip(values, outputs, strict=True)
+        for k in range(count_of(value))
+    ]
+    for element, output, place in elements:
+        kernel.store(element, output, place)
+    # Nothing is read after the first store, so a loop's counter can be stepped where it lies.
+    for output in outputs:
+        kernel.may_overwrite(output, kernel.fusion.op.block.args)
     return kernel.launch()

@@ -1,6 +1,7 @@
 # pyright: basic
 """The processor that code is made for, and LLVM's part of the way there."""
 
+import os
 import re
 import weakref
 from collections.abc import Iterable, Mapping
@@ -11,6 +12,7 @@ import llvmlite.binding as llvm
 
 from xhlo.errors import ArgumentError
 from xhlo.machine import processors
+from xhlo.machine.caches import host_caches
 from xhlo.machine.processors import Vectors, architecture_of, baseline_of, vectors_of
 from xhlo.machine.target import Target
 
@@ -56,6 +58,10 @@ def with_processor(target: Target, cpu: str = "", triple: str = "") -> Target:
         if not re.fullmatch(rf"\w+{_SYSTEMS}", triple, re.ASCII):
             raise ArgumentError(f"the triple {triple!r} is not for Linux, macOS or FreeBSD")
     vectors = vectors_of(triple or llvm.get_process_triple(), cpu) if cpu else _host_vectors()
+    sizes = {name: getattr(Target, name) for name in ("line_bytes", "l1_bytes", "cores")}
+    sizes["l2_bytes"] = vectors.l2_bytes
+    if not cpu:
+        sizes |= host_caches() | {"cores": os.cpu_count() or 1}
     return replace(
         target,
         triple=triple,
@@ -63,6 +69,7 @@ def with_processor(target: Target, cpu: str = "", triple: str = "") -> Target:
         vector_bits=vectors.bits,
         vector_registers=vectors.registers,
         has_fma=vectors.has_fma,
+        **sizes,
     )
 
 

@@ -51,11 +51,10 @@ class Updater:
         combiner: Region,
         arrays: Sequence[SSAValue],
         may_collide: bool,
-        folder: Folder | None = None,
+        folder: Folder,
     ) -> None:
-        """With a `folder` of the combiner, the arrays hold its accumulators."""
-        self.kernel, self.arrays = kernel, arrays
-        self.folder = folder or Folder.in_order(combiner, kernel)
+        """The arrays hold the accumulators of `folder`, which applies the combiner."""
+        self.kernel, self.arrays, self.folder = kernel, arrays, folder
         elements = [element_of(array) for array in arrays]
         pairs = zip(monoids_of(combiner), elements, strict=False)
         names = [_instruction(monoid, element) for monoid, element in pairs]

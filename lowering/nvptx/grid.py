@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Generator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 
 from xdsl.ir import Block, Region, SSAValue
 
 from xhlo.dialects import loop
-from xhlo.dialects.index import Expr, Guard
+from xhlo.dialects.index import Expr, Guard, Index, delinearize
+from xhlo.dialects.types.arrays import Dims
 from xhlo.dialects.types.counts import ceil_div, round_up
 from xhlo.dialects.types.elements import S32
 from xhlo.lowering.kernel.kernel import Kernel
@@ -18,12 +20,6 @@ from xhlo.runtime.cuda.abi import WARP_SIZE
 
 BLOCK = 256
 """Threads in a block, unless a skeleton needs another number."""
-
-FULL_DEVICE = 1 << 18
-"""About as many threads as a large GPU runs at once."""
-
-SHARED_BYTES = 48 << 10
-"""The shared memory that a block may declare."""
 
 LONGEST_INLINED = 16
 """Ops in a nested computation."""
@@ -37,14 +33,24 @@ class GpuKernel(Kernel):
             yield block, thread
 
     @contextmanager
-    def threads(self, count: int) -> Generator[Expr]:
+    def threads(self, count: int, most: int = BLOCK) -> Generator[Expr]:
         """A grid in which each of `count` threads works alone."""
-        size = min(BLOCK, round_up(count, WARP_SIZE))
+        size = min(most, round_up(count, WARP_SIZE))
         with (
             self.grid(ceil_div(count, size), size) as (block, thread),
             self.below(block * size + thread, count) as number,
         ):
             yield number
+
+    @contextmanager
+    def points(self, shape: Dims, lanes: int, most: int = BLOCK) -> Generator[Index]:
+        """A grid over a shape, in which each thread takes `lanes` neighbours."""
+        count = math.prod(shape)
+        with (
+            self.threads(ceil_div(count, lanes), most) as number,
+            self.loop((lanes, count - number * lanes), "vector", lanes=lanes) as lane,
+        ):
+            yield delinearize(number * lanes + lane, shape)
 
     def lanes(self, count: int) -> AbstractContextManager[Expr]:
         """Has a thread take `count` neighbours at once, so that its accesses can be wide."""

@@ -13,34 +13,30 @@ Nothing here needs an identity: what lies beyond a ragged end reaches only resul
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TypeAlias
 
 from xdsl.ir import SSAValue
 
+from xhlo.analysis.split import Split
 from xhlo.dialects import hlo
+from xhlo.dialects.hlo.schedules.gpu import WarpScan
 from xhlo.dialects.index import ZERO, Expr, Guard, Index, delinearize, linearize
-from xhlo.dialects.types.arrays import Dims, shape_of
-from xhlo.dialects.types.counts import ceil_div, power_of_two_above
+from xhlo.dialects.types.arrays import Dims
+from xhlo.dialects.types.counts import ceil_div
 from xhlo.lowering.elemental.folder import Folder
 from xhlo.lowering.elemental.folds import inits_at
-from xhlo.lowering.kernel.kernel import FusionLowering
+from xhlo.lowering.kernel.fusion import FusionLowering
 from xhlo.lowering.kernel.records import Records
-from xhlo.lowering.nvptx.access import lanes_for
-from xhlo.lowering.nvptx.grid import FULL_DEVICE, GpuKernel
+from xhlo.lowering.nvptx.grid import GpuKernel
 from xhlo.lowering.nvptx.serial import before, either
-from xhlo.lowering.nvptx.teams import SHARE, SMALLEST_BLOCK
+from xhlo.lowering.nvptx.teams import SMALLEST_BLOCK
 from xhlo.lowering.scalar.builder import Scalars
+from xhlo.lowering.schedule.gpu.reductions import choose_lines
 from xhlo.runtime.cuda.abi import WARP_SIZE
 
 Sink: TypeAlias = Callable[[GpuKernel, Index, Scalars], None]
 """Takes an index into the lines, and the scan up to there. A kernel calls it once."""
-
-BUSY = FULL_DEVICE // 16
-"""With this many threads, reading the input twice would cost more than further threads gain."""
-
-LONGEST_WALK = 12
-"""Steps. Each waits for memory, and this many take about as long as two more launches."""
 
 
 @dataclass(frozen=True)
@@ -49,51 +45,39 @@ class Lines:
     """The lines run along the second of three dimensions, in the order of the scan."""
     element: Callable[[GpuKernel, Index], Scalars]
     """Gives it as accumulators."""
-    lanes: int = 1
 
 
-def scan_skeleton(fusion: FusionLowering) -> Sequence[SSAValue] | None:
-    (op,) = fusion.anchors
-    assert isinstance(op, hlo.ReduceWindowOp) and op.scan is not None
-    shape, (d, is_reversed) = shape_of(op.inputs[0]), op.scan
-    if 0 in shape:
-        return None
-
-    def index(at: Index) -> Index:
-        step = shape[d] - 1 - at[1] if is_reversed else at[1]
-        return *delinearize(at[0], shape[:d]), step, *delinearize(at[2], shape[d + 1 :])
+def scan_skeleton(fusion: FusionLowering, schedule: WarpScan) -> Sequence[SSAValue]:
+    op = fusion.anchor(hlo.ReduceWindowOp)
 
     def element(kernel: GpuKernel, at: Index) -> Scalars:
-        return Folder.of(op.combiner, kernel).widen([kernel[v, index(at)] for v in op.inputs])
+        return Folder.of(op.combiner, kernel).widen([kernel[v, op.scanned(*at)] for v in op.inputs])
 
     def finish(kernel: GpuKernel, at: Index, prefix: Scalars) -> None:
         folder = Folder.of(op.combiner, kernel)
-        inits = folder.widen(inits_at(op, index(at), kernel))
+        inits = folder.widen(inits_at(op, op.scanned(*at), kernel))
         values = folder.narrow(folder.combine(inits, prefix))
         for result in fusion.outputs:
-            kernel.store(values[op.results.index(result)], kernel.output_like(result), index(at))
+            kernel.store(
+                values[op.results.index(result)], kernel.output_like(result), op.scanned(*at)
+            )
 
-    lines = Lines((math.prod(shape[:d]), shape[d], math.prod(shape[d + 1 :])), element)
-    if lines.shape[2] == 1:
-        lines = replace(lines, lanes=math.gcd(lanes_for(op.results), shape[d]))
-    return Scan(fusion, op, lines).run(finish)
+    return ScanLowering(fusion, op, Lines(op.scan_shape, element), schedule).run(finish)
 
 
-class Scan:
-    def __init__(self, fusion: FusionLowering, op: hlo.ReduceWindowOp, lines: Lines) -> None:
-        self.fusion, self.op, self.lines = fusion, op, lines
-        outer, self.length, columns = lines.shape
-        vectors = power_of_two_above(self.length // lines.lanes)
-        share = min(ceil_div(SHARE, len(op.inputs) * lines.lanes), vectors) * lines.lanes
-        self.team = min(vectors, WARP_SIZE) if columns < WARP_SIZE else 1
-        self.run_length = lines.lanes if self.team > 1 else share
-        self.turns = min(share // self.run_length, ceil_div(self.length, self.turn_length))
+class ScanLowering:
+    def __init__(
+        self, fusion: FusionLowering, op: hlo.ReduceWindowOp, lines: Lines, schedule: WarpScan
+    ) -> None:
+        self.fusion, self.op, self.lines, self.length = fusion, op, lines, lines.shape[1]
+        self.team, self.lanes = schedule.team, math.gcd(schedule.lanes, self.length)
+        self.run_length = self.lanes * (1 if self.team > 1 else schedule.share)
+        self.turns = min(
+            schedule.share if self.team > 1 else 1, ceil_div(self.length, self.turn_length)
+        )
         """The runs of a thread in one step. Their loads are in flight together."""
-        self.steps = ceil_div(self.length, self.turns * self.turn_length)
-        threads = outer * columns * self.team
-        if threads < BUSY and self.steps > LONGEST_WALK:
-            self.steps = ceil_div(self.steps, FULL_DEVICE // 2 // threads)
-        self.parts = ceil_div(self.length, self.steps * self.turns * self.turn_length)
+        steps = ceil_div(self.length, self.turns * self.turn_length)
+        self.parts, self.steps = Split.of(steps, schedule.split)
 
     @property
     def turn_length(self) -> int:
@@ -116,7 +100,8 @@ class Scan:
         self._walk(kernel, self.parts - 1, (), None, store)
         totals = kernel.launch()
         lines = Lines(shape, lambda kernel, at: [kernel[total, at] for total in totals])
-        return Scan(self.fusion, self.op, lines).run(store)
+        schedule = choose_lines(shape, 1, len(self.op.inputs), self.fusion.target)
+        return ScanLowering(self.fusion, self.op, lines, schedule).run(store)
 
     def _walk(
         self,
@@ -152,7 +137,7 @@ def _after(position: Expr, start: int) -> list[Guard]:
 class _Walker:
     """A thread on its way through one part of a line."""
 
-    scan: Scan
+    scan: ScanLowering
     kernel: GpuKernel
     part: Index
     thread: Expr
@@ -223,7 +208,7 @@ class _Walker:
         self, first: Expr, turn: Expr, visit: Callable[[Expr, Index, list[Guard]], None]
     ) -> None:
         """Runs over a run: its slots in `held`, their indices, and whether those exist."""
-        scan, kernel, lanes = self.scan, self.kernel, self.scan.lines.lanes
+        scan, kernel, lanes = self.scan, self.kernel, self.scan.lanes
         vectors, count = scan.run_length // lanes, scan.length // lanes
         with kernel.loop(vectors, "unrolled") as k:
             vector = ((first + turn) * scan.team + self.member) * vectors + k

@@ -1,49 +1,29 @@
-"""A GPU's skeleton for each kind of fusion. A kind that has none gets `loop`."""
+"""A GPU's skeleton for each class of schedules."""
 
-import math
-from collections.abc import Sequence
-
-from xdsl.ir import Operation, SSAValue
-
-from xhlo.dialects import hlo
-from xhlo.dialects.types.arrays import count_of
-from xhlo.lowering.kernel.kernel import FusionLowering, Skeleton
-from xhlo.lowering.nvptx.loops import compute, update_skeleton
-from xhlo.lowering.nvptx.matmul.skeleton import dot_skeleton
-from xhlo.lowering.nvptx.reductions import reduce, reduce_skeleton
-from xhlo.lowering.nvptx.rows import row_skeleton
+from xhlo.dialects.hlo.fusion import Schedule
+from xhlo.dialects.hlo.schedules import gpu, shared
+from xhlo.lowering.kernel.fusion import Skeleton
+from xhlo.lowering.kernel.nests import launch_straight
+from xhlo.lowering.nvptx.grid import GpuKernel
+from xhlo.lowering.nvptx.matmul.cublas import cublas_skeleton
+from xhlo.lowering.nvptx.matmul.tiled import tiled_skeleton
+from xhlo.lowering.nvptx.nests import grid_skeleton, transpose_skeleton
+from xhlo.lowering.nvptx.reductions import reduce_skeleton
+from xhlo.lowering.nvptx.rows import rows_skeleton
 from xhlo.lowering.nvptx.scan import scan_skeleton
-from xhlo.lowering.nvptx.scatter import scatter_selected, scatter_skeleton
+from xhlo.lowering.nvptx.scatter import scatter_skeleton
 from xhlo.lowering.nvptx.sorting.sort import sort_skeleton
-from xhlo.lowering.nvptx.sorting.top_k import top_k_skeleton
 
-LONGEST_SWEEP = 256
-"""Of a reduction that a loop kernel leaves to one thread."""
-
-
-def _is_long_reduction(op: Operation) -> bool:
-    is_long = isinstance(op, hlo.ReduceOp) and math.prod(op.reduction_shape) > LONGEST_SWEEP
-    return is_long and count_of(op.results[0]) > 0
-
-
-def loop_skeleton(fusion: FusionLowering) -> Sequence[SSAValue]:
-    """A fusion from the input may hold anything. What would crawl in a loop gets a kernel first."""
-    for op in fusion.ops:
-        if isinstance(op, hlo.SelectAndScatterOp) and all(map(count_of, op.operands)):
-            fusion.computed[op.result] = scatter_selected(fusion, op)
-        elif _is_long_reduction(op):
-            fusion.computed.update(zip(op.results, reduce(fusion, [op], op.results), strict=True))
-    return fusion.finish(compute)
-
-
-SKELETONS: dict[str, Skeleton] = {
-    "dot": dot_skeleton,
-    "loop": loop_skeleton,
-    "reduce": reduce_skeleton,
-    "row": row_skeleton,
-    "scan": scan_skeleton,
-    "scatter": scatter_skeleton,
-    "sort": sort_skeleton,
-    "topk": top_k_skeleton,
-    "update": update_skeleton,
+SKELETONS: dict[type[Schedule], Skeleton] = {
+    shared.Straight: lambda fusion, _: launch_straight(GpuKernel(fusion, "tiny")),
+    gpu.Grid: grid_skeleton,
+    gpu.Transpose: transpose_skeleton,
+    gpu.RowReduce: reduce_skeleton,
+    gpu.ColumnReduce: reduce_skeleton,
+    gpu.TeamRows: rows_skeleton,
+    gpu.BlockTiled: tiled_skeleton,
+    gpu.Cublas: cublas_skeleton,
+    gpu.WarpScan: scan_skeleton,
+    gpu.AtomicScatter: scatter_skeleton,
+    gpu.MergeSort: sort_skeleton,
 }

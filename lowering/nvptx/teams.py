@@ -10,7 +10,7 @@ from typing import NamedTuple
 from xhlo.dialects.index import ZERO, Expr, Guard
 from xhlo.dialects.types.counts import ceil_div, power_of_two_above, round_up
 from xhlo.lowering.elemental.folder import Folder
-from xhlo.lowering.nvptx.grid import FULL_DEVICE, GpuKernel
+from xhlo.lowering.nvptx.grid import GpuKernel
 from xhlo.lowering.nvptx.serial import Element, before, either, fold_steps
 from xhlo.lowering.scalar.builder import Scalars
 from xhlo.runtime.cuda.abi import WARP_SIZE
@@ -19,23 +19,13 @@ SHARE = 16
 """Elements of a row for each thread, or four vectors if that is more. On an H200, a softmax of f32
 is level from 8 to 32, and one of bf16 takes 17% longer with 8 than with 32."""
 
-SMALLEST_BLOCK, LARGEST_BLOCK = 128, 1024
-
-
-def team_size(rows: int, length: int, lanes: int, largest: int, share: int = 0) -> int:
-    """Threads for each row. It exceeds `largest` only if the GPU would be idle otherwise."""
-    vectors, share = power_of_two_above(length // lanes), share or max(SHARE, 4 * lanes)
-    # Eight threads cover a cache line.
-    size = min(max(power_of_two_above(ceil_div(length, share)), min(vectors, 8)), largest)
-    while size < min(vectors, LARGEST_BLOCK) and 4 * rows * size < FULL_DEVICE:
-        size *= 2
-    return size
+SMALLEST_BLOCK = 128
 
 
 @contextmanager
-def teams(kernel: GpuKernel, rows: int, size: int, most: int = SMALLEST_BLOCK) -> Generator[Team]:
+def teams(kernel: GpuKernel, rows: int, size: int, most: int) -> Generator[Team]:
     """A grid with a team for each row, and at `most` that many teams in a block."""
-    count = min(max(SMALLEST_BLOCK // size, 1), power_of_two_above(rows), most)
+    count = min(power_of_two_above(rows), most)
     threads = max(count * size, WARP_SIZE)
     with kernel.grid(ceil_div(rows, count), threads) as (block, thread):
         row = block * count + thread // (threads // count)

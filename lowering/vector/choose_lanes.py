@@ -1,7 +1,8 @@
 """Decides how many lanes each vector loop gets. The loop is widened later, as it is translated."""
 
+from collections import Counter
 from dataclasses import dataclass
-from statistics import median_high
+from itertools import accumulate
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -10,6 +11,7 @@ from xdsl.passes import ModulePass
 
 from xhlo.dialects import loop
 from xhlo.dialects.ir.graph import all_ops
+from xhlo.dialects.types.counts import power_of_two_above, power_of_two_below
 from xhlo.dialects.types.elements import BY_TYPE, PRED
 from xhlo.machine.target import Target
 
@@ -35,8 +37,9 @@ class VectorizePass(ModulePass):
     name = "loop-vectorize"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        target = Target.of(op)
         for kernel in loop.kernels_of(op).values():
-            _visit(kernel.block, Target.of(op), is_widened=False)
+            _visit(kernel.block, target, is_widened=False)
 
 
 def _visit(block: Block, target: Target, is_widened: bool) -> None:
@@ -50,22 +53,33 @@ def _visit(block: Block, target: Target, is_widened: bool) -> None:
             _visit(region.block, target, is_widened or widens)
 
 
+def lanes_for(widths: Counter[int], size: float, is_dense: bool, steps: int, target: Target) -> int:
+    """One register of a body's typical element, or several, but no more than its loop fills.
+
+    `widths` counts the body's values by their bytes, and `size` its ops. It `is_dense` if all lanes
+    of each access are neighbours.
+    """
+    counts = sorted(widths.items())
+    shares = accumulate(count for _, count in counts)
+    typical = next(
+        (w for (w, _), n in zip(counts, shares, strict=True) if 2 * n > widths.total()), 4
+    )
+    lanes = target.vector_bits // 8 // max(min(typical, 8), 2)
+    if is_dense:
+        lanes *= 4 if size <= LONG_BODY else 2 if size <= 3 * LONG_BODY else 1
+    return min(power_of_two_below(lanes), power_of_two_above(steps), 64)
+
+
 def _choose_lanes(op: loop.LoopOp, target: Target) -> int:
-    """One register of the body's typical element, or several, but no more than the loop fills."""
     body = list(op.regions[0].walk())
     # A comparison gives a mask as wide as its operands, so it says nothing of its own.
     elements = (BY_TYPE.get(type, PRED) for inner in body for type in inner.result_types)
-    sizes = [element.size for element in elements if element is not PRED]
-    lanes = target.vector_bits // 8 // max(min(median_high(sizes or [4]), 8), 2)
-    counter = loop.var_of(op.counter)
+    widths = Counter(element.size for element in elements if element is not PRED)
+    counter, (low, high) = loop.var_of(op.counter), op.limits
     accesses = (inner for inner in body if isinstance(inner, loop.LoadOp | loop.StoreOp))
-    if all(access.offset.stride(counter) in (0, 1) for access in accesses):
-        lanes *= 4 if len(body) <= LONG_BODY else 2 if len(body) <= 3 * LONG_BODY else 1
-    low, high = op.limits
+    is_dense = all(access.offset.stride(counter) in (0, 1) for access in accesses)
     longest = op.trip_count or min((stop - op.start).high for stop in op.stops)
-    while lanes >= 2 * min(longest, high - low + 1) > 0:
-        lanes //= 2
-    return min(lanes, 64)
+    return lanes_for(widths, len(body), is_dense, min(longest, high - low + 1), target)
 
 
 def can_widen(op: loop.LoopOp) -> bool:

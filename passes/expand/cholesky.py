@@ -30,7 +30,7 @@ def _cholesky(op: hlo.CholeskyOp, a: Tensor) -> Tensor:
     if 0 in a.shape:
         return a
     n = a.shape[-1]
-    extra = padding_for(n)
+    extra = padding_for(a, n)
     u = widened(a.swap() if op.lower else a).pad([0, 0], [extra, extra])
     u = substitute(u, _multipliers, _finish)[..., :n, :n]
     # A pivot that is not positive gives NaNs, and they spread to the last one.

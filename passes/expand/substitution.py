@@ -6,6 +6,7 @@
 It is made of loops, so its size does not depend on `n`.
 """
 
+import math
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -13,25 +14,32 @@ from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Tensor
 from xhlo.dialects.types.counts import ceil_div
 from xhlo.dialects.types.elements import S32, Kind
-
-BLOCK_ROWS = 64
-"""Earlier blocks are subtracted by dots; within one, rows go one by one. Time is flat from 16 to
-128 on the CPU, so this is on the large side, where a GPU launches fewer kernels."""
+from xhlo.machine.target import Target
 
 Multipliers: TypeAlias = Callable[[Tensor, Tensor, Tensor, int], Tensor]
 """`(rows, k, i, count)` gives `multiplier[i : i + count, k : k + len(rows)]`; `rows` is `x[k:]`."""
 
 
-def padding_for(n: int) -> int:
+def _blocks(x: Tensor, n: int) -> int:
+    """Earlier blocks of rows are subtracted by dots; within one, rows go one by one.
+
+    A square block takes half of the L1 cache. Time is flat from 16 to 128 rows on the CPU.
+    """
+    function = x.builder.point.block.parent_op()
+    assert function is not None
+    return ceil_div(n, min(max(math.isqrt(Target.of(function).l1_bytes // 8), 1), 64))
+
+
+def padding_for(x: Tensor, n: int) -> int:
     """How many rows to append so that blocks come out even. They never affect the rows before."""
-    return -n % ceil_div(n, BLOCK_ROWS)
+    return -n % _blocks(x, n)
 
 
 def substitute(
     x: Tensor, multipliers: Multipliers, finish: Callable[[Tensor, Tensor], Tensor]
 ) -> Tensor:
     builder, (n, width) = x.builder, x.shape[-2:]
-    blocks = ceil_div(n, BLOCK_ROWS)
+    blocks = _blocks(x, n)
     size = n // blocks
 
     def solve_within(start: Tensor, block: Tensor) -> Tensor:

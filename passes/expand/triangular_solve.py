@@ -49,6 +49,6 @@ def _solve_lower(a: Tensor, b: Tensor, unit_diagonal: bool) -> Tensor:
         return row if unit_diagonal else row / a.dynamic_slice([i, i], [1, 1])
 
     n = a.shape[-1]
-    extra = padding_for(n)
+    extra = padding_for(b, n)
     a = a.pad([0, 0], [extra, extra])
     return substitute(b.pad([0, 0], [extra, 0]), multipliers, finish)[..., :n, :]

@@ -8,7 +8,7 @@ from itertools import pairwise
 from xdsl.ir import SSAValue
 
 from xhlo.dialects.hlo.base import has_effects
-from xhlo.passes.fusion.nests import KEPT, Nest
+from xhlo.passes.fusion.nests import KEPT, PlannedNest
 
 SEARCH_BUDGET = 100
 """Nests to visit before assuming that a path exists. It keeps merging linear."""
@@ -17,7 +17,7 @@ SIBLINGS = 4
 """How many of a value's latest readers are tried as partners."""
 
 
-def _predecessors(nests: Sequence[Nest]) -> dict[Nest, list[Nest]]:
+def _predecessors(nests: Sequence[PlannedNest]) -> dict[PlannedNest, list[PlannedNest]]:
     """Producers, and for a side effect the one before it."""
     makers = {value: nest for nest in nests for value in nest.results}
     before = {nest: [makers[value] for value in nest.reads if value in makers] for nest in nests}
@@ -31,18 +31,18 @@ def _predecessors(nests: Sequence[Nest]) -> dict[Nest, list[Nest]]:
 
 
 def schedule(
-    nests: Sequence[Nest], is_late: Callable[[Nest], bool] = lambda _: False
-) -> list[Nest]:
+    nests: Sequence[PlannedNest], is_late: Callable[[PlannedNest], bool] = lambda _: False
+) -> list[PlannedNest]:
     """In program order as far as that is possible. A late nest waits until no other is ready."""
     before = _predecessors(nests)
     waiting = {nest: len(found) for nest, found in before.items()}
-    after: dict[Nest, list[Nest]] = defaultdict(list)
+    after: dict[PlannedNest, list[PlannedNest]] = defaultdict(list)
     for nest, found in before.items():
         for predecessor in found:
             after[predecessor].append(nest)
     by_position = {nest.position: nest for nest in nests}
     ready = sorted((is_late(nest), nest.position) for nest in nests if not waiting[nest])
-    order: list[Nest] = []
+    order: list[PlannedNest] = []
     while ready:
         order.append(by_position[heapq.heappop(ready)[1]])
         for nest in after[order[-1]]:
@@ -54,30 +54,30 @@ def schedule(
 
 
 def coalesce(
-    nests: Sequence[Nest],
-    join: Callable[[Nest, Nest], Nest | str],
+    nests: Sequence[PlannedNest],
+    join: Callable[[PlannedNest, PlannedNest], PlannedNest | str],
     is_worth_sharing: Callable[[SSAValue], bool],
-) -> list[Nest]:
+) -> list[PlannedNest]:
     """Offers each nest, in order, to its producers and to the other readers of its inputs.
 
     `join(earlier, later)` gives the nest that does the work of both, or why there is none.
     """
-    successor: dict[Nest, Nest] = {}
-    consumers: dict[Nest, list[Nest]] = defaultdict(list)
-    readers: dict[SSAValue, list[Nest]] = defaultdict(list)
+    successor: dict[PlannedNest, PlannedNest] = {}
+    consumers: dict[PlannedNest, list[PlannedNest]] = defaultdict(list)
+    readers: dict[SSAValue, list[PlannedNest]] = defaultdict(list)
 
-    def current(nest: Nest) -> Nest:
-        path: list[Nest] = []
+    def current(nest: PlannedNest) -> PlannedNest:
+        path: list[PlannedNest] = []
         while nest in successor:
             path.append(nest)
             nest = successor[nest]
         successor.update(dict.fromkeys(path, nest))
         return nest
 
-    def fed_by(nest: Nest) -> Iterable[Nest]:
+    def fed_by(nest: PlannedNest) -> Iterable[PlannedNest]:
         return dict.fromkeys(map(current, consumers[nest]))
 
-    def has_detour(source: Nest, target: Nest) -> bool:
+    def has_detour(source: PlannedNest, target: PlannedNest) -> bool:
         """Whether data gets from `source` to `target` through a third nest."""
         found = [nest for nest in fed_by(source) if nest not in (source, target)]
         seen = {source, *found}
@@ -113,7 +113,7 @@ def coalesce(
     return schedule(list(dict.fromkeys(map(current, nests))))
 
 
-def union(kind: str, a: Nest, b: Nest) -> Nest:
+def union(kind: str, a: PlannedNest, b: PlannedNest) -> PlannedNest:
     """A nest that does the work of two."""
     made = {*a.results, *b.results}
     reads = {
@@ -121,7 +121,7 @@ def union(kind: str, a: Nest, b: Nest) -> Nest:
         for value in a.reads | b.reads
         if value not in made
     }
-    return Nest(
+    return PlannedNest(
         kind,
         a.roots + b.roots,
         max(a.position, b.position),

@@ -20,13 +20,12 @@ from xhlo.analysis.demand import (
     generic_index,
     nesting_of,
     share_of,
-    squeezed,
     trips_of,
 )
 from xhlo.dialects import hlo, loop
 from xhlo.dialects.index import Index
 from xhlo.dialects.ir.graph import body_of, inputs_of
-from xhlo.dialects.types.arrays import Dims, count_of, shape_of
+from xhlo.dialects.types.arrays import Dims, count_of, shape_of, squeezed
 from xhlo.passes.fusion.policy import FusionPolicy
 
 KEPT = ""
@@ -34,7 +33,7 @@ KEPT = ""
 
 
 @dataclass(eq=False)
-class Nest:
+class PlannedNest:
     """A future kernel."""
 
     kind: str
@@ -49,7 +48,7 @@ class Nest:
     """Why each root is not fused into its consumers."""
     refusals: dict[SSAValue, dict[str, None]] = field(default_factory=dict[SSAValue, Any])
     """Why it was not merged with the nest that makes each value it reads."""
-    stages: list[Nest] = field(default_factory=list["Nest"])
+    stages: list[PlannedNest] = field(default_factory=list["PlannedNest"])
     rows: set[int] = field(default_factory=set[int])
     """For a row fusion: into how many rows its stages can agree to cut their work."""
 
@@ -71,7 +70,7 @@ class Nest:
         return [root for root in self.roots if anchor_kind(root) == self.kind]
 
 
-def plan_nests(block: Block, policy: FusionPolicy, may_inline: bool) -> list[Nest]:
+def plan_nests(block: Block, policy: FusionPolicy, may_inline: bool) -> list[PlannedNest]:
     return Planner(block, policy, may_inline).run()
 
 
@@ -89,7 +88,7 @@ def _distinct_sources(op: Operation) -> list[SSAValue]:
 
 
 def _copies(op: Operation) -> range:
-    """How often the code of a read is emitted: once for each step of an unrolled sweep."""
+    """How often the code of a read is emitted: once a step, if its reduction is unrolled."""
     steps = math.prod(op.reduction_shape) if isinstance(op, hlo.IndexedOp) else 1
     return range(steps if steps <= UNROLLED_STEPS else 1)
 
@@ -100,9 +99,9 @@ class Planner:
     def __init__(self, block: Block, policy: FusionPolicy, may_inline: bool) -> None:
         self.block, self.policy, self.may_inline = block, policy, may_inline
         self.ops = body_of(block)
-        self.asked: dict[SSAValue, dict[tuple[Nest, Index], float]] = defaultdict(dict)
+        self.asked: dict[SSAValue, dict[tuple[PlannedNest, Index], float]] = defaultdict(dict)
         """For each value, who needs which element, and how often each time its index changes."""
-        self.inputs: dict[Nest, set[SSAValue]] = defaultdict(set)
+        self.inputs: dict[PlannedNest, set[SSAValue]] = defaultdict(set)
         """The values that each nest is already sure to read from memory."""
         self.depths: dict[SSAValue, int] = defaultdict(int)
         """How deeply nested in its consumers each value is needed."""
@@ -148,10 +147,10 @@ class Planner:
             costs[op] = cost
         return costs
 
-    def run(self) -> list[Nest]:
+    def run(self) -> list[PlannedNest]:
         assert self.block.last_op is not None
         self.pinned.update(dict.fromkeys(self.block.last_op.operands, "it is a result"))
-        nests: list[Nest] = []
+        nests: list[PlannedNest] = []
         for position, op in reversed(list(enumerate(self.ops))):
             if (nest := self._visit(op, position)) is not None:
                 nests.append(nest)
@@ -160,7 +159,7 @@ class Planner:
                 nest.reads.setdefault(value, set()).add(at)
         return nests[::-1]
 
-    def _visit(self, op: Operation, position: int) -> Nest | None:
+    def _visit(self, op: Operation, position: int) -> PlannedNest | None:
         kind, reason = self.kinds[op], self._reason_to_store(op)
         # A reshape or a constant that is needed in memory costs nothing to fuse as well.
         if reason is None or isinstance(op, hlo.ReshapeOp) or (_is_free(op) and not op.operands):
@@ -175,12 +174,12 @@ class Planner:
             reads = {value: set[Index]() for value in inputs_of(op)}
             why = reason if isinstance(op, hlo.ReshapeOp) else f"{op.name} needs it in memory"
             self.pinned.update(dict.fromkeys(reads, why))
-            return Nest(KEPT, [op], position, reads=reads)
-        nest = Nest(kind or "loop", [op], position, reasons={op: reason})
+            return PlannedNest(KEPT, [op], position, reads=reads)
+        nest = PlannedNest(kind or "loop", [op], position, reasons={op: reason})
         self._ask_as_root(nest, op)
         return nest
 
-    def _ask(self, nest: Nest, op: Operation, at: Index, weight: float) -> None:
+    def _ask(self, nest: PlannedNest, op: Operation, at: Index, weight: float) -> None:
         depth = nesting_of(op) + (op in nest.inlined) * max(
             map(self.depths.__getitem__, op.results)
         )
@@ -197,7 +196,7 @@ class Planner:
             asked = self.asked[value]
             asked[nest, index] = max(asked.get((nest, index), 0), weight * share_of(guards))
 
-    def _ask_as_root(self, nest: Nest, op: Operation) -> None:
+    def _ask_as_root(self, nest: PlannedNest, op: Operation) -> None:
         if nest.kind == "loop" or nest.kind == "reduce":
             return self._ask(nest, op, generic_index(shape_of(op.results[0])), 1)
         # The other skeletons read each element of an operand once; a dot may pack it twice.
@@ -253,5 +252,5 @@ class Planner:
         return None
 
 
-def is_tiny(nest: Nest) -> bool:
+def is_tiny(nest: PlannedNest) -> bool:
     return nest.kind == "loop" and count_of(nest.roots[0].results[0]) <= TINY

@@ -7,12 +7,16 @@ from dataclasses import dataclass
 
 from xdsl.ir import Operation
 
+from xhlo.analysis.rows import folds_leading_rows
 from xhlo.dialects import hlo
 from xhlo.dialects.types.arrays import Dims, count_of, shape_of
 from xhlo.machine.target import Target
+from xhlo.runtime.abi import KERNEL_STACK_BYTES
 
 SCALAR_COST = 8
 """Of an instruction on one element, beside one on a vector."""
+
+MOST_SUMMED_COLUMNS = 1 << 14
 
 MANY_ROWS, UNROLLED_ROW, SHORT_ROW = 256, 4, 32
 """On Zen 3, `f(a)[:, None] * x` takes a third of the time on rows of 6 to 32 if `f(a)` is
@@ -43,6 +47,11 @@ class FusionPolicy:
     """With fewer rows, a row fusion would leave threads idle."""
     lone_sums_in_rows: bool = True
     """Whether a reduction across rows becomes a row fusion even if it has no other stage."""
+    fewest_summed_rows: int = 64
+    smallest_summed: int = 1 << 14
+    """Elements. A sum of columns goes block by block only if it is tall and exceeds the cache."""
+    smallest_shared: int = 64
+    """Elements. A smaller input is no reason for two nests that read it to run together."""
 
     def keeps_in_memory(self, op: Operation) -> bool:
         """Override this to forbid fusing an op into its consumers."""
@@ -61,13 +70,35 @@ class FusionPolicy:
         """Whether an op may be in a row fusion that cuts its result into that many rows."""
         return rows >= self.fewest_rows
 
+    def sums_columns(self, op: Operation) -> bool:
+        """Whether an op folds many leading rows into partial sums that are few beside its input."""
+        return (
+            isinstance(op, hlo.ReduceOp)
+            and math.prod(op.reduction_shape) >= self.fewest_summed_rows
+            and count_of(op.inputs[0]) > self.smallest_summed
+            and count_of(op.results[0]) <= MOST_SUMMED_COLUMNS
+            and folds_leading_rows(op)
+        )
+
     def suits_sums(self, op: hlo.ReduceOp, rows: int) -> bool:
-        """Whether a reduction may be in a row fusion that cuts its sweep into that many rows."""
+        """Whether a reduction may be in a row fusion that cuts what it reduces into these rows."""
         return rows > 1
 
     @staticmethod
     def default(target: Target) -> FusionPolicy:
-        return GpuFusionPolicy() if target.is_gpu else FusionPolicy()
+        """With the sizes that follow from the machine model."""
+        if target.is_gpu:
+            return GpuFusionPolicy(
+                row_bytes=target.gpu_shared_bytes * 2 // 3,
+                fewest_rows=target.gpu_processors // 2,
+                short_row=target.gpu_launch,
+                cached=target.gpu_l2_bytes // 4,
+            )
+        return FusionPolicy(
+            row_bytes=min(target.l2_bytes // 2, KERNEL_STACK_BYTES // 4),
+            smallest_summed=target.l1_bytes // 2,
+            smallest_shared=target.line_bytes,
+        )
 
 
 @dataclass(frozen=True)

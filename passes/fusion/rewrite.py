@@ -8,19 +8,19 @@ from xhlo.dialects import hlo
 from xhlo.dialects.ir.graph import inputs_of
 from xhlo.dialects.ir.op import SettingAttr
 from xhlo.passes.fusion.graph import schedule
-from xhlo.passes.fusion.nests import KEPT, Nest
+from xhlo.passes.fusion.nests import KEPT, PlannedNest
 
 WHY_APART = "hlo.why_apart"
 """An attribute of a fusion: for each operand that a fusion makes, why the two are not one."""
 
 
-def rewrite(block: Block, nests: Sequence[Nest], explain: bool) -> None:
+def rewrite(block: Block, nests: Sequence[PlannedNest], explain: bool) -> None:
     *originals, terminator = block.ops
     returned = set(terminator.operands)
     needed = returned | {value for nest in nests for value in nest.reads}
     positions = {op: position for position, op in enumerate(originals)}
 
-    def is_late(nest: Nest) -> bool:
+    def is_late(nest: PlannedNest) -> bool:
         """Once all who read a value have run, a nest may write over it."""
         is_state = isinstance(block.parent_op(), hlo.WhileOp) and not returned.isdisjoint(
             nest.results
@@ -47,17 +47,17 @@ def rewrite(block: Block, nests: Sequence[Nest], explain: bool) -> None:
         block.erase_op(op)
 
 
-def _ops_of(nest: Nest, positions: Mapping[Operation, int]) -> list[Operation]:
+def _ops_of(nest: PlannedNest, positions: Mapping[Operation, int]) -> list[Operation]:
     return sorted({*nest.inlined, *nest.roots}, key=positions.__getitem__)
 
 
-def _inputs_of(nest: Nest, positions: Mapping[Operation, int]) -> list[SSAValue]:
+def _inputs_of(nest: PlannedNest, positions: Mapping[Operation, int]) -> list[SSAValue]:
     ops = dict.fromkeys(_ops_of(nest, positions))
     return list(dict.fromkeys(v for op in ops for v in inputs_of(op) if v.owner not in ops))
 
 
 def _fusion(
-    nest: Nest,
+    nest: PlannedNest,
     needed: Collection[SSAValue],
     names: dict[SSAValue, SSAValue],
     positions: Mapping[Operation, int],

@@ -11,30 +11,26 @@ from functools import partial
 
 from xdsl.ir import SSAValue
 
-from xhlo.analysis.anchors import sums_columns
 from xhlo.analysis.demand import generic_index
-from xhlo.analysis.rows import row_counts, row_of
+from xhlo.analysis.rows import row_of
 from xhlo.dialects import hlo
 from xhlo.dialects.index import linearize
-from xhlo.dialects.types.arrays import bytes_of, count_of, shape_of
+from xhlo.dialects.types.arrays import bytes_of, count_of, row_counts, shape_of
 from xhlo.passes.fusion.graph import coalesce, union
-from xhlo.passes.fusion.nests import Nest
+from xhlo.passes.fusion.nests import PlannedNest
 from xhlo.passes.fusion.policy import FusionPolicy
 
 MOST_STAGES = 16
 
-SMALLEST_SHARED = 64
-"""Elements. A smaller input is no reason for two nests that read it to run together."""
 
-
-def merge_rows(nests: Sequence[Nest], policy: FusionPolicy) -> list[Nest]:
+def merge_rows(nests: Sequence[PlannedNest], policy: FusionPolicy) -> list[PlannedNest]:
     merged = coalesce(
-        nests, partial(_join, policy), lambda value: count_of(value) > SMALLEST_SHARED
+        nests, partial(_join, policy), lambda value: count_of(value) > policy.smallest_shared
     )
-    return [_as_row(nest, policy) if _crosses_rows(nest) else nest for nest in merged]
+    return [_as_row(nest, policy) if _crosses_rows(nest, policy) else nest for nest in merged]
 
 
-def _join(policy: FusionPolicy, producer: Nest, consumer: Nest) -> Nest | str:
+def _join(policy: FusionPolicy, producer: PlannedNest, consumer: PlannedNest) -> PlannedNest | str:
     rows = _rows_of(producer, policy) & _rows_of(consumer, policy)
     earlier, later = producer.stages or [producer], consumer.stages or [consumer]
     stages = earlier + later
@@ -44,12 +40,12 @@ def _join(policy: FusionPolicy, producer: Nest, consumer: Nest) -> Nest | str:
         return "their row fusion would be too large"
     made = {value: stage for stage in earlier for value in stage.results}
     edges = [(value, stage) for stage in later for value in stage.reads if value in made]
-    if any(_crosses_rows(made[value]) for value, _ in edges):
+    if any(_crosses_rows(made[value], policy) for value, _ in edges):
         return "it is known only after the last row"
     if not edges:
         shared = max((value for value in producer.reads if value in consumer.reads), key=count_of)
         edges = [(shared, stage) for stage in stages if shared in stage.reads]
-    rows = {n for n in rows if all(_is_local(value, stage, n) for value, stage in edges)}
+    rows = {n for n in rows if all(_is_local(value, stage, n, policy) for value, stage in edges)}
     if not rows:
         return "a row of the consumer needs other rows of it"
     passed = {value for s in stages for value in s.results if any(value in t.reads for t in stages)}
@@ -59,11 +55,11 @@ def _join(policy: FusionPolicy, producer: Nest, consumer: Nest) -> Nest | str:
     return replace(union("row", producer, consumer), stages=stages, rows=rows)
 
 
-def _crosses_rows(nest: Nest) -> bool:
-    return nest.kind == "reduce" and all(map(sums_columns, nest.anchors))
+def _crosses_rows(nest: PlannedNest, policy: FusionPolicy) -> bool:
+    return nest.kind == "reduce" and all(map(policy.sums_columns, nest.anchors))
 
 
-def _as_row(nest: Nest, policy: FusionPolicy) -> Nest:
+def _as_row(nest: PlannedNest, policy: FusionPolicy) -> PlannedNest:
     """Even alone, a column sum is best done a block of rows at a time."""
     rows = _rows_of(nest, policy)
     if not rows or not policy.lone_sums_in_rows:
@@ -71,11 +67,11 @@ def _as_row(nest: Nest, policy: FusionPolicy) -> Nest:
     return replace(nest, kind="row", stages=[nest], rows=rows)
 
 
-def _rows_of(nest: Nest, policy: FusionPolicy) -> set[int]:
+def _rows_of(nest: PlannedNest, policy: FusionPolicy) -> set[int]:
     if nest.kind not in ("loop", "reduce") or not policy.row_bytes:
         return nest.rows
     anchor = nest.anchors[0] if nest.kind == "reduce" else None
-    if isinstance(anchor, hlo.ReduceOp) and _crosses_rows(nest):
+    if isinstance(anchor, hlo.ReduceOp) and _crosses_rows(nest, policy):
         counts = {
             count
             for count in row_counts(anchor.reduction_shape)
@@ -92,8 +88,8 @@ def _rows_of(nest: Nest, policy: FusionPolicy) -> set[int]:
     return {count for count in counts if all(policy.suits_rows(op, count) for op in nest.roots)}
 
 
-def _needs_last_index(nest: Nest, anchor: hlo.ReduceOp) -> bool:
-    """Whether lanes along a flattened sweep would have to divide to find their elements."""
+def _needs_last_index(nest: PlannedNest, anchor: hlo.ReduceOp) -> bool:
+    """Whether lanes along a flattened reduction would have to divide to find their elements."""
     step = generic_index(anchor.reduction_shape, anchor, math.prod(nest.shape))
     flat = linearize(step, anchor.reduction_shape)
     offsets = (
@@ -105,7 +101,7 @@ def _needs_last_index(nest: Nest, anchor: hlo.ReduceOp) -> bool:
     )
 
 
-def _reads_transposed(nest: Nest) -> bool:
+def _reads_transposed(nest: PlannedNest) -> bool:
     """Such a nest wants square tiles, which a block of rows is too flat for."""
     at = generic_index(nest.shape)
     if nest.kind != "loop" or len(at) < 2:
@@ -119,13 +115,13 @@ def _reads_transposed(nest: Nest) -> bool:
     )
 
 
-def _is_local(value: SSAValue, stage: Nest, rows: int) -> bool:
+def _is_local(value: SSAValue, stage: PlannedNest, rows: int, policy: FusionPolicy) -> bool:
     """Whether each row of a stage reads only the same row of `value`."""
     if rows not in row_counts(shape_of(value)):
         return False
     own = (
         [row_of(generic_index(stage.shape), stage.shape, rows)]
-        if not _crosses_rows(stage)
+        if not _crosses_rows(stage, policy)
         else [
             row_of(
                 generic_index(anchor.reduction_shape, anchor, math.prod(stage.shape)),

@@ -7,17 +7,17 @@ from xhlo.analysis.demand import generic_index, symbols_in
 from xhlo.dialects import hlo
 from xhlo.dialects.types.arrays import count_of, shape_of
 from xhlo.passes.fusion.graph import coalesce, union
-from xhlo.passes.fusion.nests import Nest, is_tiny
+from xhlo.passes.fusion.nests import PlannedNest, is_tiny
 
 MOST_ARRAYS, MOST_OPS = 24, 1000
 """For one nest. More streams than that outrun the registers and the prefetchers."""
 
 
-def merge_siblings(nests: Sequence[Nest]) -> list[Nest]:
+def merge_siblings(nests: Sequence[PlannedNest]) -> list[PlannedNest]:
     return coalesce(nests, _join, lambda value: True)
 
 
-def _join(producer: Nest, consumer: Nest) -> Nest | str:
+def _join(producer: PlannedNest, consumer: PlannedNest) -> PlannedNest | str:
     passed = [value for value in producer.results if value in consumer.reads]
     is_in_step = all(consumer.reads[value] == {generic_index(shape_of(value))} for value in passed)
     too_large = "their kernel would be too large"
@@ -42,7 +42,7 @@ def _join(producer: Nest, consumer: Nest) -> Nest | str:
     return joined if streams < MOST_ARRAYS else too_large
 
 
-def _tiny_union(producer: Nest, consumer: Nest, is_in_step: bool) -> Nest:
+def _tiny_union(producer: PlannedNest, consumer: PlannedNest, is_in_step: bool) -> PlannedNest:
     joined = union("loop", producer, consumer)
     # A point that needs other points of the producer reads what those do, which may lie anywhere.
     for value in () if is_in_step else joined.reads.keys() & producer.reads:
@@ -50,7 +50,7 @@ def _tiny_union(producer: Nest, consumer: Nest, is_in_step: bool) -> Nest:
     return joined
 
 
-def _shares_loops(producer: Nest, consumer: Nest, is_fed: bool) -> bool:
+def _shares_loops(producer: PlannedNest, consumer: PlannedNest, is_fed: bool) -> bool:
     shares_input = any(
         count_of(v) >= count_of(producer.results[0]) for v in producer.reads if v in consumer.reads
     )

@@ -16,10 +16,19 @@ from xhlo.dialects.types.elements import F32, F64, Kind
 LARGEST_FOLDED = 1024
 """Elements. Beyond that, a constant costs more to carry around than to compute."""
 
+
+def _packed(op: hlo.PackOp, arrays: list[NDArray[Any]]) -> NDArray[Any]:
+    batch, panels, rows, width = shape_of(op.result)
+    matrices = arrays[0].transpose(op.batch + op.rows + op.columns).reshape(batch, rows, -1)
+    columns = np.arange(panels * width).reshape(panels, width)
+    return matrices.take(columns, -1, mode="wrap").swapaxes(1, 2)
+
+
 _MOVEMENTS: dict[type[Operation], Callable[[Any, Any], Any]] = {
     hlo.ReshapeOp: lambda op, arrays: arrays[0].reshape(shape_of(op.result)),
     hlo.TransposeOp: lambda op, arrays: arrays[0].transpose(op.dimensions),
     hlo.SliceOp: lambda op, arrays: arrays[0][tuple(map(slice, op.starts, op.limits, op.strides))],
+    hlo.PackOp: _packed,
     hlo.ConcatenateOp: lambda op, arrays: np.concatenate(arrays, op.dimension),
 }
 _ARITHMETIC: dict[type[Operation], Callable[..., Any]] = {
@@ -66,7 +75,9 @@ class MovementOfConstants(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: hlo.MovementOp, rewriter: PatternRewriter) -> None:
         move = _MOVEMENTS.get(type(op))
-        if move and _has_constant_operands(op) and count_of(op.result) <= LARGEST_FOLDED:
+        # A weight is packed to take the place of its constant, so its size is no objection.
+        is_small = count_of(op.result) <= LARGEST_FOLDED or isinstance(op, hlo.PackOp)
+        if move and is_small and _has_constant_operands(op) and count_of(op.result):
             moved = move(op, [constant_of(value) for value in op.operands])
             rewriter.replace(op, hlo.ConstantOp.holding(moved))
 

@@ -53,7 +53,7 @@ class DeviceProgram(Program):
     kernels: list[Kernel] = field(default_factory=list[Kernel])
 
 
-class Matrices(NamedTuple):
+class Strides(NamedTuple):
     """Where the elements of a batch of matrices lie. The row or the column stride is 1."""
 
     batch_stride: int
@@ -73,9 +73,9 @@ class Gemm(NamedTuple):
     m: int
     n: int
     k: int
-    lhs: Matrices
-    rhs: Matrices
-    result: Matrices
+    lhs: Strides
+    rhs: Strides
+    result: Strides
 
     @property
     def config(self) -> str:
@@ -84,4 +84,4 @@ class Gemm(NamedTuple):
     @staticmethod
     def parse(config: str) -> "Gemm":
         batch, m, n, k, *matrices = json.loads(config)
-        return Gemm(batch, m, n, k, *(Matrices(*strides) for strides in matrices))
+        return Gemm(batch, m, n, k, *(Strides(*strides) for strides in matrices))

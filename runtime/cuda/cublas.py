@@ -11,7 +11,7 @@ import numpy as np
 
 from xhlo.errors import ExecutionError, UnsupportedError
 from xhlo.runtime.abi import Extern
-from xhlo.runtime.cuda.abi import Gemm, Matrices
+from xhlo.runtime.cuda.abi import Gemm, Strides
 from xhlo.runtime.cuda.driver import Allocation, Gpu
 from xhlo.runtime.cuda.native import GemmCall, GemmOperand
 
@@ -82,12 +82,12 @@ class _Operand(NamedTuple):
     element: str
     rows: int
     columns: int
-    strides: Matrices
+    strides: Strides
 
     def transposed(self) -> "_Operand":
         batch, row, column = self.strides
         return self._replace(
-            rows=self.columns, columns=self.rows, strides=Matrices(batch, column, row)
+            rows=self.columns, columns=self.rows, strides=Strides(batch, column, row)
         )
 
     @property
@@ -105,7 +105,7 @@ class _Operand(NamedTuple):
         )
 
 
-class Product(GemmCall):
+class GemmState(GemmCall):
     """The state of the extern."""
 
     def __init__(self, call: Extern) -> None:

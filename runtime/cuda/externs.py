@@ -14,7 +14,7 @@ from xhlo.runtime.language.layouts import items
 class DeviceExternTable(ExternTable):
     def _entry(self, call: Extern) -> tuple[int, int]:
         if call.target == GEMM:
-            return NATIVE.address(gemm), self._keep(cublas.Product(call))
+            return NATIVE.address(gemm), self._keep(cublas.GemmState(call))
         sizes = [array.nbytes for array in call.operands + call.results]
         *offsets, total = accumulate((size + -size % ALIGNMENT for size in sizes), initial=0)
         for result, operand in call.aliases:

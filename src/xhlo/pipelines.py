@@ -9,6 +9,8 @@ from xhlo.lowering.elemental.expand import ExpandElementsPass
 from xhlo.lowering.kernel.lower_fusions import LowerFusionsPass
 from xhlo.lowering.math.expand import ExpandMathPass
 from xhlo.lowering.math.narrow_floats import LegalizeTypesPass
+from xhlo.lowering.schedule.choose import ChooseSchedulesPass
+from xhlo.lowering.schedule.pack_weights import PackWeightsPass
 from xhlo.lowering.vector.choose_lanes import VectorizePass
 from xhlo.lowering.vector.unroll_rows import UnrollRowsPass
 from xhlo.passes.combine_all_reduces import CombineAllReducesPass
@@ -60,6 +62,9 @@ def pipeline(platform: str = "cpu") -> list[ModulePass]:
         SimplifyPass(),
         # fused
         FusePass(),
+        # scheduled
+        PackWeightsPass(),
+        ChooseSchedulesPass(),
         # loops
         MaterializeInitsPass(),
         MergeFusionsPass(),
@@ -78,6 +83,7 @@ def pipeline(platform: str = "cpu") -> list[ModulePass]:
 STAGES: dict[str, type[ModulePass]] = {
     "simplified": SimplifyPass,
     "fused": FusePass,
+    "scheduled": ChooseSchedulesPass,
     "loops": ExpandElementsPass,
     "buffers": AssignOffsetsPass,
 }

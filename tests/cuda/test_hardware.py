@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal
 
 import xhlo
 from xhlo.runtime.abi import Array, Extern
-from xhlo.runtime.cuda.abi import GEMM, Gemm, Matrices
+from xhlo.runtime.cuda.abi import GEMM, Gemm, Strides
 
 pytestmark = needs_gpu
 
@@ -144,7 +144,7 @@ def test_cublas_in_every_layout(element, result, tolerance, sizes):
     (batch, m, n, k), random = sizes, np.random.default_rng(0)
     for flips in itertools.product((False, True), repeat=3):
         shapes = list(zip([(m, k), (k, n), (m, n)], flips, strict=True))
-        strides = [Matrices(r * c, *((1, r) if flip else (c, 1))) for (r, c), flip in shapes]
+        strides = [Strides(r * c, *((1, r) if flip else (c, 1))) for (r, c), flip in shapes]
         types = [
             Array(name, (batch, *(shape[::-1] if flip else shape)))
             for name, (shape, flip) in zip((element, element, result), shapes, strict=True)
@@ -161,7 +161,7 @@ def test_cublas_in_every_layout(element, result, tolerance, sizes):
 
 def test_cublas_in_a_graph():
     types = [Array("f32", shape) for shape in ((16, 8192), (8192, 16), (16, 16))]
-    gemm = Gemm(1, 16, 16, 8192, *(Matrices(0, type.shape[1], 1) for type in types))
+    gemm = Gemm(1, 16, 16, 8192, *(Strides(0, type.shape[1], 1) for type in types))
     twice = CALL_EXTERN + "call i32 %function(ptr %state, ptr %buffers, ptr %context)"
     extern = Extern(GEMM, gemm.config, tuple(types[:2]), (types[2],))
     run = load("cuda", types[:2], types[2], twice, externs=[extern])

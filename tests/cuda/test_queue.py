@@ -9,7 +9,7 @@ import pytest
 
 import xhlo
 from xhlo.runtime.abi import Array, Context, Extern, Status
-from xhlo.runtime.cuda.abi import GEMM, Gemm, Kernel, Matrices
+from xhlo.runtime.cuda.abi import GEMM, Gemm, Kernel, Strides
 
 pytest.importorskip("cuda.bindings")
 
@@ -109,7 +109,7 @@ def test_only_a_read_waits_and_a_copy_of_nothing_is_not_queued(mock):
 def test_a_row_major_product_is_its_transpose_to_cublas(mock, code):
     mock.codes["cublasGemmStridedBatchedEx"] = code
     far = 1 << 33
-    gemm = Gemm(2, 3, 5, 7, Matrices(far, 1, 4), Matrices(far + 1, 6, 1), Matrices(far + 2, 9, 1))
+    gemm = Gemm(2, 3, 5, 7, Strides(far, 1, 4), Strides(far + 1, 6, 1), Strides(far + 2, 9, 1))
     call = Extern(GEMM, gemm.config, (Array("bf16", ()),) * 2, (Array("f32", ()),))
     assert mock.run(call, [1000, 2000, 3000]) == (Status.FAILED if code else Status.OK)
     ((_, *passed),) = mock.calls

@@ -6,13 +6,15 @@ from functools import partial
 from importlib.metadata import version
 from itertools import takewhile
 from platform import machine
+from random import Random
 from unittest import mock
 
 import numpy as np
 from differential.generator import arguments_for
 from differential.generator.gaps import ON_CUDA, Gap
 from differential.guarded import run_guarded
-from differential.thresholds import lowered_thresholds
+from machines import SMALL, OnMachinePass, pipeline_on
+from schedules.drawing import pipeline_drawing
 from xdsl.passes import ModulePass
 
 import xhlo
@@ -20,21 +22,8 @@ from xhlo.dialects import context
 from xhlo.driver.stages import passes_to
 from xhlo.frontend import print_hlo
 from xhlo.lowering.kernel.lower_fusions import LowerFusionsPass
-from xhlo.machine.target import Target
 from xhlo.passes.fusion import FusePass
 from xhlo.pipelines import STAGES, pipeline
-
-
-@dataclass(frozen=True)
-class RetargetPass(ModulePass):
-    """Shapes loops for other registers. LLVM splits such vectors, so any host can run them."""
-
-    name = "retarget"
-    bits: int
-    registers: int
-
-    def apply(self, ctx, op):
-        replace(Target.of(op), vector_bits=self.bits, vector_registers=self.registers).attach(op)
 
 
 def run(module, arguments, threads=2, **options):
@@ -52,17 +41,22 @@ class GreedyFusePass(FusePass):
     """Recomputes much, and takes rows of any number."""
 
     def policy(self, target):
-        policy = replace(super().policy(target), store_cost=300, fewest_rows=1)
-        return replace(policy, cached=0) if target.is_gpu else policy
+        return replace(super().policy(target), store_cost=300, fewest_rows=1, fewest_summed_rows=10)
 
 
-def greedy(module, arguments, platform="cpu"):
-    passes = [GreedyFusePass() if isinstance(p, FusePass) else p for p in pipeline(platform)]
+def greedy(module, arguments, platform="cpu", **machine):
+    passes = pipeline_on(platform, **machine)
+    passes = [GreedyFusePass() if isinstance(step, FusePass) else step for step in passes]
     return run(module, arguments, platform=platform, passes=passes)
 
 
-def retargeted(bits, registers, module, arguments):
-    return run(module, arguments, passes=[RetargetPass(bits, registers), *pipeline()])
+def on_machine(module, arguments, **machine):
+    return run(module, arguments, passes=pipeline_on(**machine))
+
+
+def any_schedules(module, arguments, platform="cpu"):
+    passes = [OnMachinePass(SMALL), *pipeline_drawing(platform, Random(str(module)), [])]
+    return run(module, arguments, platform=platform, passes=passes)
 
 
 @dataclass(frozen=True)
@@ -113,17 +107,19 @@ CONFIGURATIONS = {
     "five threads": partial(run, threads=5),
     "unfused": unfused,
     "greedy": greedy,
-    "as if large": lowered_thresholds()(run),
-    "as if large, guarded": lowered_thresholds()(partial(run_guarded, at_end=True)),
-    "avx512": partial(retargeted, 512, 32),
-    "neon": partial(retargeted, 128, 32),
+    "as if large": partial(greedy, **SMALL),
+    "as if large, guarded": partial(run_guarded, at_end=True, **SMALL),
+    "any schedules": any_schedules,
+    "avx512": partial(on_machine, vector_bits=512, vector_registers=32),
+    "neon": partial(on_machine, vector_bits=128, vector_registers=32),
     "no fma": partial(run, cpu="x86-64-v2" if machine() == "x86_64" else None),
     "as text": as_text,
     "guard before": partial(run_guarded, at_end=False),
     "guard after": partial(run_guarded, at_end=True),
     "after each pass": after_each_pass,
     "cuda-sim": partial(run, platform="cuda-sim"),
-    "cuda-sim, as if large": lowered_thresholds()(partial(greedy, platform="cuda-sim")),
+    "cuda-sim, as if large": partial(greedy, platform="cuda-sim", **SMALL),
+    "cuda-sim, any schedules": partial(any_schedules, platform="cuda-sim"),
 }
 
 

@@ -1,6 +1,7 @@
 """Runs compiled code with an unreadable page beside every argument, result and scratch buffer."""
 
 import ctypes
+import dataclasses
 import mmap
 
 import numpy as np
@@ -59,8 +60,9 @@ def move_scratch_to_arena(module):
             replace(alloc, [kernel.block.insert_arg(alloc.result.type, len(kernel.block.args))])
 
 
-def run_guarded(module, arguments, at_end):
-    module, pages, target = module.clone(), Pages(at_end), resolve_target(platform="cpu")
+def run_guarded(module, arguments, at_end, **machine):
+    module, pages = module.clone(), Pages(at_end)
+    target = dataclasses.replace(resolve_target(platform="cpu"), **machine)
     signature = Signature.of(module)
     lower(module, target)
     move_scratch_to_arena(module)

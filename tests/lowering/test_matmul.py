@@ -1,28 +1,25 @@
-"""Dots and convolutions on the CPU agree exactly with the interpreter, whichever plan runs them.
+"""Dots and convolutions on the CPU agree exactly with the interpreter.
 
 The inputs are small integers, so that no order of the sums rounds.
 """
 
-import random
 import re
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pytest
+from contractions import einsum, masked_scores, numbers
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Attribute
 
 import xhlo
 from xhlo.dialects import hlo, loop
 from xhlo.dialects.hlo.builder import Tensor, build_module, concatenate
 from xhlo.dialects.ir.graph import all_ops
-from xhlo.dialects.types.arrays import bytes_of, element_of, shape_of, tensor
+from xhlo.dialects.types.arrays import bytes_of, tensor
 from xhlo.dialects.types.elements import (
     BF16,
-    C64,
     C128,
     F16,
     F32,
@@ -30,104 +27,18 @@ from xhlo.dialects.types.elements import (
     PRED,
     S8,
     S32,
-    S64,
     U8,
     U32,
     Element,
-    Kind,
 )
 from xhlo.driver import compiler
-from xhlo.lowering.cpu.matmul import search, skeleton
-from xhlo.lowering.cpu.matmul.matrices import Matrices
-from xhlo.lowering.cpu.matmul.plan import Plan
-from xhlo.lowering.llvm import machine
-from xhlo.machine import processors
 from xhlo.machine.target import Target
 from xhlo.runtime import abi
-
-
-def einsum(formula: str, a: Tensor, b: Tensor, element: Element | None = None) -> Tensor:
-    left, right, result = re.split(",|->", formula)
-    batch = [d for d in left if d in right and d in result]
-    summed = [d for d in left if d not in result]
-    order = batch + [d for d in left + right if d not in batch + summed]
-    sizes = dict(zip(left + right, a.shape + b.shape, strict=True))
-    (product,) = a.builder.emit(
-        hlo.DotOp,
-        a,
-        b,
-        types=[tensor([sizes[d] for d in order], element or a.element)],
-        lhs_batch_dims=[left.index(d) for d in batch],
-        rhs_batch_dims=[right.index(d) for d in batch],
-        lhs_contracting_dims=[left.index(d) for d in summed],
-        rhs_contracting_dims=[right.index(d) for d in summed],
-    )
-    return product.transpose(*map(order.index, result))
 
 
 def dot(formula: str, element: Element = F32, result: Element | None = None, **n: int) -> ModuleOp:
     types = [tensor([n[d] for d in side], element) for side in re.split(",|->", formula)[:2]]
     return build_module(partial(einsum, formula, element=result), *types)
-
-
-def convolution(rng: random.Random) -> ModuleOp:
-    """In any layout, with any window and groups."""
-    rank = rng.choice([1, 2, 2, 3])
-
-    def each(*choices: int) -> list[int]:
-        return rng.choices(choices, k=rank)
-
-    groups, by_batch = rng.choice([1, 1, 2, 9]), rng.random() < 0.3
-    inputs, outputs = rng.choice([1, 3, 10, 17]), rng.choice([1, 2, 9, 20]) * groups
-    window = each(1, 2, 3, 4) if inputs > 9 else each(10, 11) if rank == 1 else each(4, 5)
-    image = [rng.randint(1, 3) * (groups if by_batch else 1), inputs * (1 if by_batch else groups)]
-    image += [2 * taps + rng.randint(1, 24 // rank**2 + 1) for taps in window]
-    orders = [rng.sample(range(rank + 2), rank + 2) for _ in range(3)]
-    is_transposed = rng.random() < 0.4
-    settings: dict[str, Any] = {
-        **dict(zip(("lhs_dims", "rhs_dims", "result_dims"), orders, strict=True)),
-        "strides": each(1) if is_transposed else each(1, 1, 2, 3),
-        "base_dilations": each(1, 2, 3) if is_transposed else each(1, 1, 1, 2),
-        "window_dilations": each(1) if is_transposed else each(1, 1, 2),
-        "low": each(-1, 0, 1, 2),
-        "high": each(-1, 0, 1, 2),
-        "reversed": [d for d in range(rank) if rng.random() < 0.3],
-        "batch_group_count" if by_batch else "feature_group_count": groups,
-    }
-    types = [
-        tensor([sizes[order.index(d)] for d in range(rank + 2)], F32)
-        for sizes, order in zip((image, [outputs, inputs, *window]), orders, strict=False)
-    ]
-
-    def main(x: Tensor, w: Tensor) -> list[Tensor]:
-        return x.builder.emit(hlo.ConvolutionOp, x, w, **settings)
-
-    return build_module(main, *types)
-
-
-def contraction(rng: random.Random) -> ModuleOp:
-    """With up to two axes of each role, in any order, and with a producer and a consumer."""
-    sizes = {d: rng.choice([1, 2, 3, 5]) for d in "bcijk"}
-    sizes |= {d: rng.choice([1, 4, 7, 16, 33, 50]) for d in "mn"} | {"z": rng.randint(10, 70)}
-    used = [d for d in sizes if d in "mnz" or rng.random() < 0.4]
-    sides = [[d for d in used if d in role] for role in ("bcimkz", "bcjnkz", "bcijmn")]
-    left, right, result = ("".join(rng.sample(side, len(side))) for side in sides)
-    element = rng.choice([F32, F32, F32, F64, C64, S32, S8, S64])
-
-    def main(a: Tensor, b: Tensor) -> Tensor:
-        return einsum(f"{left},{right}->{result}", a + 1 if rng.random() < 0.3 else a, b) * 2
-
-    return build_module(main, *(tensor([sizes[d] for d in s], element) for s in (left, right)))
-
-
-def numbers(type: Attribute, rng: np.random.Generator) -> np.ndarray[Any, Any]:
-    element, shape = element_of(type), shape_of(type)
-    if element.kind in Kind.INTEGER:
-        return rng.integers(*element.limits, shape, element.dtype, endpoint=True)
-    values = rng.integers(-3, 4, shape)
-    if element.kind is Kind.COMPLEX:
-        values = values + 1j * rng.integers(-3, 4, shape)
-    return np.asarray(values > 2 if element is PRED else values).astype(element.dtype)
 
 
 def check(module: ModuleOp, *arguments: np.ndarray[Any, Any]) -> None:
@@ -140,25 +51,6 @@ def check(module: ModuleOp, *arguments: np.ndarray[Any, Any]) -> None:
 def lowered(module: ModuleOp, target: Target) -> ModuleOp:
     compiler.lower(module, target)
     return module
-
-
-@pytest.mark.parametrize("seed", range(16))
-@pytest.mark.parametrize("make", [contraction, convolution])
-def test_any_plan(
-    make: Callable[[random.Random], ModuleOp], seed: int, monkeypatch: pytest.MonkeyPatch
-) -> None:
-    """The cost model may be wrong, and the result still right: on the tiles of any processor."""
-    rng = random.Random(seed)
-
-    def any_plan(matrices: Matrices, _: object) -> Plan:
-        drafts = [plan for view in matrices.views() for plan in search.drafts(view, False)]
-        plan = search.blocked(rng.choice(drafts), *rng.choices([8, 24, 50, 1000], k=3))
-        return search.shared(plan, rng.choice([1, 1, 3]))
-
-    vectors = rng.choice([processors.SSE, processors.AVX2, processors.AVX512, processors.NEON])
-    monkeypatch.setattr(machine, "_host_vectors", lambda: vectors)
-    monkeypatch.setattr(skeleton, "choose_plan", any_plan)
-    check(make(rng))
 
 
 @pytest.mark.parametrize(
@@ -208,18 +100,6 @@ def test_producers_and_several_consumers() -> None:
     check(build_module(main, *(tensor(shape, F32) for shape in shapes)))
 
 
-def masked_scores(rule: str) -> ModuleOp:
-    def main(q: Tensor, k: Tensor, lengths: Tensor) -> list[Tensor]:
-        scores = einsum("bik,bjk->bij", q, k) * 2
-        i, j = (q.builder.iota(scores.shape[d]).broadcast(scores.shape, [d]) for d in (1, 2))
-        if rule == "padding":
-            return [scores.like(9).where(j > (lengths & 63)[:, None, None], scores)]
-        masked = scores.where((i >= j) & (i - j < 20) if rule == "band" else i >= j, -7)
-        return [masked, scores] if rule == "unmasked too" else [masked]
-
-    return build_module(main, tensor((3, 53, 80), F32), tensor((3, 75, 80), F32), tensor((3,), S32))
-
-
 @pytest.mark.parametrize("rule", ["causal", "band", "padding", "unmasked too"])
 def test_tiles_are_skipped_only_where_a_mask_discards_them(rule: str) -> None:
     check(masked_scores(rule))
@@ -263,24 +143,6 @@ def test_a_factor_that_a_given_fusion_takes_twice_is_not_overwritten() -> None:
       ROOT t = s32[150,150] transpose(z), dimensions={1,0}
     }"""
     check(xhlo.parse(text))
-
-
-def recurrence(is_weight_updated: bool) -> ModuleOp:
-    def step(_: Tensor, h: Tensor, w: Tensor) -> list[Tensor]:
-        return [einsum("ik,jk->ij", h, w).maximum(-2).minimum(2), -w if is_weight_updated else w]
-
-    def main(h: Tensor, w: Tensor) -> Tensor:
-        return h.builder.for_loop(9, step, h, w)[0]
-
-    return build_module(main, tensor((16, 70), F32), tensor((70, 70), F32))
-
-
-@pytest.mark.parametrize("is_updated", [False, True])
-def test_a_weight_is_packed_before_a_loop_that_leaves_it_alone(is_updated: bool) -> None:
-    check(recurrence(is_updated))
-    entry = hlo.entry_of(lowered(recurrence(is_updated), Target()))
-    before = [op.kernel for op in entry.body.block.ops if isinstance(op, loop.LaunchOp)]
-    assert any(name.startswith("pack") for name in before) != is_updated
 
 
 @pytest.mark.parametrize("element", [F32, C128], ids=str)

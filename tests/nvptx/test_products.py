@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 from handwritten import has_gpu
 from jax import lax
+from machines import pipeline_on
 from nvptx.checks import check, kernels_of, random, text_of
 
 import xhlo
 from xhlo.driver.compiler import lower
-from xhlo.lowering.nvptx.matmul import tiled
 from xhlo.machine.target import Target
-from xhlo.runtime.cuda.abi import GEMM, Gemm, Matrices
+from xhlo.runtime.cuda.abi import GEMM, Gemm, Strides
 
 
 def operands(formula, dtype, **sizes):
@@ -44,9 +44,9 @@ def test_dots(formula, dtype, sizes, kernels):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16])
-def test_the_largest_tiles(dtype, monkeypatch):
-    monkeypatch.setattr(tiled, "PROCESSORS", 1)
-    check(jnp.matmul, *operands("mk,kn", dtype, m=390, n=264, k=72), kernels="dot")
+def test_the_largest_tiles(dtype):
+    passes = pipeline_on("cuda", gpu_processors=1)
+    check(jnp.matmul, *operands("mk,kn", dtype, m=390, n=264, k=72), kernels="dot", passes=passes)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16])
@@ -99,7 +99,7 @@ def test_cublas_reads_transposed_and_sliced_operands_in_place():
     def scores(q, k):
         return jnp.matmul(q[:, :, :40].swapaxes(0, 1), k.swapaxes(1, 2))
 
-    layouts = Matrices(48, 144, 1), Matrices(2400, 1, 40), Matrices(3000, 60, 1)
+    layouts = Strides(48, 144, 1), Strides(2400, 1, 40), Strides(3000, 60, 1)
     found = with_cublas(scores, random(np.float32, 50, 3, 48), random(np.float32, 3, 60, 40))
     assert found == ([], [Gemm(3, 50, 60, 40, *layouts)])
 
@@ -107,7 +107,7 @@ def test_cublas_reads_transposed_and_sliced_operands_in_place():
 def test_an_operand_that_is_no_matrix_is_packed_for_cublas():
     arguments = operands("kml,kln", np.float32, m=64, n=64, k=20, l=30)
     kernels, calls = with_cublas(lambda a, b: jnp.einsum("kml,kln", a, b), *arguments)
-    assert (kernels, len(calls)) == (["pack"], 1)
+    assert (kernels, len(calls)) == (["loop"], 1)
 
 
 @pytest.mark.parametrize(("depth", "kernels", "count"), [(32, ["dot"], 0), (2048, ["loop"], 1)])

@@ -47,7 +47,7 @@ def test_a_reducer_that_does_not_commute_sees_its_elements_in_order(shape, axes,
 @pytest.mark.parametrize(
     ("shape", "kernels"), [((37, 1001), "reduce"), ((5, 40_000), "reduce combine")]
 )
-def test_results_that_share_their_largest_input_share_a_sweep(shape, kernels):
+def test_results_that_share_their_largest_input_share_a_kernel(shape, kernels):
     def weighted(x, w):
         return (x[:, :, None] * w).sum(1, dtype=x.dtype) + w[0]
 

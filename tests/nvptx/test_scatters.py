@@ -104,4 +104,4 @@ ENTRY e {
 
 def test_select_and_scatter_inside_a_given_fusion():
     arguments = random(np.int32, 61, 50), random(np.int32, 31, 24), np.int32(9)
-    check(FUSED_SELECTION, *arguments, kernels="loop select_and_scatter")
+    check(FUSED_SELECTION, *arguments, kernels="loop scatter")

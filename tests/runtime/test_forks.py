@@ -13,7 +13,7 @@ import pytest
 from xdsl.passes import ModulePass
 
 import xhlo
-from xhlo.lowering.kernel.kernel import FusionLowering
+from xhlo.analysis.fusion import Fusion
 from xhlo.runtime import signature
 from xhlo.runtime.loader import LLVM_LOCK
 
@@ -57,7 +57,7 @@ def stalled(work):
         thread.join()
 
 
-@pytest.mark.parametrize("owner", [FusionLowering, signature.Signature])
+@pytest.mark.parametrize("owner", [Fusion, signature.Signature])
 def test_in_a_cached_property(owner, monkeypatch):
     def work(stall):
         for each in vars(owner).values():

@@ -44,7 +44,7 @@ class Dictionary(dict[str, object]):
     text = ""
 
 
-class Struct(dict[str, object]):
+class AttributeFields(dict[str, object]):
     """The fields of an attribute such as `#stablehlo.gather<...>`. They count as the op's own."""
 
 
@@ -185,7 +185,7 @@ class AttributeParser(TypeParser):
             fields = self._lists()
         else:
             self.accept("raw")
-            fields = Struct(self._fields())
+            fields = AttributeFields(self._fields())
         self.expect(">")
         return fields
 

@@ -14,10 +14,10 @@ from xhlo.dialects.types.limits import MAX_NESTING
 from xhlo.errors import UnsupportedError
 from xhlo.frontend.stablehlo.syntax.attributes import (
     ALIAS,
+    AttributeFields,
     AttributeParser,
     Dictionary,
     Record,
-    Struct,
 )
 from xhlo.frontend.stablehlo.syntax.statements import Body, Statement
 
@@ -131,7 +131,7 @@ class GenericParser(AttributeParser):
     def add_attributes(self, statement: Statement, attributes: Mapping[str, object]) -> None:
         for name, value in attributes.items():
             # Older MHLO wrote a struct as a dictionary, and pretty forms leave out its prefix.
-            is_struct = isinstance(value, Struct) or (
+            is_struct = isinstance(value, AttributeFields) or (
                 isinstance(value, Dictionary | Record) and name.endswith(_STRUCT_NAMES)
             )
-            statement.attributes |= cast(Struct, value) if is_struct else {name: value}
+            statement.attributes |= cast(AttributeFields, value) if is_struct else {name: value}

@@ -12,10 +12,9 @@ from xdsl.ir import SSAValue
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Builder, Tensor
 from xhlo.dialects.index import Index
-from xhlo.dialects.ir.graph import body_of
 from xhlo.dialects.types.elements import PRED, Kind
-from xhlo.lowering.cpu.loops import compute
 from xhlo.lowering.cpu.matmul.product import Product
+from xhlo.lowering.kernel.fusion import FusionLowering
 from xhlo.lowering.kernel.kernel import Kernel
 from xhlo.lowering.scalar.values import Scalar
 
@@ -26,9 +25,9 @@ class Holes(NamedTuple):
     table: SSAValue
 
     @staticmethod
-    def of(product: Product) -> "Holes | None":
+    def of(fusion: FusionLowering, product: Product) -> "Holes | None":
         """Launches the kernels that fill the table, if the product needs one."""
-        op, fusion, spacings = product.op, product.fusion, product.spacings
+        op, spacings = product.op, product.spacings
         if not (isinstance(op, hlo.ConvolutionOp) and spacings):
             return None
         if product.total.kind not in Kind.INEXACT:
@@ -52,10 +51,8 @@ class Holes(NamedTuple):
         terms = by_tap.transpose([sorted(kept).index(d) for d in kept]).broadcast(shape, places)
         table = terms.where(~is_met, 0).sum(places[1:])
 
-        fusion.ops = body_of(fusion.op.block)
-        for value in (by_tap.value, table.value):
-            (fusion.computed[value],) = compute(fusion, [value])
-        return Holes(op, spacings, fusion.computed[table.value])
+        fusion.precompute(by_tap.value)
+        return Holes(op, spacings, *fusion.compute([table.value]))
 
     def at(self, kernel: Kernel, at: Index) -> Scalar:
         """What to add to an element of the result."""

@@ -10,55 +10,39 @@ from collections.abc import Sequence
 from xdsl.ir import SSAValue
 
 from xhlo.dialects import hlo
+from xhlo.dialects.hlo.schedules.cpu import Packing
 from xhlo.dialects.index import Expr, Index, linearize
 from xhlo.dialects.types.arrays import bytes_of, element_of, shape_of
 from xhlo.dialects.types.counts import ceil_div
-from xhlo.lowering.cpu.matmul.axes import Block
-from xhlo.lowering.cpu.matmul.plan import LINE_BYTES, Packing
+from xhlo.lowering.cpu.matmul.blocks import Block
 from xhlo.lowering.cpu.matmul.tasks import Task
-
-SMALLEST_ARRAY = 128 << 10
-"""Bytes. A smaller one is likely to be in the cache."""
-
-MOST_ROWS = 512
-"""With more, packing takes no time worth hiding."""
 
 MOST_LINES = 32
 """For one tile. More would only wait for the first to arrive."""
 
 
 class Lookahead:
-    def __init__(self, task: Task, depth: Block, outputs: Sequence[SSAValue]) -> None:
+    def __init__(self, task: Task, reduction: Block, outputs: Sequence[SSAValue]) -> None:
         self.task, self.outputs = task, outputs
         self.kernel, self.plan, self.matrices = task.kernel, task.plan, task.plan.matrices
         plan, m, tile = self.plan, self.matrices, self.plan.tile
         self.across = ceil_div(plan.columns.size, tile.columns)
         self.tiles = ceil_div(plan.rows.size, tile.rows) * self.across
         """In a task's block."""
-        is_packed = plan.right is not Packing.NONE and not tile.is_inner
-        self.fetches_results = (
-            is_packed
-            and plan.share == plan.parts == 1
-            and m.result.stride(m.columns.innermost) == 1
-            and bytes_of(m.product.op.result) >= SMALLEST_ARRAY
-        )
-        self.is_along = plan.right is Packing.ALONG_DEPTH
+        self.line, self.smallest = self.kernel.target.line_bytes, self.kernel.target.l2_bytes // 4
+        """Bytes. A smaller array is likely to be in the cache."""
+        self.is_along = plan.right is Packing.ALONG_K
         self.following: tuple[Task, Block] | None = None
-        """The block of the right factor that is to be packed next."""
-        if (
-            is_packed
-            and not (plan.is_hoisted or m.right.guards or m.rows.size > MOST_ROWS)
-            and m.right.bytes >= SMALLEST_ARRAY
-            and m.right.stride((m.depth if self.is_along else m.columns).innermost) == 1
-        ):
+        """The block of the right operand that is to be packed next."""
+        if plan.schedule.prefetch_right and m.right.loads:
             later = task.later(plan.rows.blocks) if plan.share == 1 else task
-            number = later.part if plan.share == 1 else depth.number + 1
-            self.following = later, Block(self.kernel, plan.depth, number)
+            number = later.part if plan.share == 1 else reduction.number + 1
+            self.following = later, Block(self.kernel, plan.reduction, number)
 
     def __call__(self, top: Expr, first: Expr) -> None:
         """Before the tile that starts at this row and this column of the task's block."""
         tile, rows = self.plan.tile, self.task.rows
-        if self.fetches_results:
+        if self.plan.schedule.prefetch_results:
             self._results(top, first)
         if self.following:
             turn, turns = top // tile.rows * self.across + first // tile.columns, self.tiles
@@ -66,27 +50,27 @@ class Lookahead:
                 turn, turns = rows.number * turns + turn, rows.blocking.blocks * turns
             self._right(*self.following, turn, turns)
 
-    def _right(self, task: Task, depth: Block, turn: Expr, turns: int) -> None:
+    def _right(self, task: Task, reduction: Block, turn: Expr, turns: int) -> None:
         """One of `turns` even shares of the lines of a block."""
         m = self.matrices
-        outer, inner = (task.columns, depth) if self.is_along else (depth, task.columns)
-        line = LINE_BYTES // min(element_of(value).size for value, _ in m.right.loads)
+        outer, inner = (task.columns, reduction) if self.is_along else (reduction, task.columns)
+        line = ceil_div(self.line, min(element_of(value).size for value, _ in m.right.loads))
         lines = ceil_div(inner.blocking.size, line)
         share = ceil_div(outer.blocking.size * lines, turns)
         if share <= MOST_LINES:
             with self.kernel.loop(share) as k:
                 number = turn * share + k
                 moves = outer.nth(number // lines).moves + inner.nth(number % lines * line).moves
-                self._inputs(*m.product.factor(task.right.side, task.moves + moves)[:2])
+                self._inputs(*m.product.operand(task.right.side, task.moves + moves)[:2])
 
     def _results(self, top: Expr, first: Expr) -> None:
         """Where the tile's results go, and what its consumers read."""
         kernel, task, product, tile = self.kernel, self.task, self.matrices.product, self.plan.tile
         with kernel.loop(tile.rows) as r:
-            for c in range(0, tile.columns, LINE_BYTES // product.total.size):
+            for c in range(0, tile.columns, ceil_div(self.line, product.total.size)):
                 moves = task.rows.nth(top + r).moves + task.columns.nth(first + c).moves
                 requests = product.outputs(product.result(task.moves + moves).at)
-                for buffer, (value, at) in zip(self.outputs, requests, strict=True):
+                for buffer, (value, at) in zip(self.outputs, requests, strict=False):
                     kernel.prefetch(buffer, linearize(at, shape_of(value)))
                     self._inputs(value, at)
 
@@ -97,6 +81,6 @@ class Lookahead:
             if isinstance(op, hlo.ElementwiseOp | hlo.ViewOp) and op.results[0] in pending:
                 pending.update(read[:2] for read in kernel.reads(op, pending[op.results[0]]))
         for array, index in pending.items():
-            is_input = not kernel.fusion.is_inside(kernel.fusion.resolve(array))
-            if is_input and bytes_of(array) >= SMALLEST_ARRAY:
+            is_input = not kernel.fusion.computes(kernel.fusion.resolve(array))
+            if is_input and bytes_of(array) >= self.smallest:
                 kernel.prefetch(kernel.reach(array), linearize(index, shape_of(array)))

@@ -10,18 +10,14 @@ from xdsl.ir import SSAValue
 from xhlo.dialects import hlo
 from xhlo.dialects.index import Expr
 from xhlo.dialects.ir.graph import inputs_of
-from xhlo.dialects.types.arrays import count_of
+from xhlo.dialects.types.arrays import shape_of
 from xhlo.dialects.types.elements import S32
-from xhlo.lowering.cpu.matmul.matrices import Matrix
 from xhlo.lowering.cpu.matmul.plan import Plan
 from xhlo.lowering.cpu.matmul.product import Product
 from xhlo.lowering.cpu.matmul.tasks import Task
 from xhlo.lowering.cpu.spread import Span
 from xhlo.lowering.scalar.builder import Scalars
 from xhlo.lowering.scalar.values import Scalar, where
-
-DEPTH_AN_INSTRUCTION = 8
-"""The depth that a product must have for each instruction of its mask, for the test to be cheap."""
 
 
 class Mask(NamedTuple):
@@ -31,18 +27,11 @@ class Mask(NamedTuple):
 
     @staticmethod
     def of(plan: Plan) -> Mask | None:
-        """A mask as large as the result is left alone: it is data, and rarely clears a tile."""
-        m, product = plan.matrices, plan.matrices.product
-        if plan.tile.is_inner or len(m.columns.axes.shape) > 1 or product.phased:
+        product = plan.matrices.product
+        if plan.tile.is_inner or len(plan.matrices.columns.axes.shape) > 1 or product.phased:
             return None
-        for op in product.ops:
-            if isinstance(op, hlo.SelectOp) and (mask := _mask_of(op, product)):
-                at = product.result(m.batch.moves + m.rows.moves + m.columns.moves).at
-                reading = Matrix(product, hlo.Read(mask.predicate, at))
-                is_cheap = reading.scalar_cost * DEPTH_AN_INSTRUCTION <= m.depth.size
-                if is_cheap and all(count_of(v) < count_of(op.result) for v, _ in reading.loads):
-                    return mask
-        return None
+        selects = (op for op in product.ops if isinstance(op, hlo.SelectOp))
+        return next(filter(None, (_mask_of(op, product) for op in selects)), None)
 
 
 def _mask_of(select: hlo.SelectOp, product: Product) -> Mask | None:
@@ -53,8 +42,9 @@ def _mask_of(select: hlo.SelectOp, product: Product) -> Mask | None:
             if not isinstance(op, hlo.ElementwiseOp):
                 return None
             fed.update(op.results)
+    is_in_step = shape_of(select.result) == product.shape
     is_one_sided = (select.on_true in fed) != (select.on_false in fed)
-    if is_one_sided and fed.isdisjoint([select.pred, *product.fusion.outputs]):
+    if is_in_step and is_one_sided and fed.isdisjoint([select.pred, *product.fusion.outputs]):
         return Mask(select.pred, select.on_true in fed)
     return None
 

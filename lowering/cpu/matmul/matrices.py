@@ -1,31 +1,30 @@
-"""Sees a product as a batch of matrix products, and tells what each matrix costs to touch.
-
-An axis of the result on which only the left factor depends is a row, one on which only the right
-does is a column, and any other belongs to the batch. The axes of the sweep are the depth.
-"""
+"""Orders the axes of a product as its matrices lie in memory, and tells what each costs to read."""
 
 from __future__ import annotations
 
+import copy
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import chain
 from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue
 
-from xhlo.analysis.demand import Trace, cost_of, generic_index
+from xhlo.analysis.contraction import Axes, Axis, Group
+from xhlo.analysis.demand import Trace, cost_of
 from xhlo.analysis.footprint import regroup, stride_of
 from xhlo.dialects import hlo
+from xhlo.dialects.hlo.schedules.cpu import Along, Side, Tiled
 from xhlo.dialects.index import Expr, Var, linearize
+from xhlo.dialects.ir.op import require
 from xhlo.dialects.types.arrays import bytes_of, element_of, shape_of
 from xhlo.dialects.types.elements import PRED, Kind
-from xhlo.lowering.cpu.matmul.axes import Axes, Axis
 from xhlo.lowering.cpu.matmul.product import Product
 from xhlo.lowering.vector.memory import WIDEST_STRIDE
 
 
 class Matrix:
-    """What reading a factor involves at a general point, or writing the fusion's results."""
+    """What reading an operand involves at a general point, or writing the fusion's results."""
 
     def __init__(self, product: Product, read: hlo.Read) -> None:
         is_result = read.operand is product.op.result
@@ -48,9 +47,29 @@ class Matrix:
         """The one that matters most is the first."""
         self.guards = [guard.expr for guard in (*read.guards, *trace.guards)]
         self.bytes = sum(map(bytes_of, dict(self.loads)))
+        self.is_packed = False
+        """Whether it lies in the panels of `hlo.pack`."""
+        self._forget()
+
+    def _forget(self) -> None:
         self._strides: dict[Var, float] = {}
         self._is_flat: dict[Group, bool] = {}
         self._costs: dict[tuple[Var, int], float] = {}
+
+    @property
+    def panel(self) -> int:
+        """The width of the panels that it is unpacked from, or else 0."""
+        owners = [value.owner for value, _ in self.loads]
+        return owners[0].width if len(owners) == 1 and isinstance(owners[0], hlo.UnpackOp) else 0
+
+    def in_panels(self, *groups: Group) -> Matrix:
+        """As a tile sees it once it is packed: contiguous, along these groups in their order."""
+        packed = copy.copy(self)
+        counters = [counter for group in groups for counter in group.counters]
+        packed.offsets = [linearize(counters, [n for group in groups for n in group.axes.shape])]
+        packed.is_packed = True
+        packed._forget()
+        return packed
 
     def stride(self, var: Var) -> float:
         if var not in self._strides:
@@ -82,45 +101,30 @@ class Matrix:
         return max(self.work + 3 * len(self.guards) + len(self.offsets), 1)
 
 
-class Group:
-    """Axes, and the counters that stand for their loops in the analysis."""
-
-    def __init__(self, axes: Axes, name: str) -> None:
-        counters = generic_index(axes.shape, name)
-        self.axes, self.size, self.moves = axes, axes.size, axes.moves(counters)
-        self.variables = [(*i.variables(), Var(None, 0, 0))[0] for i in counters]
-        self.innermost = self.variables[-1]
-
-
 class Matrices(NamedTuple):
-    """`result[batch, row, column] = sum(left[batch, row, depth] * right[batch, depth, column])`"""
+    """`result[batch, row, column] = sum(left[batch, row, k] * right[batch, k, column])`"""
 
     product: Product
     batch: Group
     rows: Group
     columns: Group
-    depth: Group
+    reduction: Group
     left: Matrix
     right: Matrix
     result: Matrix
     left_side: int = 0
-    """Which operand of the op the left factor is."""
+    """The position of the left matrix among the op's operands."""
     is_shared: bool = False
-    """Whether the columns are batch axes, so that the left factor depends on them too."""
+    """Whether the columns are batch axes, so that the left operand depends on them too."""
 
     @staticmethod
     def of(product: Product) -> Matrices:
-        kept, swept = Group(Axes.of(product.kept), "kept"), Group(Axes.of(product.swept), "k")
-        left, right, result = _matrices(product, kept, swept)
-        taps = [guard.expr for guard in product.in_window(kept.moves + swept.moves)]
-        reads = [product.factor(side, kept.moves + swept.moves) for side in (0, 1)]
-        roles: dict[tuple[bool, ...], list[tuple[Axis, Var]]] = {}
-        for axis, var in zip(product.kept, kept.variables, strict=False):
-            role = tuple(_occurs(var, [*read.at, *_tested(read), *taps]) for read in reads)
-            roles.setdefault(role, []).append((axis, var))
-        rows, columns = roles.pop((True, False), []), roles.pop((False, True), [])
+        kept, summed = product.kept, product.summed
+        left, right, result = _matrices(product, kept, summed)
+        taps = [guard.expr for guard in product.in_window(kept.moves + summed.moves)]
+        shared, rows, columns = product.roles()
         heights = [math.prod(axis.size for axis, _ in free) for free in (rows, columns)]
-        depth = list(zip(product.swept, swept.variables, strict=False))
+        reduction = list(zip(summed.axes.members, summed.variables, strict=False))
 
         def arrange(axes: Sequence[tuple[Axis, Var]], model: Matrix) -> Axes:
             """Orders axes as `model` lies in memory, in as few loops as suit all three matrices."""
@@ -135,38 +139,44 @@ class Matrices(NamedTuple):
             return Axes(members, shape or (1,))
 
         # A tap that a phase lacks is skipped as a whole block.
-        optional = Axes.of([axis for axis, var in depth if _occurs(var, taps)])
-        sure = [(axis, var) for axis, var in depth if not _occurs(var, taps)]
+        optional = Axes.of([axis for axis, var in reduction if _occurs(var, taps)])
+        sure = [(axis, var) for axis, var in reduction if not _occurs(var, taps)]
         deep = arrange(sure, left if heights[0] >= heights[1] else right)
         if single := len(optional.members):
             deep = Axes(optional.members + deep.members, optional.shape + deep.shape, single)
         batch, row, column, deep = groups = [
-            Group(arrange(list(chain(*roles.values())), result), "batch"),
+            Group(arrange(shared, result), "batch"),
             Group(arrange(rows, left), "row"),
             Group(arrange(columns, right), "column"),
-            Group(deep, "depth"),
+            Group(deep, "reduction"),
         ]
         return Matrices(product, batch, row, column, deep, *_matrices(product, *groups))
 
-    def views(self) -> Iterator[Matrices]:
-        """The ways to tell the axes along which vectors can run: the columns."""
-        transposed = self._replace(
+    def transposed(self) -> Matrices:
+        """The same product, with the operands' roles swapped."""
+        return self._replace(
             rows=self.columns, columns=self.rows, left=self.right, right=self.left, left_side=1
         )
-        for view in (self, transposed):
-            yield view
-            if self.batch.size > view.columns.size < 8 and not self.product.phased:
-                yield view._replace(batch=view.columns, columns=view.batch, is_shared=True)
+
+    def along_batch(self) -> Matrices:
+        """With the batch as the columns, for the lanes to run along."""
+        require(not self.product.phased, "vectors cannot run along the batch of a dilated input")
+        return self._replace(batch=self.columns, columns=self.batch, is_shared=True)
+
+    def with_right_packed(self) -> Matrices:
+        return self._replace(right=self.right.in_panels(self.batch, self.reduction, self.columns))
+
+    def viewed(self, schedule: Tiled) -> Matrices:
+        view = self.transposed() if schedule.right is Side.LHS else self
+        if schedule.vectors is Along.BATCH:
+            return view.along_batch()
+        return view.with_right_packed() if view.right.panel else view
 
 
 def _matrices(product: Product, *groups: Group) -> tuple[Matrix, Matrix, Matrix]:
     moves = tuple(chain(*(group.moves for group in groups)))
-    left, right = (Matrix(product, product.factor(side, moves)) for side in (0, 1))
+    left, right = (Matrix(product, product.operand(side, moves)) for side in (0, 1))
     return left, right, Matrix(product, product.result(moves))
-
-
-def _tested(read: hlo.Read) -> list[Expr]:
-    return [guard.expr for guard in read.guards]
 
 
 def _occurs(var: Var, expressions: Sequence[Expr]) -> bool:

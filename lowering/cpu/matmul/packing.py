@@ -1,4 +1,4 @@
-"""Copies blocks of the factors to buffers, computing their producers on the way."""
+"""Copies blocks of the operands to buffers, computing their producers on the way."""
 
 import math
 from collections.abc import Callable
@@ -6,54 +6,58 @@ from functools import partial
 from typing import NamedTuple
 
 from xhlo.dialects import loop
+from xhlo.dialects.hlo.schedules.cpu import SQUARE, Packing
 from xhlo.dialects.index import ZERO, Expr, variable
 from xhlo.dialects.types.counts import round_up
-from xhlo.lowering.cpu.matmul.axes import Block, Place, Run
-from xhlo.lowering.cpu.matmul.factors import InPlace, Layout, Packed
-from xhlo.lowering.cpu.matmul.plan import Packing, Plan
-from xhlo.lowering.cpu.transposing import SQUARE
+from xhlo.lowering.cpu.matmul.blocks import Block, Place, Run
+from xhlo.lowering.cpu.matmul.operands import InPlace, Layout, Packed
+from xhlo.lowering.cpu.matmul.plan import Plan
 from xhlo.lowering.scalar.builder import Scalars
 
 
 def left_layout(plan: Plan) -> Layout:
     """A tile takes these elements one by one, so they may lie as they are read."""
-    is_along, element = plan.left is Packing.ALONG_DEPTH, plan.matrices.product.element
-    return Layout.of(plan.rows.size, plan.depth.size, is_along, element)
+    is_along = plan.left is Packing.ALONG_K
+    return Layout.of(plan.rows.size, plan.reduction.size, is_along, plan.matrices.product)
 
 
 def right_layout(plan: Plan) -> Layout:
     """In panels as wide as a tile, where the vectors that fill them cannot straddle two."""
-    width, element = plan.tile.columns, plan.matrices.product.element
-    columns, depth = round_up(plan.columns.size, width), plan.depth.size
+    width, product = plan.tile.columns, plan.matrices.product
+    columns, reduction = round_up(plan.columns.size, width), plan.reduction.size
     is_flat = len(plan.columns.box) == 1 or plan.matrices.right.is_flat(plan.matrices.columns)
     has_panels = is_flat and not plan.tile.is_inner
     if _transposes(plan):
-        columns, depth = round_up(columns, SQUARE), round_up(depth, SQUARE)
+        columns, reduction = round_up(columns, SQUARE), round_up(reduction, SQUARE)
         has_panels = width % SQUARE == 0
     if not has_panels:
-        return Layout.of(columns, depth, plan.tile.is_inner, element)
+        return Layout.of(columns, reduction, plan.tile.is_inner, product)
     # The spare row keeps the panels from starting in the same sets of the cache.
-    stride = (depth | 1) * width
-    return Layout(stride, width, columns // width * stride, plan.matrices.product.parts, width)
+    stride = (reduction | 1) * width
+    return Layout(stride, width, columns // width * stride, product.parts, width)
 
 
 def _transposes(plan: Plan) -> bool:
-    return plan.right is Packing.ALONG_DEPTH and not plan.tile.is_inner
+    return plan.right is Packing.ALONG_K and not plan.tile.is_inner
 
 
-def pack_left(plan: Plan, source: InPlace, target: Packed, rows: Block, depth: Block) -> None:
+def pack_left(plan: Plan, source: InPlace, target: Packed, rows: Block, reduction: Block) -> None:
     m = plan.matrices
-    copy = Copy(source, rows, depth, m.left.is_flat(m.rows), m.left.is_flat(m.depth))
-    (copy.along_depth if plan.left is Packing.ALONG_DEPTH else copy.across_depth)(target)
+    copy = Copy(source, rows, reduction, m.left.is_flat(m.rows), m.left.is_flat(m.reduction))
+    (copy.along_k if plan.left is Packing.ALONG_K else copy.across_k)(target)
 
 
-def pack_right(plan: Plan, source: InPlace, target: Packed, columns: Block, depth: Block) -> None:
+def pack_right(
+    plan: Plan, source: InPlace, target: Packed, columns: Block, reduction: Block
+) -> None:
     m = plan.matrices
-    copy = Copy(source, columns, depth, m.right.is_flat(m.columns), m.right.is_flat(m.depth))
+    copy = Copy(
+        source, columns, reduction, m.right.is_flat(m.columns), m.right.is_flat(m.reduction)
+    )
     if plan.tile.is_inner:
-        copy.along_depth(target)
+        copy.along_k(target)
     else:
-        (copy.transposed if _transposes(plan) else copy.across_depth)(target, plan.tile.columns)
+        (copy.transposed if _transposes(plan) else copy.across_k)(target, plan.tile.columns)
 
 
 class Copy(NamedTuple):
@@ -61,22 +65,22 @@ class Copy(NamedTuple):
 
     source: InPlace
     free: Block
-    depth: Block
+    reduction: Block
     has_flat_free: bool
-    has_flat_depth: bool
+    has_flat_reduction: bool
 
-    def along_depth(self, target: Packed) -> None:
+    def along_k(self, target: Packed) -> None:
         with self.free.each() as i:
             self._line(target, i)
 
     def _line(self, target: Packed, i: Place) -> None:
-        with self.depth.runs(self.has_flat_depth) as run:
+        with self.reduction.runs(self.has_flat_reduction) as run:
             _copy_run(self.source, target, run, lambda k: (i, k))
 
-    def across_depth(self, target: Packed, width: int = 1) -> None:
+    def across_k(self, target: Packed, width: int = 1) -> None:
         """Fills the last `width` up with zeros, as stale bytes could be slow, subnormal numbers."""
         kernel, source = target.kernel, self.source
-        with self.depth.each() as k:
+        with self.reduction.each() as k:
             if self.free.blocking.is_ragged(width):
                 last = (self.free.count() - 1) // width * width
                 with kernel.loop(width, "vector", lanes=source.product.lanes) as lane:
@@ -85,19 +89,19 @@ class Copy(NamedTuple):
                 _copy_run(source, target, run, lambda i: (i, k))
 
     def transposed(self, target: Packed, width: int) -> None:
-        """Copies a few lines along the depth at a time, and transposes them square by square."""
-        kernel, element = target.kernel, self.source.product.element
-        layout = Layout.of(SQUARE, round_up(self.depth.blocking.size, SQUARE), True, element)
-        lines = Packed(kernel, kernel.alloc(layout.size, element.part), layout)
+        """Copies a few lines at a time along the reduction, transposing square by square."""
+        kernel, product = target.kernel, self.source.product
+        layout = Layout.of(SQUARE, round_up(self.reduction.blocking.size, SQUARE), True, product)
+        lines = Packed(kernel, kernel.alloc(layout.size, product.element.part), layout)
         buffers = lines.buffer, target.buffer
-        pitches = layout.free_stride, target.layout.depth_stride
+        pitches = layout.free_stride, target.layout.k_stride
         reach = (self.free.count() + width - 1) // width * width
         with kernel.loop((reach + SQUARE - 1) // SQUARE) as group:
             first = group * SQUARE
             with kernel.loop(SQUARE) as line:
                 moves = self.free.nearest(first + line, math.lcm(width, SQUARE)).moves
                 self._line(lines, Place(line, moves))
-            with self.depth.groups(SQUARE) as k:
+            with self.reduction.groups(SQUARE) as k:
                 for starts in zip(lines.offsets(ZERO, k), target.offsets(first, k), strict=True):
                     kernel.insert(
                         loop.TransposeOp.at(starts, buffers, side=SQUARE, pitches=pitches)

@@ -1,91 +1,62 @@
-"""How a product runs: its register tile, what it packs, and its blocks."""
-
-from __future__ import annotations
+"""A `tiled` schedule laid over one product: the blocks and the tasks that it comes to."""
 
 import math
-from enum import Enum
-from typing import NamedTuple
 
-from xhlo.dialects.types.arrays import Dims
-from xhlo.dialects.types.counts import ceil_div, round_up
-from xhlo.lowering.cpu.matmul.axes import Blocking
+from xhlo.analysis.split import Split
+from xhlo.dialects.hlo.schedules.cpu import Along, Packing, Tiled
+from xhlo.lowering.cpu.matmul.blocks import Blocking
 from xhlo.lowering.cpu.matmul.matrices import Matrices
 
-LINE_BYTES = 64
-FIRST_CACHE_BYTES = 32 << 10
-SECOND_CACHE_BYTES = 512 << 10
 
-HOISTED_BYTES = 1 << 20
-"""The largest weight of which the arena may hold a packed copy."""
-
-
-class Packing(Enum):
-    """The direction in which a factor is read when it is copied to a buffer."""
-
-    NONE = "none"
-    ALONG_DEPTH = "along the depth"
-    ACROSS_DEPTH = "across the depth"
-
-
-class Tile(NamedTuple):
+class Tile:
     """The sums that are kept in registers: `rows` by `vectors` vectors."""
 
-    rows: int
-    vectors: int
-    lanes: int
-    is_inner: bool
-    """Whether lanes run along the depth, so that a vector is one column, and not along a row."""
-
-    @property
-    def columns(self) -> int:
-        return self.vectors if self.is_inner else self.vectors * self.lanes
+    def __init__(self, schedule: Tiled) -> None:
+        (self.rows, self.vectors), self.lanes = schedule.registers, schedule.lanes
+        self.is_inner = schedule.vectors is Along.K
+        """Whether each vector is the inner product for one column, and not a part of a row."""
+        self.columns = self.vectors if self.is_inner else self.vectors * self.lanes
 
 
-class Plan(NamedTuple):
-    matrices: Matrices
-    lanes: int
-    """Of a register."""
-    tile: Tile
-    left: Packing
-    right: Packing
-    is_invariant: bool
-    """Whether the right factor stays the same in a loop around the product."""
-    rows: Blocking
-    columns: Blocking
-    depth: Blocking
-    parts: int = 1
-    """The depth is shared among this many tasks, whose sums a second kernel adds."""
+class Plan:
+    def __init__(self, matrices: Matrices, schedule: Tiled) -> None:
+        m = self.matrices = matrices
+        self.schedule, self.lanes, self.tile = schedule, m.product.lanes, Tile(schedule)
+        self.left, self.right = schedule.pack_left, schedule.pack_right
+        most_rows, most_columns, most_steps = schedule.block
+        self.reduction = self.cut_reduction(most_steps)
+        self.columns = self.cut_columns(most_columns)
+        self.rows = self.cut_rows(most_rows)
+        self.parts, self.share = Split.of(self.reduction.blocks, schedule.split)
+        """The tasks that share each reduction, and the blocks of it that one takes."""
+        self.grid = m.batch.size, self.parts, self.columns.blocks, self.rows.blocks
+        self.tasks = math.prod(self.grid)
 
-    @property
-    def grid(self) -> Dims:
-        return self.matrices.batch.size, self.parts, self.columns.blocks, self.rows.blocks
+    def cut_reduction(self, most: int) -> Blocking:
+        m = self.matrices
+        return Blocking(m.reduction.axes, min(most, m.product.exact_steps or most), self.lanes)
 
-    @property
-    def tasks(self) -> int:
-        return math.prod(self.grid)
+    def cut_columns(self, most: int) -> Blocking:
+        m, width = self.matrices, self.tile.columns
+        is_run = not self.tile.is_inner and (self.right is Packing.NONE or m.is_shared)
+        return Blocking(m.columns.axes, max(most, width), width, is_run)
 
-    @property
-    def share(self) -> int:
-        """The blocks of the depth in one task."""
-        return ceil_div(self.depth.blocks, self.parts)
+    def cut_rows(self, most: int) -> Blocking:
+        """Where vectors may run along the rows, a block keeps their loops."""
+        m, height = self.matrices, self.tile.rows
+        is_boxed = self.left is Packing.ACROSS_K or m.result.stride(m.rows.innermost) == 1
+        return Blocking(
+            m.rows.axes if is_boxed else m.rows.axes.flattened(), max(most, height), height
+        )
 
     @property
     def accumulates(self) -> bool:
-        """Whether tiles add to the sums, as there may be several blocks of the depth, or none."""
+        """Whether tiles add to the sums, as there may be several blocks of k, or none."""
         return self.share > 1 or bool(self.matrices.product.phased)
 
     @property
-    def is_hoisted(self) -> bool:
-        """Whether the right factor is packed once and for all, before the loop."""
-        if not self.is_invariant or self.right is Packing.NONE:
-            return False
-        blocks = self.matrices.batch.size * self.columns.blocks * self.depth.blocks
-        count = blocks * self.depth.size * round_up(self.columns.size, self.tile.columns)
-        return count * self.matrices.product.element.size <= HOISTED_BYTES
-
-    @property
-    def has_flat_depth(self) -> bool:
-        """Whether a tile runs through a block of the depth in one loop."""
+    def has_flat_reduction(self) -> bool:
+        """Whether a tile runs through a block of the reduction in one loop."""
         m = self.matrices
-        factors = (m.left, self.left), (m.right, self.right)
-        return all(p is not Packing.NONE or matrix.is_flat(m.depth) for matrix, p in factors)
+        sides = (m.left, self.left), (m.right, self.right)
+        return all(p is not Packing.NONE or matrix.is_flat(m.reduction) for matrix, p in sides)

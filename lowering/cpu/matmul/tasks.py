@@ -5,21 +5,25 @@ from __future__ import annotations
 from collections.abc import Generator
 from contextlib import contextmanager
 
+from xhlo.dialects.hlo.schedules.cpu import Along
 from xhlo.dialects.index import ZERO, Expr, linearize
-from xhlo.lowering.cpu.matmul.axes import Block, digits
-from xhlo.lowering.cpu.matmul.estimate import Estimate
-from xhlo.lowering.cpu.matmul.factors import InPlace
+from xhlo.lowering.cpu.matmul.blocks import Block, digits
+from xhlo.lowering.cpu.matmul.operands import InPlace
 from xhlo.lowering.cpu.matmul.plan import Plan
 from xhlo.lowering.kernel.kernel import Kernel
 
 
 class Task:
-    """One block of the result, over one part of the depth. Neighbours share their columns."""
+    """One block of the result, over one part of the reduction."""
 
     def __init__(self, kernel: Kernel, plan: Plan, number: Expr) -> None:
         self.kernel, self.plan, self.number = kernel, plan, number
         m = plan.matrices
-        self.batch, self.part, columns, rows = digits(kernel, number, plan.grid)
+        if plan.schedule.outer is Along.COLUMNS:
+            self.batch, self.part, columns, rows = digits(kernel, number, plan.grid)
+        else:
+            grid = *plan.grid[:2], plan.rows.blocks, plan.columns.blocks
+            self.batch, self.part, rows, columns = digits(kernel, number, grid)
         self.rows, self.columns = (
             Block(kernel, plan.rows, rows),
             Block(kernel, plan.columns, columns),
@@ -33,23 +37,18 @@ class Task:
         return Task(self.kernel, self.plan, self.number + steps)
 
     @contextmanager
-    def depth_blocks(self) -> Generator[Block]:
+    def reduction_blocks(self) -> Generator[Block]:
         kernel, plan = self.kernel, self.plan
         first = self.part * plan.share
-        stops = (first + plan.share, plan.depth.blocks) if plan.share > 1 else first + 1
+        stops = (first + plan.share, plan.reduction.blocks) if plan.share > 1 else first + 1
         with kernel.loop(stops, start=first) as number:
-            depth = Block(kernel, plan.depth, number)
-            with kernel.when(plan.matrices.product.in_window(self.moves + depth.nth(ZERO).moves)):
-                yield depth
+            reduction = Block(kernel, plan.reduction, number)
+            with kernel.when(
+                plan.matrices.product.in_window(self.moves + reduction.nth(ZERO).moves)
+            ):
+                yield reduction
 
-    def block_number(self, free: Block, depth: Block) -> Expr:
-        """Among all blocks of the factor that has these free axes."""
-        counts = self.plan.matrices.batch.size, free.blocking.blocks, depth.blocking.blocks
-        return linearize((self.batch, free.number, depth.number), counts)
-
-
-@contextmanager
-def each_task(kernel: Kernel, plan: Plan, step: int = 1) -> Generator[Task]:
-    kind = "parallel" if Estimate(plan).is_worth_threads else "serial"
-    with kernel.loop(plan.tasks // step, kind) as number:
-        yield Task(kernel, plan, number * step)
+    def block_number(self, free: Block, reduction: Block) -> Expr:
+        """The number of this block among all blocks of the operand with these free axes."""
+        counts = self.plan.matrices.batch.size, free.blocking.blocks, reduction.blocking.blocks
+        return linearize((self.batch, free.number, reduction.number), counts)

@@ -11,8 +11,8 @@ from xdsl.dialects import arith
 from xhlo.dialects.index import Expr
 from xhlo.dialects.types.arrays import element_of
 from xhlo.dialects.types.elements import Kind
-from xhlo.lowering.cpu.matmul.axes import Block, Place, Run
-from xhlo.lowering.cpu.matmul.factors import Factor, InPlace, Packed
+from xhlo.lowering.cpu.matmul.blocks import Block, Place, Run
+from xhlo.lowering.cpu.matmul.operands import InPlace, Operand, Packed
 from xhlo.lowering.cpu.matmul.tasks import Task
 from xhlo.lowering.cpu.spread import Span
 from xhlo.lowering.elemental.folder import Folder
@@ -39,11 +39,13 @@ def _multiply(a: Scalars, b: Scalars) -> Scalars:
 
 
 class Tiles:
-    """Multiplies one block of each factor, into `sums`, whose lines are the rows."""
+    """Multiplies one block of each operand, into `sums`, whose lines are the rows."""
 
-    def __init__(self, task: Task, depth: Block, left: Factor, right: Factor, sums: Packed) -> None:
+    def __init__(
+        self, task: Task, reduction: Block, left: Operand, right: Operand, sums: Packed
+    ) -> None:
         self.kernel, self.plan, self.tile = task.kernel, task.plan, task.plan.tile
-        self.rows, self.columns, self.depth = task.rows, task.columns, depth
+        self.rows, self.columns, self.reduction = task.rows, task.columns, reduction
         self.left, self.right, self.sums = left, right, sums
         product = self.plan.matrices.product
         self.zero = [self.kernel.constant(0, product.element.part)] * product.parts
@@ -53,7 +55,7 @@ class Tiles:
         self,
         before_tile: Callable[[Expr, Expr], None],
         needed_columns: Callable[[Expr], Span] | None,
-        needed_depth: Callable[[Expr], Expr] | None,
+        needed_reduction: Callable[[Expr], Expr] | None,
     ) -> None:
         """The arguments take a tile's first row, and `before_tile` its first column too.
 
@@ -61,10 +63,10 @@ class Tiles:
         """
         kernel, tile = self.kernel, self.tile
         # Where LLVM keeps constants of the packing or the consumers in registers, it spills sums.
-        is_crowded = 2 * len(self.zeros) > kernel.fusion.target.vector_registers
+        is_crowded = 2 * len(self.zeros) > kernel.target.vector_registers
         with kernel.outlined() if is_crowded else nullcontext(), self.rows.groups(tile.rows) as top:
             rows = [self.rows.nearest(top + r, tile.rows) for r in range(tile.rows)]
-            reach = needed_depth(top) if needed_depth else None
+            reach = needed_reduction(top) if needed_reduction else None
             span = needed_columns(top) if needed_columns else None
             with self.columns.groups(tile.columns, span) as first:
                 before_tile(top, first)
@@ -111,24 +113,26 @@ class Tiles:
                 stops if reach is None else start + reach, first_sums, step, start=start
             )
 
-        def sweep(is_edge: bool) -> Scalars:
-            return self.depth.fold(self.zeros, partial(fold_run, is_edge), self.plan.has_flat_depth)
+        def accumulate(is_edge: bool) -> Scalars:
+            return self.reduction.fold(
+                self.zeros, partial(fold_run, is_edge), self.plan.has_flat_reduction
+            )
 
         is_padded = isinstance(self.right, Packed) and not self.plan.matrices.is_shared
         if is_padded or not self.columns.blocking.is_ragged(width):
-            return sweep(False)
+            return accumulate(False)
         is_whole = self.columns.holds(first + width - 1)
-        return kernel.choose(is_whole, partial(sweep, False), partial(sweep, True))
+        return kernel.choose(is_whole, partial(accumulate, False), partial(accumulate, True))
 
     def _pairs(
         self, rows: Sequence[Place], columns: Sequence[Place], k: Place, is_edge: bool
     ) -> Iterator[tuple[Scalars, Scalars]]:
-        """The two factors for each sum. Those on the left are read only as they are needed."""
+        """The two operands for each sum. Those on the left are read only as they are needed."""
 
-        def read(factor: Factor, free: Place, column: Place) -> Scalars:
-            is_masked = is_edge and isinstance(factor, InPlace)
+        def read(operand: Operand, free: Place, column: Place) -> Scalars:
+            is_masked = is_edge and isinstance(operand, InPlace)
             guards = self.columns.holds(column.position) if is_masked else ()
-            return self.kernel.choose(guards, lambda: factor.read(free, k), lambda: self.zero)
+            return self.kernel.choose(guards, lambda: operand.read(free, k), lambda: self.zero)
 
         right = [read(self.right, column, column) for column in columns]
         for row in rows:
@@ -156,4 +160,4 @@ class Tiles:
                 stops, sums, self.zeros, lambda k: products(at(k)), add, "vector", start, tile.lanes
             )
 
-        return self.depth.fold(self.zeros, fold_run, self.plan.has_flat_depth)
+        return self.reduction.fold(self.zeros, fold_run, self.plan.has_flat_reduction)

@@ -1,4 +1,4 @@
-"""Skips the zeros at the ends of the rows of a square left factor, should it have any.
+"""Skips the zeros at the ends of the rows of a square left operand, should it have any.
 
 Triangular matrices do, and so do the weights of causal attention, which no analysis could prove.
 So it is tested at run time, from the end of the rows, which stops at once on a full matrix.
@@ -6,44 +6,41 @@ So it is tested at run time, from the end of the rows, which stops at once on a 
 
 from __future__ import annotations
 
+from xhlo.dialects.hlo.schedules.cpu import Packing
 from xhlo.dialects.index import ZERO, Expr
 from xhlo.dialects.types.elements import PRED, S32, Kind, signed
-from xhlo.lowering.cpu.matmul.axes import Block
-from xhlo.lowering.cpu.matmul.factors import Factor, Packed
-from xhlo.lowering.cpu.matmul.plan import Packing, Plan
+from xhlo.lowering.cpu.matmul.blocks import Block
+from xhlo.lowering.cpu.matmul.operands import Operand, Packed
+from xhlo.lowering.cpu.matmul.plan import Plan
 from xhlo.lowering.cpu.matmul.tasks import Task
 from xhlo.lowering.scalar.builder import Scalars
 from xhlo.lowering.scalar.values import Scalar
 
 STEP = 16
-"""The depth that is tested at a time."""
-
-FEWEST_COLUMNS, LEAST_DEPTH = 32, 128
-"""With less, the test is dear beside the products that it could save."""
+"""This many steps of the reduction are tested for zeros at a time."""
 
 
 def may_be_triangular(plan: Plan) -> bool:
     m = plan.matrices
-    is_read_along = plan.left is Packing.ALONG_DEPTH or (
-        plan.left is Packing.NONE and m.left.stride(m.depth.innermost) == 1
+    is_read_along = plan.left is Packing.ALONG_K or (
+        plan.left is Packing.NONE and m.left.stride(m.reduction.innermost) == 1
     )
     return (
-        m.rows.axes.shape == m.depth.axes.shape == (m.depth.size,)
-        and plan.depth.size >= LEAST_DEPTH
-        and not plan.depth.is_ragged(plan.depth.size)
-        and plan.columns.size >= FEWEST_COLUMNS
+        m.rows.axes.shape == m.reduction.axes.shape == (m.reduction.size,)
+        and plan.reduction.size >= STEP
+        and not plan.reduction.is_ragged(plan.reduction.size)
         and m.product.element.kind is Kind.FLOAT
         and is_read_along
         and plan.right is not Packing.NONE
-        and not (plan.tile.is_inner or plan.is_hoisted or m.is_shared)
+        and not (plan.tile.is_inner or m.is_shared)
     )
 
 
-class NeededDepth:
-    """For each row of a task's tiles, how far into the block of the depth they must go."""
+class NeededSteps:
+    """For each row of a task's tiles, how far into the block of the reduction they must go."""
 
-    def __init__(self, task: Task, depth: Block) -> None:
-        self.task, self.depth, self.kernel = task, depth, task.kernel
+    def __init__(self, task: Task, reduction: Block) -> None:
+        self.task, self.reduction, self.kernel = task, reduction, task.kernel
         self.is_finite = task.kernel.alloc(1, PRED)
         self.stops = task.kernel.alloc(task.plan.rows.size, S32)
 
@@ -61,13 +58,13 @@ class NeededDepth:
                 (x,) = right.load(first + j, k)
                 return [so_far[0] | (x - x).bitcast(bits)]
 
-            (found,) = kernel.fold(self.depth.length, [kernel.constant(0, bits)], absorb)
+            (found,) = kernel.fold(self.reduction.length, [kernel.constant(0, bits)], absorb)
             with kernel.when(found.ne(0)):
                 kernel.store(kernel.constant(False, PRED), self.is_finite, ZERO)
 
-    def inspect_left(self, left: Factor) -> None:
+    def inspect_left(self, left: Operand) -> None:
         kernel, block, height = self.kernel, self.task.rows, self.task.plan.tile.rows
-        size, no = self.depth.blocking.size, [kernel.constant(0, S32)]
+        size, no = self.reduction.blocking.size, [kernel.constant(0, S32)]
         with block.groups(height) as top:
 
             def ends_in_zeros(stop: Scalars) -> Scalar:
@@ -75,7 +72,9 @@ class NeededDepth:
 
                 def is_used(k: Expr) -> Scalars:
                     def absorb(r: Expr, so_far: Scalars) -> Scalars:
-                        (x,) = left.read(block.nearest(top + r, height), self.depth.nth(first + k))
+                        (x,) = left.read(
+                            block.nearest(top + r, height), self.reduction.nth(first + k)
+                        )
                         return [so_far[0] | x.ne(0).cast(S32)]
 
                     return kernel.fold(height, no, absorb)
@@ -90,4 +89,4 @@ class NeededDepth:
             kernel.store(stop, self.stops, top)
 
     def __call__(self, top: Expr) -> Expr:
-        return self.kernel.bound(self.kernel.load(self.stops, top), 1, self.depth.blocking.size)
+        return self.kernel.bound(self.kernel.load(self.stops, top), 1, self.reduction.blocking.size)

@@ -8,36 +8,36 @@ from collections.abc import Sequence
 
 from xdsl.ir import SSAValue
 
+from xhlo.dialects.hlo.schedules.cpu import Scatter
 from xhlo.dialects.index import ZERO, Expr, delinearize
-from xhlo.dialects.types.arrays import bytes_of
 from xhlo.dialects.types.counts import ceil_div
 from xhlo.dialects.types.elements import S32, U16
 from xhlo.lowering.cpu.counting import CountingSort
 from xhlo.lowering.cpu.scatter.updates import Updates, Writer
 from xhlo.lowering.cpu.spread import least, piece_of, spread
-from xhlo.lowering.kernel.kernel import FusionLowering, Kernel
+from xhlo.lowering.kernel.fusion import FusionLowering
+from xhlo.lowering.kernel.kernel import Kernel
 from xhlo.lowering.kernel.records import Records
 from xhlo.lowering.scalar.builder import Scalars
 from xhlo.lowering.scalar.values import Scalar
 
-SLAB_BYTES, FEWEST_SLABS, MOST_SLABS = 320 << 10, 8, 256
-"""A slab is to stay in the second-level cache."""
 
-CHUNK = 1 << 14
-"""Index vectors that one task sorts."""
+def _chunk_size(fusion: FusionLowering) -> int:
+    """The index vectors that one task sorts. Their numbers, two bytes each, fill the L1 cache."""
+    return min(max(fusion.target.l1_bytes // 2, 1), 1 << 14)
 
 
-def scatter_by_owner(fusion: FusionLowering, updates: Updates, d: int) -> Sequence[SSAValue]:
-    """Cuts the result along dimension `d`."""
-    op, shape = updates.op, updates.target
-    wanted = sum(map(bytes_of, op.results)) // SLAB_BYTES
-    height = ceil_div(shape[d], min(max(wanted, FEWEST_SLABS), MOST_SLABS))
-    numbers, starts = _sort_by_slab(fusion, updates, d, height)
+def scatter_by_owner(
+    fusion: FusionLowering, updates: Updates, schedule: Scatter
+) -> Sequence[SSAValue]:
+    op, shape, d, size = updates.op, updates.target, min(updates.picked), _chunk_size(fusion)
+    height = ceil_div(shape[d], schedule.split)
+    numbers, starts = _sort_by_slab(fusion, updates, d, height, schedule.threads)
 
     kernel, firsts = Kernel(fusion), [fusion.in_memory(fill) for fill in op.inputs]
     results = Records(kernel, list(map(kernel.output_like, op.results, firsts)))
     plane, share = math.prod(shape[d:]), height * math.prod(shape[d + 1 :])
-    with spread(kernel, [ceil_div(shape[d], height)], updates.work) as (slab,):
+    with spread(kernel, [ceil_div(shape[d], height)], schedule.threads) as (slab,):
         # A slab that is filled just before its updates is still in cache for them.
         for fill, first, result in zip(op.inputs, firsts, results.arrays, strict=True):
             if first is None:
@@ -47,36 +47,37 @@ def scatter_by_owner(fusion: FusionLowering, updates: Updates, d: int) -> Sequen
                 ):
                     at = delinearize(k * plane + slab * share + i, shape)
                     kernel.store(kernel[fill, at], result, at)
-        with kernel.loop(ceil_div(updates.vectors, CHUNK)) as chunk:
-            start, stop = (kernel.lookup(starts, (chunk, slab + k), 0, CHUNK) for k in (0, 1))
+        with kernel.loop(ceil_div(updates.vectors, size)) as chunk:
+            start, stop = (kernel.lookup(starts, (chunk, slab + k), 0, size) for k in (0, 1))
             with kernel.loop(stop, start=start) as i:
-                number = kernel.load(kernel.reach(numbers), chunk * CHUNK + i)
-                within = kernel.bound(number, 0, min(CHUNK, updates.vectors) - 1)
-                Writer(updates, results).apply_window(chunk * CHUNK + within)
+                number = kernel.load(kernel.reach(numbers), chunk * size + i)
+                within = kernel.bound(number, 0, min(size, updates.vectors) - 1)
+                Writer(updates, results).apply_window(chunk * size + within)
     return kernel.launch()
 
 
 def _sort_by_slab(
-    fusion: FusionLowering, updates: Updates, d: int, height: int
+    fusion: FusionLowering, updates: Updates, d: int, height: int, threads: bool
 ) -> Sequence[SSAValue]:
     """For each chunk: its index vectors by number, slab by slab, and where each slab starts."""
-    kernel, chunks = Kernel(fusion, "owners"), ceil_div(updates.vectors, CHUNK)
+    kernel, size = Kernel(fusion, "owners"), _chunk_size(fusion)
+    chunks = ceil_div(updates.vectors, size)
     edges = ceil_div(updates.target[d], height) + 1
     numbers, starts = kernel.output([updates.vectors], U16), kernel.output([chunks, edges], S32)
-    counting = CountingSort(kernel, CHUNK, edges, CHUNK)
-    with spread(kernel, [chunks], 40 * updates.vectors) as (chunk,):
+    counting = CountingSort(kernel, size, edges, size)
+    with spread(kernel, [chunks], threads) as (chunk,):
 
         def slab_of(i: Expr) -> Scalar:
             """A stray goes to the nearest slab, whose task skips it."""
-            at = updates.index((), chunk * CHUNK + i, [ZERO] * len(updates.inner))
+            at = updates.index((), chunk * size + i, [ZERO] * len(updates.inner))
             slices, limits = updates.op.slices, [(0, size - 1) for size in updates.target]
             corner = slices.corner(slices.batch_of(at), limits, kernel.lookup)
             return kernel.integer(corner[d] // height)
 
         def put(place: Expr, number: Scalars) -> None:
-            kernel.store(number[0].cast(U16), numbers, chunk * CHUNK + place)
+            kernel.store(number[0].cast(U16), numbers, chunk * size + place)
 
-        count = least(kernel, *piece_of(updates.vectors, CHUNK, chunk))
+        count = least(kernel, *piece_of(updates.vectors, size, chunk))
         counting.label(count, slab_of)
         counting.count(count)
         counting.start_in_order()

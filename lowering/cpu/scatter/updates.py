@@ -5,13 +5,11 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from xhlo.analysis.footprint import Footprint, elements_at
+from xhlo.analysis.split import Split
 from xhlo.dialects import hlo
 from xhlo.dialects.index import ZERO, Expr, Index, delinearize, linearize
 from xhlo.dialects.types.arrays import Dims, element_of, shape_of
-from xhlo.dialects.types.counts import ceil_div
 from xhlo.lowering.cpu.spread import groups, least, piece_of
-from xhlo.lowering.kernel.kernel import FusionLowering
 from xhlo.lowering.kernel.records import Records
 from xhlo.lowering.scalar.builder import Scalars, Stop
 from xhlo.lowering.scalar.values import where
@@ -25,21 +23,21 @@ SHORTEST_VECTOR = 16
 class Updates:
     """Their dimensions fall in three groups, which nest in this order.
 
-    Along the `outer` ones nothing collides, the `swept` ones go from index vector to index vector,
+    Along the `outer` ones nothing collides, the `listed` ones go from index vector to index vector,
     and the `inner` ones run within a window.
     """
 
-    def __init__(self, op: hlo.ScatterOp, fusion: FusionLowering) -> None:
+    def __init__(self, op: hlo.ScatterOp) -> None:
         self.op, self.elements = op, [element_of(result) for result in op.results]
         self.shape, self.target, slices = shape_of(op.updates[0]), shape_of(op.inputs[0]), op.slices
         stacked = dict(zip(slices.batch_dims, slices.stacking_dims, strict=True))
         spans = dict(zip(slices.window_dims, slices.spanned_dims, strict=True))
         batching = [stacked[d] for d in slices.indices_batching_dims]
         long = [d for d, size in enumerate(self.shape) if size > 1]
-        self.swept = [d for d in long if d not in batching and d not in spans]
+        self.listed = [d for d in long if d not in batching and d not in spans]
         self.unmoved = [d for d in spans if spans[d] not in slices.indexed_dims]
         """The dimensions of the window along which all windows start at 0."""
-        leading = [d for d in self.unmoved if d < max(self.swept, default=0)]
+        leading = [d for d in self.unmoved if d < max(self.listed, default=0)]
         self.outer = [d for d in long if d in batching or d in leading]
         self.inner = [d for d in long if d in spans and d not in leading]
         spanned = [spans[d] for d in self.inner]
@@ -47,12 +45,12 @@ class Updates:
         """The dimensions of the result along which an index vector picks just one place."""
 
         self.batches, self.vectors, self.window = (
-            math.prod(self.sizes(dims)) for dims in (self.outer, self.swept, self.inner)
+            math.prod(self.sizes(dims)) for dims in (self.outer, self.listed, self.inner)
         )
-        self.work: float = math.prod(self.shape) * (40 if self.window == 1 else 4)
-        if self.work:
-            producers = fusion.ops[: fusion.ops.index(op)]
-            self.work += Footprint(self.shape, elements_at(op.updates, self.shape), producers).work
+        self.has_columns = bool(self.inner) and self.inner[0] in self.unmoved
+        """Whether tasks can share out the window's first dimension, and never meet."""
+        self.has_slabs = bool(self.picked) and self.batches == 1
+        """Whether the result can be cut so that each window lies in one piece."""
 
     def sizes(self, dims: Sequence[int]) -> Dims:
         return tuple(self.shape[d] for d in dims)
@@ -60,17 +58,16 @@ class Updates:
     @property
     def run(self) -> int:
         """Index vectors in a row of their own, if there are several rows and lanes suit them."""
-        sizes = self.sizes(self.swept)
+        sizes = self.sizes(self.listed)
         return sizes[-1] if len(sizes) > 1 and sizes[-1] >= SHORTEST_VECTOR else 0
 
     def part_size(self, parts: int) -> int:
-        unit = self.run or STAGED
-        return min(ceil_div(self.vectors, parts * unit) * unit, self.vectors)
+        return Split.of(self.vectors, parts, self.run or STAGED).size
 
     def index(self, outer: Sequence[Expr], vector: Expr, inner: Sequence[Expr]) -> Index:
         """Of an element in the window of index vector number `vector`."""
-        places = *outer, *delinearize(vector, self.sizes(self.swept)), *inner
-        known = dict(zip(self.outer + self.swept + self.inner, places, strict=True))
+        places = *outer, *delinearize(vector, self.sizes(self.listed)), *inner
+        known = dict(zip(self.outer + self.listed + self.inner, places, strict=True))
         return tuple(known.get(d, ZERO) for d in range(len(self.shape)))
 
 

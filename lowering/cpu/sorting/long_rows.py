@@ -8,38 +8,34 @@ import numpy as np
 from xdsl.ir import Operation, SSAValue
 
 from xhlo.dialects import hlo
+from xhlo.dialects.hlo.schedules.cpu import Sort
 from xhlo.dialects.index import Expr, linearize
-from xhlo.dialects.types.counts import ceil_div, power_of_two_below
+from xhlo.dialects.types.counts import ceil_div
 from xhlo.lowering.cpu.counting import CountingSort
-from xhlo.lowering.cpu.sorting.rows import Rows
-from xhlo.lowering.cpu.sorting.runs import SORT_WORK, Digits, Merger, Run, longest_run
+from xhlo.lowering.cpu.sorting.rows import SortedRows
+from xhlo.lowering.cpu.sorting.runs import Digits, Merger, Run
 from xhlo.lowering.cpu.spread import least, piece_of, spread, spread_vectors
-from xhlo.lowering.kernel.kernel import FusionLowering, Kernel
+from xhlo.lowering.kernel.fusion import FusionLowering
+from xhlo.lowering.kernel.kernel import Kernel
 from xhlo.lowering.kernel.records import Records
 from xhlo.lowering.scalar.builder import Scalars
 
 Tensors: TypeAlias = Sequence[SSAValue]
 
-LONGEST_PIECE = 1 << 15
 
-
-def sort_in_pieces(fusion: FusionLowering, rows: Rows) -> Tensors:
-    return _Passes(fusion, rows).run()
-
-
-class _Passes:
+class Passes:
     """Between passes, each row is contiguous."""
 
-    def __init__(self, fusion: FusionLowering, rows: Rows) -> None:
-        self.fusion, self.rows = fusion, rows
-        self.size = min(power_of_two_below(longest_run(rows.elements)), LONGEST_PIECE)
-        self.grid = rows.count, ceil_div(rows.length, self.size)
-        self.work = rows.count * rows.length * SORT_WORK
+    def __init__(
+        self, fusion: FusionLowering, rows: SortedRows, schedule: Sort, piece: int
+    ) -> None:
+        self.fusion, self.rows, self.schedule, self.size = fusion, rows, schedule, piece
+        self.grid, self.threads = (rows.count, ceil_div(rows.length, piece)), schedule.threads
 
     def run(self) -> Tensors:
         rows = self.rows
         if rows.order.keys:
-            digits = Digits(rows.order, rows.length)
+            digits = Digits(rows.order, self.schedule.digit_bits)
             tensors = self._repeat(range(digits.count), partial(self._move, digits))
         else:
             levels = range((self.size - 1).bit_length(), (rows.length - 1).bit_length())
@@ -49,7 +45,7 @@ class _Passes:
         kernel = Kernel(self.fusion)
         source = Records.inputs(kernel, tensors)
         results = Records.outputs(kernel, rows.result_shape, rows.elements)
-        with spread_vectors(kernel, (*rows.grid, rows.kept), self.work / 50) as (*row, i):
+        with spread_vectors(kernel, (*rows.grid, rows.kept), self.threads) as (*row, i):
             results[rows.place(row, i)] = source[linearize(row, rows.grid) * rows.length + i]
         return kernel.launch()
 
@@ -63,14 +59,14 @@ class _Passes:
         """Computes the records. For merging, it also sorts each piece."""
         kernel, rows = Kernel(self.fusion), self.rows
         results = self._outputs(kernel)
-        with spread(kernel, (*rows.grid, self.grid[1]), self.work) as (*row, piece):
+        with spread(kernel, (*rows.grid, self.grid[1]), self.threads) as (*row, piece):
             start, length = piece * self.size, self._length(kernel, piece)
             first = linearize(row, rows.grid) * rows.length + start
             if rows.order.keys:
                 with kernel.loop(length, "vector") as i:
                     results[first + i] = rows.read(kernel, row, start + i)
             else:
-                run = Run(kernel, rows.order, rows.elements, self.size)
+                run = Run(kernel, rows, self.size, self.schedule)
                 with kernel.loop(length, "vector") as i:
                     run.records[i] = rows.read(kernel, row, start + i)
                 origin = run.sort(length)
@@ -99,7 +95,7 @@ class _Passes:
     def _merge(self, tensors: Tensors, level: SSAValue) -> Tensors:
         kernel, rows = Kernel(self.fusion, "merge"), self.rows
         source, results = Records.inputs(kernel, tensors), self._outputs(kernel)
-        with spread(kernel, self.grid, self.work) as (row, piece):
+        with spread(kernel, self.grid, self.threads) as (row, piece):
             origin = row * rows.length
             merger = Merger(kernel, rows.order, source, origin, Expr(rows.length))
             width = 1 << kernel[level, ()].cast(merger.count.element)
@@ -120,7 +116,7 @@ class _Passes:
             return counting, length
 
         kernel = Kernel(self.fusion, "count")
-        with spread(kernel, self.grid, self.work) as (row, piece):
+        with spread(kernel, self.grid, self.threads) as (row, piece):
             counting, length = labelled(kernel, row, piece)
             counting.count(length)
             sizes = kernel.output((*self.grid, buckets), counting.zero.element)
@@ -130,7 +126,7 @@ class _Passes:
 
         kernel = Kernel(self.fusion, "move")
         source, results = Records.inputs(kernel, tensors), self._outputs(kernel)
-        with spread(kernel, self.grid, self.work) as (row, piece):
+        with spread(kernel, self.grid, self.threads) as (row, piece):
 
             def put(place: Expr, record: Scalars) -> None:
                 results[row * rows.length + place] = record
@@ -145,7 +141,7 @@ class _Passes:
         kernel, count = Kernel(self.fusion, "sum"), self.grid[1]
         starts = kernel.output_like(sizes)
         totals = CountingSort(kernel, 1, buckets, self.rows.length)
-        with spread(kernel, self.grid[:1], self.grid[0] * count * buckets * 4) as (row,):
+        with spread(kernel, self.grid[:1], self.threads) as (row,):
             totals.start_at(lambda _: totals.zero)
             for is_placing in False, True:
                 with kernel.loop(count) as piece, kernel.loop(buckets, "vector") as k:

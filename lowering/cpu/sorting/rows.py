@@ -4,16 +4,18 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from xhlo.analysis.fusion import Fusion
+from xhlo.dialects import hlo
 from xhlo.dialects.index import Expr, Index, delinearize, linearize
-from xhlo.dialects.types.arrays import Dims
-from xhlo.dialects.types.elements import Element
+from xhlo.dialects.types.arrays import Dims, element_of, shape_of
+from xhlo.dialects.types.elements import S32, Element
 from xhlo.lowering.kernel.kernel import Kernel
-from xhlo.lowering.kernel.orders import Order
+from xhlo.lowering.kernel.orders import Key, Order
 from xhlo.lowering.scalar.builder import Scalars
 
 
 @dataclass(frozen=True)
-class Rows:
+class SortedRows:
     shape: Dims
     dimension: int
     elements: Sequence[Element]
@@ -21,6 +23,24 @@ class Rows:
     order: Order
     kept: int
     """How many records of each sorted row are wanted."""
+
+    @staticmethod
+    def of(fusion: Fusion) -> "SortedRows":
+        """Those of a sort, or of a top-k, whose records are the elements with their places."""
+        (op,) = fusion.anchors
+        shape, elements = shape_of(op.operands[0]), [element_of(value) for value in op.results]
+
+        def record(kernel: Kernel, at: Index) -> Scalars:
+            place = [kernel.integer(at[-1]).cast(S32)] if isinstance(op, hlo.TopKOp) else []
+            return [*(kernel[value, at] for value in op.operands), *place]
+
+        if isinstance(op, hlo.TopKOp):
+            order = Order([Key(elements[0], descends=op.largest)])
+            return SortedRows(shape, len(shape) - 1, elements, record, order, op.k)
+        assert isinstance(op, hlo.SortOp)
+        return SortedRows(
+            shape, op.dimension, elements, record, Order.of(op.comparator), shape[op.dimension]
+        )
 
     @property
     def length(self) -> int:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import partial
 
+from xhlo.dialects.hlo.schedules.cpu import Method, Select, Sort
 from xhlo.dialects.index import ZERO, Expr
 from xhlo.dialects.types.counts import ceil_div, power_of_two_above, round_up
-from xhlo.dialects.types.elements import S32, Element, unsigned
+from xhlo.dialects.types.elements import S32, unsigned
 from xhlo.lowering.cpu.counting import CountingSort
+from xhlo.lowering.cpu.sorting.rows import SortedRows
 from xhlo.lowering.kernel.kernel import Kernel
 from xhlo.lowering.kernel.orders import Order
 from xhlo.lowering.kernel.records import Records
@@ -16,29 +17,12 @@ from xhlo.lowering.kernel.runs import Runs
 from xhlo.lowering.scalar.builder import Scalars
 from xhlo.lowering.scalar.values import Scalar, where, where_each
 
-SCRATCH_BYTES = 896 << 10
-"""Of a kernel's stack, for the records and their labels."""
-
-SORT_WORK = 200
-"""What sorting costs a record, in operations on vector lanes."""
-
-NARROW_DIGIT, WIDE_DIGIT, FEWEST_FOR_WIDE = 8, 11, 1024
-"""A pass clears and sums a counter for each value of a digit, which few records cannot repay."""
-
-RANKED_VECTORS = 8
-"""Comparing each record with this many vectors of keys costs as much as a pass of a radix sort."""
-
-
-def longest_run(elements: Sequence[Element]) -> int:
-    return max(SCRATCH_BYTES // (2 * sum(element.size for element in elements) + 2), 2)
-
 
 class Digits:
-    """The keys, cut into digits that suit `count` records. The least significant is number 0."""
+    """The keys, cut into digits of up to `widest` bits. The least significant is number 0."""
 
-    def __init__(self, order: Order, count: int) -> None:
+    def __init__(self, order: Order, widest: int) -> None:
         self.keys = order.keys[::-1]
-        widest = WIDE_DIGIT if count >= FEWEST_FOR_WIDE else NARROW_DIGIT
         self.bits = max(ceil_div(key.bits, ceil_div(key.bits, widest)) for key in self.keys)
         self.count = sum(ceil_div(key.bits, self.bits) for key in self.keys)
 
@@ -58,23 +42,20 @@ class Run:
     """Room for `capacity` records twice over, as each pass moves them to the other half."""
 
     def __init__(
-        self, kernel: Kernel, order: Order, elements: Sequence[Element], capacity: int
+        self, kernel: Kernel, rows: SortedRows, capacity: int, schedule: Sort | Select
     ) -> None:
-        self.kernel, self.order, self.capacity = kernel, order, capacity
-        self.records = Records.scratch(kernel, 2 * capacity, elements)
+        self.kernel, self.order, self.capacity, self.schedule = (
+            kernel,
+            rows.order,
+            capacity,
+            schedule,
+        )
+        self.records = Records.scratch(kernel, 2 * capacity, rows.elements)
 
     def sort(self, count: Expr) -> Expr:
         """Sorts the records from position 0 on, and gives the position where they then start."""
-        if not self.order.keys:
-            return self._by_merging(count)
-        key_bits = sum(key.integer.bits for key in self.order.keys)
-        passes = sum(ceil_div(key.bits, NARROW_DIGIT) for key in self.order.keys)
-        if (
-            self.capacity * key_bits
-            <= RANKED_VECTORS * passes * self.kernel.fusion.target.vector_bits
-        ):
-            return self._by_rank(count)
-        return self._by_digits(count)
+        methods = {Method.RANK: self._by_rank, Method.RADIX: self._by_digits}
+        return methods.get(self.schedule.method, self._by_merging)(count)
 
     def _codes(self, position: Expr) -> Scalars:
         return self.order.codes(self.kernel, self.records[position])
@@ -113,7 +94,7 @@ class Run:
 
     def _by_digits(self, count: Expr) -> Expr:
         kernel, capacity = self.kernel, self.capacity
-        digits = Digits(self.order, capacity)
+        digits = Digits(self.order, self.schedule.digit_bits)
         counting = CountingSort(kernel, capacity, 1 << digits.bits, capacity)
 
         def one_pass(number: Expr, origin: Scalars) -> Scalars:

@@ -1,57 +1,45 @@
 """Sorts rows: short ones a lane each, longer ones a thread each, and the longest in pieces."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from xdsl.ir import SSAValue
 
-from xhlo.dialects import hlo
+from xhlo.dialects.hlo.schedules.cpu import Method, Sort
 from xhlo.dialects.index import Expr
-from xhlo.dialects.types.arrays import element_of, shape_of
+from xhlo.dialects.ir.op import require
 from xhlo.dialects.types.elements import PRED
-from xhlo.lowering.cpu.sorting.long_rows import sort_in_pieces
-from xhlo.lowering.cpu.sorting.rows import Rows
-from xhlo.lowering.cpu.sorting.runs import SORT_WORK, Run, longest_run
+from xhlo.lowering.cpu.sorting.long_rows import Passes
+from xhlo.lowering.cpu.sorting.rows import SortedRows
+from xhlo.lowering.cpu.sorting.runs import Run
 from xhlo.lowering.cpu.spread import spread, spread_vectors
-from xhlo.lowering.kernel.kernel import FusionLowering, Kernel
-from xhlo.lowering.kernel.orders import Order
+from xhlo.lowering.kernel.fusion import FusionLowering
+from xhlo.lowering.kernel.kernel import Kernel
 from xhlo.lowering.kernel.records import Records
 from xhlo.lowering.scalar.builder import Scalars
 from xhlo.lowering.scalar.values import Scalar, where_each
 
-MOST_HELD = 32
-"""Values that a lane keeps in order. Each record that comes in costs a select for every one."""
+
+def sort_skeleton(fusion: FusionLowering, schedule: Sort) -> Sequence[SSAValue]:
+    rows = SortedRows.of(fusion)
+    if schedule.method is Method.MERGE:
+        rows = replace(rows, order=replace(rows.order, keys=()))
+    elif schedule.method is not Method.INSERTION:
+        require(rows.order.keys, f"{schedule.method} needs a comparator that compares keys")
+    return fusion.picked(sort(fusion, rows, schedule))
 
 
-def sort_skeleton(fusion: FusionLowering) -> Sequence[SSAValue]:
-    op = fusion.anchor(hlo.SortOp)
-    shape, elements = shape_of(op.inputs[0]), [element_of(value) for value in op.inputs]
-    rows = Rows(
-        shape,
-        op.dimension,
-        elements,
-        lambda kernel, at: [kernel[value, at] for value in op.inputs],
-        Order.of(op.comparator),
-        kept=shape[op.dimension],
-    )
-    return fusion.picked(op, sort(fusion, rows))
-
-
-def sort(fusion: FusionLowering, rows: Rows) -> Sequence[SSAValue]:
-    if rows.length > longest_run(rows.elements) and rows.count * rows.kept:
-        return sort_in_pieces(fusion, rows)
+def sort(fusion: FusionLowering, rows: SortedRows, schedule: Sort) -> Sequence[SSAValue]:
+    if schedule.piece:
+        return Passes(fusion, rows, schedule, schedule.piece).run()
     kernel = Kernel(fusion)
     results = Records.outputs(kernel, rows.result_shape, rows.elements)
-    if rows.count * rows.kept:
-        (_sort_in_lanes if _suits_lanes(rows) else _sort_in_scratch)(kernel, rows, results)
+    run = _sort_in_lanes if schedule.method is Method.INSERTION else _sort_in_scratch
+    run(kernel, rows, results, schedule)
     return kernel.launch()
 
 
-def _suits_lanes(rows: Rows) -> bool:
-    held = rows.kept * (len(rows.elements) + len(rows.order.keys or rows.elements))
-    return held <= MOST_HELD and (rows.count >= 4 or rows.length <= 4)
-
-
-def _sort_in_lanes(kernel: Kernel, rows: Rows, results: Records) -> None:
+def _sort_in_lanes(kernel: Kernel, rows: SortedRows, results: Records, schedule: Sort) -> None:
     """An insertion sort without branches, into a list that stays in registers."""
     order, fields = rows.order, len(rows.elements)
     coded = [key.integer for key in order.keys] or rows.elements
@@ -69,16 +57,15 @@ def _sort_in_lanes(kernel: Kernel, rows: Rows, results: Records) -> None:
             moving = where_each(has_place, old, moving)
         return updated
 
-    work = rows.count * rows.length * rows.kept * 2 * len(blank)
-    with spread_vectors(kernel, rows.grid, work) as row:
+    with spread_vectors(kernel, rows.grid, schedule.threads) as row:
         held = kernel.fold(rows.length, blank * rows.kept, insert)
         for slot in range(rows.kept):
             results[rows.place(row, Expr(slot))] = held[slot * len(blank) :][:fields]
 
 
-def _sort_in_scratch(kernel: Kernel, rows: Rows, results: Records) -> None:
-    run = Run(kernel, rows.order, rows.elements, rows.length)
-    with spread(kernel, rows.grid, rows.count * rows.length * SORT_WORK) as row:
+def _sort_in_scratch(kernel: Kernel, rows: SortedRows, results: Records, schedule: Sort) -> None:
+    run = Run(kernel, rows, rows.length, schedule)
+    with spread(kernel, rows.grid, schedule.threads) as row:
         with kernel.loop(rows.length, "vector") as i:
             run.records[i] = rows.read(kernel, row, i)
         origin = run.sort(Expr(rows.length))

@@ -10,18 +10,16 @@ from dataclasses import replace
 from xdsl.dialects import math
 from xdsl.ir import SSAValue
 
-from xhlo.dialects import hlo
+from xhlo.dialects.hlo.schedules.cpu import Select, Sort
 from xhlo.dialects.index import ZERO, Expr, Index
-from xhlo.dialects.types.arrays import element_of, shape_of
-from xhlo.dialects.types.counts import ceil_div
+from xhlo.dialects.types.arrays import shape_of
 from xhlo.dialects.types.elements import S32, U32
-from xhlo.lowering.cpu.sorting.rows import Rows
-from xhlo.lowering.cpu.sorting.runs import Run, longest_run
+from xhlo.lowering.cpu.sorting.rows import SortedRows
+from xhlo.lowering.cpu.sorting.runs import Run
 from xhlo.lowering.cpu.sorting.sort import sort
 from xhlo.lowering.cpu.spread import spread
-from xhlo.lowering.cpu.threads import task_count
-from xhlo.lowering.kernel.kernel import FusionLowering, Kernel
-from xhlo.lowering.kernel.orders import Key, Order
+from xhlo.lowering.kernel.fusion import FusionLowering
+from xhlo.lowering.kernel.kernel import Kernel
 from xhlo.lowering.kernel.records import Records
 from xhlo.lowering.scalar.builder import Scalars
 from xhlo.lowering.scalar.values import Scalar, where
@@ -34,55 +32,35 @@ HIGHEST = 1 << GROUP - 1
 WIDEST_SAMPLE, DEEPEST_SAMPLE = 256, 64
 """The lanes and the steps that find a first threshold. Ranking the lanes takes quadratic time."""
 
-FILTER_WORK = 12
-"""Operations for each record of a row."""
 
-MOST_PARTS, PART_RUNS = 16, 1024
-"""A part of a row is at least that many times as long as the run, or its sorts would show."""
-
-
-def top_k_skeleton(fusion: FusionLowering) -> Sequence[SSAValue]:
-    op = fusion.anchor(hlo.TopKOp)
-    shape, element = shape_of(op.operand), element_of(op.operand)
-    rows = Rows(
-        shape,
-        len(shape) - 1,
-        [element, S32],
-        lambda kernel, at: [kernel[op.operand, at], kernel.integer(at[-1]).cast(S32)],
-        Order([Key(element, descends=op.largest)]),
-        op.k,
-    )
-    return fusion.picked(op, _first_records(fusion, rows))
-
-
-def _first_records(fusion: FusionLowering, rows: Rows) -> Sequence[SSAValue]:
-    capacity = (ceil_div(2 * rows.kept, GROUP) + 2) * GROUP
-    if not rows.count * rows.kept or capacity > min(rows.length, longest_run(rows.elements)) / 2:
-        return sort(fusion, rows)
-    # A few long rows are cut into parts, whose winners meet in a second round.
-    tasks = min(task_count(rows.count * rows.length * FILTER_WORK), MOST_PARTS)
-    parts = max(min(tasks // rows.count, rows.length // (PART_RUNS * capacity)), 1)
-    winners = _Filter(fusion, rows, capacity, parts).launch()
-    if parts == 1:
-        return winners
+def select_skeleton(fusion: FusionLowering, schedule: Select) -> Sequence[SSAValue]:
+    rows = SortedRows.of(fusion)
+    winners = _Filter(fusion, rows, schedule).launch()
+    if schedule.split == 1:
+        return fusion.picked(winners)
 
     def finalist(kernel: Kernel, at: Index) -> Scalars:
         return [kernel[tensor, at] for tensor in winners]
 
-    return _first_records(fusion, replace(rows, shape=shape_of(winners[0]), record=finalist))
+    finalists = replace(rows, shape=shape_of(winners[0]), record=finalist)
+    if finalists.length >= schedule.buffer:
+        return fusion.picked(_Filter(fusion, finalists, replace(schedule, split=1)).launch())
+    final = Sort(method=schedule.method, digit_bits=schedule.digit_bits)
+    return fusion.picked(sort(fusion, finalists, final))
 
 
 class _Filter:
-    def __init__(self, fusion: FusionLowering, rows: Rows, capacity: int, parts: int) -> None:
-        self.kernel, self.rows, self.capacity, self.parts = Kernel(fusion), rows, capacity, parts
-        self.run = Run(self.kernel, rows.order, rows.elements, capacity)
+    def __init__(self, fusion: FusionLowering, rows: SortedRows, schedule: Select) -> None:
+        self.kernel, self.rows, self.threads = Kernel(fusion), rows, schedule.threads
+        self.capacity, self.parts = schedule.buffer, schedule.split
+        self.run = Run(self.kernel, rows, self.capacity, schedule)
         self.group = Records.scratch(self.kernel, GROUP, rows.elements)
 
     def launch(self) -> Sequence[SSAValue]:
         kernel, rows, parts = self.kernel, self.rows, self.parts
         results = Records.outputs(kernel, (*rows.shape[:-1], parts * rows.kept), rows.elements)
-        size, work = rows.length // parts, rows.count * rows.length * FILTER_WORK
-        with spread(kernel, (rows.count, parts), work) as (row, part):
+        size = rows.length // parts
+        with spread(kernel, (rows.count, parts), self.threads) as (row, part):
             start = kernel.integer(part * size).cast(S32)
             end = where(kernel.integer(part).eq(parts - 1), rows.length, start + size)
             self._select((row, ZERO), start, end)

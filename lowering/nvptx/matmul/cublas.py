@@ -6,98 +6,102 @@ from xdsl.ir import SSAValue
 
 from xhlo.analysis.demand import generic_index
 from xhlo.dialects import hlo
-from xhlo.dialects.hlo.base import no_lookup
+from xhlo.dialects.hlo.base import no_lookup, other_dimensions
+from xhlo.dialects.hlo.builder import Builder, Tensor
 from xhlo.dialects.hlo.movement import ViewOp
+from xhlo.dialects.hlo.schedules.gpu import Cublas
 from xhlo.dialects.index import Index, linearize, strides
+from xhlo.dialects.ir.op import require
 from xhlo.dialects.types.arrays import count_of, element_of, shape_of
 from xhlo.dialects.types.elements import BF16, C64, C128, F16, F32, F64
-from xhlo.lowering.nvptx.grid import GpuKernel
-from xhlo.lowering.nvptx.loops import compute, materialize, spread
-from xhlo.lowering.nvptx.matmul.matrices import Factor, Matrices
+from xhlo.lowering.kernel.fusion import FusionLowering
+from xhlo.lowering.kernel.parts import feed
+from xhlo.lowering.nvptx.matmul.product import FlatOperand, FlatProduct
 from xhlo.runtime.cuda import abi
 
 
-def suits_cublas(matrices: Matrices) -> bool:
-    op, element = matrices.op, element_of(matrices.left.operand)
-    results = [element, F32] if matrices.is_narrow else [element]
+def suits_cublas(product: FlatProduct) -> bool:
+    op, element = product.op, element_of(product.left.value)
+    results = [element, F32] if product.is_narrow else [element]
     return (
-        matrices.fusion.target.has_cublas
+        product.fusion.target.has_cublas
         and isinstance(op, hlo.DotOp)
-        and element is element_of(matrices.right.operand)
+        and element is element_of(product.right.value)
         and element in (F16, BF16, F32, F64, C64, C128)
         and element_of(op.result) in results
-        and max(map(count_of, (*op.operands, op.result))) // matrices.batch < 1 << 31
-        and matrices.batch < 1 << 31
+        and max(map(count_of, (*op.operands, op.result))) // product.batch.size < 1 << 31
+        and product.batch.size < 1 << 31
     )
 
 
-def needs_kernels(matrices: Matrices) -> bool:
+def needs_kernels(product: FlatProduct) -> bool:
     """Whether cuBLAS would leave some of the fusion's work undone."""
-    fusion, sources = matrices.fusion, map(_source, (matrices.left, matrices.right))
+    fusion, sources = product.fusion, map(_source, (product.left, product.right))
     is_stored = all(layout and fusion.in_memory(value) for value, layout in sources)
-    return not is_stored or fusion.outputs != [_written(matrices)]
+    return not is_stored or fusion.outputs != [_written(product)]
 
 
-def call_cublas(matrices: Matrices) -> Sequence[SSAValue]:
-    fusion, result = matrices.fusion, _written(matrices)
-    (lhs, left), (rhs, right) = map(_stored, (matrices.left, matrices.right))
-    m, n = matrices.left.extent, matrices.right.extent
+def cublas_skeleton(fusion: FusionLowering, schedule: Cublas) -> Sequence[SSAValue]:
+    product = FlatProduct(fusion)
+    require(suits_cublas(product), "cuBLAS is not at hand, or does not take this product")
+    result = _written(product)
+    (lhs, left), (rhs, right) = (_stored(fusion, each) for each in (product.left, product.right))
+    m, n = product.left.extent, product.right.extent
     gemm = abi.Gemm(
-        matrices.batch,
+        product.batch.size,
         m,
         n,
-        matrices.depth,
+        product.length,
         left,
-        abi.Matrices(right.batch_stride, right.column_stride, right.row_stride),
-        abi.Matrices(m * n, n, 1),
+        abi.Strides(right.batch_stride, right.column_stride, right.row_stride),
+        abi.Strides(m * n, n, 1),
     )
     types = [result.type]
     call = hlo.CustomCallOp.of(lhs, rhs, types=types, target=abi.GEMM, config=gemm.config)
-    (fusion.computed[result],) = fusion.insert(call)
-    return fusion.finish(compute)
+    feed(fusion.op, [result], fusion.insert(call))
+    return fusion.compute(fusion.outputs)
 
 
-def _written(matrices: Matrices) -> SSAValue:
+def _written(product: FlatProduct) -> SSAValue:
     """The value that cuBLAS gives: the product, or a reshape that is its only use."""
-    value = matrices.op.result
+    value = product.op.result
     while isinstance(user := value.get_user_of_unique_use(), hlo.ReshapeOp):
         value = user.result
     return value
 
 
-def _source(factor: Factor) -> tuple[SSAValue, abi.Matrices | None]:
-    """The furthest value behind a factor's views in which it is a matrix that cuBLAS can read."""
-    counters = generic_index(factor.shape)
-    value, at, _ = factor.read(*counters)
+def _source(operand: FlatOperand) -> tuple[SSAValue, abi.Strides | None]:
+    """The furthest value behind an operand's views in which it is a matrix that cuBLAS can read."""
+    counters = generic_index(operand.shape)
+    value, at, _ = operand.read(*counters)
     found = value, None
     while True:
-        if (layout := _layout(factor, counters, value, at)) is not None:
+        if (layout := _layout(operand, counters, value, at)) is not None:
             found = value, layout
         if not isinstance(view := value.owner, ViewOp):
             return found
         value, at, _ = view.reads(at, (), no_lookup)[0]
 
 
-def _layout(factor: Factor, counters: Index, value: SSAValue, at: Index) -> abi.Matrices | None:
-    offset, (_, extent, depth) = linearize(at, shape_of(value)), factor.shape
+def _layout(
+    operand: FlatOperand, counters: Index, value: SSAValue, at: Index
+) -> abi.Strides | None:
+    offset, (_, extent, length) = linearize(at, shape_of(value)), operand.shape
     batch, row, column = (offset.stride(i.variables()[0]) if i.terms else 0 for i in counters)
     if batch is None or row is None or column is None or offset.constant or batch < 0:
         return None
-    is_matrix = (column == 1 and depth <= row < 1 << 31) or (
+    is_matrix = (column == 1 and length <= row < 1 << 31) or (
         row == 1 and extent <= column < 1 << 31
     )
-    return abi.Matrices(batch, row, column) if is_matrix else None
+    return abi.Strides(batch, row, column) if is_matrix else None
 
 
-def _stored(factor: Factor) -> tuple[SSAValue, abi.Matrices]:
-    fusion, (value, layout) = factor.matrices.fusion, _source(factor)
+def _stored(fusion: FusionLowering, operand: FlatOperand) -> tuple[SSAValue, abi.Strides]:
+    value, layout = _source(operand)
     if layout is not None:
-        return materialize(fusion, value), layout
-    kernel = GpuKernel(fusion, "pack")
-    packed = kernel.output(factor.shape, element_of(factor.operand))
-
-    def pack(at: Index) -> None:
-        kernel.store(kernel[factor.read(*at)[:2]], packed, at)
-
-    spread(kernel, factor.footprint(), [packed], pack)
-    return kernel.launch()[0], abi.Matrices(*strides(factor.shape))
+        return fusion.materialize(value), layout
+    product, x = operand.product, Tensor(Builder.before(operand.product.op), operand.value)
+    axes = product.batch.members + operand.axes.members + product.reduction.members
+    order = product.dimensions(operand.side, axes)
+    matrices = x.transpose(*order, *other_dimensions(len(x.shape), tuple(order)))
+    return fusion.materialize(matrices.value), abi.Strides(*strides(operand.shape))

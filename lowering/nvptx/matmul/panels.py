@@ -1,6 +1,6 @@
-"""A block's part of a factor, on its way through registers into shared memory."""
+"""A block's part of an operand, on its way through registers into shared memory."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from contextlib import contextmanager
 
 from xhlo.dialects.index import Expr, delinearize
@@ -9,7 +9,7 @@ from xhlo.dialects.types.counts import ceil_div
 from xhlo.dialects.types.elements import Element
 from xhlo.lowering.elemental.arithmetic import convert
 from xhlo.lowering.nvptx.grid import GpuKernel
-from xhlo.lowering.nvptx.matmul.matrices import Factor
+from xhlo.lowering.nvptx.matmul.product import FlatOperand
 from xhlo.lowering.nvptx.serial import before
 from xhlo.runtime.cuda.abi import BUFFER_ALIGNMENT
 
@@ -22,46 +22,52 @@ def pitch_of(length: int, element: Element) -> int:
     return length + BUFFER_ALIGNMENT // element.size
 
 
+def shared_bytes(sides: Sequence[int], steps: int, element: Element) -> int:
+    """Enough shared memory for the panels of both operands, whichever way they lie."""
+    areas = (max(n * pitch_of(steps, element), steps * pitch_of(n, element)) for n in sides)
+    return STAGES * sum(areas) * element.size
+
+
 class Panel:
-    """`width` by `depth` elements. If it `is_deep`, shared memory runs along the depth."""
+    """`width` by `steps` elements. If it `is_along_k`, shared memory runs along k."""
 
     def __init__(
         self,
         kernel: GpuKernel,
-        factor: Factor,
+        operand: FlatOperand,
         element: Element,
         width: int,
-        depth: int,
-        is_deep: bool,
+        steps: int,
+        is_along_k: bool,
         thread: Expr,
     ) -> None:
-        self.kernel, self.factor, self.element, self.thread = kernel, factor, element, thread
-        self.width, self.depth, self.is_deep = width, depth, is_deep
-        rows, length = (width, depth) if is_deep else (depth, width)
+        self.kernel, self.operand, self.element, self.thread = kernel, operand, element, thread
+        self.width, self.steps, self.is_along_k = width, steps, is_along_k
+        rows, length = (width, steps) if is_along_k else (steps, width)
         self.pitch = pitch_of(length, element)
         self.area = rows * self.pitch
         self.shared = kernel.alloc(STAGES * self.area, element, "shared")
-        self.reads_deep, self.lanes = factor.access
-        self.vectors = width * depth // self.lanes
+        self.reads_along_k, self.lanes = operand.access
+        self.vectors = width * steps // self.lanes
         self.turns = ceil_div(self.vectors, thread.high + 1)
-        self.held = kernel.alloc(self.turns * self.lanes, element_of(factor.operand))
+        self.held = kernel.alloc(self.turns * self.lanes, element_of(operand.value))
 
     def place(self, stage: Expr, i: Expr, k: Expr) -> Expr:
-        return stage * self.area + (i * self.pitch + k if self.is_deep else k * self.pitch + i)
+        return stage * self.area + (i * self.pitch + k if self.is_along_k else k * self.pitch + i)
 
     def fetch(self, batch: Expr, first: Expr, level: Expr) -> None:
-        """Starts the loads. They repeat the factor's edge, and give 0 beyond its depth."""
-        kernel, (_, extent, depth) = self.kernel, self.factor.shape
+        """Starts the loads. They repeat the operand's edge, and give 0 beyond its k."""
+        kernel, (_, extent, length) = self.kernel, self.operand.shape
         zero = kernel.constant(0, element_of(self.held))
-        group, run = (1, self.lanes) if self.reads_deep else (self.lanes, 1)
+        group, run = (1, self.lanes) if self.reads_along_k else (self.lanes, 1)
         with self._vectors() as (slot, i, k):
             i, k = kernel.clamped((first + i) // group, extent // group) * group, level + k
             is_inside, k = (
-                before(k // run, depth // run),
-                kernel.clamped(k // run, depth // run) * run,
+                before(k // run, length // run),
+                kernel.clamped(k // run, length // run) * run,
             )
             with kernel.lanes(self.lanes) as lane:
-                read = self.factor.read(batch, *self._along(i, k, lane))
+                read = self.operand.read(batch, *self._along(i, k, lane))
                 guards = [*is_inside, *read.guards]
                 (element,) = kernel.choose(guards, lambda: [kernel[read[:2]]], lambda: [zero])
                 kernel.store(element, self.held, slot + lane)
@@ -73,7 +79,7 @@ class Panel:
             kernel.store(element, self.shared, self.place(stage, *self._along(i, k, lane)))
 
     def _along(self, i: Expr, k: Expr, lane: Expr) -> tuple[Expr, Expr]:
-        return (i, k + lane) if self.reads_deep else (i + lane, k)
+        return (i, k + lane) if self.reads_along_k else (i + lane, k)
 
     @contextmanager
     def _vectors(self) -> Generator[tuple[Expr, Expr, Expr]]:
@@ -83,8 +89,8 @@ class Panel:
             kernel.loop(self.turns, "unrolled") as turn,
             kernel.below(turn * (self.thread.high + 1) + self.thread, self.vectors) as number,
         ):
-            if self.reads_deep:
-                i, k = delinearize(number * lanes, (self.width, self.depth))
+            if self.reads_along_k:
+                i, k = delinearize(number * lanes, (self.width, self.steps))
             else:
-                k, i = delinearize(number * lanes, (self.depth, self.width))
+                k, i = delinearize(number * lanes, (self.steps, self.width))
             yield turn * lanes, i, k

@@ -19,10 +19,6 @@ class Unit(ABC):
     """A thread's sums lie in `sums`, as runs of `run` neighbours in a row of the tile."""
 
     THREADS: ClassVar[int]
-    NARROWEST: ClassVar[int]
-    """The shortest side of a tile."""
-    DEPTHS: ClassVar[tuple[int, ...]]
-    """Of a panel."""
 
     def __init__(
         self, kernel: GpuKernel, left: Panel, right: Panel, total: Element, thread: Expr
@@ -45,29 +41,29 @@ class Unit(ABC):
 
 
 class ScalarUnit(Unit):
-    """16 by 16 threads, each of which adds an outer product for each step of the depth.
+    """16 by 16 threads, each of which adds an outer product for each step of k.
 
     A thread's rows and columns come in strips, each of which is one wide load.
     """
 
-    THREADS, NARROWEST, DEPTHS = 256, 16, (32, 16, 8)
+    THREADS, SIDE = 256, 16
 
     @property
     def run(self) -> int:
         return self._strip(self.right)
 
     def _strip(self, panel: Panel) -> int:
-        return min(panel.width // self.NARROWEST, BUFFER_ALIGNMENT // panel.element.size)
+        return min(panel.width // self.SIDE, BUFFER_ALIGNMENT // panel.element.size)
 
     def _position(self, panel: Panel, number: Expr) -> Expr:
         """Of one of the thread's rows or columns. A warp is 4 by 8, which shares most loads."""
         warp_row, warp_column, row, column = delinearize(self.thread, (4, 2, 4, 8))
         own = warp_row * 4 + row if panel is self.left else warp_column * 8 + column
         strip = self._strip(panel)
-        return (number // strip * self.NARROWEST + own) * strip + number % strip
+        return (number // strip * self.SIDE + own) * strip + number % strip
 
     def _load(self, panel: Panel, stage: Expr, k: Expr) -> SSAValue:
-        kernel, count, strip = self.kernel, panel.width // self.NARROWEST, self._strip(panel)
+        kernel, count, strip = self.kernel, panel.width // self.SIDE, self._strip(panel)
         held = kernel.alloc(count, panel.element)
         with kernel.loop(count // strip, "unrolled") as number, kernel.lanes(strip) as lane:
             place = panel.place(stage, self._position(panel, number * strip + lane), k)
@@ -75,8 +71,8 @@ class ScalarUnit(Unit):
         return held
 
     def multiply(self, stage: Expr) -> None:
-        kernel, columns = self.kernel, self.right.width // self.NARROWEST
-        with kernel.loop(self.left.depth, "unrolled") as k:
+        kernel, columns = self.kernel, self.right.width // self.SIDE
+        with kernel.loop(self.left.steps, "unrolled") as k:
             left, right = self._load(self.left, stage, k), self._load(self.right, stage, k)
             with kernel.loop(self.count // self.run, "unrolled") as n, kernel.lanes(self.run) as j:
                 slot = n * self.run + j
@@ -86,7 +82,7 @@ class ScalarUnit(Unit):
                 kernel.store(c, self.sums, slot)
 
     def corner(self, number: Expr) -> tuple[Expr, Expr]:
-        shape = [panel.width // self.NARROWEST for panel in (self.left, self.right)]
+        shape = [panel.width // self.SIDE for panel in (self.left, self.right)]
         i, j = delinearize(number * self.run, shape)
         return self._position(self.left, i), self._position(self.right, j)
 
@@ -94,7 +90,7 @@ class ScalarUnit(Unit):
 class MatrixUnit(Unit):
     """Four warps, each of which covers a quarter of the tile with `mma.m16n8k16`."""
 
-    THREADS, NARROWEST, DEPTHS = 128, 32, (64, 32, 16)
+    THREADS = 128
 
     @property
     def run(self) -> int:
@@ -112,9 +108,9 @@ class MatrixUnit(Unit):
         across, down = (fast, slow) if panel is self.left else (slow, fast)
         with kernel.loop(squares, "unrolled") as square:
             i, k = self._origin(panel) + square * 16 + across * 8, level + down * 8
-            place = panel.place(stage, *((i + row, k) if panel.is_deep else (i, k + row)))
+            place = panel.place(stage, *((i + row, k) if panel.is_along_k else (i, k + row)))
             index, buffers = [place, square * 8], [panel.shared, fragments]
-            kernel.insert(loop.LoadMatricesOp.at(index, buffers, transposed=not panel.is_deep))
+            kernel.insert(loop.LoadMatricesOp.at(index, buffers, transposed=not panel.is_along_k))
         return fragments
 
     @property
@@ -123,7 +119,7 @@ class MatrixUnit(Unit):
 
     def multiply(self, stage: Expr) -> None:
         kernel = self.kernel
-        with kernel.loop(self.left.depth // 16, "unrolled") as k:
+        with kernel.loop(self.left.steps // 16, "unrolled") as k:
             left, right = (self._load(panel, stage, k * 16) for panel in (self.left, self.right))
             with kernel.loop(self.count // 4, "unrolled") as number:
                 i, j = delinearize(number, self._grid)

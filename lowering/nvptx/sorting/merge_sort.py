@@ -17,36 +17,25 @@ import numpy as np
 from xdsl.ir import Operation, SSAValue
 
 from xhlo.dialects import hlo
+from xhlo.dialects.hlo.schedules import gpu
 from xhlo.dialects.index import ZERO, Expr, delinearize
-from xhlo.dialects.types.counts import ceil_div, power_of_two_above, power_of_two_below
+from xhlo.dialects.types.counts import ceil_div
 from xhlo.dialects.types.elements import S32, S64
-from xhlo.lowering.kernel.kernel import FusionLowering
+from xhlo.lowering.kernel.fusion import FusionLowering
 from xhlo.lowering.kernel.records import Records
 from xhlo.lowering.kernel.runs import Runs
-from xhlo.lowering.nvptx.grid import BLOCK, SHARED_BYTES, GpuKernel
+from xhlo.lowering.nvptx.grid import GpuKernel
 from xhlo.lowering.nvptx.sorting.merging import Merger, runs_around, within
-from xhlo.lowering.nvptx.sorting.rows import Rows, Sink
+from xhlo.lowering.nvptx.sorting.rows import Sink, SortedRows
 from xhlo.lowering.scalar.values import Scalar, where, where_each
-from xhlo.runtime.cuda.abi import WARP_SIZE
-
-MOST_HELD = 17
-"""Items in a thread. An odd number puts those of neighbouring threads in different banks.
-
-On an H200, 16,384 rows of 1,024 took 0.40 ms with 7, 0.30 ms with 11 and 0.25 ms with 17.
-"""
 
 
-class MergeSort:
-    def __init__(self, fusion: FusionLowering, rows: Rows) -> None:
-        self.fusion, self.rows = fusion, rows
-        room = SHARED_BYTES // (MOST_HELD * sum(element.size for element in rows.elements))
-        largest = min(power_of_two_below(room), BLOCK)
-        self.team = min(power_of_two_above(ceil_div(rows.length, MOST_HELD)), largest)
-        self.held = min(ceil_div(rows.length, self.team) | 1, MOST_HELD)
+class MergeSortLowering:
+    def __init__(self, fusion: FusionLowering, rows: SortedRows, schedule: gpu.MergeSort) -> None:
+        self.fusion, self.rows, self.team, self.held = fusion, rows, schedule.team, schedule.held
         self.tile = self.team * self.held
         self.tiles = ceil_div(rows.length, self.tile)
-        threads = min(largest, max(self.team * power_of_two_above(rows.count), WARP_SIZE))
-        self.teams = max(threads // self.team, 1) if self.tiles == 1 else 1
+        self.teams = schedule.teams if self.tiles == 1 else 1
         self.integer = S32 if 4 * rows.length < 1 << 31 else S64
 
     def run(self, sink: Sink) -> Sequence[SSAValue]:
@@ -148,7 +137,9 @@ class MergeSort:
 class _Block:
     """One tile of each of a few rows, in shared memory. A team of threads has each."""
 
-    def __init__(self, sort: MergeSort, kernel: GpuKernel, number: Expr, thread: Expr) -> None:
+    def __init__(
+        self, sort: MergeSortLowering, kernel: GpuKernel, number: Expr, thread: Expr
+    ) -> None:
         self.sort, self.kernel, self.thread, rows = sort, kernel, thread, sort.rows
         self.row, self.tile = number // sort.tiles * sort.teams, number % sort.tiles
         self.first = self.tile * sort.tile

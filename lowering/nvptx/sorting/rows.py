@@ -4,8 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from xdsl.ir import Operation
+
+from xhlo.dialects import hlo
 from xhlo.dialects.index import Expr
-from xhlo.dialects.types.elements import Element
+from xhlo.dialects.types.arrays import element_of, shape_of
+from xhlo.dialects.types.counts import ceil_div, power_of_two_above
+from xhlo.dialects.types.elements import S32, S64, Element
+from xhlo.lowering.kernel.orders import Key, Order
 from xhlo.lowering.nvptx.grid import GpuKernel
 from xhlo.lowering.scalar.builder import Scalars
 from xhlo.lowering.scalar.values import Scalar
@@ -13,9 +19,12 @@ from xhlo.lowering.scalar.values import Scalar
 Sink: TypeAlias = Callable[[GpuKernel, Expr, Expr, Scalars], None]
 """Takes a row, a place in it, and the item that belongs there. A kernel calls it once."""
 
+WIDEST_KEY = 32
+"""Bytes. A wider one is fetched for each comparison."""
+
 
 @dataclass(frozen=True)
-class Rows:
+class SortedRows:
     count: int
     length: int
     kept: int
@@ -27,3 +36,18 @@ class Rows:
     """Takes a row and two of its items."""
     abreast: int = 1
     """So many consecutive rows are interleaved in memory."""
+
+
+def item_elements(op: Operation) -> list[Element]:
+    """An item is a record's keys, unless they are too wide for registers, and its position."""
+    if isinstance(op, hlo.TopKOp):
+        return [Key(element_of(op.operand)).integer, S32]
+    assert isinstance(op, hlo.SortOp)
+    keys = [key.integer for key in Order.of(op.comparator).keys] or list(map(element_of, op.inputs))
+    carried = keys if sum(element.size for element in keys) <= WIDEST_KEY else []
+    return [*carried, S32 if shape_of(op.inputs[0])[op.dimension] < 1 << 31 else S64]
+
+
+def groups_in(length: int, size: int) -> int:
+    """As each round's groups divide those of the last, a position tells its group in all rounds."""
+    return power_of_two_above(ceil_div(length, size))

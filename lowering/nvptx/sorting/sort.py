@@ -6,31 +6,30 @@ from collections.abc import Sequence
 from xdsl.ir import SSAValue
 
 from xhlo.dialects import hlo
+from xhlo.dialects.hlo.schedules import gpu
 from xhlo.dialects.index import Expr, Index, delinearize
-from xhlo.dialects.types.arrays import element_of, shape_of
-from xhlo.dialects.types.elements import S32, S64
-from xhlo.lowering.kernel.kernel import FusionLowering
+from xhlo.dialects.types.arrays import shape_of
+from xhlo.lowering.kernel.fusion import FusionLowering
 from xhlo.lowering.kernel.orders import Order
 from xhlo.lowering.nvptx.grid import GpuKernel
-from xhlo.lowering.nvptx.sorting.merge_sort import MergeSort
+from xhlo.lowering.nvptx.sorting.merge_sort import MergeSortLowering
 from xhlo.lowering.nvptx.sorting.merging import within
-from xhlo.lowering.nvptx.sorting.rows import Rows
+from xhlo.lowering.nvptx.sorting.rows import SortedRows, item_elements
+from xhlo.lowering.nvptx.sorting.top_k import top_k
 from xhlo.lowering.scalar.builder import Scalars
 from xhlo.lowering.scalar.values import Scalar
 
-WIDEST_KEY = 32
-"""Bytes. A wider one would not stay in registers, and is fetched for each comparison."""
 
-
-def sort_skeleton(fusion: FusionLowering) -> Sequence[SSAValue] | None:
+def sort_skeleton(fusion: FusionLowering, schedule: gpu.MergeSort) -> Sequence[SSAValue]:
+    if fusion.kind == hlo.FusionKind.TOPK:
+        return top_k(fusion, schedule)
     op = fusion.anchor(hlo.SortOp)
-    shape, order = shape_of(op.inputs[0]), Order.of(op.comparator)
-    if 0 in shape:
-        return None
+    shape, order, (*carried, integer) = (
+        shape_of(op.inputs[0]),
+        Order.of(op.comparator),
+        item_elements(op),
+    )
     length, others = shape[op.dimension], shape[: op.dimension] + shape[op.dimension + 1 :]
-    coded = [key.integer for key in order.keys] or [element_of(value) for value in op.inputs]
-    carried = coded if sum(element.size for element in coded) <= WIDEST_KEY else []
-    integer = S32 if length < 1 << 31 else S64
 
     def index(row: Expr, i: Expr) -> Index:
         at = delinearize(row, others)
@@ -53,5 +52,7 @@ def sort_skeleton(fusion: FusionLowering) -> Sequence[SSAValue] | None:
             kernel.store(element, kernel.output_like(result), index(row, i))
 
     abreast = math.prod(shape[op.dimension + 1 :])
-    rows = Rows(math.prod(others), length, length, [*carried, integer], item, precedes, abreast)
-    return MergeSort(fusion, rows).run(fetch)
+    rows = SortedRows(
+        math.prod(others), length, length, [*carried, integer], item, precedes, abreast
+    )
+    return MergeSortLowering(fusion, rows, schedule).run(fetch)

@@ -12,32 +12,26 @@ from dataclasses import replace
 from xdsl.ir import SSAValue
 
 from xhlo.dialects import hlo
+from xhlo.dialects.hlo.schedules import gpu
 from xhlo.dialects.index import ZERO, Expr, delinearize
-from xhlo.dialects.types.arrays import count_of, element_of, shape_of
-from xhlo.dialects.types.counts import ceil_div, power_of_two_above, power_of_two_below
+from xhlo.dialects.types.arrays import element_of, shape_of
+from xhlo.dialects.types.counts import ceil_div
 from xhlo.dialects.types.elements import S32
-from xhlo.lowering.kernel.kernel import FusionLowering
+from xhlo.lowering.kernel.fusion import FusionLowering
 from xhlo.lowering.kernel.orders import Key, Order
 from xhlo.lowering.kernel.records import Records
 from xhlo.lowering.nvptx.grid import GpuKernel
 from xhlo.lowering.nvptx.serial import before, either
-from xhlo.lowering.nvptx.sorting.merge_sort import MergeSort
+from xhlo.lowering.nvptx.sorting.merge_sort import MergeSortLowering
 from xhlo.lowering.nvptx.sorting.merging import within
-from xhlo.lowering.nvptx.sorting.rows import Rows, Sink
+from xhlo.lowering.nvptx.sorting.rows import Sink, SortedRows, groups_in, item_elements
 from xhlo.lowering.scalar.builder import Scalars
 from xhlo.lowering.scalar.values import Scalar, where_each
-
-SMALLEST_GROUP, LARGEST_GROUP = 4, 64
-
-FEWEST_ITEMS = 1 << 20
-"""Fewer, in rows of at most `SHORT_ROW`, are sorted before two more kernels would have started."""
-SHORT_ROW = 2048
+from xhlo.lowering.schedule.gpu.sort import choose_items
 
 
-def top_k_skeleton(fusion: FusionLowering) -> Sequence[SSAValue] | None:
+def top_k(fusion: FusionLowering, schedule: gpu.MergeSort) -> Sequence[SSAValue]:
     op = fusion.anchor(hlo.TopKOp)
-    if not count_of(op.values):
-        return None
     (*outer, length), key = shape_of(op.operand), Key(element_of(op.operand), op.largest)
 
     def item(kernel: GpuKernel, row: Expr, i: Expr) -> Scalars:
@@ -55,17 +49,16 @@ def top_k_skeleton(fusion: FusionLowering) -> Sequence[SSAValue] | None:
             element = value if result is op.values else item[1]
             kernel.store(element, kernel.output_like(result), (*at, i))
 
-    rows = Rows(math.prod(outer), length, op.k, [key.integer, S32], item, precedes)
-    return _first_items(fusion, rows, fetch)
+    rows = SortedRows(math.prod(outer), length, op.k, item_elements(op), item, precedes)
+    return _first_items(fusion, rows, schedule, fetch)
 
 
-def _first_items(fusion: FusionLowering, rows: Rows, sink: Sink) -> Sequence[SSAValue]:
-    size = min(power_of_two_below(math.isqrt(rows.length // rows.kept)), LARGEST_GROUP)
-    is_small = rows.length <= SHORT_ROW and rows.count * rows.length < FEWEST_ITEMS
-    if size < SMALLEST_GROUP or is_small:
-        return MergeSort(fusion, rows).run(sink)
-    # As each round's groups divide those of the last, a position tells its group in all rounds.
-    groups = power_of_two_above(ceil_div(rows.length, size))
+def _first_items(
+    fusion: FusionLowering, rows: SortedRows, schedule: gpu.MergeSort, sink: Sink
+) -> Sequence[SSAValue]:
+    if schedule.group == 1:
+        return MergeSortLowering(fusion, rows, schedule).run(sink)
+    groups = groups_in(rows.length, schedule.group)
     size = ceil_div(rows.length, groups)
 
     def member(kernel: GpuKernel, row: Expr, group: Expr, k: Expr) -> Scalars:
@@ -94,11 +87,16 @@ def _first_items(fusion: FusionLowering, rows: Rows, sink: Sink) -> Sequence[SSA
     def stored_winner(kernel: GpuKernel, row: Expr, group: Expr) -> Scalars:
         return [kernel[tensor, (row, group)] for tensor in winners]
 
-    (best,) = _first_items(fusion, replace(rows, length=groups, item=stored_winner), note_position)
+    second = choose_items(rows.count, groups, rows.kept, rows.elements, fusion.target)
+    (best,) = _first_items(
+        fusion, replace(rows, length=groups, item=stored_winner), second, note_position
+    )
 
     def finalist(kernel: GpuKernel, row: Expr, i: Expr) -> Scalars:
         rank, k = delinearize(i, (rows.kept, size))
         position = kernel.lookup(best, (row, rank), 0, S32.limits[1])
         return member(kernel, row, position % groups, k)
 
-    return MergeSort(fusion, replace(rows, length=rows.kept * size, item=finalist)).run(sink)
+    return MergeSortLowering(
+        fusion, replace(rows, length=rows.kept * size, item=finalist), schedule
+    ).run(sink)

@@ -933,3 +933,17 @@ func.func @f(%x: tensor<4xf32>) {
   %token = "hlo.after_all"() : () -> !hlo.token
   "func.return"() : () -> ()
 }) : () -> ()
+
+// -----
+// CHECK: error: hlo.pack: batch, rows and columns must list each of 2 dimensions once
+func.func @main(%x: tensor<2x3xf32>) {
+  %0 = hlo.pack %x rows = [0] columns = [0] width = 2 : tensor<1x2x2x2xf32>
+  func.return
+}
+
+// -----
+// CHECK: error: hlo.unpack: f32[2,5] packs to [1, 3, 2, 2], not [1, 2, 2, 2]
+func.func @main(%x: tensor<1x2x2x2xf32>) {
+  %0 = hlo.unpack %x rows = [0] columns = [1] width = 2 : tensor<2x5xf32>
+  func.return
+}

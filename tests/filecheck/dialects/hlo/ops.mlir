@@ -398,6 +398,16 @@ builtin.module {
 }
 
 // -----
+// Packing.
+builtin.module {
+  func.func @main(%x: tensor<2x3xf32>) -> tensor<2x3xf32> {
+    %panels = hlo.pack %x rows = [0] columns = [1] width = 2 : tensor<1x2x2x2xf32>
+    %matrix = hlo.unpack %panels rows = [0] columns = [1] width = 2 : tensor<2x3xf32>
+    func.return %matrix : tensor<2x3xf32>
+  }
+}
+
+// -----
 // What cannot run by itself.
 builtin.module {
   func.func @main(%x: tensor<2x3xf32>) -> (tensor<100xf32>, tensor<2x3xf32>) {

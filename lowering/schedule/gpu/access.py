@@ -25,14 +25,14 @@ def lanes_for(arrays: Iterable[SSAValue]) -> int:
     return min(BUFFER_ALIGNMENT // size, MOST_LANES)
 
 
-def _largest_swept(footprint: Footprint) -> Load | None:
+def _largest_reduced(footprint: Footprint) -> Load | None:
     loads = (load for load in footprint.loads if load.times > math.prod(footprint.domain))
     return max(loads, key=lambda load: bytes_of(load.value), default=None)
 
 
 def column_run(footprint: Footprint) -> int:
     """How many results in a row of a reduction are neighbours in its largest input."""
-    load, run = _largest_swept(footprint), 1
+    load, run = _largest_reduced(footprint), 1
     for size, counter in zip(footprint.domain[::-1], footprint.counters[::-1], strict=True):
         if load is None or abs(stride_of(load.offset, counter) or 0) != run:
             break
@@ -42,7 +42,7 @@ def column_run(footprint: Footprint) -> int:
 
 def bundle_size(footprint: Footprint) -> int:
     """How many results in a row read the same elements of the largest input, if those are few."""
-    load = _largest_swept(footprint)
+    load = _largest_reduced(footprint)
     if load is None or not footprint.domain or footprint.domain[-1] > LARGEST_BUNDLE:
         return 1
     return footprint.domain[-1] if stride_of(load.offset, footprint.counters[-1]) == 0 else 1

@@ -1,22 +1,19 @@
-"""The loops of a product, and the blocks into which they are cut."""
+"""The blocks into which the loops of a product are cut."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import NamedTuple, TypeAlias
+from functools import partial
+from typing import NamedTuple
 
-from xhlo.dialects.index import ZERO, Expr, Guard, Index, Var, delinearize, linearize, reshape_index
+from xhlo.analysis.contraction import Axes, Moves
+from xhlo.dialects.index import ZERO, Expr, Guard, Index, Var, delinearize, linearize
 from xhlo.dialects.types.arrays import Dims
 from xhlo.dialects.types.counts import ceil_div, round_up
 from xhlo.lowering.cpu.spread import Span, least
 from xhlo.lowering.scalar.builder import ScalarBuilder, Scalars
-
-Moves: TypeAlias = tuple[tuple[int, Expr], ...]
-"""What to add to the coordinates of a point: those of the result, then those of the sweep."""
 
 
 def digits(emit: ScalarBuilder, number: Expr, counts: Sequence[int]) -> Index:
@@ -27,38 +24,6 @@ def digits(emit: ScalarBuilder, number: Expr, counts: Sequence[int]) -> Index:
         else emit.bound(emit.integer(digit), digit.low, digit.high)
         for digit in delinearize(number, counts)
     )
-
-
-class Axis(NamedTuple):
-    size: int
-    step: Mapping[int, int]
-    """What one step along it adds to each coordinate."""
-
-
-@dataclass(frozen=True)
-class Axes:
-    """Axes that have one role, and the `shape` of the loops that run over them."""
-
-    members: tuple[Axis, ...]
-    shape: Dims
-    single: int = 0
-    """How many leading loops take one step in any block."""
-
-    @staticmethod
-    def of(members: Sequence[Axis]) -> Axes:
-        return Axes(tuple(members), tuple(axis.size for axis in members) or (1,))
-
-    @cached_property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    def flattened(self) -> Axes:
-        return Axes(self.members, (self.size,))
-
-    def moves(self, at: Sequence[Expr]) -> Moves:
-        steps = reshape_index(at, self.shape, [axis.size for axis in self.members])
-        pairs = zip(self.members, steps, strict=True)
-        return tuple((d, i * factor) for axis, i in pairs for d, factor in axis.step.items())
 
 
 class Blocking:

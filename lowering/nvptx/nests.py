@@ -1,8 +1,10 @@
-"""Nests that read an input transposed. A block passes a tile of it through shared memory.
+"""A GPU's skeletons for plain loop nests.
 
-shared[v][u] = input[v, u]      neighbouring threads along u, where the input is contiguous
-barrier
-output[u, v] = f(shared[v][u])  neighbouring threads along v, where the output is
+Where an input is read transposed, a block passes a tile of it through shared memory:
+
+    shared[v][u] = input[v, u]      neighbouring threads along u, where the input is contiguous
+    barrier
+    output[u, v] = f(shared[v][u])  neighbouring threads along v, where the output is
 """
 
 from __future__ import annotations
@@ -10,49 +12,53 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 from xdsl.ir import SSAValue
 
 from xhlo.analysis.footprint import Footprint, Load
+from xhlo.dialects.hlo.schedules.gpu import Grid, Transpose
 from xhlo.dialects.index import Expr, Guard, Index, delinearize
 from xhlo.dialects.types.arrays import element_of
-from xhlo.dialects.types.counts import ceil_div, power_of_two_above
-from xhlo.lowering.nvptx.access import lanes_for
-from xhlo.lowering.nvptx.grid import BLOCK, SHARED_BYTES, GpuKernel
+from xhlo.dialects.types.counts import ceil_div
+from xhlo.lowering.kernel.fusion import FusionLowering
+from xhlo.lowering.kernel.nests import launch_nest, nest_body
+from xhlo.lowering.nvptx.grid import BLOCK, GpuKernel
 
-SHORTEST_SIDE, LONGEST_SIDE = 16, 64
-"""Of a tile. On an H200, a transpose of bf16 takes 30% longer with tiles of 32."""
-
-SMALLEST_NEST = 1 << 14
-"""Points. The inputs of a smaller one stay in the caches, however they are read."""
+SHORTEST_SIDE = 16
 
 
-@dataclass
+def _kernel(fusion: FusionLowering) -> GpuKernel:
+    return GpuKernel(fusion, "update" if fusion.kind == "update" else "loop")
+
+
+def grid_skeleton(fusion: FusionLowering, schedule: Grid) -> Sequence[SSAValue]:
+    kernel, footprint = _kernel(fusion), fusion.footprint()
+    body = nest_body(kernel, footprint)
+    with kernel.points(footprint.shape, schedule.lanes, schedule.threads) as at:
+        body(at)
+    return launch_nest(kernel)
+
+
+def transpose_skeleton(fusion: FusionLowering, schedule: Transpose) -> Sequence[SSAValue]:
+    kernel, footprint = _kernel(fusion), fusion.footprint(schedule.loops)
+    Tiling(footprint, schedule).emit(kernel, nest_body(kernel, footprint))
+    return launch_nest(kernel)
+
+
+def transposed_loads(footprint: Footprint, across: int) -> list[Load]:
+    """Those that are contiguous along one loop, and jump along the last."""
+    loads = footprint.transposed(across, len(footprint.domain) - 1, SHORTEST_SIDE)
+    # Under a guard, a load's index may lie outside its array.
+    return [] if footprint.trace.guards else loads[:8]
+
+
 class Tiling:
-    footprint: Footprint
-    sides: dict[int, int]
-    """Of a tile: along the dimension in which the loads are contiguous, and along the last."""
-    loads: Sequence[Load]
-    lanes: int
-
-    @staticmethod
-    def of(footprint: Footprint, outputs: Sequence[SSAValue]) -> Tiling | None:
-        # Under a guard, a load's index may lie outside its array.
-        if math.prod(footprint.shape) < SMALLEST_NEST or footprint.trace.guards:
-            return None
-        footprint = footprint.regrouped()
-        domain, last = footprint.domain, len(footprint.domain) - 1
-        for d in reversed(range(last)):
-            loads = footprint.transposed(d, last, SHORTEST_SIDE)
-            if loads and min(domain[d], domain[last]) >= SHORTEST_SIDE:
-                side, size = LONGEST_SIDE, sum(element_of(load.value).size for load in loads)
-                while side > SHORTEST_SIDE and side * (side + 4) * size > SHARED_BYTES // 2:
-                    side //= 2
-                sides = {k: min(side, power_of_two_above(domain[k])) for k in (d, last)}
-                lanes = lanes_for([*outputs, *(load.value for load in loads)])
-                return Tiling(footprint, sides, loads[:8], lanes)
-        return None
+    def __init__(self, footprint: Footprint, schedule: Transpose) -> None:
+        self.footprint, self.lanes = footprint, schedule.lanes
+        self.sides = dict(
+            zip((schedule.transposed, len(schedule.loops) - 1), schedule.tile, strict=True)
+        )
+        self.loads = transposed_loads(footprint, schedule.transposed)
 
     def emit(self, kernel: GpuKernel, body: Callable[[Index], None]) -> None:
         (u, width), (v, height) = self.sides.items()

@@ -1,0 +1,141 @@
+"""A fusion as choosers and skeletons see it, and the stages of a row fusion."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+from typing import TypeVar
+
+from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
+
+from xhlo.analysis.demand import generic_index
+from xhlo.analysis.footprint import Footprint, elements_at
+from xhlo.analysis.rows import folds_leading_rows, leading_rank, row_of
+from xhlo.dialects import hlo, loop
+from xhlo.dialects.hlo.fusion import Schedule
+from xhlo.dialects.ir.graph import body_of, inputs_of, yielded
+from xhlo.dialects.ir.op import OpT
+from xhlo.dialects.types.arrays import Dims, rank_of, row_counts, shape_of, squeezed
+from xhlo.machine.target import Target
+
+ScheduleT = TypeVar("ScheduleT", bound=Schedule)
+
+
+class Fusion:
+    """Its values are those of the body. The *host* is the function around it."""
+
+    def __init__(self, op: hlo.FusionOp, target: Target) -> None:
+        self.op, self.target, self.kind, self.anchors = op, target, op.kind, op.anchors
+
+    @property
+    def ops(self) -> list[Operation]:
+        return body_of(self.op.block)
+
+    @property
+    def outputs(self) -> list[SSAValue]:
+        return list(yielded(self.op.body))
+
+    @property
+    def shape(self) -> Dims:
+        """Of the first result, without its dimensions of size 1."""
+        return squeezed(shape_of(self.op.results[0]))
+
+    def anchor(self, kind: type[OpT]) -> OpT:
+        op = self.anchors[0]
+        assert isinstance(op, kind)
+        return op
+
+    @cached_property
+    def stages(self) -> list[RowStage]:
+        return [RowStage(op, self) for op in self.op.stages]
+
+    def footprint(self, loops: Dims | None = None) -> Footprint:
+        """Of a loop nest over the results or, for an update in place, over the update."""
+        if self.kind != hlo.FusionKind.UPDATE:
+            return Footprint(self.shape, elements_at(self.outputs, self.shape), self.ops, loops)
+        op = self.anchor(hlo.DynamicUpdateSliceOp)
+        shape = shape_of(op.update)
+        return Footprint(
+            shape, elements_at([op.update], shape), self.ops, loops, shape_of(op.result)
+        )
+
+    def resolve(self, value: SSAValue) -> SSAValue:
+        """Looks through the arguments and results of the fusion and its stages."""
+        while True:
+            if isinstance(value, BlockArgument) and self._is_ours(op := value.block.parent_op()):
+                assert op is not None
+                value = op.operands[value.index]
+            elif isinstance(value, OpResult) and self._is_ours(value.op):
+                value = yielded(value.op.regions[0])[value.index]
+            else:
+                return value
+
+    def _is_ours(self, op: Operation | None) -> bool:
+        return isinstance(op, hlo.FusionOp) and self.op in (op, op.parent_op())
+
+    def computes(self, value: SSAValue) -> bool:
+        return isinstance(value, OpResult) and self._is_ours(value.op.parent_op())
+
+    def in_memory(self, value: SSAValue) -> SSAValue | None:
+        """The host's tensor that has the bytes of `value`, if they need no computing."""
+        while self.computes(value := self.resolve(value)):
+            op = value.owner
+            if isinstance(op, loop.FillOp) and rank_of(inputs_of(op)[0]) == rank_of(value):
+                value = inputs_of(op)[0]
+            elif isinstance(op, hlo.ReshapeOp | hlo.CopyOp):
+                value = op.operand
+            else:
+                return None
+        return value
+
+
+class RowStage(Fusion):
+    """Either each row has results of its own, or the stage `sums_columns` over all rows."""
+
+    def __init__(self, op: hlo.FusionOp, whole: Fusion) -> None:
+        super().__init__(op, whole.target)
+        self.whole, self.rows = whole, whole.op.rows
+        self.reductions = [anchor for anchor in self.anchors if isinstance(anchor, hlo.ReduceOp)]
+        self.length = math.prod(self.reductions[0].reduction_shape) if self.reductions else 1
+        """Of its reductions."""
+        self.passed = [
+            output
+            for output, result in zip(self.outputs, op.results, strict=True)
+            if any(isinstance(use.operation, hlo.FusionOp) for use in result.uses)
+        ]
+        """The results that later stages read."""
+        self.sums_columns = self._sums_columns()
+        self.width = math.prod(self.shape) // (1 if self.sums_columns else self.rows)
+        """The results that a row has, or adds to."""
+
+    @property
+    def row_shape(self) -> Dims:
+        """Of the results of one row."""
+        return self.shape[leading_rank(self.shape, self.rows) :]
+
+    @cached_property
+    def by_rows(self) -> Footprint:
+        """Of a nest whose first loop runs over the rows, if the results have any."""
+        return self.footprint(None if self.sums_columns else (self.rows, *self.row_shape))
+
+    def scheduled(self, kind: type[ScheduleT]) -> ScheduleT:
+        assert self.op.schedule is not None and isinstance(self.op.schedule.data, kind)
+        return self.op.schedule.data
+
+    def _sums_columns(self) -> bool:
+        if self.passed or self.rows == 1 or not self.reductions:
+            return False
+        if not all(map(folds_leading_rows, self.reductions)):
+            return False
+        rows, steps = self.rows, self.reductions[0].reduction_shape
+        if rows not in row_counts(steps) or rows not in row_counts(self.shape):
+            return rows in row_counts(steps)
+        # Of a square, the rows could be either dimension. What it takes from earlier stages tells.
+        count = math.prod(self.shape)
+        own = [row_of(generic_index(steps, op, count), steps, rows) for op in self.reductions]
+        return all(
+            rows in row_counts(shape := shape_of(load.value))
+            and row_of(load.at, shape, rows) in own
+            for load in self.footprint().loads
+            if self.whole.computes(self.whole.resolve(load.value))
+        )

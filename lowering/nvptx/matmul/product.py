@@ -1,0 +1,104 @@
+"""A contraction as matrices: `result[b, i, j] = sum(left[b, i, k] * right[b, j, k])`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+from xdsl.ir import SSAValue
+
+from xhlo.analysis.contraction import Axes, Contraction, product_type
+from xhlo.analysis.footprint import Footprint
+from xhlo.analysis.fusion import Fusion
+from xhlo.dialects import hlo
+from xhlo.dialects.index import Expr, Index, Var, variable
+from xhlo.dialects.types.arrays import Dims, bytes_of, element_of
+from xhlo.dialects.types.elements import BF16, F16, F32, Element
+from xhlo.runtime.cuda.abi import BUFFER_ALIGNMENT
+
+
+class FlatProduct(Contraction):
+    """The right operand is the one that has the result's last dimension."""
+
+    def __init__(self, fusion: Fusion) -> None:
+        super().__init__(fusion)
+        self.batch, *own = (
+            Axes.of([axis for axis, _ in role]).flattened() for role in self.roles()
+        )
+        in_memory = sorted(self.summed.axes.members, key=lambda axis: self.dimensions(0, [axis]))
+        self.reduction = Axes.of(in_memory).flattened()
+        """It runs as the `lhs` lies in memory."""
+        self.length, self.total = self.reduction.size, product_type(self.op)
+        sources = [_unwidened(operand) for operand in self.op.operands]
+        self.is_narrow = self.total is F32 and set(map(element_of, sources)) in ({F16}, {BF16})
+        """Whether the operands are of one 16-bit type, which the tensor cores multiply exactly."""
+        values = sources if self.is_narrow else self.op.operands
+        operands = [FlatOperand(self, side, values[side], own[side]) for side in (0, 1)]
+        self.left, self.right = sorted(operands, key=lambda operand: operand.last_dimension)
+
+    def panel_element(self, mma: bool) -> Element:
+        return element_of(self.left.value) if mma else self.total
+
+    def result_index(self, batch: Expr, i: Expr, j: Expr) -> Index:
+        own = self.left.axes.moves([i]) + self.right.axes.moves([j])
+        return self.result(self.batch.moves([batch]) + own).at
+
+
+def _unwidened(value: SSAValue) -> SSAValue:
+    op = value.owner
+    return op.operand if isinstance(op, hlo.ConvertOp) and element_of(value) is F32 else value
+
+
+class FlatOperand:
+    """A batch of matrices, of `extent` by the length of the reduction."""
+
+    def __init__(self, product: FlatProduct, side: int, value: SSAValue, axes: Axes) -> None:
+        self.product, self.side, self.value, self.axes = product, side, value, axes
+        self.extent = axes.size
+        self.shape: Dims = product.batch.size, self.extent, product.length
+        self.last_dimension = max((d for axis in axes.members for d in axis.step), default=-1)
+
+    def read(self, batch: Expr, i: Expr, k: Expr) -> hlo.Read:
+        product = self.product
+        moves = product.batch.moves([batch]) + self.axes.moves([i]) + product.reduction.moves([k])
+        return product.operand(self.side, moves)._replace(operand=self.value)
+
+    def footprint(self) -> Footprint:
+        return Footprint(
+            self.shape, lambda at: [self.read(*at)[:2]], self.product.fusion.ops, self.shape
+        )
+
+    @cached_property
+    def access(self) -> tuple[bool, int]:
+        """Whether memory runs along k, and how many neighbours one load can take."""
+        footprint = self.footprint()
+        load = max(footprint.loads, key=lambda load: bytes_of(load.value), default=None)
+        offset = load.offset if load else footprint.store
+
+        def first_step(counter: Var) -> float:
+            start, following = (
+                offset.substitute(lambda var, step=step: Expr(var.low + step * (var == counter)))
+                for step in (0, 1)
+            )
+            return abs((following - start).constant) or math.inf
+
+        d = min((2, 1), key=lambda d: first_step(footprint.counters[d]))
+        lanes = math.gcd(min(BUFFER_ALIGNMENT // element_of(self.value).size, 8), self.shape[d])
+        guards = [guard.expr for guard in self.read(*footprint.at).guards]
+        while lanes > 1 and not _is_run(offset, guards, footprint.counters[d], lanes):
+            lanes //= 2
+        return d == 2, lanes
+
+
+def _is_run(offset: Expr, guards: Sequence[Expr], counter: Var, lanes: int) -> bool:
+    """Whether each `lanes` steps of a counter read neighbours, which all exist or all do not."""
+    lane = variable("lane", 0, lanes - 1)
+    split = variable("vector", 0, counter.high // lanes) * lanes + lane
+    strides = [
+        expr.substitute(lambda var: split if var == counter else Expr(0, {var: 1})).stride(
+            *lane.variables()
+        )
+        for expr in (offset, *guards)
+    ]
+    return strides == [1, *[0] * len(guards)]

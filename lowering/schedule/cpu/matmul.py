@@ -1,0 +1,206 @@
+"""Chooses the `tiled` schedule of a dot or a convolution: the one with the fewest estimated cycles.
+
+First come the register tile and the packing, each with a likely blocking, and then the blocks for
+the best of those. The choice is the same for any number of threads, so it must suit few and many.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import product as combinations
+
+from xhlo.analysis.contraction import Group, suits_tiles
+from xhlo.analysis.fusion import Fusion
+from xhlo.dialects import hlo
+from xhlo.dialects.hlo.schedules.cpu import Along, Packing, Side, Tiled
+from xhlo.dialects.types.arrays import bytes_of, count_of
+from xhlo.dialects.types.counts import ceil_div, power_of_two_above, power_of_two_below, round_up
+from xhlo.lowering.cpu.matmul.masks import Mask
+from xhlo.lowering.cpu.matmul.matrices import Matrices, Matrix
+from xhlo.lowering.cpu.matmul.plan import Plan
+from xhlo.lowering.cpu.matmul.product import Product
+from xhlo.lowering.cpu.matmul.triangles import may_be_triangular
+from xhlo.lowering.schedule.cpu.estimate import Estimate
+from xhlo.runtime.abi import KERNEL_STACK_BYTES
+
+MOST_ROWS = 8
+"""In a tile, and that are streamed side by side. Each takes a register and a way of the cache."""
+
+FEW_THREADS, MANY_THREADS, MANY_THREADS_WEIGHT = 2, 48, 0.12
+"""Twice the speed on many threads is worth 8% on few."""
+
+MOST_REPEATED_WORK = 24
+"""Instructions for an element. A producer that packing would repeat for more is computed first."""
+
+UNLIMITED = 1 << 30
+
+
+def choose_tiled(fusion: Fusion) -> Tiled | None:
+    if not suits_tiles(op := fusion.anchor(hlo.ProductOp)):
+        return None
+    best = _best(Matrices.of(Product(fusion)))
+    plan, side = best.plan, best.matrices.left_side
+    is_repeated = plan.matrices.left.work * (plan.columns.blocks - 1) > MOST_REPEATED_WORK
+    if plan.left is not Packing.NONE and is_repeated and fusion.computes(op.operands[side]):
+        best = _best(Matrices.of(Product(fusion, stored=[op.operands[side]])))
+        return replace(_finished(best), precompute_lhs=side == 0, precompute_rhs=side == 1)
+    return _finished(best)
+
+
+def _best(matrices: Matrices) -> Estimate:
+    def score(estimate: Estimate) -> float:
+        return estimate.cycles(FEW_THREADS) * estimate.cycles(MANY_THREADS) ** MANY_THREADS_WEIGHT
+
+    # An operand that was packed ahead was packed for tiles of its width.
+    sides = matrices, matrices.transposed()
+    packed = [view.with_right_packed() for view in sides if view.right.panel]
+    fitting = [p for view in packed for p in drafts(view) if p.tile.columns == view.right.panel]
+    ranked = by_cycles(fitting or (plan for view in views(matrices) for plan in drafts(view)))
+    if not ranked[0].is_worth_threads:
+        return ranked[0]
+    close = [each.plan for each in ranked[:2] if each.cycles() < 1.1 * ranked[0].cycles()]
+    return min((Estimate(plan) for draft in close for plan in _refinements(draft)), key=score)
+
+
+def by_cycles(plans: Iterable[Plan]) -> list[Estimate]:
+    return sorted(map(Estimate, plans), key=Estimate.cycles)
+
+
+def views(matrices: Matrices) -> Iterator[Matrices]:
+    """The likely ways to tell which axes are the columns."""
+    for view in (matrices, matrices.transposed()):
+        yield view
+        if matrices.batch.size > view.columns.size < 8 and not matrices.product.phased:
+            yield view.along_batch()
+
+
+def _register_tiles(m: Matrices) -> Iterator[Tiled]:
+    """Those that fill the registers, as far as the matrices reach."""
+    parts, lanes, rows, columns = m.product.parts, m.product.lanes, m.rows.size, m.columns.size
+    registers = m.product.target.vector_registers // parts
+
+    def height(vectors: int) -> int:
+        most = min((registers - 1 - vectors * (rows > 1)) // vectors, MOST_ROWS)
+        return ceil_div(rows, ceil_div(rows, most)) if most > 0 else 0
+
+    def tiled(along: Along, vectors: int, lanes: int) -> Tiled:
+        right, shape = Side.LHS if m.left_side else Side.RHS, (height(vectors), vectors)
+        return Tiled(right=right, vectors=along, lanes=lanes, registers=shape, block=(1, 1, 1))
+
+    # A single row needs eight vectors to hide the latency of its sums.
+    widths = (2, 4, 8) if rows <= 2 else (2, 3, 4) if registers > 16 else (2, 3)
+    along = Along.BATCH if m.is_shared else Along.COLUMNS
+    for vectors in sorted({min(n, ceil_div(columns, lanes)) for n in widths}):
+        if height(vectors):
+            yield tiled(along, vectors, min(lanes, power_of_two_above(columns)))
+    is_flat = rows <= columns and (rows <= 2 * MOST_ROWS or columns < lanes)
+    if is_flat and not (m.is_shared or m.right.is_packed):
+        vectors = min(columns, 4 // parts)
+        width = min(power_of_two_below(8 // (height(vectors) * vectors * parts)), 4)
+        yield tiled(Along.K, vectors, min(lanes * width, power_of_two_below(m.reduction.size)))
+
+
+def drafts(m: Matrices) -> Iterator[Plan]:
+    """A plan for each register tile, with each operand packed or not."""
+    lanes = m.product.lanes
+
+    def packings(matrix: Matrix, free: Group, tiled: Tiled) -> tuple[Packing, ...]:
+        def cost(group: Group) -> float:
+            run = group.size if matrix.is_flat(group) else group.axes.shape[-1]
+            return matrix.cost(group.innermost, lanes) / min(run, lanes)
+
+        if matrix.is_packed or (matrix is m.left and m.is_shared):
+            return (Packing.NONE,)
+        is_along = tiled.vectors is Along.K or cost(m.reduction) < cost(free)
+        return Packing.NONE, Packing.ALONG_K if is_along else Packing.ACROSS_K
+
+    for tiled in _register_tiles(m):
+        lefts, rights = packings(m.left, m.rows, tiled), packings(m.right, m.columns, tiled)
+        for left, right in combinations(lefts, rights):
+            plan = Plan(m, replace(tiled, pack_left=left, pack_right=right))
+            yield _blocked(plan, UNLIMITED, UNLIMITED, _reduction_limits(plan)[0])
+
+
+def _reduction_limits(plan: Plan) -> tuple[int, ...]:
+    """For a block of k, the likeliest first."""
+    m, target = plan.matrices, plan.matrices.product.target
+    if plan.tile.is_inner:
+        return (4096,)
+    stride = m.right.stride(m.reduction.innermost) * m.product.element.size
+    is_distant = stride >= 8 * target.line_bytes and m.right.bytes > target.l1_bytes
+    if plan.right is Packing.NONE and is_distant and not m.right.is_packed:
+        return (MOST_ROWS,)
+    # Short blocks are wide, which suits a large operand that few rows use.
+    limits = (256, 2048, 1024, 32) if m.right.bytes > 8 * target.l2_bytes else (1024, 256)
+    return tuple(dict.fromkeys(min(limit, max(m.reduction.size, 32)) for limit in limits))
+
+
+def _blocked(plan: Plan, most_rows: int, most_columns: int, most_steps: int) -> Plan:
+    """The largest blocks within these limits that stay in the L2 cache, and fit the stack.
+
+    The right block may take half of either; the left block and the sums a sixth each.
+    """
+    m, tile = plan.matrices, plan.tile
+    room = min(m.product.target.l2_bytes, KERNEL_STACK_BYTES) // m.product.total.size
+    wide, narrow = (
+        room // 2,
+        min(room * 5 // 16, KERNEL_STACK_BYTES * 5 // 32 // m.product.total.size),
+    )
+    steps = plan.cut_reduction(
+        max(min(most_steps, wide // tile.columns, narrow // tile.rows), 1)
+    ).size
+    columns = plan.cut_columns(min(most_columns, wide // steps, narrow // MOST_ROWS - 32)).size
+    widest = max(round_up(columns, tile.columns), steps * (plan.left is not Packing.NONE))
+    rows = plan.cut_rows(min(most_rows, narrow // (widest + 2 * plan.lanes))).size
+    return Plan(m, replace(plan.schedule, block=(rows, columns, steps)))
+
+
+def _refinements(draft: Plan) -> Iterator[Plan]:
+    """Smaller blocks make more tasks. Where they are still few, the reduction is split too."""
+    m, tile = draft.matrices, draft.tile
+    most_parts = m.product.target.l2_bytes // (count_of(m.product.op.result) * m.product.total.size)
+    for most_steps in _reduction_limits(draft):
+        largest = _blocked(draft, UNLIMITED, UNLIMITED, most_steps)
+        widths = {max(largest.columns.size >> k, tile.columns) for k in range(4)}
+        heights = {min(4 * tile.rows, m.rows.size), m.rows.size}
+        for width, height in combinations(sorted(widths), sorted(heights)):
+            plan = _blocked(draft, height, width, most_steps)
+            yield plan
+            if (parts := min(most_parts, MANY_THREADS // plan.tasks, plan.reduction.blocks)) > 1:
+                yield Plan(m, replace(plan.schedule, split=parts))
+
+
+def _finished(estimate: Estimate) -> Tiled:
+    """With the choices that the estimate does not weigh."""
+    plan, m = estimate.plan, estimate.matrices
+    large = m.product.target.l2_bytes // 4
+    packs = plan.right is not Packing.NONE and not plan.tile.is_inner
+    read_along = m.reduction if plan.right is Packing.ALONG_K else m.columns
+    is_stream = not m.right.guards and m.right.stride(read_along.innermost) == 1
+    stores_once = plan.share == plan.parts == 1 and m.result.stride(m.columns.innermost) == 1
+    return replace(
+        plan.schedule,
+        split=plan.parts,
+        store=Along.ROWS if estimate.stores_along_rows else Along.COLUMNS,
+        threads=estimate.is_worth_threads,
+        skip_masked=_has_cheap_mask(plan),
+        # With smaller blocks, the test is dear beside the products that it could save.
+        skip_zeros=may_be_triangular(plan)
+        and plan.reduction.size >= 128
+        and plan.columns.size >= 32,
+        # With many rows, packing takes no time worth hiding.
+        prefetch_right=packs and is_stream and m.right.bytes >= large and m.rows.size <= 512,
+        prefetch_results=(packs or m.right.is_packed)
+        and stores_once
+        and bytes_of(m.product.op.result) >= large,
+    )
+
+
+def _has_cheap_mask(plan: Plan) -> bool:
+    """A mask as large as the result is left alone: it is data, and rarely clears a tile."""
+    if (mask := Mask.of(plan)) is None:
+        return False
+    m = plan.matrices
+    _, at, _ = m.product.result(m.batch.moves + m.rows.moves + m.columns.moves)
+    reading, count = Matrix(m.product, hlo.Read(mask.predicate, at)), count_of(m.product.op.result)
+    is_cheap = 8 * reading.scalar_cost <= m.reduction.size
+    return is_cheap and all(count_of(value) < count for value, _ in reading.loads)

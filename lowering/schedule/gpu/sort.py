@@ -1,0 +1,52 @@
+"""Chooses the tiles of a merge sort, and whether a top-k first finds the best of groups."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from xhlo.analysis.fusion import Fusion
+from xhlo.dialects import hlo
+from xhlo.dialects.hlo.schedules.gpu import MergeSort
+from xhlo.dialects.types.arrays import count_of, shape_of
+from xhlo.dialects.types.counts import ceil_div, power_of_two_above, power_of_two_below
+from xhlo.dialects.types.elements import Element
+from xhlo.lowering.nvptx.grid import BLOCK
+from xhlo.lowering.nvptx.sorting.rows import groups_in, item_elements
+from xhlo.machine.target import Target
+from xhlo.runtime.cuda.abi import WARP_SIZE
+
+MOST_HELD = 17
+"""On an H200, 16,384 rows of 1,024 took 0.40 ms with 7, 0.30 ms with 11 and 0.25 ms with 17."""
+
+SHORT_ROW = 2048
+
+
+def choose_sort(fusion: Fusion) -> MergeSort:
+    (op,) = fusion.anchors
+    length = shape_of(op.operands[0])[op.dimension if isinstance(op, hlo.SortOp) else -1]
+    kept = op.k if isinstance(op, hlo.TopKOp) else length
+    return choose_items(
+        count_of(op.operands[0]) // length, length, kept, item_elements(op), fusion.target
+    )
+
+
+def choose_items(
+    rows: int, length: int, kept: int, elements: Sequence[Element], target: Target
+) -> MergeSort:
+    group = min(power_of_two_below(math.isqrt(length // kept)), 64)
+    # A few short rows are sorted before two more kernels would have started.
+    is_brief = length <= SHORT_ROW and rows * length < 32 * target.gpu_launch
+    if group >= 4 and not is_brief:
+        finalists = kept * ceil_div(length, groups_in(length, group))
+        return replace(_tiles(rows, finalists, elements, target), group=group)
+    return _tiles(rows, length, elements, target)
+
+
+def _tiles(rows: int, length: int, elements: Sequence[Element], target: Target) -> MergeSort:
+    room = target.gpu_shared_bytes // (MOST_HELD * sum(element.size for element in elements))
+    largest = min(power_of_two_below(room), BLOCK)
+    team = min(power_of_two_above(ceil_div(length, MOST_HELD)), largest)
+    threads = min(largest, max(team * power_of_two_above(rows), WARP_SIZE))
+    return MergeSort(
+        team=team, held=min(ceil_div(length, team) | 1, MOST_HELD), teams=max(threads // team, 1)
+    )
