@@ -47,14 +47,19 @@ def test_another_package_adds_its_pass_to_hlo_opt(tmp_path):
     subprocess.run(command, shell=True, env=environment, check=True)
 
 
-def test_the_architecture_page_quotes_the_compiler():
-    command = [Path(sysconfig.get_path("scripts"), "hlo-opt"), EXAMPLES / "norms.hlo"]
+def test_the_architecture_page_quotes_the_compiler(tmp_path):
+    page = (ROOT / "docs/architecture.md").read_text()
+    (matmul := tmp_path / "matmul.hlo").write_text(re.findall(r"(?s)```hlo\n(.*?)```", page)[0])
+    command = [Path(sysconfig.get_path("scripts"), "hlo-opt")]
     flags = ["--stage=buffers", "--print-between-passes", "--cpu=haswell", "--triple=x86_64-linux"]
-    printed = subprocess.run([*command, *flags], capture_output=True, text=True, check=True).stderr
-    samples = re.findall(r"(?s)```mlir\n(.*?)```", (ROOT / "docs/architecture.md").read_text())
+    printed = "".join(
+        subprocess.run([*command, path, *flags], capture_output=True, text=True, check=True).stderr
+        for path in (matmul, EXAMPLES / "softmax.hlo")
+    )
+    samples = re.findall(r"(?s)```mlir\n(.*?)```", page)
     assert samples
-    for line in "".join(samples).replace("...", "").splitlines():
-        assert line.strip() in printed
+    for piece in "".join(samples).replace("...", "\n").splitlines():
+        assert piece.strip() in printed
 
 
 def test_gpt2_chooses_the_same_tokens_as_jax():
