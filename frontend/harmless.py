@@ -99,7 +99,7 @@ UNSUPPORTED = {
 @lru_cache(maxsize=1024)
 def is_harmless(name: str, op: str) -> bool:
     def matches(text: str, patterns: str) -> bool:
-        return any(fnmatchcase(text, pattern) for pattern in patterns.split())
+        return any(fnmatchcase(text, p) if "*" in p else text == p for p in patterns.split())
 
     op = op.replace("_", "-")
     return any(matches(name, each.names) and matches(op, each.ops) for each in HARMLESS)

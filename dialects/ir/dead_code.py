@@ -22,7 +22,7 @@ def is_removable(op: Operation) -> bool:
 def remove_dead_ops(block: Block) -> None:
     """Erases unused ops in one backward walk, through nested regions too."""
     terminator = block.last_op
-    for op in list(reversed(block.ops)):
+    for op in reversed(block.ops):
         is_unused = op is not terminator and all(r.first_use is None for r in op.results)
         if is_unused and is_removable(op):
             block.erase_op(op)

@@ -15,7 +15,7 @@ def yielded(region: Region) -> Sequence[SSAValue]:
 
 def body_of(block: Block) -> list[Operation]:
     """The ops of a block but its terminator."""
-    return list(block.ops)[:-1]
+    return list(iter(block.ops))[:-1]
 
 
 def home_of(value: SSAValue) -> Block:
@@ -48,7 +48,7 @@ def all_ops(root: Operation) -> list[Operation]:
     for op in ops:
         for region in op.regions:
             for block in region.blocks:
-                ops.extend(block.ops)
+                ops.extend(iter(block.ops))  # Without `iter`, Python first walks them to count.
     return ops[1:]
 
 

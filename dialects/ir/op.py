@@ -9,6 +9,7 @@ regions.
 from __future__ import annotations
 
 import sys
+from abc import ABCMeta
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple, Self, TypeVar, cast
@@ -129,6 +130,11 @@ def _frozen(value: Any) -> Any:
     return tuple(map(_frozen, cast(Any, value))) if is_list else value
 
 
+def _property(value: Any) -> Attribute:
+    # For each new type, `isinstance` would search all of xDSL's attributes.
+    return value if Attribute in type(value).__mro__ else SettingAttr(_frozen(value))
+
+
 def parse_use(parser: Parser) -> SSAValue:
     """An operand that is defined above, and so needs no type."""
     return parser.expect(lambda: parse_optional_use(parser), "expected an operand")
@@ -143,7 +149,14 @@ def parse_optional_use(parser: Parser) -> SSAValue | None:
     return values[operand.index]
 
 
-class Op(IRDLOperation):
+class _Nominal(ABCMeta):
+    """Passes ask `isinstance` all the time, and `ABCMeta` answers it by searching subclasses."""
+
+    __instancecheck__ = type.__instancecheck__
+    __subclasscheck__ = type.__subclasscheck__
+
+
+class Op(IRDLOperation, metaclass=_Nominal):
     """The base of the ops of `hlo` and `loop`."""
 
     @classmethod
@@ -154,10 +167,7 @@ class Op(IRDLOperation):
         regions: Sequence[Region] = (),
         **settings: Any,
     ) -> Self:
-        properties = {
-            name: value if isinstance(value, Attribute) else SettingAttr(_frozen(value))
-            for name, value in settings.items()
-        }
+        properties = {name: _property(value) for name, value in settings.items()}
         return cls.create(
             operands=operands, result_types=types, properties=properties, regions=regions
         )
