@@ -29,9 +29,9 @@ def _choose(condition: Array, these: Sequence[Array], those: Sequence[Array]) ->
 def reduce(op: hlo.ReduceOp, combiner: Computation, *operands: Array) -> list[Array]:
     kept = Accumulators(op, combiner)
     combiner, (inputs, totals) = kept.combiner, kept.holding_each(operands)
-    swept = sorted(op.dimensions)
-    shape = (math.prod(inputs[0].shape[d] for d in swept), *shape_of(op.results[0]))
-    inputs = [np.moveaxis(x, swept, range(len(swept))).reshape(shape) for x in inputs]
+    reduced = sorted(op.dimensions)
+    shape = (math.prod(inputs[0].shape[d] for d in reduced), *shape_of(op.results[0]))
+    inputs = [np.moveaxis(x, reduced, range(len(reduced))).reshape(shape) for x in inputs]
     while shape[0] > _SHORT and (count := len(inputs[0])) > 1:
         pairs = combiner.apply(_take(inputs, np.s_[:-1:2]) + _take(inputs, np.s_[1::2]))
         odd = _take(inputs, np.s_[count - count % 2 :])

@@ -219,27 +219,29 @@ class ScatterOp(IndexedOp):
         shape = shape_of(self.updates[0])
         return tuple(shape[sizes[d]] if d in sizes else 1 for d in range(rank_of(self.inputs[0])))
 
-    def _corner(self, batch: Index, lookup: Lookup) -> tuple[list[Expr], tuple[Guard, ...]]:
-        """Where the window of one index vector starts, and the guards under which it fits."""
+    def _corner(
+        self, batch: Index, lookup: Lookup, checked: Sequence[int]
+    ) -> tuple[list[Expr], tuple[Guard, ...]]:
+        """Where one index vector's window starts, and the guards that it fits along `checked`."""
         starts = [n - k + 1 for n, k in zip(shape_of(self.inputs[0]), self.window, strict=True)]
         # A start that is one step too far is as far out as any other.
         corner = self.slices.corner(batch, [(-1, count) for count in starts], lookup)
-        indexed = self.scatter_dims_to_operand_dims
-        return corner, inside([corner[d] for d in indexed], [starts[d] for d in indexed])
+        return corner, inside([corner[d] for d in checked], [starts[d] for d in checked])
 
     def target(self, at: Index, lookup: Lookup) -> Read:
         """The element of the first input that element `at` of the updates goes into."""
-        corner, fits = self._corner(self.slices.batch_of(at), lookup)
+        batch = self.slices.batch_of(at)
+        corner, fits = self._corner(batch, lookup, self.scatter_dims_to_operand_dims)
         return Read(self.inputs[0], self.slices.locate(corner, at), fits)
 
     @property
-    def _swept_dims(self) -> Dims:
+    def _reduced_dims(self) -> Dims:
         batching = (self.index_vector_dim, *self.scatter_indices_batching_dims)
         return other_dimensions(rank_of(self.indices), batching)
 
     @property
     def reduction_shape(self) -> Dims:
-        return tuple(shape_of(self.indices)[d] for d in self._swept_dims)
+        return tuple(shape_of(self.indices)[d] for d in self._reduced_dims)
 
     @property
     def may_collide(self) -> bool:
@@ -248,11 +250,13 @@ class ScatterOp(IndexedOp):
 
     def reads(self, at: Index, step: Index, lookup: Lookup) -> Sequence[Read]:
         """The updates that index vector `step` sends to `at`, then the inputs."""
-        slices, known = self.slices, dict(zip(self._swept_dims, step, strict=True))
+        slices, known = self.slices, dict(zip(self._reduced_dims, step, strict=True))
         for d, source in zip(slices.indices_batching_dims, self.input_batching_dims, strict=True):
             known[d] = at[source]
         batch = tuple(known[d] for d in slices.batch_dims)
-        corner, fits = self._corner(batch, lookup)
+        # A window of one element that covers `at` is sure to fit.
+        wide = [d for d in self.scatter_dims_to_operand_dims if self.window[d] != 1]
+        corner, fits = self._corner(batch, lookup, wide)
         within = list(map(Expr.__sub__, at, corner))
         window = [within[d] for d in slices.spanned_dims]
         index = assemble((slices.stacking_dims, batch), (slices.window_dims, window))

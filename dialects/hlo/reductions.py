@@ -101,8 +101,8 @@ class ReduceOp(FoldOp):
         return tuple(shape_of(self.operands[0])[d] for d in sorted(self.dimensions))
 
     def source(self, at: Index, step: Index) -> Read:
-        swept = tuple(sorted(self.dimensions))
-        return Read(self.operands[0], assemble((self.kept, at), (swept, step)))
+        reduced = tuple(sorted(self.dimensions))
+        return Read(self.operands[0], assemble((self.kept, at), (reduced, step)))
 
 
 class WindowedOp(HloOp):
