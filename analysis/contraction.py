@@ -178,7 +178,7 @@ class Contraction:
 
     @cached_property
     def _safe_dimensions(self) -> list[list[int]]:
-        """Of each operand, those that no point of the axes can leave."""
+        """The dimensions of each operand in which every index is in bounds."""
         reads = (self._read(side, self.kept.moves + self.summed.moves) for side in (0, 1))
         return [
             [d for d, n in enumerate(shape_of(operand)) if Guard(at[d], 0, n - 1).always]

@@ -22,7 +22,7 @@ ScheduleT = TypeVar("ScheduleT", bound=Schedule)
 
 
 class Fusion:
-    """Its values are those of the body. The *host* is the function around it."""
+    """Facts about a fusion's body. The function around the fusion is called the host."""
 
     def __init__(self, op: hlo.FusionOp, target: Target) -> None:
         self.op, self.target, self.kind, self.anchors = op, target, op.kind, op.anchors
@@ -37,7 +37,7 @@ class Fusion:
 
     @property
     def shape(self) -> Dims:
-        """Of the first result, without its dimensions of size 1."""
+        """The shape of the first result, without its dimensions of size 1."""
         return squeezed(shape_of(self.op.results[0]))
 
     def anchor(self, kind: type[OpT]) -> OpT:
@@ -50,7 +50,7 @@ class Fusion:
         return [RowStage(op, self) for op in self.op.stages]
 
     def footprint(self, loops: Dims | None = None) -> Footprint:
-        """Of a loop nest over the results or, for an update in place, over the update."""
+        """What a loop nest over the results reads. An update in place loops over the update."""
         if self.kind != hlo.FusionKind.UPDATE:
             return Footprint(self.shape, elements_at(self.outputs, self.shape), self.ops, loops)
         op = self.anchor(hlo.DynamicUpdateSliceOp)
@@ -90,7 +90,7 @@ class Fusion:
 
 
 class RowStage(Fusion):
-    """Either each row has results of its own, or the stage `sums_columns` over all rows."""
+    """A stage of a row fusion. It gives results for each row, or sums columns over all rows."""
 
     def __init__(self, op: hlo.FusionOp, whole: Fusion) -> None:
         super().__init__(op, whole.target)
@@ -110,12 +110,12 @@ class RowStage(Fusion):
 
     @property
     def row_shape(self) -> Dims:
-        """Of the results of one row."""
+        """The shape of one row's results."""
         return self.shape[leading_rank(self.shape, self.rows) :]
 
     @cached_property
     def by_rows(self) -> Footprint:
-        """Of a nest whose first loop runs over the rows, if the results have any."""
+        """The footprint of a nest whose first loop runs over the rows, if the results have any."""
         return self.footprint(None if self.sums_columns else (self.rows, *self.row_shape))
 
     def scheduled(self, kind: type[ScheduleT]) -> ScheduleT:

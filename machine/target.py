@@ -64,7 +64,7 @@ class Target:
 
     @property
     def has_quick_maximum(self) -> bool:
-        """For IEEE 754's maximum on vectors. SSE and AVX2 take a chain of three blends."""
+        """Whether IEEE 754's maximum is quick on vectors. SSE and AVX2 take three blends."""
         return self.is_gpu or self.vector_registers > 16
 
     @property
@@ -89,7 +89,7 @@ class Target:
 
     @property
     def gpu_threads(self) -> int:
-        """As many as the GPU runs at once."""
+        """The most threads that the GPU runs at once."""
         return 2048 * self.gpu_processors
 
     @property
@@ -102,7 +102,7 @@ class Target:
 
     @staticmethod
     def of(op: Operation) -> Target:
-        """That of the module which holds `op`, or is it."""
+        """The target of the module that holds `op`, or that is `op`."""
         module = op
         while parent := module.parent_op():
             module = parent

@@ -22,7 +22,7 @@ class Overlap(NamedTuple):
 
 
 def until_needed(op: hlo.CollectiveOp) -> Overlap | None:
-    """From a collective to the first op that needs its result."""
+    """The ops from a collective to the first that needs its result."""
     users, end = _users(op.result), op
     while end.next_op is not None and end not in users:
         end = end.next_op
@@ -30,7 +30,7 @@ def until_needed(op: hlo.CollectiveOp) -> Overlap | None:
 
 
 def since_send(op: hlo.RecvOp) -> Overlap | None:
-    """From the send before a recv, as in an exchange of halos. Receives must keep their order."""
+    """The ops from a send to its recv, as in a halo exchange. Receives must keep their order."""
     start = op.prev_op
     while isinstance(start, hlo.HloOp) and not (start.regions and start.has_effects):
         if isinstance(start, hlo.CustomCallOp) and start.target in (abi.SEND, abi.RECEIVE):

@@ -70,7 +70,7 @@ def _integer(value: SSAValue) -> int | None:
 
 
 def _count_trips(loop: hlo.WhileOp) -> int | None:
-    """For `i = first; i < limit; i += step`, and the same with the other comparisons."""
+    """The trips of `i = first; i < limit; i += step`, or of the like with another comparison."""
     test = yielded(loop.condition)[0].owner
     if not isinstance(test, hlo.CompareOp) or test.lhs not in loop.condition.block.args:
         return None

@@ -46,6 +46,6 @@ def is_host_op(op: Operation) -> bool:
 
 
 def fusions_of(module: ModuleOp) -> list[FusionOp]:
-    """Those among the `host_ops` of all functions."""
+    """The fusions among the `host_ops` of all functions."""
     blocks = (function.body.block for function in functions_of(module).values())
     return [op for block in blocks for op in host_ops(block) if isinstance(op, FusionOp)]

@@ -110,7 +110,7 @@ def operation(cls: type[OpT]) -> type[OpT]:
 
 @cache
 def _optional_properties(cls: type[Op]) -> list[str]:
-    """Those that hold a whole attribute, if they are there. They follow the settings."""
+    """The names of the optional properties, which print after the settings."""
     properties = cls.get_irdl_definition().properties
     return [name for name, each in properties.items() if isinstance(each, OptPropertyDef)]
 

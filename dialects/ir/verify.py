@@ -33,7 +33,7 @@ def verify(module: ModuleOp) -> None:
 
 @dataclass
 class _Outline:
-    """Of one function: how many ops it has, how deep they nest, and its calls with their depths."""
+    """A function's count of ops, how deep they nest, and its calls with their depths."""
 
     size: int = 0
     depth: int = 0

@@ -83,7 +83,7 @@ def is_array(type: Attribute) -> bool:
 
 
 def squeezed(shape: Dims) -> Dims:
-    """Without the dimensions of size 1."""
+    """A shape without its dimensions of size 1."""
     return tuple(size for size in shape if size != 1)
 
 

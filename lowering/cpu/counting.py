@@ -14,7 +14,7 @@ COUNTED, MOVED = 4, 12
 
 
 class CountingSort:
-    """For up to `capacity` items, which get places below `places`."""
+    """Emits a counting sort of up to `capacity` items, which get places below `places`."""
 
     def __init__(self, kernel: Kernel, capacity: int, buckets: int, places: int) -> None:
         self.kernel, self.buckets, self.places = kernel, buckets, places

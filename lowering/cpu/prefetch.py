@@ -96,7 +96,7 @@ def _most_steps(op: loop.LoopOp) -> int:
 
 
 def _around(op: Operation) -> list[Operation]:
-    """From the innermost outwards."""
+    """The ops around `op`, from the innermost outwards."""
     parent = op.parent_op()
     return [] if parent is None or isinstance(parent, loop.KernelOp) else [parent, *_around(parent)]
 

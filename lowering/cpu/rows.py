@@ -93,7 +93,7 @@ class RowFusion:
             kernel.cache(value, buffer, origin)
 
     def _prefetch(self, stage: RowStage, position: Expr) -> None:
-        """For a point of one stage, the same place of the next block in all large arrays."""
+        """Prefetches the same position of the next block, in all large arrays."""
         kernel, ahead = self.kernel, self.block * stage.width
         for value in (*self.fusion.op.block.args, *self.outputs):
             is_large = bytes_of(value) >= kernel.target.uncached_bytes

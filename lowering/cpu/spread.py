@@ -27,7 +27,7 @@ VECTOR_TILE = 1024
 
 
 class Span(NamedTuple):
-    """From `start` up to the least of `stops`."""
+    """The range from `start` up to the least of `stops`."""
 
     start: Bound
     stops: tuple[Bound, ...]

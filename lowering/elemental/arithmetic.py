@@ -114,7 +114,7 @@ def imaginary_part(z: Scalar) -> Scalar:
 
 
 def sign(x: Scalar) -> Scalar:
-    """Of a float. Zeros and NaNs are their own signs."""
+    """The sign of a float. Zeros and NaNs are their own signs."""
     return where(abs(x) > 0, copysign(1, x), x)
 
 

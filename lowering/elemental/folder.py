@@ -83,7 +83,7 @@ class Folder:
 
     @staticmethod
     def _of_result(combiner: Region, k: int, operator: Monoid, emit: Emitter) -> Folder:
-        """For result `k` of a combiner, which is `operator` on its own two arguments."""
+        """Folds result `k` of a combiner, which is `operator` on its own two arguments."""
         results = yielded(combiner)
         element = element_of(results[k])
         if operator is hlo.AddOp:
@@ -116,7 +116,7 @@ class Folder:
 
     @staticmethod
     def multiplying(element: Element, emit: Emitter) -> Folder:
-        """For floats and complex numbers, whose exponents are summed apart."""
+        """Multiplies floats or complex numbers, and sums their exponents apart."""
         wide = accumulator_of(element)
         one = _identity(hlo.MultiplyOp, wide, emit)
         return Folder(

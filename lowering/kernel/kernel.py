@@ -18,7 +18,7 @@ from xhlo.runtime.abi import KERNEL_STACK_BYTES
 
 
 class Kernel(Emitter):
-    """It takes in the HLO ops and the inputs that its requests need."""
+    """Builds one kernel, and copies into it the HLO ops and the inputs that its elements need."""
 
     def __init__(self, fusion: FusionLowering, name: str | None = None, resident: int = 0) -> None:
         super().__init__(Block(), fusion.target)

@@ -55,7 +55,7 @@ class Key(NamedTuple):
 
 @dataclass(frozen=True)
 class Order:
-    """By `keys`, the first foremost. Without a comparator, a record's first value is its key."""
+    """Orders records by `keys`, the first foremost, or with no comparator by their first value."""
 
     keys: Sequence[Key]
     comparator: Region | None = None

@@ -8,7 +8,7 @@ from xhlo.lowering.scalar.values import Scalar, where_each
 
 
 class Runs(NamedTuple):
-    """They lie side by side."""
+    """Two sorted runs that lie side by side."""
 
     start: Scalar
     middle: Scalar

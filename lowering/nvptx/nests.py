@@ -46,7 +46,7 @@ def transpose_skeleton(fusion: FusionLowering, schedule: Transpose) -> Sequence[
 
 
 def transposed_loads(footprint: Footprint, across: int) -> list[Load]:
-    """Those that are contiguous along one loop, and jump along the last."""
+    """The loads that are contiguous along one loop, and jump along the last."""
     loads = footprint.transposed(across, len(footprint.domain) - 1, SHORTEST_SIDE)
     # Under a guard, a load's index may lie outside its array.
     return [] if footprint.trace.guards else loads[:8]

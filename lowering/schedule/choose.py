@@ -48,7 +48,7 @@ class Choosers(Protocol):
     """What the packages `cpu` and `gpu` offer. Each function is pure."""
 
     def choose(self, fusion: Fusion) -> Schedule | None:
-        """None if the fusion has to be taken apart."""
+        """A schedule for a fusion, or None if it has to be taken apart."""
         ...
 
     def choose_stage(self, stage: RowStage, whole: Schedule) -> Schedule: ...

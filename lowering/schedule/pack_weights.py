@@ -59,7 +59,7 @@ class PackWeightsPass(ModulePass):
 
 
 class _Operand(NamedTuple):
-    """One that only transposes or converts an argument of the fusion."""
+    """An operand of a product that only transposes or converts an argument of the fusion."""
 
     side: int
     argument: BlockArgument

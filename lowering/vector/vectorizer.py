@@ -91,7 +91,7 @@ class Vectorizer(Translator):
         return self.scalar.access(op.array, op.offset, multiples)
 
     def index_type(self, expr: Expr) -> str:
-        """With 32 bits, a register holds twice as many indices."""
+        """The type for a vector of indices: 32 bits if it can be, as twice as many fit."""
         is_narrow = any(map(self.varies, expr.terms)) and fits_32_bits(expr)
         return "i32" if is_narrow else self.scalar.index_type(expr)
 

@@ -33,7 +33,7 @@ def _predecessors(nests: Sequence[PlannedNest]) -> dict[PlannedNest, list[Planne
 def schedule(
     nests: Sequence[PlannedNest], is_late: Callable[[PlannedNest], bool] = lambda _: False
 ) -> list[PlannedNest]:
-    """In program order as far as that is possible. A late nest waits until no other is ready."""
+    """Sorts nests into program order where it can. A late one waits while another is ready."""
     before = _predecessors(nests)
     waiting = {nest: len(found) for nest, found in before.items()}
     after: dict[PlannedNest, list[PlannedNest]] = defaultdict(list)

@@ -86,7 +86,7 @@ class FusionPolicy:
 
     @staticmethod
     def default(target: Target) -> FusionPolicy:
-        """With the sizes that follow from the machine model."""
+        """The policy whose sizes follow from the machine model."""
         if target.is_gpu:
             return GpuFusionPolicy(
                 row_bytes=target.gpu_shared_bytes * 2 // 3,

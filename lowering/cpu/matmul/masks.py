@@ -50,7 +50,7 @@ def _mask_of(select: hlo.SelectOp, product: Product) -> Mask | None:
 
 
 class NeededColumns:
-    """For each row of a task's tiles, those from the first to the last that the mask keeps."""
+    """The first and the last column that the mask keeps, for each row of a task's tiles."""
 
     def __init__(self, mask: Mask, task: Task) -> None:
         kernel, tile, product = task.kernel, task.plan.tile, task.plan.matrices.product
@@ -80,7 +80,7 @@ class NeededColumns:
                 kernel.store(edge, self.edges, 2 * top + k)
 
     def __call__(self, top: Expr) -> Span:
-        """By the numbers of the tiles."""
+        """The needed columns of the row of tiles at `top`, counted in tiles."""
         kernel, width = self.kernel, self.tile.columns
         start, stop = (
             kernel.bound(kernel.load(self.edges, 2 * top + k), 0, self.width) for k in (0, 1)

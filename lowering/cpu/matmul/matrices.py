@@ -63,7 +63,7 @@ class Matrix:
         return owners[0].width if len(owners) == 1 and isinstance(owners[0], hlo.UnpackOp) else 0
 
     def in_panels(self, *groups: Group) -> Matrix:
-        """As a tile sees it once it is packed: contiguous, along these groups in their order."""
+        """This matrix once it is packed: contiguous, along these groups in their order."""
         packed = copy.copy(self)
         counters = [counter for group in groups for counter in group.counters]
         packed.offsets = [linearize(counters, [n for group in groups for n in group.axes.shape])]
@@ -159,7 +159,7 @@ class Matrices(NamedTuple):
         )
 
     def along_batch(self) -> Matrices:
-        """With the batch as the columns, for the lanes to run along."""
+        """The same product with its batch as the columns, for the lanes to run along."""
         require(not self.product.phased, "vectors cannot run along the batch of a dilated input")
         return self._replace(batch=self.columns, columns=self.batch, is_shared=True)
 

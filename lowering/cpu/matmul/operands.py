@@ -51,7 +51,7 @@ class InPlace(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """Of a packed block, in elements. Imaginary parts lie a `plane` after the real ones."""
+    """A packed block's strides, in elements. Imaginary parts lie a `plane` after real ones."""
 
     free_stride: int
     k_stride: int

@@ -22,7 +22,7 @@ def left_layout(plan: Plan) -> Layout:
 
 
 def right_layout(plan: Plan) -> Layout:
-    """In panels as wide as a tile, where the vectors that fill them cannot straddle two."""
+    """Lays the right block out in panels a tile wide, unless a vector could straddle two."""
     width, product = plan.tile.columns, plan.matrices.product
     columns, reduction = round_up(plan.columns.size, width), plan.reduction.size
     is_flat = len(plan.columns.box) == 1 or plan.matrices.right.is_flat(plan.matrices.columns)

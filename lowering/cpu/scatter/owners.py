@@ -59,7 +59,7 @@ def scatter_by_owner(
 def _sort_by_slab(
     fusion: FusionLowering, updates: Updates, d: int, height: int, threads: bool
 ) -> Sequence[SSAValue]:
-    """For each chunk: its index vectors by number, slab by slab, and where each slab starts."""
+    """Sorts each chunk's index vectors by slab. Gives their numbers, and each slab's start."""
     kernel, size = Kernel(fusion, "owners"), _chunk_size(fusion)
     chunks = ceil_div(updates.vectors, size)
     edges = ceil_div(updates.target[d], height) + 1

@@ -21,7 +21,7 @@ SHORTEST_VECTOR = 16
 
 
 class Updates:
-    """Their dimensions fall in three groups, which nest in this order.
+    """A scatter's updates. Their dimensions fall in three groups, which nest in this order.
 
     Along the `outer` ones nothing collides, the `listed` ones go from index vector to index vector,
     and the `inner` ones run within a window.
@@ -65,7 +65,7 @@ class Updates:
         return Split.of(self.vectors, parts, self.run or STAGED).size
 
     def index(self, outer: Sequence[Expr], vector: Expr, inner: Sequence[Expr]) -> Index:
-        """Of an element in the window of index vector number `vector`."""
+        """The index of an update in the window of index vector number `vector`."""
         places = *outer, *delinearize(vector, self.sizes(self.listed)), *inner
         known = dict(zip(self.outer + self.listed + self.inner, places, strict=True))
         return tuple(known.get(d, ZERO) for d in range(len(self.shape)))

@@ -26,7 +26,7 @@ class SortedRows:
 
     @staticmethod
     def of(fusion: Fusion) -> "SortedRows":
-        """Those of a sort, or of a top-k, whose records are the elements with their places."""
+        """The rows of a sort, or of a top-k, whose records are elements with their places."""
         (op,) = fusion.anchors
         shape, elements = shape_of(op.operands[0]), [element_of(value) for value in op.results]
 

@@ -56,7 +56,7 @@ class ScalarUnit(Unit):
         return min(panel.width // self.SIDE, BUFFER_ALIGNMENT // panel.element.size)
 
     def _position(self, panel: Panel, number: Expr) -> Expr:
-        """Of one of the thread's rows or columns. A warp is 4 by 8, which shares most loads."""
+        """Where one of a thread's rows or columns lies. A warp is 4 by 8, to share most loads."""
         warp_row, warp_column, row, column = delinearize(self.thread, (4, 2, 4, 8))
         own = warp_row * 4 + row if panel is self.left else warp_column * 8 + column
         strip = self._strip(panel)

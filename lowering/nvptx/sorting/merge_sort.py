@@ -98,7 +98,7 @@ class MergeSortLowering:
         return runs_around(position, kernel[width, ()], position.like(self.rows.length)), position
 
     def _find_splits(self, tensors: Sequence[SSAValue], width: SSAValue) -> Sequence[SSAValue]:
-        """For each tile of the merged runs, where its items start in the left run."""
+        """Finds where each tile of the merged runs starts in the left run."""
         kernel, rows = GpuKernel(self.fusion, "split"), self.rows
         splits = kernel.output((rows.count, self.tiles), self.integer)
         with kernel.threads(rows.count * self.tiles) as number:

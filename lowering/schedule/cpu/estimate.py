@@ -60,7 +60,7 @@ class Estimate:
         return self.target.tasks_for(10 * self.cycles()) > 1
 
     def _copy(self, matrix: Matrix, group: Group, blocking: Blocking) -> float:
-        """For an element, where vectors run along the innermost loop of a block."""
+        """Cycles to copy an element, with vectors along the innermost loop of a block."""
         if blocking.axes.shape != group.axes.shape:
             return math.inf
         is_flat = matrix is not self.matrices.result and matrix.is_flat(group)
@@ -94,7 +94,7 @@ class Estimate:
         return runs * (run * self._step() + 3) + reduction.blocks * (2 * sums + 20)
 
     def _step(self) -> float:
-        """Of a tile's innermost loop."""
+        """Cycles for one step of a tile's innermost loop."""
         plan, m, is_inner = self.plan, self.matrices, self.plan.tile.is_inner
         (rows, vectors), lanes = plan.schedule.registers, plan.schedule.lanes
         parts, along = m.product.parts, (m.reduction if is_inner else m.columns).innermost

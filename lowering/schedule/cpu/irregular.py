@@ -32,7 +32,7 @@ SORT_WORK, FILTER_WORK = 200, 12
 
 
 def _work_of(fusion: Fusion) -> float:
-    """Of computing the anchor's inputs, or a scatter's updates."""
+    """The work of computing the anchor's inputs, or a scatter's updates."""
     op, ops = fusion.anchors[0], fusion.ops
     values = op.updates if isinstance(op, hlo.ScatterOp) else op.operands[: len(op.results)]
     shape = shape_of(values[0])

@@ -74,7 +74,7 @@ def views(matrices: Matrices) -> Iterator[Matrices]:
 
 
 def _register_tiles(m: Matrices) -> Iterator[Tiled]:
-    """Those that fill the registers, as far as the matrices reach."""
+    """The tiles to try: those that fill the registers, as far as the matrices reach."""
     parts, lanes, rows, columns = m.product.parts, m.product.lanes, m.rows.size, m.columns.size
     registers = m.product.target.vector_registers // parts
 
@@ -121,7 +121,7 @@ def drafts(m: Matrices) -> Iterator[Plan]:
 
 
 def _reduction_limits(plan: Plan) -> tuple[int, ...]:
-    """For a block of k, the likeliest first."""
+    """The lengths to try for a block of k, the likeliest first."""
     m, target = plan.matrices, plan.matrices.product.target
     if plan.tile.is_inner:
         return (4096,)
@@ -170,7 +170,7 @@ def _refinements(draft: Plan) -> Iterator[Plan]:
 
 
 def _finished(estimate: Estimate) -> Tiled:
-    """With the choices that the estimate does not weigh."""
+    """Adds the choices that the estimate does not weigh, such as prefetches."""
     plan, m = estimate.plan, estimate.matrices
     large = m.product.target.l2_bytes // 4
     packs = plan.right is not Packing.NONE and not plan.tile.is_inner

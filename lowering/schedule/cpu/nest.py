@@ -33,7 +33,7 @@ TURNED_COST, GATHER_COST = 4, 12
 def choose_nest(
     footprint: Footprint, target: Target, block: int | None = None, is_stage: bool = False
 ) -> Nest:
-    """With `block`, the nest runs over that many steps of its first loop at a time."""
+    """Chooses loop order, lanes and tiles. A `block` limits the steps of the first loop."""
     return _Chooser(footprint, target, block, is_stage).choose()
 
 
@@ -139,7 +139,7 @@ class _Chooser:
         return []
 
     def _lanes(self, vector: int | None, copies: int) -> int:
-        """From the widths of the body's values, weighted by the instructions that make them."""
+        """Chooses the lanes from the widths of the body's values, weighted by their cost."""
         footprint, widths = self.footprint, Counter[int]()
         for value, elements in footprint.trace.needs.items():
             op, element = value.owner, element_of(value)
@@ -183,7 +183,7 @@ class _Chooser:
 
 
 def _instructions(op: Operation) -> float:
-    """In the code for one element. A long reduction is a loop, and a function has rare branches."""
+    """Counts an element's instructions, but for long reductions and rare branches."""
     steps = math.prod(op.reduction_shape) if isinstance(op, hlo.IndexedOp) else 1
     if op.regions:
         inner = sum(_instructions(each) for region in op.regions for each in region.block.ops)
@@ -193,7 +193,7 @@ def _instructions(op: Operation) -> float:
 
 
 def _reduction_stride(load: Load, step: Var) -> int | None:
-    """From lane to lane. Short innermost steps share one loop with the steps around them."""
+    """A load's stride from lane to lane. Short inner steps share a loop with those around them."""
     steps = {var for var in load.offset.variables() if _is_long_step(var)}
     span = sum((load.offset.stride(var) or 0) * var.high for var in steps) + 1
     is_contiguous = span == math.prod(var.high + 1 for var in steps)
@@ -201,7 +201,7 @@ def _reduction_stride(load: Load, step: Var) -> int | None:
 
 
 def _innermost_steps(footprint: Footprint) -> dict[Load, Var]:
-    """For each load inside the loops of a reduction, the counter of the innermost of those."""
+    """Maps each load inside a reduction to the counter of its innermost loop."""
     found: dict[Load, Var] = {}
     for load in footprint.loads:
         if steps := [var for i in load.at for var in i.variables() if _is_long_step(var)]:

@@ -39,7 +39,7 @@ def choose_reduce(fusion: Fusion) -> gpu.RowReduce | gpu.ColumnReduce:
 
 
 def choose_combine(fusion: Fusion, parts: int, lanes: int) -> gpu.RowReduce | gpu.ColumnReduce:
-    """For the kernel that folds the partial results of a split reduction."""
+    """Schedules the kernel that folds the partial results of a split reduction."""
     count = math.prod(fusion.shape)
     lanes = 1 if _is_small(count * parts, fusion.target) else lanes
     if count >= WARP_SIZE:
@@ -150,7 +150,7 @@ def choose_scan(fusion: Fusion) -> gpu.WarpScan:
 def choose_lines(
     shape: tuple[int, int, int], lanes: int, arrays: int, target: Target
 ) -> gpu.WarpScan:
-    """For a scan along the second of three dimensions."""
+    """Schedules a scan along the second of three dimensions."""
     outer, length, columns = shape
     vectors = power_of_two_above(length // lanes)
     share = min(ceil_div(SHARE, arrays * lanes), vectors)
