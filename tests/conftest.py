@@ -1,6 +1,10 @@
+import signal
 from collections.abc import Iterator
 
 import pytest
+
+# A shell starts its background jobs deaf to Ctrl-C, and the tests of Ctrl-C would then never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)
