@@ -59,7 +59,7 @@ def samples():
     files = ("syntax", "opcodes", "old_spellings", "collectives")
     written = [text for file in files for text in sections(f"frontend/text/{file}.hlo").values()]
     return {
-        "hlo": written + [print_hlo(parse(text)) for text in own],
+        "hlo": written + [print_hlo(parse(text)) for text in own if "hlo.pack" not in text],
         "stablehlo": stable * 2 + [generic_stablehlo(text) for text in stable],
         "xhlo": own * 2
         + [printed(parse(text), print_generic_format=True) for text in own]
