@@ -1,6 +1,7 @@
 """Decides how many lanes each vector loop gets. The loop is widened later, as it is translated."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -53,7 +54,9 @@ def _visit(block: Block, target: Target, is_widened: bool) -> None:
             _visit(region.block, target, is_widened or widens)
 
 
-def lanes_for(widths: Counter[int], size: float, is_dense: bool, steps: int, target: Target) -> int:
+def lanes_for(
+    widths: Mapping[int, float], size: float, is_dense: bool, steps: int, target: Target
+) -> int:
     """One register of a body's typical element, or several, but no more than its loop fills.
 
     `widths` counts the body's values by their bytes, and `size` its ops. It `is_dense` if all lanes
@@ -62,7 +65,7 @@ def lanes_for(widths: Counter[int], size: float, is_dense: bool, steps: int, tar
     counts = sorted(widths.items())
     shares = accumulate(count for _, count in counts)
     typical = next(
-        (w for (w, _), n in zip(counts, shares, strict=True) if 2 * n > widths.total()), 4
+        (w for (w, _), n in zip(counts, shares, strict=True) if 2 * n > sum(widths.values())), 4
     )
     lanes = target.vector_bits // 8 // max(min(typical, 8), 2)
     if is_dense:

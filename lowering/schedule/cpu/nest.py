@@ -1,7 +1,7 @@
 """Chooses the loops of a nest: their order, the vector one and its lanes, tiles, and threads."""
 
 import math
-from collections import Counter
+from collections import defaultdict
 from typing import Any
 
 from xdsl.ir import Operation
@@ -140,7 +140,7 @@ class _Chooser:
 
     def _lanes(self, vector: int | None, copies: int) -> int:
         """Chooses the lanes from the widths of the body's values, weighted by their cost."""
-        footprint, widths = self.footprint, Counter[int]()
+        footprint, widths = self.footprint, defaultdict[int, float](float)
         for value, elements in footprint.trace.needs.items():
             op, element = value.owner, element_of(value)
             wide = accumulator_of(element).part
@@ -161,8 +161,8 @@ class _Chooser:
             )
             offsets = [footprint.store, *(x.offset for x in footprint.loads if x not in turned)]
             strides = [offset.stride(var) for offset in offsets]
-        size, is_dense = copies * widths.total(), all(stride in (0, 1) for stride in strides)
-        del widths[0]
+        size, is_dense = copies * sum(widths.values()), all(stride in (0, 1) for stride in strides)
+        widths.pop(0, None)
         return lanes_for(widths, size, is_dense, length, self.target)
 
     def _tiles(
