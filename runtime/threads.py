@@ -9,7 +9,6 @@ from functools import cache, partial
 from typing import TypeVar
 
 from xhlo.runtime.abi import KERNEL_STACK_BYTES
-from xhlo.runtime.forks import held_across_forks
 from xhlo.runtime.native.call import RUNTIME
 from xhlo.runtime.native.pool import Opaque, create, reset
 
@@ -52,7 +51,8 @@ def _stack_bytes() -> int:
 CALLER = _Caller()
 os.register_at_fork(after_in_child=partial(setattr, CALLER, "is_main", True))
 
-_RESIZING = held_across_forks(threading.Lock())
+_STARTING: dict[int, Callable[[], None]] = {}
+"""What each new thread is to run, until it has begun."""
 
 
 def on_large_stack(action: Callable[[], T]) -> T:
@@ -78,6 +78,8 @@ def interruptibly(action: Callable[[], T], cancel: Callable[[], None]) -> T:
 
 
 def _start(action: Callable[[], T], outcome: Future[T]) -> None:
+    """Uses libc, as Python 3.12 refuses to start a thread once its main thread has ended."""
+
     def run() -> None:
         try:
             if outcome.set_running_or_notify_cancel():
@@ -85,10 +87,18 @@ def _start(action: Callable[[], T], outcome: Future[T]) -> None:
         except BaseException as error:
             outcome.set_exception(error)
 
-    # An executor would refuse work once the main thread has ended.
-    with _RESIZING:
-        before = threading.stack_size(2 * _ENOUGH_STACK)
-        try:
-            threading.Thread(target=run, daemon=True).start()
-        finally:
-            threading.stack_size(before)
+    libc, attributes, thread = ctypes.CDLL(None), ctypes.pointer(Opaque()), ctypes.c_void_p()
+    libc.pthread_attr_init(attributes)
+    libc.pthread_attr_setstacksize(attributes, ctypes.c_size_t(2 * _ENOUGH_STACK))
+    _STARTING[key := id(run)] = run
+    status = libc.pthread_create(ctypes.byref(thread), attributes, _enter, ctypes.c_void_p(key))
+    libc.pthread_attr_destroy(attributes)
+    if status:
+        del _STARTING[key]
+        raise RuntimeError(f"cannot start a thread: {os.strerror(status)}")
+    libc.pthread_detach(thread)
+
+
+@ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+def _enter(key: int) -> None:
+    _STARTING.pop(key)()
