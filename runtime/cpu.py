@@ -36,8 +36,10 @@ class _MethodDefinition(Struct):
 
 
 class CpuFunction(CompiledFunction):
-    def __init__(self, executable: Executable, seed: int) -> None:
-        super().__init__(signature := executable.signature)
+    def __init__(self, executable: Executable, seed: int, last: Sequence[Any] = ()) -> None:
+        """Every call passes the arrays of `last` after the caller's arguments."""
+        signature, self._last = executable.signature, tuple(last)
+        super().__init__(signature.without_last(len(last)))
         self._library = Library(executable.host_code, [ENTRY_SYMBOL])
         self._externs = externs.ExternTable(executable.externs, seed)
         self._constants = [_aligned_copy(data) for data in executable.constants]
@@ -82,7 +84,7 @@ class CpuFunction(CompiledFunction):
 
     def _try(self, arrays: tuple[Any, ...]) -> Sequence[NDArray[Any]] | None:
         if CALLER.has_room:
-            return self._call(arrays, self._has_loops and CALLER.is_main)
+            return self._call(arrays + self._last, self._has_loops and CALLER.is_main)
         return threads.on_large_stack(partial(self._try, arrays))
 
 

@@ -1,17 +1,22 @@
 """What `xhlo.compile` returns, on any platform."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from numpy.typing import NDArray
 
 from xhlo.runtime.feeds import Feeds, Infeed, Outfeed
 from xhlo.runtime.float_mode import default_float_mode
-from xhlo.runtime.signature import Signature
+from xhlo.runtime.signature import Leaves, Signature, leaves
 
 
 class CompiledFunction:
     """Takes arrays, and gives an array or a nested tuple of arrays."""
+
+    binder: Callable[[Signature, Mapping[int, Leaves]], CompiledFunction]
+    """Carries out `bind`. It comes from the driver, since binding compiles."""
 
     def __init__(self, signature: Signature) -> None:
         self.signature = signature
@@ -32,9 +37,30 @@ class CompiledFunction:
         with default_float_mode():
             return self.signature.nest(self.run(arrays))
 
+    def bind(self, arguments: Mapping[int, Any]) -> CompiledFunction:
+        """A function of the remaining arguments, with those at the given positions fixed.
+
+        What depends on them alone is computed now. The arrays are read only during this call.
+        """
+        return self.binder(self.signature, self.signature.pair_some(arguments))
+
     def run(self, arrays: tuple[NDArray[Any], ...]) -> Sequence[NDArray[Any]]:
         """The flat results, for flat arguments that have been checked."""
         raise NotImplementedError
 
     def __repr__(self) -> str:
         return f"<xhlo function {self.signature}>"
+
+
+class BoundFunction(CompiledFunction):
+    """Calls another function, and fills in some of its arguments, each given as its leaves."""
+
+    def __init__(self, function: CompiledFunction, bound: Mapping[int, Sequence[Any]]) -> None:
+        super().__init__(function.signature.without(bound))
+        self.feeds, self._function, self._bound = function.feeds, function, bound
+
+    def run(self, arrays: tuple[NDArray[Any], ...]) -> Sequence[NDArray[Any]]:
+        given, flat = iter(arrays), list[Any]()
+        for k, tree in enumerate(self._function.signature.parameters):
+            flat += self._bound[k] if k in self._bound else [next(given) for _ in leaves(tree)]
+        return self._function.run(tuple(flat))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import cmath
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,6 +23,9 @@ from xhlo.runtime import dlpack
 from xhlo.runtime.abi import Array
 
 Tree: TypeAlias = "Array | tuple[Tree, ...]"
+
+Leaves: TypeAlias = list[tuple[Any, Array, str]]
+"""The arrays of some arguments, each with the type that it must have and a name for messages."""
 
 TOKEN = Array("pred", (0,))
 """A token holds no data. As in JAX, an empty array stands for it."""
@@ -74,14 +77,44 @@ class Signature:
         shared = sum(self.flat_results[result].nbytes for _, result in self.donated)
         return sum(leaf.nbytes for leaf in self.flat_parameters + self.flat_results) - shared
 
-    def pair(self, arguments: Sequence[Any]) -> list[tuple[Any, Array, str]]:
-        """Each leaf of the arguments, with the type that it must have and a name for messages."""
+    def without(self, positions: Collection[int]) -> Signature:
+        """What is left once the parameters at these positions are bound."""
+        owners = [k for k, tree in enumerate(self.parameters) for _ in leaves(tree)]
+        kept = [flat for flat, k in enumerate(owners) if k not in positions]
+        numbers = {flat: number for number, flat in enumerate(kept)}
+        return Signature(
+            tuple(tree for k, tree in enumerate(self.parameters) if k not in positions),
+            self.result,
+            tuple((numbers[flat], result) for flat, result in self.donated if flat in numbers),
+        )
+
+    def without_last(self, count: int) -> Signature:
+        return self.without(range(len(self.parameters) - count, len(self.parameters)))
+
+    def pair_some(self, arguments: Mapping[int, Any]) -> dict[int, Leaves]:
+        """As `pair`, for the arguments at some positions, which come back in order."""
+        if not isinstance(cast(object, arguments), Mapping):
+            found = type(arguments).__name__
+            raise ArgumentError(f"bind takes a dict from positions to arrays, not a {found}")
+        for key in cast(Mapping[object, Any], arguments):
+            is_integer = isinstance(key, int | np.integer) and not isinstance(key, bool)
+            if not (is_integer and key in range(len(self.parameters))):
+                raise ArgumentError(
+                    f"there is no parameter {key!r} to bind: the function takes "
+                    f"{len(self.parameters)} arguments, which are counted from 0"
+                )
+        pairs: dict[int, Leaves] = {k: [] for k in sorted(map(int, arguments))}
+        for k, found in pairs.items():
+            _pair(arguments[k], self.parameters[k], f"parameter {k}", found)
+        return pairs
+
+    def pair(self, arguments: Sequence[Any]) -> Leaves:
         if len(arguments) != len(self.parameters):
             raise ArgumentError(
                 f"the function takes {len(self.parameters)} arguments, {spell(self.parameters)}, "
                 f"but got {len(arguments)}"
             )
-        pairs: list[tuple[Any, Array, str]] = []
+        pairs: Leaves = []
         for number, (value, tree) in enumerate(zip(arguments, self.parameters, strict=True)):
             _pair(value, tree, f"parameter {number}", pairs)
         return pairs
@@ -132,7 +165,7 @@ def spell(tree: Tree) -> str:
     return f"({', '.join(map(spell, tree))})" if isinstance(tree, tuple) else str(tree)
 
 
-def _pair(value: Any, tree: Tree, name: str, pairs: list[tuple[Any, Array, str]]) -> None:
+def _pair(value: Any, tree: Tree, name: str, pairs: Leaves) -> None:
     if not isinstance(tree, tuple):
         pairs.append((value, tree, name))
         return

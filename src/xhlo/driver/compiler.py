@@ -5,9 +5,9 @@ to load and few calls need them all.
 """
 
 import os
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -16,17 +16,17 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from xhlo import frontend
-from xhlo.dialects import context
 from xhlo.dialects.hlo.devices import Devices
 from xhlo.dialects.ir.verify import verify
 from xhlo.driver.distributed import connect, guarded, job_of, together
 from xhlo.driver.options import INTERPRETER, platform_named, resolve_target
 from xhlo.driver.stages import (
+    advance,
+    apply_verified,
     collector_paused,
-    passes_to,
+    has_kernels,
     require_interpretable,
     require_platform,
-    verify_after,
 )
 from xhlo.driver.survey import Survey, require_memory
 from xhlo.errors import ArgumentError, Error, Place
@@ -38,8 +38,8 @@ from xhlo.runtime.cache import Entry, cache_folder
 from xhlo.runtime.capacity import MOST_THREADS, memory_bytes
 from xhlo.runtime.executable import Executable
 from xhlo.runtime.float_mode import default_float_mode
-from xhlo.runtime.function import CompiledFunction
-from xhlo.runtime.signature import Signature
+from xhlo.runtime.function import BoundFunction, CompiledFunction
+from xhlo.runtime.signature import Leaves, Signature, as_array
 
 if TYPE_CHECKING:
     from xhlo.runtime.mpi.job import Job
@@ -84,8 +84,13 @@ def compile(
             raise ArgumentError("replicas is for the interpreter, in place of a communicator")
         if replicas is not None and (type(replicas) is not int or not 0 < replicas <= MOST_THREADS):
             raise ArgumentError(f"replicas is {replicas!r}, not a number from 1 to {MOST_THREADS}")
-        text, filename = ("", "") if isinstance(source, ModuleOp) else read(source)
-        load_module = partial(_module_of, source, text, filename)
+        if isinstance(source, ModuleOp):
+            verify(source)
+            # The caller may change the module before `bind` reads it again.
+            text, filename, load_module = "", "", source.clone().clone
+        else:
+            text, filename = read(source)
+            load_module = partial(frontend.parse, text, filename)
         # The text itself may differ, by the paths in its metadata.
         with quoting(text, filename):
             program = f"{platform == INTERPRETER} {load_module()}" if job else ""
@@ -94,8 +99,12 @@ def compile(
 
     with compiling(), quoting(text, filename):
         if platform == INTERPRETER:
-            return _interpret(load_module(), passes or (), seed, job, replicas)
+            load = partial(_interpret, load_module, tuple(passes or ()), seed, job, replicas)
+            function = load()
+            function.binder = partial(_bind_interpreted, load, {})
+            return function
 
+        from xhlo.driver.binding import Binding
         from xhlo.driver.platforms import PLATFORMS
         from xhlo.lowering.llvm.machine import describe_host, require_runnable
 
@@ -110,9 +119,13 @@ def compile(
             folder = cache_folder() if cache and passes is None else None
             identity = (text or _identity(source)) if folder else ""
             key = identity, repr(target), describe_host()
-            entry = Entry(folder, *key) if folder and identity else None
-            executable = _cached(entry, lambda: _build(load_module(), target, passes))
-        return connect(executable, job, partial(PLATFORMS[platform].load, seed=seed))
+            entry = partial(Entry, folder, *key) if folder and identity else None
+            passes = passes if passes is None else tuple(passes)
+            recipe = Recipe(load_module, text, filename, target, passes, seed, job, entry)
+            executable = recipe.cached(lambda: _build(load_module(), target, passes))
+        function = connect(executable, job, partial(PLATFORMS[platform].load, seed=seed))
+        function.binder = Binding(recipe)
+        return function
 
 
 def jit(
@@ -138,6 +151,30 @@ def jit(
         return Jitted(function, compiler, statics, donations)
 
     return decorate if function is None else decorate(function)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What a function was compiled from, and how."""
+
+    load_module: Callable[[], ModuleOp]
+    text: str
+    filename: str
+    target: Target
+    passes: Sequence[ModulePass] | None
+    seed: int
+    job: "Job | None"
+    entry: Callable[..., Entry] | None
+    """Gives the place in the cache, for any further parts of a key."""
+
+    def cached(self, build: Callable[[], Executable], *key: str) -> Executable:
+        entry = self.entry(*key) if self.entry else None
+        executable = entry.read() if entry else None
+        if not (executable and _can_run_here(executable)):
+            executable = build()
+            if entry:
+                entry.write(executable)
+        return executable
 
 
 @contextmanager
@@ -178,35 +215,10 @@ def lower(module: ModuleOp, target: Target, passes: Sequence[ModulePass] | None 
     require_platform(module, target.platform)
     target.attach(module)
     if passes is None:
-        for step in passes_to("buffers", module, target.platform):
-            step.apply(context(), module)
+        advance(module, "buffers")
     else:
-        _apply_verified(passes, module)
+        apply_verified(passes, module)
     return translate(module)
-
-
-def _apply_verified(passes: Sequence[ModulePass], module: ModuleOp) -> None:
-    """Our own passes are verified by their tests; a user's have to be as they run."""
-    for step in passes:
-        step.apply(context(), module)
-        if step is passes[-1] or not type(step).__module__.startswith("xhlo."):
-            verify_after(step, module)
-
-
-def _module_of(source: Source | ModuleOp, text: str, filename: str) -> ModuleOp:
-    if not isinstance(source, ModuleOp):
-        return frontend.parse(text, filename)
-    verify(source)
-    return source.clone()
-
-
-def _cached(entry: Entry | None, build: Callable[[], Executable]) -> Executable:
-    executable = entry.read() if entry else None
-    if not (executable and _can_run_here(executable)):
-        executable = build()
-        if entry:
-            entry.write(executable)
-    return executable
 
 
 def _can_run_here(executable: Executable) -> bool:
@@ -216,13 +228,28 @@ def _can_run_here(executable: Executable) -> bool:
 
 
 def _build(module: ModuleOp, target: Target, passes: Sequence[ModulePass] | None) -> Executable:
-    from xhlo.driver.platforms import PLATFORMS
+    from xhlo.driver.binding import fold_constants
 
     signature, survey = Signature.of(module), Survey.of(module)
     survey.require_constants()
     # A user's pass may well replace the calls that we do not know.
     if passes is None:
         survey.require_known_calls()
+    if passes is None and survey.has_weights and not has_kernels(module):
+        fold_constants(module, target)
+    return emit(module, signature, survey, target, passes)
+
+
+def emit(
+    module: ModuleOp,
+    signature: Signature,
+    survey: Survey,
+    target: Target,
+    passes: Sequence[ModulePass] | None = None,
+) -> Executable:
+    """Lowers a module to machine code. Its signature and its survey may be from earlier stages."""
+    from xhlo.driver.platforms import PLATFORMS
+
     program = lower(module, target, passes)
     if target.platform != "cuda":
         require_memory(signature, module, program.arena_bytes)
@@ -238,7 +265,7 @@ def _build(module: ModuleOp, target: Target, passes: Sequence[ModulePass] | None
 
 
 def _interpret(
-    module: ModuleOp,
+    load_module: Callable[[], ModuleOp],
     passes: Sequence[ModulePass],
     seed: int,
     job: "Job | None",
@@ -246,9 +273,9 @@ def _interpret(
 ) -> CompiledFunction:
     from xhlo.driver.interpreted import InterpretedFunction, ReplicatedFunction
 
-    messenger = job.messenger() if job else None
+    module, messenger = load_module(), job.messenger() if job else None
     with together(job):
-        _apply_verified(passes, module)
+        apply_verified(passes, module)
         require_interpretable(module)
         survey = Survey.of(module)
         survey.require_constants()
@@ -262,10 +289,24 @@ def _interpret(
     return guarded(function, job) if job and devices.groups else function
 
 
+def _bind_interpreted(
+    load: Callable[[], CompiledFunction],
+    earlier: Mapping[int, Sequence[Any]],
+    signature: Signature,
+    given: Mapping[int, Leaves],
+) -> CompiledFunction:
+    """The interpreter computes nothing ahead. `earlier` goes by the module's own positions."""
+    free = [k for k in range(len(signature.parameters) + len(earlier)) if k not in earlier]
+    copies = {free[k]: [as_array(*leaf).copy() for leaf in found] for k, found in given.items()}
+    with compiling():
+        function = BoundFunction(load(), bound := {**earlier, **copies})
+    function.binder = partial(_bind_interpreted, load, bound)
+    return function
+
+
 def _identity(module: Source | ModuleOp) -> str:
     """The text of a module, unless it has an op of a user's, whose meaning we cannot key on."""
     if not isinstance(module, ModuleOp):
         return ""
-    verify(module)
     is_ours = all(type(op).__module__.startswith(("xhlo.", "xdsl.")) for op in module.walk())
     return str(module) if is_ours else ""

@@ -1,16 +1,18 @@
 """Where the platforms part ways, once a module is in LLVM IR."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Protocol
+from typing import Any, Protocol
 
 from xhlo.errors import ArgumentError, UnsupportedError
 from xhlo.lowering.llvm.machine import Machine
 from xhlo.machine.target import Target
-from xhlo.runtime.abi import Program
+from xhlo.runtime.abi import Array, Program
 from xhlo.runtime.cpu import CpuFunction
 from xhlo.runtime.cuda.abi import DeviceProgram
 from xhlo.runtime.executable import Executable
-from xhlo.runtime.function import CompiledFunction
+from xhlo.runtime.function import BoundFunction, CompiledFunction
+from xhlo.runtime.signature import as_array
 
 
 class Platform(Protocol):
@@ -22,7 +24,13 @@ class Platform(Protocol):
         """The code for the host and for the device, to be run by this process."""
         ...
 
-    def load(self, executable: Executable, seed: int) -> CompiledFunction: ...
+    def place(self, value: Any, type: Array, name: str) -> Any:
+        """Checks an argument, and gives it as an array in the memory that the kernels read."""
+        ...
+
+    def load(self, executable: Executable, seed: int, last: Sequence[Any] = ()) -> CompiledFunction:
+        """`last` are arrays from `place`, which every call passes after the caller's arguments."""
+        ...
 
     def listing(self, program: Program, target: Target, stage: str) -> str:
         """The text of a stage after `buffers`, for `hlo-opt`."""
@@ -37,8 +45,11 @@ class Cpu:
         machine = Machine(target, for_here=True)
         return machine.object_code(machine.optimize(machine.parse(program.host_ir))), b""
 
-    def load(self, executable: Executable, seed: int) -> CompiledFunction:
-        return CpuFunction(executable, seed)
+    def place(self, value: Any, type: Array, name: str) -> Any:
+        return as_array(value, type, name)
+
+    def load(self, executable: Executable, seed: int, last: Sequence[Any] = ()) -> CompiledFunction:
+        return CpuFunction(executable, seed, last)
 
     def listing(self, program: Program, target: Target, stage: str) -> str:
         if stage == "ptx":
@@ -74,10 +85,17 @@ class Cuda:
         image = Image(program.kernels, self.listing(program, target, "ptx").encode())
         return Cpu().emit(program, target)[0], image.encode()
 
-    def load(self, executable: Executable, seed: int) -> CompiledFunction:
+    def place(self, value: Any, type: Array, name: str) -> Any:
+        from xhlo.runtime.cuda.bound import on_gpu
+
+        return on_gpu(value, type, name)
+
+    def load(self, executable: Executable, seed: int, last: Sequence[Any] = ()) -> CompiledFunction:
+        from xhlo.runtime.cuda.bound import BoundCudaFunction
         from xhlo.runtime.cuda.function import CudaFunction
 
-        return CudaFunction(executable, seed)
+        function = CudaFunction(executable, seed)
+        return BoundCudaFunction(function, last) if last else function
 
     def listing(self, program: Program, target: Target, stage: str) -> str:
         """Of the device's code; `asm` is the host's."""
@@ -103,10 +121,16 @@ class CudaSimulator(Cuda):
         image = build(self.listing(program, target, "llvm-before-optimizations"), program.kernels)
         return Cpu().emit(program, target)[0], image.encode()
 
-    def load(self, executable: Executable, seed: int) -> CompiledFunction:
+    def place(self, value: Any, type: Array, name: str) -> Any:
+        return as_array(value, type, name)
+
+    def load(self, executable: Executable, seed: int, last: Sequence[Any] = ()) -> CompiledFunction:
         from xhlo.runtime.cuda.simulator.function import SimulatedFunction
 
-        return SimulatedFunction(executable, seed)
+        function = SimulatedFunction(executable, seed)
+        first = len(executable.signature.parameters) - len(last)
+        bound = {position: [array] for position, array in enumerate(last, first)}
+        return BoundFunction(function, bound) if last else function
 
 
 PLATFORMS: dict[str, Platform] = {"cpu": Cpu(), "cuda": Cuda(), "cuda-sim": CudaSimulator()}

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.passes import ModulePass
 
+from xhlo.dialects import context
 from xhlo.dialects.ir.places import place_of
 from xhlo.dialects.ir.verify import verify
 from xhlo.errors import Error, InvalidProgramError
@@ -36,6 +37,21 @@ def passes_to(stage: str, module: ModuleOp, platform: str) -> Sequence[ModulePas
     return passes[positions[current] : positions[stage]]
 
 
+def advance(module: ModuleOp, stage: str) -> None:
+    """Takes a module to a stage of its target's pipeline, and records that."""
+    for step in passes_to(stage, module, Target.of(module).platform):
+        step.apply(context(), module)
+    module.attributes[STAGE] = StringAttr(stage)
+
+
+def apply_verified(passes: Sequence[ModulePass], module: ModuleOp) -> None:
+    """Our own passes are verified by their tests; a user's have to be as they run."""
+    for step in passes:
+        step.apply(context(), module)
+        if step is passes[-1] or not type(step).__module__.startswith("xhlo."):
+            verify_after(step, module)
+
+
 def verify_after(step: ModulePass, module: ModuleOp) -> None:
     try:
         verify(module)
@@ -47,7 +63,7 @@ def verify_after(step: ModulePass, module: ModuleOp) -> None:
 def _stage_of(module: ModuleOp) -> str:
     if isinstance(marked := module.attributes.get(STAGE), StringAttr):
         return marked.data
-    if _has_kernels(module):
+    if has_kernels(module):
         raise InvalidProgramError(
             f"the module has kernels, but no attribute {STAGE} to say which stage it is at; "
             "name the passes that are left with --passes",
@@ -59,19 +75,19 @@ def _stage_of(module: ModuleOp) -> str:
 def require_platform(module: ModuleOp, platform: str) -> None:
     """Kernels that were made for one platform cannot go on to another."""
     made_for = Target.of(module).platform
-    if made_for != platform and ATTRIBUTE in module.attributes and _has_kernels(module):
+    if made_for != platform and ATTRIBUTE in module.attributes and has_kernels(module):
         raise InvalidProgramError(
             f"the module's kernels were made for {made_for}, not {platform}", place_of(module)
         )
 
 
 def require_interpretable(module: ModuleOp) -> None:
-    if _has_kernels(module):
+    if has_kernels(module):
         message = "the interpreter takes a module of a stage before loops, and this has kernels"
         raise InvalidProgramError(message, place_of(module))
 
 
-def _has_kernels(module: ModuleOp) -> bool:
+def has_kernels(module: ModuleOp) -> bool:
     return any(op.name == "loop.kernel" for op in module.ops)
 
 

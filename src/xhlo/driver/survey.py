@@ -20,6 +20,9 @@ BRIEF_BYTES = 64 << 10
 """A module whose values add up to less runs in microseconds. To release the GIL for so short a time
 would only risk a wait of milliseconds to get it back."""
 
+WEIGHT_BYTES = 4 << 10
+"""The work on fewer bytes of constants is not worth compiling a second module for."""
+
 _LOOPS = {"hlo.while", "scf.while", "loop.for"}
 
 
@@ -27,6 +30,8 @@ _LOOPS = {"hlo.while", "scf.while", "loop.for"}
 class Survey:
     has_loops: bool
     is_brief: bool
+    has_weights: bool
+    """Whether it has arguments, and so may well be called again, and large constants."""
     calls: list[hlo.CustomCallOp]
     elided: list[hlo.ElidedConstantOp]
     transfers: list[hlo.TransferOp]
@@ -38,9 +43,11 @@ class Survey:
         totals = accumulate(bytes_of(value) for value in values if is_array(value.type))
         has_loops = any(op.name in _LOOPS for op in ops)
         calls = [op for op in ops if isinstance(op, hlo.CustomCallOp)]
+        literals = (op.literal.data[1] for op in ops if isinstance(op, hlo.ConstantOp))
         return Survey(
             has_loops,
             not has_loops and not calls and all(total < BRIEF_BYTES for total in totals),
+            bool(hlo.entry_of(module).args) and sum(map(len, literals)) >= WEIGHT_BYTES,
             calls,
             [op for op in ops if isinstance(op, hlo.ElidedConstantOp)],
             [op for op in ops if isinstance(op, hlo.TransferOp)],
