@@ -1,6 +1,7 @@
 """The patterns of `hlo-simplify`, and at the end the table that lists them all."""
 
 import math
+import operator
 from functools import reduce
 
 import numpy as np
@@ -12,8 +13,10 @@ from xhlo.dialects import hlo
 from xhlo.dialects.index import ZERO, Index, linearize
 from xhlo.dialects.ir.graph import copy_before
 from xhlo.dialects.types.arrays import count_of, element_of, shape_of, tensor
-from xhlo.passes.simplify import folding
+from xhlo.dialects.types.elements import Kind
+from xhlo.passes.simplify import folding, stacks
 from xhlo.passes.simplify.folding import splat_of
+from xhlo.passes.simplify.positions import bounds_of
 
 
 class KnownBranch(RewritePattern):
@@ -124,6 +127,18 @@ class ConvertToSameType(RewritePattern):
             rewriter.replace(op, [], [op.operand])
 
 
+class KnownComparison(RewritePattern):
+    """i < 0 -> false, where the bounds of integers decide, as those of a loop's counter do."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: hlo.CompareOp, rewriter: PatternRewriter) -> None:
+        if element_of(op.lhs).kind in Kind.INTEGER and op.direction not in ("EQ", "NE"):
+            (a, b), (c, d) = map(bounds_of, op.operands)
+            holds = getattr(operator, op.direction.lower())
+            if holds(a, d) == holds(b, c):
+                rewriter.replace(op, hlo.ConstantOp.holding(holds(a, d), shape_of(op.result)))
+
+
 class KnownSelect(RewritePattern):
     """select(true, a, b) -> a, and select(false, a, b) -> b."""
 
@@ -167,7 +182,11 @@ PATTERNS: tuple[RewritePattern, ...] = (
     ViewsThatBroadcast(),
     TransposeOfDot(),
     ConvertToSameType(),
+    KnownComparison(),
     KnownSelect(),
     ElementwiseOfBroadcasts(),
+    stacks.RowPutBack(),
+    stacks.RowsStackedAgain(),
+    stacks.ScanOfUpdatedRows(),
 )
 """The first that matches an op rewrites it. Each has a test in tests/filecheck/passes/simplify/."""

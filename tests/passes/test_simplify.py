@@ -18,7 +18,7 @@ from xhlo.dialects import context
 from xhlo.dialects.ir.dead_code import remove_dead_ops
 from xhlo.dialects.ir.verify import verify
 from xhlo.extend import Builder, SimplifyPass, Tensor, element_of, hlo, pipeline, shape_of
-from xhlo.passes.simplify import folding, patterns
+from xhlo.passes.simplify import folding, patterns, stacks
 
 each_pattern = pytest.mark.parametrize(
     "pattern", SimplifyPass().patterns(), ids=lambda pattern: type(pattern).__name__
@@ -74,7 +74,7 @@ def to_cosine(op, rewriter):
 
 
 def test_the_table_lists_every_pattern():
-    homes = (patterns.__name__, folding.__name__)
+    homes = (patterns.__name__, folding.__name__, stacks.__name__)
     defined = {kind for kind in RewritePattern.__subclasses__() if kind.__module__ in homes}
     assert defined == set(map(type, SimplifyPass().patterns()))
 

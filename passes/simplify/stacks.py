@@ -1,0 +1,216 @@
+"""Patterns that update one row of a stack where it lies, as for the caches of a model's layers.
+
+A row is what `stack[i]` or `stack[i, j]` gives. People take it out, update it, and put it back.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.ir import Operation, SSAValue
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+
+from xhlo.dialects import hlo
+from xhlo.dialects.hlo.builder import Builder, Tensor, concatenate
+from xhlo.dialects.ir.graph import home_of, yielded
+from xhlo.dialects.types.arrays import Dims, count_of, rank_of, shape_of
+from xhlo.dialects.types.elements import S64
+from xhlo.passes.simplify.positions import Start, assigns, bounds_of, clamped, counts_of, starts_of
+
+Update = hlo.DynamicUpdateSliceOp | hlo.ScatterOp
+
+
+@dataclass
+class UpdatedRow:
+    """A row of a stack after updates of small parts of it."""
+
+    taken: hlo.SliceOp | hlo.DynamicSliceOp
+    updates: list[Update]
+    counts: Dims
+    """The leading dimensions of the stack, along which the row is chosen."""
+
+    @staticmethod
+    def of(value: SSAValue, user: Operation) -> UpdatedRow | None:
+        updates: list[Update] = []
+        while isinstance(op := value.owner, Update | hlo.ReshapeOp) and op.parent is user.parent:
+            if isinstance(op, Update):
+                if len(op.results) > 1 or 2 * count_of(_new_part(op)) > count_of(value):
+                    return None
+                updates.insert(0, op)
+            value = op.operands[0]
+        if not (updates and isinstance(op, hlo.SliceOp | hlo.DynamicSliceOp) and count_of(value)):
+            return None
+        whole, part = shape_of(op.operand), shape_of(value)
+        depth = max((d + 1 for d, size in enumerate(part) if size < whole[d]), default=0)
+        is_row = depth and math.prod(part[:depth]) == 1
+        return UpdatedRow(op, updates, whole[:depth]) if is_row else None
+
+    @property
+    def position(self) -> list[Start]:
+        return starts_of(self.taken)[: len(self.counts)]
+
+    def lies_in(self, stack: SSAValue) -> bool:
+        """Whether `stack` exists before the first update, and holds the row as it was taken."""
+        if stack.type != self.taken.operand.type or not _precedes(stack, self.updates[0]):
+            return False
+        while stack is not self.taken.operand:
+            op = stack.owner
+            if not (isinstance(op, hlo.ReshapeOp) or (isinstance(op, Update) and self._misses(op))):
+                return False
+            stack = op.operands[op.results.index(stack)]
+        return True
+
+    def _misses(self, op: Update) -> bool:
+        if shape_of(op.results[0])[: len(self.counts)] != self.counts:
+            return False
+        places = zip(self.position, starts_of(op), _window(op), self.counts, strict=False)
+        return any(
+            isinstance(ours, int) and isinstance(start, int) and ours in range(count)
+            and 0 <= start <= count - size and not start <= ours < start + size
+            for ours, start, size, count in places
+        )  # fmt: skip
+
+    def update_in(self, stack: SSAValue) -> SSAValue:
+        """Moves the updates onto the stack. Whoever read the row now reads it from there."""
+        if _precedes(stack, self.taken):
+            self.taken.operands[0] = stack
+        for op in self.updates:
+            builder, shape = Builder.before(op), shape_of(op.results[0])
+            latest = stack.owner.operand if isinstance(stack.owner, hlo.ReshapeOp) else stack
+            view = Tensor(builder, latest).reshape(*self.counts, *shape)
+            window = (*[1] * len(self.counts), *_window(op))
+            if isinstance(op, hlo.ScatterOp):
+                view = _scatter_into_row(op, view, _corner(view, self.position, window))
+            else:
+                corner = _corner(view, self.position + starts_of(op), window)
+                view = view.dynamic_update_slice(Tensor(builder, op.update).reshape(window), corner)
+            stack = view.reshape(shape_of(self.taken.operand)).value
+            again = self.taken.clone({self.taken.operand: stack})
+            op.results[0].replace_all_uses_with(builder.insert(again)[0].reshape(shape).value)
+        return stack
+
+
+def _corner(array: Tensor, starts: Sequence[Start], window: Dims) -> list[Tensor]:
+    """The first few starts of a window, clamped, and all of one type."""
+    corner: list[Tensor] = []
+    for start, whole, part in zip(starts, array.shape, window, strict=False):
+        if isinstance(start, SSAValue):
+            corner.append(clamped(Tensor(array.builder, start).reshape(), whole - part))
+        else:
+            corner.append(array.builder.constant(min(max(start or 0, 0), whole - part), S64))
+    return corner
+
+
+def _scatter_into_row(op: hlo.ScatterOp, stack: Tensor, position: Sequence[Tensor]) -> Tensor:
+    builder, depth, along = stack.builder, len(position), op.index_vector_dim
+    vectors = Tensor(builder, op.indices).convert(S64)
+    vectors = vectors[..., None] if along == rank_of(op.indices) else vectors
+    column = (*vectors.shape[:along], 1, *vectors.shape[along + 1 :])
+    vectors = concatenate([*(start.broadcast(column) for start in position), vectors], along)
+
+    def shifted(dims: Dims) -> list[int]:
+        return [depth + d for d in dims]
+
+    settings = op.settings | {
+        "inserted_window_dims": [*range(depth), *shifted(op.inserted_window_dims)],
+        "input_batching_dims": shifted(op.input_batching_dims),
+        "scatter_dims_to_operand_dims": [*range(depth), *shifted(op.slices.indexed_dims)],
+    }
+    operands = stack, vectors, Tensor(builder, op.updates[0])
+    return builder.emit(hlo.ScatterOp, *operands, regions=[op.combiner.clone()], **settings)[0]
+
+
+def _new_part(op: Update) -> SSAValue:
+    return op.updates[0] if isinstance(op, hlo.ScatterOp) else op.update
+
+
+def _window(op: Update) -> Dims:
+    return op.window if isinstance(op, hlo.ScatterOp) else shape_of(op.update)
+
+
+def _precedes(value: SSAValue, op: Operation) -> bool:
+    """Whether a value is defined before an op of its own block, or of one inside it."""
+    owner = value.owner
+    if (beside := home_of(value).find_ancestor_op_in_block(op)) is None:
+        return False
+    return not isinstance(owner, Operation) or owner.is_before_in_block(beside)
+
+
+def _put_back(op: Update) -> UpdatedRow | None:
+    """The row that an update writes to the position which it was taken from."""
+    row = UpdatedRow.of(_new_part(op), op)
+    if not row or None in row.position or op.results[0].type != row.taken.operand.type:
+        return None
+    if starts_of(op)[: len(row.counts)] != row.position or _window(op) != shape_of(
+        row.taken.result
+    ):
+        return None
+    if isinstance(op, hlo.DynamicUpdateSliceOp):
+        return row
+    # A slice clamps its start, where a scatter drops its window.
+    for start, whole, part in zip(starts_of(op), shape_of(op.results[0]), op.window, strict=True):
+        low, high = bounds_of(start) if isinstance(start, SSAValue) else (start, start)
+        if low is None or high is None or low < 0 or high > whole - part:
+            return None
+    return row if assigns(op) else None
+
+
+class RowPutBack(RewritePattern):
+    """s.at[n].set(s[n].at[i].set(u)) -> s.at[n, i].set(u), by slices, updates or scatters."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(
+        self, op: hlo.DynamicUpdateSliceOp | hlo.ScatterOp, rewriter: PatternRewriter
+    ) -> None:
+        if (row := _put_back(op)) and row.lies_in(op.operands[0]):
+            rewriter.replace(op, [], [row.update_in(op.operands[0])])
+
+
+class RowsStackedAgain(RewritePattern):
+    """stack([s[0].at[i].set(u), s[1].at[j].set(v)]) -> s.at[0, i].set(u).at[1, j].set(v)."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: hlo.ConcatenateOp, rewriter: PatternRewriter) -> None:
+        rows: list[UpdatedRow] = []
+        for k, piece in enumerate(op.inputs if op.dimension == 0 else ()):
+            row = UpdatedRow.of(piece, op)
+            if not row or row.position != [k] or row.counts != (len(op.inputs),):
+                return
+            if rows and not (
+                row.taken.operand is rows[0].taken.operand
+                and rows[-1].updates[-1].is_before_in_block(row.updates[0])
+            ):
+                return
+            rows.append(row)
+        if rows and (stack := rows[0].taken.operand).type == op.result.type:
+            for row in rows:
+                stack = row.update_in(stack)
+            rewriter.replace(op, [], [stack])
+
+
+class ScanOfUpdatedRows(RewritePattern):
+    """for n: ys[n] = xs[n].at[i].set(u) -> ys = xs; for n: ys[n] = ys[n].at[i].set(u).
+
+    The loop must write every row of `ys`, and read none. `RowPutBack` then does the rest.
+    """
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: hlo.DynamicUpdateSliceOp, rewriter: PatternRewriter) -> None:
+        loop, state = op.parent_op(), op.operand
+        if not (isinstance(loop, hlo.WhileOp) and state in (states := loop.body.block.args)):
+            return
+        k = states.index(state)
+        is_read = not (state.has_one_use() and op.result.has_one_use())
+        if (
+            is_read
+            or loop.condition.block.args[k].first_use
+            or yielded(loop.body)[k] is not op.result
+        ):
+            return
+        if (row := _put_back(op)) and not loop.is_ancestor(row.taken.operand.owner):
+            counter, *others = row.position
+            if not others and counter in states and counts_of(counter) == range(row.counts[0]):
+                loop.operands[k], row.taken.operands[0] = row.taken.operand, state
+                rewriter.notify_op_modified(op)
