@@ -5,14 +5,15 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.base import has_effects
-from xhlo.dialects.ir.dead_code import remove_dead_ops
+from xhlo.dialects.ir.dead_code import is_removable, remove_dead_ops
 from xhlo.dialects.ir.graph import (
     all_ops,
+    body_of,
     copy_before,
     home_of,
     inputs_of,
@@ -39,21 +40,25 @@ class SimplifyLoopsPass(ModulePass):
     name = "hlo-simplify-loops"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for loop in reversed(all_ops(op)):
-            if not isinstance(loop, hlo.WhileOp):
-                continue
-            _forward_invariant_state(loop)
-            trips = _count_trips(loop)
-            if trips is not None and _should_unroll(loop, trips):
-                state: Sequence[SSAValue] = loop.initial
-                for _ in range(trips):
-                    state = copy_before(loop, loop.body, state)
-                replace(loop, state)
-                continue
-            if trips is not None:
-                loop.set(trip_count=trips)
-            _hoist_invariant_ops(loop)
-            _drop_unused_state(loop)
+        simplify_loops(op)
+
+
+def simplify_loops(root: Operation) -> None:
+    for loop in reversed(all_ops(root)):
+        if not isinstance(loop, hlo.WhileOp):
+            continue
+        _forward_invariant_state(loop)
+        trips = _count_trips(loop)
+        if trips is not None and _should_unroll(loop, trips):
+            state: Sequence[SSAValue] = loop.initial
+            for _ in range(trips):
+                state = copy_before(loop, loop.body, state)
+            replace(loop, state)
+            continue
+        if trips is not None:
+            loop.set(trip_count=trips)
+        _hoist_invariant_ops(loop)
+        _drop_unused_state(loop)
 
 
 def _forward_invariant_state(loop: hlo.WhileOp) -> None:
@@ -109,6 +114,31 @@ def _hoist_invariant_ops(loop: hlo.WhileOp) -> None:
                 move_before(loop, op)
 
 
+def drop_unused_values(block: Block) -> None:
+    """Removes dead ops, and the state of loops and results of branches that nobody reads."""
+    for op in reversed(body_of(block)):
+        if is_removable(op) and not any(result.first_use for result in op.results):
+            block.erase_op(op)
+        elif isinstance(op, hlo.WhileOp | hlo.ConditionalOp):
+            regions = op.regions
+            if isinstance(op, hlo.WhileOp):
+                _drop_unused_state(op)
+            else:
+                _drop_unused_results(op)
+            for region in regions:
+                drop_unused_values(region.block)
+
+
+def _drop_unused_results(op: hlo.ConditionalOp) -> None:
+    kept = [k for k, result in enumerate(op.results) if result.first_use]
+    if len(kept) < len(op.results):
+        for branch in op.branches:
+            end = branch.block.last_op
+            assert end is not None
+            end.operands = [end.operands[k] for k in kept]
+        _keep_results(op, op.operands, kept)
+
+
 def _drop_unused_state(loop: hlo.WhileOp) -> None:
     condition, body = loop.condition.block, loop.body.block
     following = list(yielded(loop.body))
@@ -139,15 +169,21 @@ def _drop_unused_state(loop: hlo.WhileOp) -> None:
         return
 
     order = sorted(kept)
-    assert body.last_op is not None and loop.parent is not None
+    assert body.last_op is not None
     body.last_op.operands = [following[k] for k in order]
     remove_dead_ops(body)
     for k in reversed(range(len(following))):
         if k not in kept:
             for block in (condition, body):
                 block.erase_arg(block.args[k])
-    regions = [loop.detach_region(region) for region in loop.regions]
-    lighter = hlo.WhileOp.of(*(loop.initial[k] for k in order), regions=regions, **loop.settings)
-    for k, result in zip(order, insert_before(loop, lighter), strict=True):
-        loop.results[k].replace_all_uses_with(result)
-    loop.parent.erase_op(loop)
+    _keep_results(loop, [loop.initial[k] for k in order], order)
+
+
+def _keep_results(op: hlo.HloOp, operands: Sequence[SSAValue], kept: Sequence[int]) -> None:
+    """Replaces an op whose regions now yield only the values for the results `kept`."""
+    regions = [op.detach_region(region) for region in op.regions]
+    lighter = op.of(*operands, regions=regions, **op.settings)
+    for k, result in zip(kept, insert_before(op, lighter), strict=True):
+        op.results[k].replace_all_uses_with(result)
+    op.detach()
+    op.erase()

@@ -12,16 +12,16 @@ from xdsl.dialects.builtin import FunctionType, ModuleOp, TensorType
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 
+from xhlo.analysis.storage import donations_of, origin, updated_by
 from xhlo.dialects import hlo, loop
 from xhlo.dialects.hlo.program import host_ops
 from xhlo.dialects.index import ZERO
 from xhlo.dialects.ir.graph import all_ops, captured, replace, yielded
-from xhlo.dialects.ir.op import SettingAttr
 from xhlo.dialects.ir.places import place_of
 from xhlo.dialects.types.arrays import element_of, shape_of
 from xhlo.dialects.types.elements import PRED, U32
 from xhlo.errors import InvalidProgramError
-from xhlo.lowering.buffers.ownership import Holders, Moves, Ownership, buffer_type, origin
+from xhlo.lowering.buffers.ownership import Holders, Moves, Ownership, buffer_type
 from xhlo.lowering.buffers.rotation import Rotation
 from xhlo.lowering.scalar.builder import INDEX, ScalarBuilder, Scalars
 from xhlo.machine.target import Target
@@ -52,8 +52,7 @@ class BufferizePass(ModulePass):
         arguments, results = new.args[: len(entry.args)], new.args[len(entry.args) :]
         buffers: dict[SSAValue, SSAValue] = dict(zip(entry.args, arguments, strict=True))
         holders: Holders = dict.fromkeys(results)
-        donated = entry.attributes.get(hlo.DONATED)
-        for argument, result in donated.data if isinstance(donated, SettingAttr) else ():
+        for argument, result in donations_of(entry):
             buffers[entry.args[argument]] = results[result]
             holders[results[result]] = entry.args[argument]
         Bufferization(ScalarBuilder(new), buffers, old.block, holders).run_into(results)
@@ -161,7 +160,7 @@ class Bufferization(Ownership):
         among(0, len(op.regions) - 1)
 
     def _while(self, op: hlo.WhileOp) -> None:
-        self.take_over(dict(zip(op.results, op.initial, strict=True)), op, captured(*op.regions))
+        self.take_over(updated_by(op), op, captured(*op.regions))
         state = [self[result] for result in op.results]
         for region in op.regions:
             self.buffers.update(zip(region.block.args, state, strict=True))

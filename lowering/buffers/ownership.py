@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import TypeAlias
 
-from xdsl.ir import Attribute, Block, Operation, OpResult, SSAValue
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 
-from xhlo.dialects import hlo, loop
+from xhlo.analysis.storage import RENAMES, origin, updated_by
+from xhlo.dialects import loop
 from xhlo.dialects.ir.graph import inputs_of
 from xhlo.dialects.types.arrays import buffer, bytes_of, element_of, shape_of
 from xhlo.lowering.scalar.builder import ScalarBuilder
@@ -17,18 +18,9 @@ Holders: TypeAlias = dict[SSAValue, SSAValue | None]
 Moves: TypeAlias = dict[SSAValue, SSAValue]
 """For each buffer, the one whose contents it is to get."""
 
-_RENAMES = hlo.ReshapeOp | hlo.OptBarrierOp
-
 
 def buffer_type(value: SSAValue) -> Attribute:
     return buffer(shape_of(value), element_of(value))
-
-
-def origin(value: SSAValue) -> SSAValue:
-    """The tensor whose bytes a value merely renames."""
-    while isinstance(value, OpResult) and isinstance(value.op, _RENAMES):
-        value = value.op.operands[value.index]
-    return value
 
 
 class Ownership:
@@ -38,7 +30,7 @@ class Ownership:
         self, emit: ScalarBuilder, buffers: dict[SSAValue, SSAValue], block: Block, holders: Holders
     ) -> None:
         self.emit, self.buffers, self.holders = emit, buffers, holders
-        self.ops = [op for op in block.ops if not isinstance(op, _RENAMES)]
+        self.ops = [op for op in block.ops if not isinstance(op, RENAMES)]
         self.last_use = {origin(value): op for op in self.ops for value in inputs_of(op)}
         self.positions = {op: position for position, op in enumerate(self.ops)}
         self.wanted: dict[SSAValue, SSAValue] = {}
@@ -52,10 +44,7 @@ class Ownership:
         while value is not None and (value := origin(value)) not in self.wanted:
             self.wanted[value] = target
             op = value.owner
-            if isinstance(op, loop.LaunchOp | hlo.CustomCallOp):
-                value = op.updated.get(value)
-            else:
-                value = op.initial[op.results.index(value)] if isinstance(op, hlo.WhileOp) else None
+            value = updated_by(op).get(value) if isinstance(op, Operation) else None
             if value is not None and self.last_use.get(origin(value)) is not op:
                 return
 

@@ -27,6 +27,7 @@ from xhlo.dialects.index import Index
 from xhlo.dialects.ir.graph import body_of, inputs_of
 from xhlo.dialects.types.arrays import Dims, count_of, shape_of, squeezed
 from xhlo.passes.fusion.policy import FusionPolicy
+from xhlo.passes.fusion.updates import Updates
 
 KEPT = ""
 """The kind of a nest that is no fusion: control flow, a custom call, a constant in memory."""
@@ -110,12 +111,7 @@ class Planner:
         self.pinned: dict[SSAValue, str] = {}
         """The values that must be in memory, and why."""
         self.kinds = {op: self._kind_of(op) for op in self.ops}
-        self.overwritten = {
-            operand
-            for op, kind in self.kinds.items()
-            if kind in ("update", "scatter")
-            for operand in op.operands[: len(op.results)]
-        }
+        self.updates = Updates({op: inputs_of(op) for op in self.ops})
         self.costs = self._cone_costs()
 
     def _kind_of(self, op: Operation) -> str | None:
@@ -222,7 +218,8 @@ class Planner:
         if not self.may_inline or policy.keeps_in_memory(op):
             return "the policy says so"
         count = count_of(op.results[0])
-        if op.operands and op.operands[0] in self.overwritten and count < count_of(op.operands[0]):
+        is_part = op.operands and count < count_of(op.operands[0])
+        if is_part and any(self.updates.precede(op.operands[0], n.roots[0]) for n, _ in asked):
             return "it reads an array that is then updated in place"
         if nesting_of(op) and self.depths[op.results[0]] >= DEEPEST_NESTING:
             return f"its consumers already nest {DEEPEST_NESTING} levels deep"

@@ -8,13 +8,26 @@ from xhlo.dialects import hlo
 from xhlo.dialects.types.arrays import count_of, shape_of
 from xhlo.passes.fusion.graph import coalesce, union
 from xhlo.passes.fusion.nests import PlannedNest, is_tiny
+from xhlo.passes.fusion.updates import Updates
 
 MOST_ARRAYS, MOST_OPS = 24, 1000
 """For one nest. More streams than that outrun the registers and the prefetchers."""
 
 
 def merge_siblings(nests: Sequence[PlannedNest]) -> list[PlannedNest]:
-    return coalesce(nests, _join, lambda value: True)
+    updates = Updates({nest.roots[0]: nest.reads for nest in nests})
+    awaited = updates.awaiting()
+
+    def must_precede(first: PlannedNest, second: PlannedNest) -> bool:
+        """Whether an update in place must come after the first nest, and before the second."""
+        return any(awaited[a] & updates.before[b] for a in first.roots for b in second.roots)
+
+    def join(producer: PlannedNest, consumer: PlannedNest) -> PlannedNest | str:
+        if must_precede(producer, consumer) or must_precede(consumer, producer):
+            return "an update in place must run in between"
+        return _join(producer, consumer)
+
+    return coalesce(nests, join, lambda value: True)
 
 
 def _join(producer: PlannedNest, consumer: PlannedNest) -> PlannedNest | str:

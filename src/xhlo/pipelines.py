@@ -13,6 +13,7 @@ from xhlo.lowering.schedule.choose import ChooseSchedulesPass
 from xhlo.lowering.schedule.pack_weights import PackWeightsPass
 from xhlo.lowering.vector.choose_lanes import VectorizePass
 from xhlo.lowering.vector.unroll_rows import UnrollRowsPass
+from xhlo.passes.accumulate import AccumulateWindowsPass
 from xhlo.passes.combine_all_reduces import CombineAllReducesPass
 from xhlo.passes.dissolve_fusions import DissolveFusionsPass
 from xhlo.passes.expand.batch_norm import ExpandBatchNormPass
@@ -31,6 +32,7 @@ from xhlo.passes.lower_collectives import LowerCollectivesPass
 from xhlo.passes.map_loops import MapLoopsPass
 from xhlo.passes.materialize_inits import MaterializeInitsPass
 from xhlo.passes.merge_fusions import MergeFusionsPass
+from xhlo.passes.order_ops import OrderOpsPass
 from xhlo.passes.separate_windows import SeparateWindowsPass
 from xhlo.passes.simplify import SimplifyPass
 from xhlo.passes.simplify_loops import SimplifyLoopsPass
@@ -58,12 +60,14 @@ def pipeline(platform: str = "cpu") -> list[ModulePass]:
         ExpandSelectAndScatterPass(),
         SeparateWindowsPass(),
         SimplifyLoopsPass(),
+        AccumulateWindowsPass(),
         MapLoopsPass(),
         SimplifyPass(),
         # fused
         FusePass(),
         # scheduled
         PackWeightsPass(),
+        OrderOpsPass(),
         ChooseSchedulesPass(),
         # loops
         MaterializeInitsPass(),

@@ -1,0 +1,75 @@
+"""Keeps the gradient of a loop that reads `x[i]` linear: each step adds only its own slice."""
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import BlockArgument, Operation, SSAValue
+from xdsl.passes import ModulePass
+
+from xhlo.dialects import hlo
+from xhlo.dialects.hlo.builder import Builder, Tensor
+from xhlo.dialects.hlo.program import host_ops
+from xhlo.dialects.ir.graph import replace
+from xhlo.dialects.types.arrays import count_of
+from xhlo.passes.accumulate import sparse
+from xhlo.passes.accumulate.finder import as_sparse
+from xhlo.passes.accumulate.signs import without_negative_zero
+from xhlo.passes.simplify_loops import drop_unused_values, simplify_loops
+
+
+@dataclass(frozen=True)
+class AccumulateWindowsPass(ModulePass):
+    """Where a loop adds to its state an array that is mostly zeros, updates only the rest.
+
+        %g = hlo.dynamic_update_slice %zeros, %u, %i      %old = hlo.dynamic_slice %s, %i
+        %t = hlo.add %s, %g                           =>  %new = hlo.add %old, %u
+                                                          %t = hlo.dynamic_update_slice %s, %new, %i
+
+    That is exact if the state holds no -0, as a sum that starts at +0 never does.
+    """
+
+    name = "hlo-accumulate-windows"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for function in hlo.functions_of(op).values():
+            block = function.body.block
+            sums = [each for each in host_ops(block) if _is_large_sum_in_a_loop(each)]
+            clean = without_negative_zero(block) if sums else set[SSAValue]()
+            # Inner loops come later, and so are still as written when an outer sum looks into them.
+            candidates = [
+                (each, side)
+                for each in sums
+                for side in ((0, 1) if isinstance(each, hlo.AddOp) else (0,))
+                if each.operands[side] in clean
+            ]
+            for each, side in candidates:
+                if each.parent and _is_state(each.operands[side]):
+                    _add_in_place(each, side)
+            if candidates:
+                drop_unused_values(block)
+                simplify_loops(function)
+
+
+def _is_large_sum_in_a_loop(op: Operation) -> bool:
+    is_sum = isinstance(op, hlo.AddOp | hlo.SubtractOp)
+    is_nested = isinstance(op.parent_op(), hlo.WhileOp | hlo.ConditionalOp)
+    return is_sum and is_nested and count_of(op.results[0]) > sparse.WINDOW_COST
+
+
+def _is_state(value: SSAValue) -> bool:
+    """Whether a value is a loop's state, or that after updates in place."""
+    while isinstance(op := value.owner, hlo.DynamicUpdateSliceOp | hlo.ScatterOp | hlo.ReshapeOp):
+        value = op.operands[0]
+    return isinstance(op, hlo.WhileOp) or (
+        isinstance(value, BlockArgument) and isinstance(value.block.parent_op(), hlo.WhileOp)
+    )
+
+
+def _add_in_place(op: Operation, side: int) -> None:
+    addend = as_sparse(op.operands[1 - side])
+    if addend and sparse.cost_of(addend) <= count_of(op.results[0]):
+        builder = Builder.before(op)
+        if isinstance(op, hlo.SubtractOp):
+            addend = sparse.map_values(addend, builder, Tensor.__neg__)
+        replace(op, [sparse.add(Tensor(builder, op.operands[side]), addend).value])

@@ -1,0 +1,191 @@
+"""A key-value cache is updated where it lies, however the update is written."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+import xhlo
+from xhlo.dialects import context, hlo, loop
+from xhlo.dialects.ir.graph import all_ops
+from xhlo.dialects.types.arrays import count_of
+from xhlo.machine.target import Target
+from xhlo.pipelines import pipeline
+
+LAYERS, BATCH, HEADS, LENGTH, WIDTH = 3, 2, 2, 96, 16
+CACHE = BATCH, LENGTH, HEADS, WIDTH
+
+UPDATES = {
+    "slice": lambda cache, x, t: lax.dynamic_update_slice(cache, x[:, None], (0, t, 0, 0)),
+    "set": lambda cache, x, t: cache.at[:, t].set(x),
+    "set for each sequence": lambda cache, x, t: cache.at[
+        jnp.arange(BATCH), t + jnp.arange(BATCH)
+    ].set(x),
+    "vmapped": lambda cache, x, t: jax.vmap(
+        lambda c, x, t: lax.dynamic_update_slice(c, x[None], (t, 0, 0))
+    )(cache, x, t + jnp.arange(BATCH)),
+    "flat": lambda cache, x, t: (
+        cache.reshape(BATCH, LENGTH, -1).at[:, t].set(x.reshape(BATCH, -1)).reshape(CACHE)
+    ),
+    "under a cond": lambda cache, x, t: lax.cond(
+        t < 50, lambda: cache.at[:, t].set(x), lambda: cache
+    ),
+}
+
+
+def attend(q, keys, values, t):
+    scores = jnp.einsum("bhd,bthd->bht", q, keys.astype(q.dtype))
+    weights = jax.nn.softmax(jnp.where(jnp.arange(LENGTH) <= t, scores, -1e9))
+    return jnp.einsum("bht,bthd->bhd", weights, values.astype(q.dtype))
+
+
+def layer(update, reads_first):
+    def run(keys, values, x, t):
+        k, v = jnp.sin(x).astype(keys.dtype), jnp.cos(x).astype(keys.dtype)
+        new = update(keys, k, t), update(values, v, t)
+        return *new, x + attend(x, *((keys, values) if reads_first else new), t)
+
+    return run
+
+
+def in_scan(step):
+    def run(keys, values, x, t):
+        return lax.scan(lambda s, t: (step(*s, t), s[2]), (keys, values, x), t + jnp.arange(3))
+
+    return run
+
+
+def in_while(step):
+    def run(keys, values, x, t):
+        state = keys, values, x, 0
+        return lax.while_loop(lambda s: s[3] < t, lambda s: (*step(*s), s[3] + 1), state)
+
+    return run
+
+
+def stacked_step(n, keys, values, x, t, reads_first):
+    k, v = jnp.sin(x), jnp.cos(x)
+    new = (
+        keys.at[n, :, t].set(k),
+        lax.dynamic_update_slice(values, v[None, :, None], (n, 0, t, 0, 0)),
+    )
+    seen = (keys, values) if reads_first else new
+    return *new, x + attend(x, seen[0][n], seen[1][n], t)
+
+
+def layer_taken_out(n, keys, values, x, t, reads_first):
+    *new, x = layer(UPDATES["slice"], reads_first)(keys[n], values[n], x, t)
+    return keys.at[n].set(new[0]), values.at[n].set(new[1]), x
+
+
+def unrolled(step, reads_first):
+    def run(keys, values, x, t):
+        for n in range(LAYERS):
+            keys, values, x = step(n, keys, values, x, t, reads_first)
+        return keys, values, x
+
+    return run
+
+
+def looped(step, reads_first):
+    return lambda keys, values, x, t: lax.fori_loop(
+        0, LAYERS, lambda n, s: step(n, *s, t, reads_first), (keys, values, x)
+    )
+
+
+def scanned(_, reads_first):
+    """The caches of the layers are a scan's inputs, and the new ones its outputs."""
+
+    def run(keys, values, x, t):
+        def step(x, caches):
+            *caches, x = layer(UPDATES["slice"], reads_first)(*caches, x, t)
+            return x, caches
+
+        x, caches = lax.scan(step, x, (keys, values))
+        return *caches, x
+
+    return run
+
+
+def restacked(_, reads_first):
+    def run(keys, values, x, t):
+        new = []
+        for n in range(LAYERS):
+            *caches, x = layer(UPDATES["slice"], reads_first)(keys[n], values[n], x, t)
+            new.append(caches)
+        return *map(jnp.stack, zip(*new, strict=True)), x
+
+    return run
+
+
+def check(function, shape, platform, dtype=np.float32):
+    """Nothing as large as one layer's cache is copied, allocated or written in full."""
+
+    def arguments():
+        rng = np.random.default_rng(0)
+        caches = (rng.standard_normal(shape).astype(dtype) for _ in range(2))
+        return *caches, rng.standard_normal((BATCH, HEADS, WIDTH), np.float32), np.int32(3)
+
+    text = jax.jit(function, donate_argnums=(0, 1)).lower(*arguments()).as_text()
+    module = xhlo.parse(text)
+    Target(platform="cpu" if platform == "cpu" else "cuda").attach(module)
+    for step in pipeline(platform):
+        step.apply(context(), module)
+        if step.name == "hlo-choose-schedules":
+            for op in hlo.program.fusions_of(module):
+                if max(map(count_of, op.results)) >= np.prod(CACHE):
+                    assert op.kind in ("update", "scatter"), str(op)
+                    update = op.anchors[0].operands[1 if op.kind == "update" else 2]
+                    assert count_of(update) <= BATCH * HEADS * WIDTH
+    for op in all_ops(hlo.entry_of(module)):
+        if isinstance(op, loop.CopyOp | loop.AllocOp):
+            assert count_of((*op.operands, *op.results)[0]) < np.prod(CACHE), op
+    found, expected = (xhlo.compile(text, p)(*arguments()) for p in (platform, "interpreter"))
+    for ours, theirs in zip(found, expected, strict=True):
+        np.testing.assert_allclose(*(np.asarray(x, np.float32) for x in (ours, theirs)), atol=1e-5)
+
+
+each_order = pytest.mark.parametrize(
+    "reads_first", [False, True], ids=["read after", "read before"]
+)
+each_platform = pytest.mark.parametrize("platform", ["cpu", "cuda-sim"])
+
+
+@each_platform
+@each_order
+@pytest.mark.parametrize("name", UPDATES)
+def test_a_donated_cache(name, reads_first, platform):
+    check(layer(UPDATES[name], reads_first), CACHE, platform)
+
+
+@each_platform
+@each_order
+@pytest.mark.parametrize("name", ["slice", "set", "flat", "under a cond"])
+@pytest.mark.parametrize("repeat", [in_scan, in_while])
+def test_a_cache_that_a_loop_carries(repeat, name, reads_first, platform):
+    check(repeat(layer(UPDATES[name], reads_first)), CACHE, platform)
+
+
+@each_platform
+@each_order
+@pytest.mark.parametrize(
+    ("layers", "step"),
+    [
+        (unrolled, stacked_step),
+        (looped, stacked_step),
+        (unrolled, layer_taken_out),
+        (looped, layer_taken_out),
+        (scanned, None),
+        (restacked, None),
+    ],
+)
+@pytest.mark.parametrize("repeat", [lambda step: step, in_scan], ids=["once", "in a scan"])
+def test_a_cache_that_is_stacked_over_layers(repeat, layers, step, reads_first, platform):
+    check(repeat(layers(step, reads_first)), (LAYERS, *CACHE), platform)
+
+
+@each_platform
+@each_order
+def test_a_cache_in_a_narrower_type(reads_first, platform):
+    check(layer(UPDATES["set"], reads_first), CACHE, platform, jnp.bfloat16)
