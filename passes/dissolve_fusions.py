@@ -8,7 +8,7 @@ from xdsl.passes import ModulePass
 
 from xhlo.analysis.demand import DEEPEST_NESTING, nesting_of
 from xhlo.dialects import hlo
-from xhlo.dialects.hlo.program import is_host_op
+from xhlo.dialects.hlo.program import OPTIMIZED, is_host_op
 from xhlo.dialects.ir.graph import all_ops, body_of, copy_before, replace
 
 _MOST_ARMS = 64
@@ -22,14 +22,16 @@ class DissolveFusionsPass(ModulePass):
     Those are XLA's wrappers of library calls, fusions inside a fusion or a computation on scalars,
     fusions that hold an op with no indexing rule, such as `while`, or one that is best expanded, as
     select-and-scatter is, and those whose code would nest too deeply or branch too widely.
+    In a module with the attribute `hlo.optimized`, all go.
     """
 
     name = "hlo-dissolve-fusions"
     all: bool = False
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        takes_all = self.all or OPTIMIZED in op.attributes
         for fusion in reversed(all_ops(op)):
-            if isinstance(fusion, hlo.FusionOp) and (self.all or not _can_stay(fusion)):
+            if isinstance(fusion, hlo.FusionOp) and (takes_all or not _can_stay(fusion)):
                 replace(fusion, copy_before(fusion, fusion.body, fusion.arguments))
 
 

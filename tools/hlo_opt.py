@@ -22,7 +22,7 @@ from xdsl.printer import Printer
 from xhlo import frontend
 from xhlo.dialects import context, hlo, loop
 from xhlo.dialects.ir.op import SettingAttr
-from xhlo.driver.compiler import quoting
+from xhlo.driver.compiler import module_in, quoting
 from xhlo.driver.options import INTERPRETER, resolve_target
 from xhlo.driver.stages import STAGE, collector_paused, passes_to, require_platform, verify_after
 from xhlo.driver.survey import temporaries_of
@@ -80,6 +80,7 @@ def _parser() -> argparse.ArgumentParser:
         "--print-between-passes": "print the module after each pass, to standard error",
         "--explain-fusion": "say what each kernel holds, and why each edge was not fused",
         "--time-passes": "print how long each pass took, to standard error",
+        "--keep-fusions": "do not fuse an optimised dump again",
     }.items():
         command.add_switch(parser, name, help)
     return parser
@@ -137,7 +138,8 @@ class _Job:
 
     def process(self, text: str, filename: str, passes: Sequence[ModulePass]) -> str:
         flags = self.flags
-        module = self.timed("parse", lambda: frontend.parse(text, filename, flags.format))
+        parse = partial(module_in, text, filename, flags.format, flags.keep_fusions)
+        module = self.timed("parse", parse)
         stage = "fused" if flags.explain_fusion else STAGE_SPELLINGS.get(flags.stage, flags.stage)
         if passes or stage not in (None, "hlo"):
             require_platform(module, (target := _target(module, flags)).platform)

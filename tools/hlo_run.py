@@ -16,8 +16,7 @@ from typing import Any
 from numpy.typing import NDArray
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 
-from xhlo import frontend
-from xhlo.driver.compiler import compile, quoting
+from xhlo.driver.compiler import compile, module_in, quoting
 from xhlo.driver.options import INTERPRETER, resolve_target
 from xhlo.driver.stages import STAGE
 from xhlo.errors import ArgumentError, ExecutionError
@@ -70,6 +69,7 @@ def _parser() -> argparse.ArgumentParser:
     for name, verb in ("--infeed", "read the infeed from"), ("--outfeed", "write the outfeed to"):
         help = f"{verb} .npy or .npz files; CHANNEL=FILE for a host transfer"
         add(name, nargs="+", type=FeedFile.parse, default=[], metavar="FILE", help=help)
+    command.add_switch(parser, "--keep-fusions", "do not fuse an optimised dump again")
     command.add_switch(parser, "--print_literals", "print the inputs and the results")
     command.add_switch(parser, "--profile", "print each kernel's time, GB/s and GFLOP/s")
     command.add_switch(parser, "--no-cache", "do not use the cache of compiled code")
@@ -80,7 +80,7 @@ def _run(flags: argparse.Namespace, ranks: Ranks) -> bool:
     text, filename = ranks.read_input(flags.input)
     with quoting(text, filename):
         start = time.perf_counter()
-        module = frontend.parse(text, filename, flags.format)
+        module = module_in(text, filename, flags.format, flags.keep_fusions)
         _require_interpretable(module, flags)
         compile_for = partial(
             compile,

@@ -17,6 +17,9 @@ SIGNATURE = "hlo.signature"
 DONATED = "hlo.donated"
 """An attribute of the entry function: pairs of a flat argument and the result it may become."""
 
+OPTIMIZED = "hlo.optimized"
+"""An attribute of a module that has been through XLA's passes, and is to be fused again."""
+
 
 def functions_of(module: ModuleOp) -> dict[str, FuncOp]:
     return {op.sym_name.data: op for op in module.ops if isinstance(op, FuncOp)}

@@ -33,6 +33,7 @@ from xhlo.passes.map_loops import MapLoopsPass
 from xhlo.passes.materialize_inits import MaterializeInitsPass
 from xhlo.passes.merge_fusions import MergeFusionsPass
 from xhlo.passes.order_ops import OrderOpsPass
+from xhlo.passes.restore import RestoreOpsPass
 from xhlo.passes.separate_windows import SeparateWindowsPass
 from xhlo.passes.simplify import SimplifyPass
 from xhlo.passes.simplify_loops import SimplifyLoopsPass
@@ -54,6 +55,7 @@ def pipeline(platform: str = "cpu") -> list[ModulePass]:
         ExpandRngPass(),
         ExpandRngBitGeneratorPass(),
         DissolveFusionsPass(),
+        RestoreOpsPass(),
         WidenScattersPass(),
         CombineAllReducesPass(),
         LowerCollectivesPass(),

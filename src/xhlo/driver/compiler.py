@@ -5,6 +5,7 @@ to load and few calls need them all.
 """
 
 import os
+import re
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -12,11 +13,12 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, UnitAttr
 from xdsl.passes import ModulePass
 
 from xhlo import frontend
 from xhlo.dialects.hlo.devices import Devices
+from xhlo.dialects.hlo.program import OPTIMIZED
 from xhlo.dialects.ir.verify import verify
 from xhlo.driver.distributed import connect, guarded, job_of, together
 from xhlo.driver.options import INTERPRETER, platform_named, resolve_target
@@ -46,11 +48,13 @@ if TYPE_CHECKING:
 
 Source: TypeAlias = str | bytes | os.PathLike[str]
 
+_OPTIMIZED_HEADER = re.compile(r"^HloModule .*\bis_scheduled=true\b", re.MULTILINE)
+
 
 def parse(source: Source, *, format: str | None = None) -> ModuleOp:
     """Reads HLO text, StableHLO or our own syntax, given as text or a `Path`."""
     with compiling():
-        return frontend.parse(*read(source), format)
+        return module_in(*read(source), format)
 
 
 def compile(
@@ -59,6 +63,7 @@ def compile(
     *,
     cache: bool = True,
     fast_math: bool = False,
+    keep_fusions: bool = False,
     seed: int = 0,
     cpu: str | None = None,
     gpu_arch: str | None = None,
@@ -67,6 +72,8 @@ def compile(
     replicas: int | None = None,
 ) -> CompiledFunction:
     """Compiles a module into a function from arrays to an array or a nested tuple of arrays.
+
+    A dump from after XLA's passes is fused again, unless `keep_fusions` is set.
 
     `seed` fixes the results of the op `rng`. `cpu` is LLVM's name of a processor to compile for in
     place of the host, and `gpu_arch` a GPU's, such as `sm_90`. `passes` replaces the platform's
@@ -87,10 +94,11 @@ def compile(
         if isinstance(source, ModuleOp):
             verify(source)
             # The caller may change the module before `bind` reads it again.
-            text, filename, load_module = "", "", source.clone().clone
+            text, filename, source = "", "", source.clone()
+            load_module = (as_it_is(source) if keep_fusions else source).clone
         else:
             text, filename = read(source)
-            load_module = partial(frontend.parse, text, filename)
+            load_module = partial(module_in, text, filename, keep_fusions=keep_fusions)
         # The text itself may differ, by the paths in its metadata.
         with quoting(text, filename):
             program = f"{platform == INTERPRETER} {load_module()}" if job else ""
@@ -118,7 +126,7 @@ def compile(
             )
             folder = cache_folder() if cache and passes is None else None
             identity = (text or _identity(source)) if folder else ""
-            key = identity, repr(target), describe_host()
+            key = identity, f"{target!r} {bool(keep_fusions)}", describe_host()
             entry = partial(Entry, folder, *key) if folder and identity else None
             passes = passes if passes is None else tuple(passes)
             recipe = Recipe(load_module, text, filename, target, passes, seed, job, entry)
@@ -195,6 +203,22 @@ def read(source: Source) -> tuple[str, str]:
         return decode(Path(filename).read_bytes(), filename), filename
     except OSError as error:
         raise ArgumentError(f"cannot read it: {error.strerror}", Place(filename)) from None
+
+
+def module_in(
+    text: str, filename: str, format: str | None = None, keep_fusions: bool = False
+) -> ModuleOp:
+    """Parses a text, and marks a dump from after XLA's passes to be fused again."""
+    module = frontend.parse(text, filename, format)
+    if _OPTIMIZED_HEADER.search(text):
+        module.attributes[OPTIMIZED] = UnitAttr()
+    return as_it_is(module) if keep_fusions else module
+
+
+def as_it_is(module: ModuleOp) -> ModuleOp:
+    """Has an optimised dump keep its fusions, and the ops that XLA's passes have left."""
+    module.attributes.pop(OPTIMIZED, None)
+    return module
 
 
 @contextmanager
