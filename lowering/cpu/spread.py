@@ -36,6 +36,10 @@ class Span(NamedTuple):
         start = number * size + self.start
         return Span(start, (start + size, *self.stops))
 
+    def tiles(self, size: int) -> tuple[Expr, ...]:
+        """The stop of a loop over the tiles that cover it."""
+        return tuple((ZERO + stop - self.start + size - 1) // size for stop in self.stops)
+
     @property
     def longest(self) -> int:
         return min((ZERO + stop - self.start).high for stop in self.stops)

@@ -13,7 +13,7 @@ from xhlo.dialects.index import ZERO, Expr, Guard, Index, Var, delinearize, line
 from xhlo.dialects.types.arrays import Dims
 from xhlo.dialects.types.counts import ceil_div, round_up
 from xhlo.lowering.cpu.spread import Span, least
-from xhlo.lowering.scalar.builder import ScalarBuilder, Scalars
+from xhlo.lowering.scalar.builder import Bound, ScalarBuilder, Scalars
 
 
 def digits(emit: ScalarBuilder, number: Expr, counts: Sequence[int]) -> Index:
@@ -101,6 +101,10 @@ class Block:
     def _flat_run(self) -> Run:
         return Run(Span(0, self.length), self.nth, self.blocking.size)
 
+    def run(self, first: Expr, count: Bound) -> Run:
+        """One loop over so many points from the `first` on."""
+        return Run(Span(0, (count,)), partial(self.nth, first=first), (ZERO + count).high)
+
     def holds(self, position: Expr) -> list[Guard]:
         slacks = (length - 1 - position for length in self.length)
         return [Guard(slack, 0, max(slack.high, 0)) for slack in slacks]
@@ -122,13 +126,8 @@ class Block:
             yield number * size
 
     @contextmanager
-    def runs(self, is_flat: bool = False, panel: int = 0) -> Generator[Run]:
-        """All loops over the points but the innermost. One flat loop may be cut in panels."""
-        if panel:
-            with self.groups(panel) as first:
-                span = Span(0, (panel, *(length - first for length in self.length)))
-                yield Run(span, partial(self.nth, first=first), panel)
-            return
+    def runs(self, is_flat: bool = False) -> Generator[Run]:
+        """All loops over the points but the innermost."""
         if is_flat and len(self.spans) > 1:
             yield self._flat_run()
             return

@@ -79,14 +79,25 @@ class Copy(NamedTuple):
 
     def across_k(self, target: Packed, width: int = 1) -> None:
         """Fills the last `width` up with zeros, as stale bytes could be slow, subnormal numbers."""
-        kernel, source = target.kernel, self.source
-        with self.reduction.each() as k:
-            if self.free.blocking.is_ragged(width):
-                last = (self.free.count() - 1) // width * width
+        kernel, source, free = target.kernel, self.source, self.free
+        is_ragged, whole = free.blocking.is_ragged(width), free.count() // width
+        if is_ragged:
+            with (
+                kernel.when(kernel.integer(free.count() % width).ne(0)),
+                self.reduction.each() as k,
+            ):
                 with kernel.loop(width, "vector", lanes=source.product.lanes) as lane:
-                    target.store(_zeros(source), last + lane, k.position)
-            with self.free.runs(self.has_flat_free, target.layout.panel) as run:
-                _copy_run(source, target, run, lambda i: (i, k))
+                    target.store(_zeros(source), whole * width + lane, k.position)
+                if target.layout.panel:
+                    rest = free.run(whole * width, free.count() % width)
+                    _copy_run(source, target, rest, lambda i: (i, k))
+        with self.reduction.each() as k:
+            if target.layout.panel:
+                with kernel.loop(whole) as panel:
+                    _copy_run(source, target, free.run(panel * width, width), lambda i: (i, k))
+            else:
+                with free.runs(self.has_flat_free) as run:
+                    _copy_run(source, target, run, lambda i: (i, k))
 
     def transposed(self, target: Packed, width: int) -> None:
         """Copies a few lines at a time along the reduction, transposing square by square."""
@@ -122,7 +133,9 @@ def _copy_run(
     guards = source.guards(*point(run.place(probe)))
     steady = [guard for guard in guards if not _shares_variables(guard.expr, probe)]
     if len(steady) == len(guards):
-        lanes = next((lanes * k for k in (4, 2) if run.longest % (lanes * k) == 0), lanes)
+        is_short = len(stops) == 1 and (ZERO + stops[0] - start) == Expr(run.longest)
+        is_short &= run.longest <= 4 * lanes
+        lanes *= next((k for k in (4, 2) if is_short or run.longest % (lanes * k) == 0), 1)
 
     def copy(is_inside: bool) -> Scalars:
         with kernel.loop(stops, "vector", start, lanes) as counter:

@@ -26,7 +26,6 @@ from xhlo.dialects.types.elements import S64, Element
 from xhlo.lowering.cpu.matmul.blocks import Block
 from xhlo.lowering.cpu.matmul.consumers import Results, each_sum
 from xhlo.lowering.cpu.matmul.holes import Holes
-from xhlo.lowering.cpu.matmul.lookahead import Lookahead
 from xhlo.lowering.cpu.matmul.masks import Mask, NeededColumns
 from xhlo.lowering.cpu.matmul.matrices import Matrices
 from xhlo.lowering.cpu.matmul.operands import Layout, Operand, Packed
@@ -92,7 +91,7 @@ class ProductKernel:
                 if reach:
                     reach.inspect_left(left)
                 tiles = Tiles(task, reduction, left, right, sums)
-                tiles.emit(Lookahead(task, reduction, outputs), needed, reach)
+                tiles.emit(outputs, needed, reach)
             with each_sum(task, sums, self.holes) as (total, at):
                 yield task, total, at
 

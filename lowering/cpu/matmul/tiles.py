@@ -7,11 +7,13 @@ from contextlib import nullcontext
 from functools import partial
 
 from xdsl.dialects import arith
+from xdsl.ir import SSAValue
 
 from xhlo.dialects.index import Expr
 from xhlo.dialects.types.arrays import element_of
 from xhlo.dialects.types.elements import Kind
 from xhlo.lowering.cpu.matmul.blocks import Block, Place, Run
+from xhlo.lowering.cpu.matmul.lookahead import NextBlock, prefetch_results
 from xhlo.lowering.cpu.matmul.operands import InPlace, Operand, Packed
 from xhlo.lowering.cpu.matmul.tasks import Task
 from xhlo.lowering.cpu.spread import Span
@@ -44,6 +46,8 @@ class Tiles:
     def __init__(
         self, task: Task, reduction: Block, left: Operand, right: Operand, sums: Packed
     ) -> None:
+        self.task, is_ahead = task, task.plan.schedule.prefetch_right
+        self.next = NextBlock(task, reduction) if is_ahead and task.plan.matrices.right.loads else None
         self.kernel, self.plan, self.tile = task.kernel, task.plan, task.plan.tile
         self.rows, self.columns, self.reduction = task.rows, task.columns, reduction
         self.left, self.right, self.sums = left, right, sums
@@ -53,11 +57,11 @@ class Tiles:
 
     def emit(
         self,
-        before_tile: Callable[[Expr, Expr], None],
+        outputs: Sequence[SSAValue],
         needed_columns: Callable[[Expr], Span] | None,
         needed_reduction: Callable[[Expr], Expr] | None,
     ) -> None:
-        """The arguments take a tile's first row, and `before_tile` its first column too.
+        """`outputs` are where the results will go, and the functions take a tile's first row.
 
         Rows past a block's end repeat its last, so that one loop serves the edges as well.
         """
@@ -69,14 +73,15 @@ class Tiles:
             reach = needed_reduction(top) if needed_reduction else None
             span = needed_columns(top) if needed_columns else None
             with self.columns.groups(tile.columns, span) as first:
-                before_tile(top, first)
+                if self.plan.schedule.prefetch_results:
+                    prefetch_results(self.task, outputs, top, first)
                 width = tile.columns // tile.vectors
                 with kernel.loop(width, "vector", lanes=width) as lane:
                     columns = [first + v * width + lane for v in range(tile.vectors)]
                     if tile.is_inner:
                         self._store(top, columns, self._inner(rows, columns))
                     else:
-                        self._store(top, columns, self._outer(rows, first, columns, reach))
+                        self._store(top, columns, self._outer(top, first, rows, columns, reach))
 
     def _store(self, top: Expr, columns: Sequence[Expr], totals: Scalars) -> None:
         slots = [(top + r, column) for r in range(self.tile.rows) for column in columns]
@@ -90,7 +95,7 @@ class Tiles:
         return [values[k : k + len(self.zero)] for k in range(0, len(values), len(self.zero))]
 
     def _outer(
-        self, rows: Sequence[Place], first: Expr, columns: Sequence[Expr], reach: Expr | None
+        self, top: Expr, first: Expr, rows: Sequence[Place], columns: Sequence[Expr], reach: Expr | None
     ) -> Scalars:
         """Each step adds the outer product of some elements on the left and a row on the right.
 
@@ -109,9 +114,16 @@ class Tiles:
                 return [part for pair, so_far in terms for part in _multiply_add(*pair, so_far)]
 
             start, stops = run.span
-            return kernel.fold(
-                stops if reach is None else start + reach, first_sums, step, start=start
-            )
+            span = Span(start, stops if reach is None else (start + reach,))
+            if not (ahead := self.next):
+                return kernel.fold(span.stops, first_sums, step, start=start)
+
+            def turn(number: Expr, sums: Scalars) -> Scalars:
+                k = number * ahead.period + start
+                ahead(top, first, run.place(k).position)
+                return kernel.fold(ahead.period, sums, lambda u, s: step(k + u, s), "unrolled")
+
+            return kernel.fold(span.tiles(ahead.period), first_sums, turn)
 
         def accumulate(is_edge: bool) -> Scalars:
             return self.reduction.fold(
