@@ -15,7 +15,7 @@ from functools import cached_property
 from itertools import chain
 from typing import NamedTuple, TypeAlias
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Block, SSAValue
 
 from xhlo.analysis.demand import generic_index
 from xhlo.analysis.fusion import Fusion
@@ -23,7 +23,7 @@ from xhlo.dialects import hlo
 from xhlo.dialects.hlo.base import no_lookup
 from xhlo.dialects.hlo.monoids import accumulator_of
 from xhlo.dialects.index import Expr, Guard, Index, Var, inside, reshape_index, weighted_sum
-from xhlo.dialects.types.arrays import Dims, count_of, element_of, shape_of
+from xhlo.dialects.types.arrays import Dims, count_of, element_of, shape_of, tensor
 from xhlo.dialects.types.counts import ceil_div
 from xhlo.dialects.types.elements import F32, F64, PRED, Element
 
@@ -111,6 +111,18 @@ class Contraction:
         axes = [[axis for axis in found if axis.size > 1] for found in splits.values()]
         self.kept = Group(Axes.of(list(chain(*axes[: len(self.shape)]))), "kept")
         self.summed = Group(Axes.of(list(chain(*axes[len(self.shape) :]))), "k")
+        self.padding = self._overhang() if op.lhs in stored else None
+        """The zeros before and after a stored `lhs`, which spare its readers all tests."""
+        shape = map(sum, zip(shape_of(op.lhs), *self.padding or (), strict=True))
+        self.padded: SSAValue = Block(arg_types=[tensor(list(shape), element_of(op.lhs))]).args[0]
+        """Stands for that array, until a skeleton has made it."""
+
+    def _overhang(self) -> tuple[Dims, Dims] | None:
+        """How far a convolution's windows reach beyond each end of its input, if they do."""
+        at = self._read(0, self.kept.moves + self.summed.moves).at
+        low = tuple(max(-i.low, 0) for i in at)
+        high = tuple(max(i.high + 1 - n, 0) for i, n in zip(at, shape_of(self.op.lhs), strict=True))
+        return (low, high) if any(low + high) else None
 
     def _split_phases(self, op: hlo.ConvolutionOp, splits: dict[int, list[Axis]]) -> None:
         """Steps over the holes of a dilated input.
@@ -159,12 +171,16 @@ class Contraction:
     def operand(self, side: int, moves: Moves) -> hlo.Read:
         """The element that one side contributes at a point."""
         read = self._read(side, moves)
-        if not read.guards:
+        if not (read.guards or self.padding):
             return read
         # The ranges of a block's counters may overshoot where its points cannot.
-        shape = shape_of(read.operand)
-        needless = [Guard(read.at[d], 0, shape[d] - 1) for d in self._safe_dimensions[side]]
-        return read._replace(guards=tuple(g for g in read.guards if g not in needless))
+        shape, padding = shape_of(read.operand), self.padding if side == 0 else None
+        safe = range(len(shape)) if padding else self._safe_dimensions[side]
+        needless = [Guard(read.at[d], 0, shape[d] - 1) for d in safe]
+        guards = tuple(g for g in read.guards if g not in needless)
+        if padding:
+            return hlo.Read(self.padded, tuple(map(Expr.__add__, read.at, padding[0])), guards)
+        return read._replace(guards=guards)
 
     def dimensions(self, side: int, axes: Sequence[Axis]) -> list[int]:
         """The dimensions of an operand along which these axes move, in their order."""

@@ -15,7 +15,15 @@ from xhlo.dialects import hlo, loop
 from xhlo.dialects.hlo.fusion import Schedule
 from xhlo.dialects.ir.graph import body_of, inputs_of, yielded
 from xhlo.dialects.ir.op import OpT
-from xhlo.dialects.types.arrays import Dims, rank_of, row_counts, shape_of, squeezed
+from xhlo.dialects.types.arrays import (
+    Dims,
+    count_of,
+    element_of,
+    rank_of,
+    row_counts,
+    shape_of,
+    squeezed,
+)
 from xhlo.machine.target import Target
 
 ScheduleT = TypeVar("ScheduleT", bound=Schedule)
@@ -48,6 +56,36 @@ class Fusion:
     @cached_property
     def stages(self) -> list[RowStage]:
         return [RowStage(op, self) for op in self.op.stages]
+
+    @cached_property
+    def group(self) -> int:
+        """Of a row fusion, the rows that meet the same right matrix in each of its dots."""
+        return self.op.rows // math.lcm(*(stage.batch for stage in self.stages))
+
+    @cached_property
+    def row_buffers(self) -> dict[SSAValue, SSAValue]:
+        """For each value that stays inside a row fusion, the first value to use its buffer.
+
+        A stage takes over a buffer that no later one reads, and that it reads only in place.
+        """
+        results, owners = set(map(self.resolve, self.outputs)), dict[SSAValue, SSAValue]()
+        last = {self.resolve(x): stage for stage in self.stages for x in stage.op.operands}
+        live: list[SSAValue] = []
+        for k, stage in enumerate(self.stages):
+            read_elsewhere = set(map(self.resolve, stage.op.operands))
+            in_place = set(map(self.resolve, stage.by_rows.read_in_place()))
+            loads = (x for x in stage.by_rows.loads if x.offset != stage.by_rows.store)
+            read_elsewhere -= in_place - {self.resolve(load.value) for load in loads}
+            spare = [x for x in live if last.get(x) not in self.stages[k + 1 :]]
+            spare = [x for x in spare if x not in read_elsewhere]
+            for value in () if stage.sums_columns else dict.fromkeys(stage.outputs):
+                if value not in results:
+                    form = count_of(value), element_of(value)
+                    old = next((x for x in spare if (count_of(x), element_of(x)) == form), None)
+                    owners[value] = owners[old] if old else value
+                    live = [x for x in (*live, value) if x is not old]
+                    spare = [x for x in spare if x is not old]
+        return owners
 
     def footprint(self, loops: Dims | None = None) -> Footprint:
         """What a loop nest over the results reads. An update in place loops over the update."""
@@ -104,7 +142,11 @@ class RowStage(Fusion):
             if any(isinstance(use.operation, hlo.FusionOp) for use in result.uses)
         ]
         """The results that later stages read."""
-        self.sums_columns = self._sums_columns()
+        self.dot = next((anchor for anchor in self.anchors if isinstance(anchor, hlo.DotOp)), None)
+        self.batch = (
+            math.prod(shape_of(dot.lhs)[: len(dot.lhs_batch_dims)]) if (dot := self.dot) else 1
+        )
+        self.sums_columns = self.dot.sums_rows if self.dot else self._sums_columns()
         self.width = math.prod(self.shape) // (1 if self.sums_columns else self.rows)
         """The results that a row has, or adds to."""
 

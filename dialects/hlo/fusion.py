@@ -22,7 +22,7 @@ from xhlo.dialects.hlo.base import HloOp, IndexedOp, require_signature
 from xhlo.dialects.hlo.indexed import ScatterOp
 from xhlo.dialects.hlo.movement import DynamicUpdateSliceOp
 from xhlo.dialects.hlo.ordering import SortOp, TopKOp
-from xhlo.dialects.hlo.products import ProductOp
+from xhlo.dialects.hlo.products import DotOp, ProductOp
 from xhlo.dialects.hlo.reductions import ReduceOp, ReduceWindowOp
 from xhlo.dialects.ir.graph import body_of, yielded
 from xhlo.dialects.ir.op import operation, require, setting
@@ -145,6 +145,11 @@ class FusionOp(HloOp):
     @property
     def row_counts(self) -> set[int]:
         """Into how many rows the leading dimensions of its results, or of a reduction, cut it."""
+        if self.kind == FusionKind.DOT:
+            # A sum over the rows is complete only after the last, so no stage can read it.
+            is_read = any(isinstance(u.operation, FusionOp) for r in self.results for u in r.uses)
+            dots = (op for op in self.anchors if isinstance(op, DotOp))
+            return {op.rows for op in dots if not (op.sums_rows and is_read)} - {0}
         shapes = [op.reduction_shape for op in self.anchors if isinstance(op, ReduceOp)]
         return row_counts(shape_of(self.results[0])).union(*map(row_counts, shapes))
 
@@ -166,10 +171,12 @@ class FusionOp(HloOp):
         require(all(map(is_array, self.result_types)), f"{what} gives only arrays")
         if self.kind == FusionKind.ROW:
             are_stages = all(
-                isinstance(op, FusionOp) and op.kind in ("loop", "reduce") and op.is_uniform
+                isinstance(op, FusionOp) and op.kind in ("loop", "reduce", "dot") and op.is_uniform
                 for op in ops
             )
-            require(ops and are_stages, f"{what} holds loop and reduce fusions of one shape each")
+            require(
+                ops and are_stages, f"{what} holds loop, reduce and dot fusions of one shape each"
+            )
             return require(
                 all(self.rows in op.row_counts for op in self.stages),
                 f"the stages cannot all be cut into {self.rows} rows",

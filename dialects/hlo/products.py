@@ -1,5 +1,6 @@
 """Sums of products. Operands may differ in type; each is converted to the result's."""
 
+import math
 from collections.abc import Sequence
 
 from xdsl.dialects.builtin import TensorType
@@ -11,13 +12,14 @@ from xhlo.dialects.hlo.base import (
     Lookup,
     Read,
     assemble,
+    no_lookup,
     other_dimensions,
     require_dimensions,
     require_lengths,
 )
 from xhlo.dialects.hlo.movement import unpad
 from xhlo.dialects.hlo.reductions import WindowedOp
-from xhlo.dialects.index import Index
+from xhlo.dialects.index import Expr, Index
 from xhlo.dialects.ir.op import operation, require, setting
 from xhlo.dialects.types.arrays import Dims, describe, element_of, rank_of, shape_of, tensor
 
@@ -53,6 +55,30 @@ class DotOp(ProductOp):
     @property
     def rhs_free_dims(self) -> Dims:
         return other_dimensions(rank_of(self.rhs), self.rhs_batch_dims, self.rhs_contracting_dims)
+
+    @property
+    def dimension_roles(self) -> list[Dims]:
+        """Numbers for the dimensions of `lhs`, `rhs` and the result, as in an einsum."""
+        rank = rank_of(self.result)
+        at, step = tuple(map(Expr, range(rank))), range(rank, rank + len(self.reduction_shape))
+        reads = self.reads(at, tuple(map(Expr, step)), no_lookup)
+        return [tuple(i.constant for i in index) for index in (reads[0].at, reads[1].at, at)]
+
+    @property
+    def sums_rows(self) -> bool:
+        """Whether `lhs` is [batch, k, free], as in the gradient of a weight."""
+        order = self.lhs_batch_dims + self.lhs_contracting_dims + self.lhs_free_dims
+        return order == tuple(sorted(order)) and bool(
+            self.lhs_contracting_dims and self.lhs_free_dims
+        )
+
+    @property
+    def rows(self) -> int:
+        """The rows of `lhs`, if it is [batch, row, k] or the dot sums its rows. Otherwise 0."""
+        dims = self.lhs_contracting_dims if self.sums_rows else self.lhs_free_dims
+        leading = self.lhs_batch_dims + dims
+        is_in_order = leading == tuple(range(len(leading)))
+        return math.prod(shape_of(self.lhs)[: len(leading)]) * is_in_order
 
     def infer_shape(self, lhs: Dims, rhs: Dims) -> Sequence[int]:
         require_dimensions("lhs dims", self.lhs_batch_dims + self.lhs_contracting_dims, len(lhs))

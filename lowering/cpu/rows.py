@@ -2,34 +2,42 @@
 
     for block of rows, in parallel:
         for stage in stages:
-            a loop nest over the block, into a result or a buffer that stays in cache
+            a loop nest or a dot over the block, into a result or a buffer that stays in cache
 
 A stage that sums columns folds each block into partial results, one set for each task, which a
-second kernel combines.
+second kernel combines. A *group* is the rows that meet one matrix of a dot's right operand, such as
+the queries of one head. No block and no task has rows of two.
 """
 
 import math
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 
 from xdsl.ir import SSAValue
 
 from xhlo.analysis.demand import UNROLLED_STEPS
+from xhlo.analysis.footprint import elements_at
 from xhlo.analysis.fusion import RowStage
 from xhlo.analysis.rows import leading_rank, row_of
 from xhlo.analysis.split import Split
 from xhlo.dialects.hlo.schedules.cpu import Nest, Rows
-from xhlo.dialects.index import ZERO, Expr, Index, delinearize, linearize
+from xhlo.dialects.index import ZERO, Expr, Index, delinearize, linearize, reshape_index
 from xhlo.dialects.ir.op import require
 from xhlo.dialects.types.arrays import bytes_of, count_of, element_of, row_counts, shape_of
 from xhlo.dialects.types.counts import ceil_div
+from xhlo.lowering.cpu.matmul.blocks import digits
+from xhlo.lowering.cpu.matmul.stage import DotStage
 from xhlo.lowering.cpu.nest import LoopNest
 from xhlo.lowering.cpu.spread import Span, combine
+from xhlo.lowering.elemental.arithmetic import convert
+from xhlo.lowering.elemental.folder import Folder
 from xhlo.lowering.kernel.fusion import FusionLowering
 from xhlo.lowering.kernel.joint import JointFold
 from xhlo.lowering.kernel.kernel import Kernel
 from xhlo.lowering.kernel.records import Records
 from xhlo.lowering.scalar.builder import Scalars
+from xhlo.lowering.scalar.values import Scalar
 
 
 def rows_skeleton(fusion: FusionLowering, schedule: Rows) -> Sequence[SSAValue]:
@@ -39,58 +47,85 @@ def rows_skeleton(fusion: FusionLowering, schedule: Rows) -> Sequence[SSAValue]:
 class RowFusion:
     def __init__(self, fusion: FusionLowering, schedule: Rows) -> None:
         self.fusion, self.schedule, self.rows = fusion, schedule, fusion.op.rows
-        self.block, self.kernel = min(schedule.block, self.rows), Kernel(fusion)
-        self.nests = {stage: LoopNest(stage, stage.scheduled(Nest)) for stage in fusion.stages}
+        self.block, self.kernel = min(schedule.block, fusion.group), Kernel(fusion)
+        self.groups, self.blocks = self.rows // fusion.group, ceil_div(fusion.group, self.block)
+        """There are so many blocks in each group."""
+        self.dots = {stage: DotStage(stage, self.block) for stage in fusion.stages if stage.dot}
+        others = (stage for stage in fusion.stages if not stage.dot)
+        self.nests = {stage: LoopNest(stage, stage.scheduled(Nest)) for stage in others}
         results = set(map(fusion.resolve, fusion.outputs))
         stored = (v for stage in fusion.stages if not stage.sums_columns for v in stage.outputs)
         self.outputs = {v: self.kernel.output_like(v) for v in stored if v in results}
         """The kernel's buffer for each result that has rows."""
+        self.buffers: dict[SSAValue, SSAValue] = {}
 
     def lower(self) -> Sequence[SSAValue]:
-        fusion, kernel, blocks = self.fusion, self.kernel, ceil_div(self.rows, self.block)
-        tasks, share = Split.of(blocks, self.schedule.split)
-        with kernel.loop(tasks, "parallel") as task:
+        fusion, kernel = self.fusion, self.kernel
+        parts, share = Split.of(self.blocks, ceil_div(self.schedule.split, self.groups))
+        with kernel.loop(tasks := self.groups * parts, "parallel") as task:
+            group, part = digits(kernel, task, (self.groups, parts))
+            rows = Span(0, (self.rows,)).tile(group, fusion.group)
             sums = {
-                stage: ColumnSums(kernel, stage, self.nests[stage], task, tasks)
+                stage: ColumnSums(kernel, stage, task, tasks)
                 for stage in fusion.stages
                 if stage.sums_columns
             }
-            with Span(0, (blocks,)).tile(task, share).loop(kernel) as number:
-                block = Span(0, (self.rows,)).tile(number, self.block)
+            with Span(0, (self.blocks,)).tile(part, share).loop(kernel) as k:
+                block, number = rows.tile(k, self.block), group * self.blocks + k
                 for stage in fusion.stages:
-                    sums[stage].add(block) if stage.sums_columns else self._run(stage, block)
+                    if stage not in sums:
+                        self._run(stage, block, number)
+                    elif stage in self.nests:
+                        sums[stage].add_rows(self.nests[stage], block)
+                    else:
+                        with self._sums(stage, number) as (total, at):
+                            sums[stage].add(
+                                [total], linearize(at, shape_of(stage.anchors[0].results[0]))
+                            )
         launched = iter(kernel.launch())
         tensors = {value: next(launched) for value in self.outputs}
         for stage, each in sums.items():
-            totals = combine(fusion, stage, [next(launched) for _ in each.partials.arrays])
+            partials = [next(launched) for _ in each.partials.arrays]
+            totals = combine(fusion, stage, partials, threads=bool(stage.dot) and tasks > 1)
             tensors.update(zip(stage.outputs, totals, strict=True))
         return [tensors[fusion.resolve(value)] for value in fusion.outputs]
 
-    def _run(self, stage: RowStage, block: Span) -> None:
-        kernel, nest = self.kernel, self.nests[stage]
-        has_rows = 0 in nest.schedule.order and nest.loops[0] % self.rows == 0
-        require(has_rows, f"the first loop of a stage must run over a multiple of {self.rows} rows")
-        places: list[tuple[SSAValue, Expr]] = []
-        for value in stage.outputs:
-            if value in self.outputs:
-                kernel.may_overwrite(self.outputs[value], self._last_read_by(stage))
-                places.append((self.outputs[value], ZERO))
-            else:
-                buffer = kernel.alloc(self.block * stage.width, element_of(value))
-                places.append((buffer, ZERO + block.start * stage.width))
+    def _sums(self, stage: RowStage, number: Expr) -> AbstractContextManager[tuple[Scalar, Index]]:
+        return self.dots[stage].sums(self.kernel, number, self.groups * self.blocks)
+
+    def _run(self, stage: RowStage, block: Span, number: Expr) -> None:
+        kernel, places = self.kernel, [self._place(stage, value, block) for value in stage.outputs]
 
         def store(at: Index) -> None:
-            elements = [kernel[request] for request in nest.footprint.requests(at)]
+            elements = [kernel[request] for request in elements_at(stage.outputs, stage.shape)(at)]
             for element, (buffer, origin) in zip(elements, places, strict=True):
                 kernel.store(element, buffer, linearize(at, stage.shape) - origin)
             if self.fusion.stages.index(stage) == self.schedule.prefetch:
                 self._prefetch(stage, linearize(at, stage.shape))
 
-        scale = nest.loops[0] // self.rows
-        steps = Span(block.start * scale, tuple(stop * scale for stop in block.stops))
-        nest.emit(kernel, nest.folding(kernel, store), steps)
+        if stage.dot:
+            with self._sums(stage, number) as (total, at):
+                result = stage.dot.result
+                kernel.cache(result, convert(total, element_of(result)), at)
+                store(reshape_index(at, shape_of(result), stage.shape))
+        else:
+            nest = self.nests[stage]
+            has_rows = 0 in nest.schedule.order and nest.loops[0] % self.rows == 0
+            require(has_rows, f"a stage's first loop must run over a multiple of {self.rows} rows")
+            scale = nest.loops[0] // self.rows
+            steps = Span(block.start * scale, tuple(stop * scale for stop in block.stops))
+            nest.emit(kernel, nest.folding(kernel, store), steps)
         for value, (buffer, origin) in zip(stage.outputs, places, strict=True):
             kernel.cache(value, buffer, origin)
+
+    def _place(self, stage: RowStage, value: SSAValue, block: Span) -> tuple[SSAValue, Expr]:
+        """The buffer for a stage's result, and the position in the result at which that starts."""
+        if value in self.outputs:
+            self.kernel.may_overwrite(self.outputs[value], self._last_read_by(stage))
+            return self.outputs[value], ZERO
+        if (owner := self.fusion.row_buffers[value]) not in self.buffers:
+            self.buffers[owner] = self.kernel.alloc(self.block * stage.width, element_of(value))
+        return self.buffers[owner], ZERO + block.start * stage.width
 
     def _prefetch(self, stage: RowStage, position: Expr) -> None:
         """Prefetches the same position of the next block, in all large arrays."""
@@ -104,48 +139,52 @@ class RowFusion:
 
     def _last_read_by(self, stage: RowStage) -> list[SSAValue]:
         """The inputs that earlier stages read row by row, this one in place, and none later."""
-        if not all(nest.footprint.trace.is_complete for nest in self.nests.values()):
+        footprints = {other: other.by_rows for other in self.fusion.stages}
+        if not all(footprint.trace.is_complete for footprint in footprints.values()):
             return []
         inputs, is_earlier = dict.fromkeys(self.fusion.op.operands), True
-        for other, nest in self.nests.items():
+        for other, footprint in footprints.items():
             is_earlier &= other is not stage
-            for load in nest.footprint.loads:
+            for load in footprint.loads:
                 shape = shape_of(load.value)
                 is_local = (
                     is_earlier
                     and not other.sums_columns
                     and self.rows in row_counts(shape)
-                    and row_of(load.at, shape, self.rows)
-                    == nest.footprint.at[0] // (nest.loops[0] // self.rows)
+                    and row_of(load.at, shape, self.rows) == footprint.at[0]
                 )
-                if not is_local and not (other is stage and load.offset == nest.footprint.store):
+                if not is_local and not (other is stage and load.offset == footprint.store):
                     inputs.pop(self.fusion.resolve(load.value), None)
         return list(inputs)
 
 
 class ColumnSums:
-    """What a stage that sums columns has made of one task's rows so far."""
+    """What a stage that sums columns has made of one task's rows so far.
 
-    def __init__(
-        self, kernel: Kernel, stage: RowStage, nest: LoopNest, task: Expr, tasks: int
-    ) -> None:
-        self.kernel, self.stage, self.nest, self.origin = kernel, stage, nest, task * stage.width
-        self.joint = JointFold(kernel, stage)
-        self.folder = replace(self.joint.folder, lanes=nest.schedule.lanes)
-        self.partials = Records.outputs(kernel, [tasks, stage.width], self.folder.accumulators)
-        with kernel.loop(stage.width, "vector") as k:
-            self.partials[self.origin + k] = self.folder.identities
+    The columns of a dot with a batch are those of one of its matrices, which some tasks share.
+    """
 
-    def add(self, block: Span) -> None:
-        def add_column(at: Index) -> None:
-            place = self.origin + linearize(at, self.stage.shape)
-            self.partials[place] = self.folder.combine(self.partials[place], self._fold(at, block))
+    def __init__(self, kernel: Kernel, stage: RowStage, task: Expr, tasks: int) -> None:
+        self.kernel, self.stage, self.joint = kernel, stage, JointFold(kernel, stage)
+        parts, width = tasks // stage.batch, stage.width // stage.batch
+        self.origin, folder = task % parts * stage.width, self.joint.folder
+        self.partials = Records.outputs(kernel, [parts, stage.width], folder.accumulators)
+        with kernel.loop(width, "vector") as k:
+            self.partials[self.origin + task // parts * width + k] = folder.identities
 
-        self.nest.emit(self.kernel, add_column)
+    def add(self, values: Scalars, position: Expr) -> None:
+        place = self.origin + position
+        self.partials[place] = self.joint.folder.combine(self.partials[place], values)
 
-    def _fold(self, at: Index, block: Span) -> Scalars:
+    def add_rows(self, nest: LoopNest, block: Span) -> None:
+        folder, shape = replace(self.joint.folder, lanes=nest.schedule.lanes), self.stage.shape
+        nest.emit(
+            self.kernel, lambda at: self.add(self._fold(folder, at, block), linearize(at, shape))
+        )
+
+    def _fold(self, folder: Folder, at: Index, block: Span) -> Scalars:
         """Each block starts afresh, which keeps the rounding error of a long sum small."""
-        folder, steps = self.folder, self.stage.reductions[0].reduction_shape
+        steps = self.stage.reductions[0].reduction_shape
         rank, nothing = leading_rank(steps, self.stage.rows), folder.identities
         outer, inner = steps[:rank], steps[rank:]
 

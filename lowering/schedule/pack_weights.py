@@ -21,6 +21,7 @@ from xhlo.dialects.types.arrays import Dims, bytes_of, count_of, rank_of
 from xhlo.lowering.cpu.matmul.matrices import Matrices
 from xhlo.lowering.cpu.matmul.product import Product
 from xhlo.lowering.schedule.cpu.matmul import by_cycles, drafts, views
+from xhlo.lowering.schedule.pack_stages import pack_stage
 from xhlo.machine.target import Target
 from xhlo.passes.simplify.folding import MovementOfConstants
 
@@ -47,6 +48,9 @@ class PackWeightsPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         target = Target.of(op)
+        for fusion in (f for f in fusions_of(op) if not (f.schedule or target.is_gpu)):
+            for stage in Fusion(fusion, target).stages:
+                pack_stage(stage)
         ops = (f for f in fusions_of(op) if f.kind == "dot" and not (f.schedule or target.is_gpu))
         products = [
             [

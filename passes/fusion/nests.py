@@ -113,6 +113,13 @@ class Planner:
         self.kinds = {op: self._kind_of(op) for op in self.ops}
         self.updates = Updates({op: inputs_of(op) for op in self.ops})
         self.costs = self._cone_costs()
+        self.epilogues: set[Operation] = set()
+        """Ops that are all that a wide product feeds. To store one of them costs no more."""
+        for op in self.ops:
+            sources = (x.owner for x in op.operands if x.has_one_use())
+            follows = isinstance(op, hlo.ElementwiseOp) and not self.epilogues.isdisjoint(sources)
+            if follows or policy.wide_side(op):
+                self.epilogues.add(op)
 
     def _kind_of(self, op: Operation) -> str | None:
         """The kind of nest that an op roots whatever its users are."""
@@ -196,10 +203,9 @@ class Planner:
         if nest.kind == "loop" or nest.kind == "reduce":
             return self._ask(nest, op, generic_index(shape_of(op.results[0])), 1)
         # The other skeletons read each element of an operand once; a dot may pack it twice.
-        for value in inputs_of(op):
-            self.asked[value][nest, generic_index(shape_of(value), value)] = 1 + (
-                nest.kind == "dot"
-            )
+        for k, value in enumerate(inputs_of(op)):
+            at = generic_index(shape_of(value), (op, k) if nest.kind == "dot" else value)
+            self.asked[value][nest, at] = 1 + (nest.kind == "dot")
         if nest.kind in ("update", "scatter"):
             self.pinned.update(
                 dict.fromkeys(op.operands[: len(op.results)], "it is updated in place")
@@ -232,6 +238,8 @@ class Planner:
             and len(op.operands) > 1
         ):
             return f"its consumer's kernel has {policy.most_inputs} inputs"
+        if len(asked) > 1 and op in self.epilogues:
+            return "it is made along with a product"
         if len(asked) > policy.most_copies:
             return f"it is needed at {len(asked)} indices"
         if nesting_of(op) and len(arms := self.arms[op.results[0]]) > policy.most_arms:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from xdsl.ir import Operation
 
 from xhlo.analysis.rows import folds_leading_rows
+from xhlo.analysis.wide import wide_side
 from xhlo.dialects import hlo
 from xhlo.dialects.types.arrays import Dims, count_of, shape_of
 from xhlo.machine.target import Target
@@ -52,6 +53,8 @@ class FusionPolicy:
     """Elements. A sum of columns goes block by block only if it is tall and exceeds the cache."""
     smallest_shared: int = 64
     """Elements. A smaller input is no reason for two nests that read it to run together."""
+    machine: Target | None = None
+    """With none, no dot becomes a stage of a row fusion."""
 
     def keeps_in_memory(self, op: Operation) -> bool:
         """Override this to forbid fusing an op into its consumers."""
@@ -69,6 +72,11 @@ class FusionPolicy:
     def suits_rows(self, op: Operation, rows: int) -> bool:
         """Whether an op may be in a row fusion that cuts its result into that many rows."""
         return rows >= self.fewest_rows
+
+    def wide_side(self, op: Operation) -> int:
+        """The size of the value through which a dot may join a row fusion, or else 0."""
+        is_eligible = self.machine and isinstance(op, hlo.DotOp)
+        return wide_side(op, self.machine) if is_eligible else 0
 
     def sums_columns(self, op: Operation) -> bool:
         """Whether an op folds many leading rows into partial sums that are few beside its input."""
@@ -98,6 +106,7 @@ class FusionPolicy:
             row_bytes=min(target.l2_bytes // 2, KERNEL_STACK_BYTES // 4),
             smallest_summed=target.l1_bytes // 2,
             smallest_shared=target.line_bytes,
+            machine=target,
         )
 
 

@@ -1,7 +1,8 @@
 """Merges nests that pass data row by row, so that each row goes through all while it is in cache.
 
 A row is a slice along leading dimensions, and `rows` is their number. Softmax of `f32[8,64,1000]`
-has three stages (the maximum, the sum, the quotient) that agree on 8 or on 512 rows.
+has three stages (the maximum, the sum, the quotient) that agree on 8 or on 512 rows. A dot with a
+wide side is a stage too, so attention adds one before those and one after.
 """
 
 import math
@@ -14,7 +15,7 @@ from xdsl.ir import SSAValue
 from xhlo.analysis.demand import generic_index
 from xhlo.analysis.rows import row_of
 from xhlo.dialects import hlo
-from xhlo.dialects.index import linearize
+from xhlo.dialects.index import ZERO, Expr, linearize
 from xhlo.dialects.types.arrays import bytes_of, count_of, row_counts, shape_of
 from xhlo.passes.fusion.graph import coalesce, union
 from xhlo.passes.fusion.nests import PlannedNest
@@ -27,7 +28,7 @@ def merge_rows(nests: Sequence[PlannedNest], policy: FusionPolicy) -> list[Plann
     merged = coalesce(
         nests, partial(_join, policy), lambda value: count_of(value) > policy.smallest_shared
     )
-    return [_as_row(nest, policy) if _crosses_rows(nest, policy) else nest for nest in merged]
+    return [_as_row(nest, policy) if nest.kind == "reduce" else nest for nest in merged]
 
 
 def _join(policy: FusionPolicy, producer: PlannedNest, consumer: PlannedNest) -> PlannedNest | str:
@@ -45,6 +46,9 @@ def _join(policy: FusionPolicy, producer: PlannedNest, consumer: PlannedNest) ->
     if not edges:
         shared = max((value for value in producer.reads if value in consumer.reads), key=count_of)
         edges = [(shared, stage) for stage in stages if shared in stage.reads]
+    for dot in (nest for nest in (producer, consumer) if nest.kind == "dot"):
+        if max(count_of(value) for value, _ in edges) < policy.wide_side(dot.anchors[0]):
+            return "it is too narrow to be worth a dot's stage"
     rows = {n for n in rows if all(_is_local(value, stage, n, policy) for value, stage in edges)}
     if not rows:
         return "a row of the consumer needs other rows of it"
@@ -56,18 +60,22 @@ def _join(policy: FusionPolicy, producer: PlannedNest, consumer: PlannedNest) ->
 
 
 def _crosses_rows(nest: PlannedNest, policy: FusionPolicy) -> bool:
+    if nest.kind == "dot":
+        return isinstance(dot := nest.anchors[0], hlo.DotOp) and dot.sums_rows
     return nest.kind == "reduce" and all(map(policy.sums_columns, nest.anchors))
 
 
 def _as_row(nest: PlannedNest, policy: FusionPolicy) -> PlannedNest:
     """Even alone, a column sum is best done a block of rows at a time."""
-    rows = _rows_of(nest, policy)
-    if not rows or not policy.lone_sums_in_rows:
+    is_wanted = policy.lone_sums_in_rows and _crosses_rows(nest, policy)
+    if not (is_wanted and (rows := _rows_of(nest, policy))):
         return nest
     return replace(nest, kind="row", stages=[nest], rows=rows)
 
 
 def _rows_of(nest: PlannedNest, policy: FusionPolicy) -> set[int]:
+    if nest.kind == "dot" and isinstance(dot := nest.anchors[0], hlo.DotOp):
+        return {dot.rows} if policy.row_bytes and policy.wide_side(dot) else set()
     if nest.kind not in ("loop", "reduce") or not policy.row_bytes:
         return nest.rows
     anchor = nest.anchors[0] if nest.kind == "reduce" else None
@@ -119,17 +127,18 @@ def _is_local(value: SSAValue, stage: PlannedNest, rows: int, policy: FusionPoli
     """Whether each row of a stage reads only the same row of `value`."""
     if rows not in row_counts(shape_of(value)):
         return False
-    own = (
-        [row_of(generic_index(stage.shape), stage.shape, rows)]
-        if not _crosses_rows(stage, policy)
-        else [
-            row_of(
-                generic_index(anchor.reduction_shape, anchor, math.prod(stage.shape)),
-                anchor.reduction_shape,
-                rows,
-            )
-            for anchor in stage.anchors
-            if isinstance(anchor, hlo.ReduceOp)
-        ]
-    )
+    own: list[Expr] = []
+    if not _crosses_rows(stage, policy):
+        own.append(row_of(generic_index(stage.shape), stage.shape, rows))
+    for op in stage.anchors:
+        if isinstance(op, hlo.DotOp):
+            # Where a dot sums the rows, they are the k of its right operand too.
+            shape, (left, right, _) = shape_of(op.lhs), op.dimension_roles
+            own.append(row_of(generic_index(shape, (op, 0)), shape, rows))
+            if op.sums_rows:
+                at = dict(zip(right, generic_index(shape_of(op.rhs), (op, 1)), strict=True))
+                own.append(row_of(tuple(at.get(d, ZERO) for d in left), shape, rows))
+        elif isinstance(op, hlo.ReduceOp) and _crosses_rows(stage, policy):
+            steps = generic_index(op.reduction_shape, op, math.prod(stage.shape))
+            own.append(row_of(steps, op.reduction_shape, rows))
     return all(row_of(index, shape_of(value), rows) in own for index in stage.reads[value])

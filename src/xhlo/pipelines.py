@@ -37,6 +37,9 @@ from xhlo.passes.restore import RestoreOpsPass
 from xhlo.passes.separate_windows import SeparateWindowsPass
 from xhlo.passes.simplify import SimplifyPass
 from xhlo.passes.simplify_loops import SimplifyLoopsPass
+from xhlo.passes.wide.arrange_rows import ArrangeRowsPass
+from xhlo.passes.wide.expose_masks import ExposeMasksPass
+from xhlo.passes.wide.recompute import RecomputeWidePass
 from xhlo.passes.widen_scatters import WidenScattersPass
 
 
@@ -66,6 +69,9 @@ def pipeline(platform: str = "cpu") -> list[ModulePass]:
         MapLoopsPass(),
         SimplifyPass(),
         # fused
+        ArrangeRowsPass(),
+        ExposeMasksPass(),
+        RecomputeWidePass(),
         FusePass(),
         # scheduled
         PackWeightsPass(),

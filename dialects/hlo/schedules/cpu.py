@@ -12,6 +12,7 @@ from xhlo.dialects.hlo.fusion import FusionKind, FusionOp, Schedule
 from xhlo.dialects.hlo.indexed import ScatterOp
 from xhlo.dialects.hlo.monoids import monoids_of
 from xhlo.dialects.hlo.ordering import SortOp
+from xhlo.dialects.hlo.products import DotOp
 from xhlo.dialects.hlo.schedules.shared import (
     ELEMENTAL,
     MOST_UNROLLED,
@@ -71,6 +72,7 @@ class Nest(CpuSchedule, name="nest"):
         require(copies <= MOST_UNROLLED, f"order leaves {copies} steps to unroll, over 64")
         require(len(self.tiles) in (0, len(loops)), "tiles needs an entry for each loop")
         require(not (fusion.is_stage and self.tiles), "a stage cannot have tiles of its own")
+        require(not (fusion.is_stage and fusion.kind == FusionKind.DOT), "a dot's stage is tiled")
         if self.transposed is not None:
             is_outer = self.vector and self.transposed in order[:-1] and not self.unrolled
             require(
@@ -82,13 +84,14 @@ class Nest(CpuSchedule, name="nest"):
 
 @dataclass(frozen=True, kw_only=True)
 class Rows(CpuSchedule, name="rows"):
-    """A block of rows goes through all stages while it is in cache. Each stage has a `nest`."""
+    """A block of rows goes through all stages while it is in cache. Each stage has a schedule too."""
 
     kinds = (FusionKind.ROW,)
 
     block: Count
     split: Count
-    """The tasks that share the blocks. Each has its own partial sums of any columns."""
+    """The tasks that share the blocks, at least one for each matrix in the batch of a dot. Each has
+    its own partial sums of any columns."""
     prefetch: int | None = None
     """The number of a stage that fetches the next block's large arrays for all."""
 
@@ -120,7 +123,7 @@ RowsOrColumns: TypeAlias = Annotated[Along, (Along.ROWS, Along.COLUMNS)]
 class Tiled(CpuSchedule, name="tiled"):
     """A dot or a convolution as a matrix product: blocks for caches, tiles for registers."""
 
-    kinds = (FusionKind.DOT,)
+    kinds, for_stages = (FusionKind.DOT,), True
 
     right: Side = Side.RHS
     """The operand that is the right matrix. With `lhs`, the transposed product is computed."""
@@ -136,7 +139,8 @@ class Tiled(CpuSchedule, name="tiled"):
     pack_left: Packing = Packing.NONE
     pack_right: Packing = Packing.NONE
     precompute_lhs: bool = False
-    """Whether a kernel of its own first computes that operand, so that no block repeats it."""
+    """Whether a kernel of its own first computes that operand, so that no block repeats it. For a
+    convolution's input, that includes the padding."""
     precompute_rhs: bool = False
     store: RowsOrColumns = Along.COLUMNS
     """What the lanes run along as the results are stored."""
@@ -146,13 +150,21 @@ class Tiled(CpuSchedule, name="tiled"):
     skip_masked: bool = False
     """Whether to skip tiles that a `select` discards, where there is one."""
     skip_zeros: bool = False
-    """Whether to look for zeros at the ends of the rows, where the left matrix is square."""
+    """Whether to look for zeros at the ends of the left matrix's rows."""
     prefetch_right: bool = False
     prefetch_results: bool = False
 
     def check(self, fusion: FusionOp) -> None:
         require_elements(fusion)
         require(element_of(fusion.anchors[0].results[0]) is not PRED, "it cannot sum pred")
+        if fusion.is_stage:
+            has_more = self.split > 1 or self.threads or self.precompute_lhs or self.precompute_rhs
+            require(not has_more, "a stage has no tasks and no kernels of its own")
+            require(self.vectors is not Along.BATCH, "a stage's vectors cannot run along the batch")
+            (dot,) = fusion.anchors
+            by_rows = self.right is Side.RHS and self.outer is Along.ROWS
+            is_free = isinstance(dot, DotOp) and dot.sums_rows
+            require(by_rows or is_free, "this stage needs right = rhs and outer = rows")
         if self.vectors is Along.K:
             is_along = Packing.ACROSS_K not in (self.pack_left, self.pack_right)
             require(is_along, "with vectors along k, nothing can be packed across k")

@@ -29,7 +29,15 @@ def digits(emit: ScalarBuilder, number: Expr, counts: Sequence[int]) -> Index:
 class Blocking:
     """Cuts loops into boxes: one step of those before `cut`, `chunk` of that, and all after it."""
 
-    def __init__(self, axes: Axes, limit: int, multiple: int = 1, is_run: bool = False) -> None:
+    def __init__(self, axes: Axes, cut: int, chunk: int) -> None:
+        self.axes, self.cut = axes, cut
+        self.box: Dims = chunk, *axes.shape[cut + 1 :]
+        """The last along the cut may be shorter."""
+        self.grid: Dims = *axes.shape[:cut], ceil_div(axes.shape[cut], chunk)
+        self.size, self.blocks = math.prod(self.box), math.prod(self.grid)
+
+    @staticmethod
+    def even(axes: Axes, limit: int, multiple: int = 1, is_run: bool = False) -> Blocking:
         """Even blocks of at most `limit` points, and a whole `multiple` of them if that can be.
 
         With `is_run`, a block stays within the innermost loop.
@@ -41,12 +49,12 @@ class Blocking:
         grain = multiple // math.gcd(multiple, inner)
         grain = grain if grain <= most else 1
         blocks = 1 if extent <= most else ceil_div(extent, most // grain * grain)
-        chunk = min(round_up(ceil_div(extent, blocks), grain), extent)
-        self.axes, self.cut = axes, cut
-        self.box: Dims = chunk, *axes.shape[cut + 1 :]
-        """The last along the cut may be shorter."""
-        self.grid: Dims = *axes.shape[:cut], ceil_div(extent, chunk)
-        self.size, self.blocks = chunk * inner, math.prod(self.grid)
+        return Blocking(axes, cut, min(round_up(ceil_div(extent, blocks), grain), extent))
+
+    @staticmethod
+    def in_groups(axes: Axes, group: int, size: int) -> Blocking:
+        """Blocks of exactly this size, but for the last of each `group` of points."""
+        return Blocking(Axes(axes.members, (axes.size // group, group)), 1, min(size, group))
 
     def is_ragged(self, multiple: int) -> bool:
         return self.padded(multiple) != self.axes.size

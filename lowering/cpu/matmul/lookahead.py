@@ -34,7 +34,7 @@ class NextBlock:
         self.tiles = ceil_div(plan.rows.size, plan.tile.rows) * self.across
         """In a task's block."""
         # Tasks that differ only in their rows share a block, and so the work of fetching the next.
-        self.sharers = plan.rows.blocks if plan.share == 1 else 1
+        self.sharers = plan.rows.blocks if plan.keeps_right else 1
         following = reduction.number - task.part * plan.share + 1
         self.later = task.later(following // plan.share * self.sharers)
         number = self.later.part * plan.share + following % plan.share

@@ -13,6 +13,7 @@ from xdsl.ir import Operation, SSAValue
 from xhlo.analysis.contraction import Axes, Axis, Group
 from xhlo.analysis.demand import Trace, cost_of
 from xhlo.analysis.footprint import regroup, stride_of
+from xhlo.analysis.fusion import RowStage
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.schedules.cpu import Along, Side, Tiled
 from xhlo.dialects.index import Expr, Var, linearize
@@ -130,6 +131,7 @@ class Matrices(NamedTuple):
             """Orders axes as `model` lies in memory, in as few loops as suit all three matrices."""
             # Along an axis that it repeats, nothing is contiguous, so that goes outside.
             ordered = sorted(axes, key=lambda pair: -(model.stride(pair[1]) or math.inf))
+            ordered = axes if isinstance(product.fusion, RowStage) else ordered  # As rows count.
             members, counters = tuple(axis for axis, _ in ordered), [var for _, var in ordered]
             expressions = left.offsets + right.offsets + result.offsets
             if members and members[-1].size >= product.lanes:

@@ -15,6 +15,12 @@ from xhlo.lowering.cpu.matmul.plan import Plan
 from xhlo.lowering.scalar.builder import Scalars
 
 
+def sums_layout(plan: Plan) -> Layout:
+    height = round_up(plan.rows.size, plan.tile.rows)
+    width = round_up(plan.columns.size, plan.tile.columns)
+    return Layout.of(height, width, True, plan.matrices.product)
+
+
 def left_layout(plan: Plan) -> Layout:
     """A tile takes these elements one by one, so they may lie as they are read."""
     is_along = plan.left is Packing.ALONG_K

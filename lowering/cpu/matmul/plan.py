@@ -2,8 +2,10 @@
 
 import math
 
+from xhlo.analysis.fusion import RowStage
 from xhlo.analysis.split import Split
 from xhlo.dialects.hlo.schedules.cpu import Along, Packing, Tiled
+from xhlo.dialects.ir.op import require
 from xhlo.lowering.cpu.matmul.blocks import Blocking
 from xhlo.lowering.cpu.matmul.matrices import Matrices
 
@@ -23,29 +25,39 @@ class Plan:
         m = self.matrices = matrices
         self.schedule, self.lanes, self.tile = schedule, m.product.lanes, Tile(schedule)
         self.left, self.right = schedule.pack_left, schedule.pack_right
+        self.stage = m.product.fusion if isinstance(m.product.fusion, RowStage) else None
+        self._sums_block = bool(self.stage and self.stage.sums_columns)
+        """Whether a row fusion's block is a block of k, and not one of rows."""
         most_rows, most_columns, most_steps = schedule.block
         self.reduction = self.cut_reduction(most_steps)
         self.columns = self.cut_columns(most_columns)
         self.rows = self.cut_rows(most_rows)
-        self.parts, self.share = Split.of(self.reduction.blocks, schedule.split)
+        split = self.reduction.blocks if self._sums_block else schedule.split
+        self.parts, self.share = Split.of(self.reduction.blocks, split)
         """The tasks that share each reduction, and the blocks of it that one takes."""
         self.grid = m.batch.size, self.parts, self.columns.blocks, self.rows.blocks
         self.tasks = math.prod(self.grid)
 
     def cut_reduction(self, most: int) -> Blocking:
         m = self.matrices
-        return Blocking(m.reduction.axes, min(most, m.product.exact_steps or most), self.lanes)
+        steps = min(most, m.product.exact_steps or most)
+        if self.stage and self._sums_block:
+            require(steps == most, f"a sum of these integers is exact for only {steps} rows")
+            return Blocking.in_groups(m.reduction.axes, self.stage.whole.group, steps)
+        return Blocking.even(m.reduction.axes, steps, self.lanes)
 
     def cut_columns(self, most: int) -> Blocking:
         m, width = self.matrices, self.tile.columns
         is_run = not self.tile.is_inner and (self.right is Packing.NONE or m.is_shared)
-        return Blocking(m.columns.axes, max(most, width), width, is_run)
+        return Blocking.even(m.columns.axes, max(most, width), width, is_run)
 
     def cut_rows(self, most: int) -> Blocking:
         """Where vectors may run along the rows, a block keeps their loops."""
         m, height = self.matrices, self.tile.rows
+        if self.stage and not self._sums_block:
+            return Blocking.in_groups(m.rows.axes, self.stage.whole.group, most)
         is_boxed = self.left is Packing.ACROSS_K or m.result.stride(m.rows.innermost) == 1
-        return Blocking(
+        return Blocking.even(
             m.rows.axes if is_boxed else m.rows.axes.flattened(), max(most, height), height
         )
 
@@ -53,6 +65,12 @@ class Plan:
     def accumulates(self) -> bool:
         """Whether tiles add to the sums, as there may be several blocks of k, or none."""
         return self.share > 1 or bool(self.matrices.product.phased)
+
+    @property
+    def keeps_right(self) -> bool:
+        """Whether one block of the right operand serves neighbouring tasks."""
+        is_inner_loop = self.schedule.outer is Along.COLUMNS or self.columns.blocks == 1
+        return self.share == 1 and is_inner_loop
 
     @property
     def has_flat_reduction(self) -> bool:

@@ -47,7 +47,9 @@ class Tiles:
         self, task: Task, reduction: Block, left: Operand, right: Operand, sums: Packed
     ) -> None:
         self.task, is_ahead = task, task.plan.schedule.prefetch_right
-        self.next = NextBlock(task, reduction) if is_ahead and task.plan.matrices.right.loads else None
+        self.next = (
+            NextBlock(task, reduction) if is_ahead and task.plan.matrices.right.loads else None
+        )
         self.kernel, self.plan, self.tile = task.kernel, task.plan, task.plan.tile
         self.rows, self.columns, self.reduction = task.rows, task.columns, reduction
         self.left, self.right, self.sums = left, right, sums
@@ -95,7 +97,12 @@ class Tiles:
         return [values[k : k + len(self.zero)] for k in range(0, len(values), len(self.zero))]
 
     def _outer(
-        self, top: Expr, first: Expr, rows: Sequence[Place], columns: Sequence[Expr], reach: Expr | None
+        self,
+        top: Expr,
+        first: Expr,
+        rows: Sequence[Place],
+        columns: Sequence[Expr],
+        reach: Expr | None,
     ) -> Scalars:
         """Each step adds the outer product of some elements on the left and a row on the right.
 

@@ -3,7 +3,8 @@
 import math
 
 from xhlo.analysis.contraction import Group
-from xhlo.dialects.hlo.schedules.cpu import Packing
+from xhlo.dialects.hlo.schedules.cpu import Along, Packing
+from xhlo.dialects.types.arrays import count_of
 from xhlo.dialects.types.counts import ceil_div
 from xhlo.dialects.types.elements import Kind
 from xhlo.lowering.cpu.matmul.blocks import Blocking
@@ -18,6 +19,9 @@ BYTES_A_CYCLE = 24
 
 TRANSPOSING = 0.5
 """For an element."""
+
+PADDING = 0.3
+"""For an element that is copied to a padded array."""
 
 RANGES = 4
 """A thread gets its tasks in about this many ranges. Within one, it keeps what it has packed."""
@@ -36,6 +40,8 @@ class Estimate:
         self.steady = m.batch.size * (tiles * self._tile() + m.rows.size * m.columns.size * store)
         # Eight tasks start in the time of a fork. A second kernel waits for cold partial sums.
         self.steady += self.target.fork_cycles * (self.tasks / 8 + 20 * (plan.parts > 1))
+        if m.product.padding:
+            self.steady += PADDING * count_of(m.product.padded) + 4 * self.target.fork_cycles
         lines = m.batch.size * m.reduction.size
         self.left = lines * m.rows.size * self._fetch(m.left, plan.left, m.rows, plan.rows)
         self.right = (
@@ -45,10 +51,11 @@ class Estimate:
     def cycles(self, threads: int = 1) -> float:
         batch, parts, columns, rows = self.plan.grid
         lefts, rights = columns, rows
-        if self.plan.share == 1:
+        if self.plan.keeps_right:
             rights = min(rows, 1 + RANGES * threads / (batch * parts * columns))
-            if rows == 1 and self.plan.left is not Packing.NONE:
-                lefts = min(columns, 1 + RANGES * threads / (batch * parts))
+        is_inner_loop = rows == 1 or self.plan.schedule.outer is Along.ROWS
+        if self.plan.share == 1 and is_inner_loop and self.plan.left is not Packing.NONE:
+            lefts = min(columns, 1 + RANGES * threads / (batch * parts * rows))
         total = self.steady + lefts * self.left + rights * self.right
         return total * ceil_div(self.tasks, threads) / self.tasks + self.target.fork_cycles * (
             threads - 1
@@ -61,7 +68,7 @@ class Estimate:
 
     def _copy(self, matrix: Matrix, group: Group, blocking: Blocking) -> float:
         """Cycles to copy an element, with vectors along the innermost loop of a block."""
-        if blocking.axes.shape != group.axes.shape:
+        if blocking.axes.shape != group.axes.shape and not matrix.is_flat(group):
             return math.inf
         is_flat = matrix is not self.matrices.result and matrix.is_flat(group)
         run, lanes = blocking.size if is_flat else blocking.box[-1], self.plan.lanes

@@ -9,16 +9,17 @@ from dataclasses import replace
 from itertools import product as combinations
 
 from xhlo.analysis.contraction import Group, suits_tiles
-from xhlo.analysis.fusion import Fusion
+from xhlo.analysis.fusion import Fusion, RowStage
 from xhlo.dialects import hlo
-from xhlo.dialects.hlo.schedules.cpu import Along, Packing, Side, Tiled
+from xhlo.dialects.hlo.schedules.cpu import SQUARE, Along, Packing, Side, Tiled
 from xhlo.dialects.types.arrays import bytes_of, count_of
 from xhlo.dialects.types.counts import ceil_div, power_of_two_above, power_of_two_below, round_up
 from xhlo.lowering.cpu.matmul.masks import Mask
 from xhlo.lowering.cpu.matmul.matrices import Matrices, Matrix
+from xhlo.lowering.cpu.matmul.packing import left_layout, right_layout, sums_layout
 from xhlo.lowering.cpu.matmul.plan import Plan
 from xhlo.lowering.cpu.matmul.product import Product
-from xhlo.lowering.cpu.matmul.triangles import may_be_triangular
+from xhlo.lowering.cpu.matmul.zeros import can_skip_zeros
 from xhlo.lowering.schedule.cpu.estimate import Estimate
 from xhlo.runtime.abi import KERNEL_STACK_BYTES
 
@@ -43,22 +44,76 @@ def choose_tiled(fusion: Fusion) -> Tiled | None:
     if plan.left is not Packing.NONE and is_repeated and fusion.computes(op.operands[side]):
         best = _best(Matrices.of(Product(fusion, stored=[op.operands[side]])))
         return replace(_finished(best), precompute_lhs=side == 0, precompute_rhs=side == 1)
+    if best.is_worth_threads and (product := Product(fusion, stored=[op.lhs])).padding:
+        padded = _best(Matrices.of(product))
+        if _score(padded) < _score(best):
+            return replace(_finished(padded), precompute_lhs=True)
     return _finished(best)
 
 
-def _best(matrices: Matrices) -> Estimate:
-    def score(estimate: Estimate) -> float:
-        return estimate.cycles(FEW_THREADS) * estimate.cycles(MANY_THREADS) ** MANY_THREADS_WEIGHT
+def choose_dot_stage(stage: RowStage, block: int, room: int) -> Tiled:
+    """For a row fusion's `block`, with so many bytes for buffers."""
+    return replace(
+        _finished(best_dot_stage(Matrices.of(Product(stage)), block, room)), split=1, threads=False
+    )
 
-    # An operand that was packed ahead was packed for tiles of its width.
-    sides = matrices, matrices.transposed()
+
+def best_dot_stage(matrices: Matrices, block: int, room: int) -> Estimate:
+    stage = matrices.product.fusion
+    assert isinstance(stage, RowStage)
+    sides = [matrices, matrices.transposed()] if stage.sums_columns else [matrices]
+    estimates: list[Estimate] = []
+    for draft in _fitting_panels(sides) or [plan for m in sides for plan in drafts(m)]:
+        m, (rows, columns, steps) = draft.matrices, (block, draft.matrices.columns.size, block)
+        if stage.sums_columns:
+            rows = 4 * block
+        else:
+            steps = min(m.reduction.size, 1024)
+        if m.right.is_packed:
+            columns = min(columns, 8 * draft.tile.columns)
+        schedule = replace(draft.schedule, outer=Along.ROWS)
+        while (
+            _buffer_bytes(plan := Plan(m, replace(schedule, block=(rows, columns, steps)))) > room
+        ):
+            longest = max(columns, rows if stage.sums_columns else steps)
+            if longest == 1:
+                break
+            if longest == columns:
+                columns //= 2
+            elif stage.sums_columns:
+                rows //= 2
+            else:
+                steps //= 2
+        estimates.append(Estimate(plan))
+    return min(estimates, key=Estimate.cycles)
+
+
+def _buffer_bytes(plan: Plan) -> int:
+    """Those of the sums and the packed blocks, with some to spare for small buffers."""
+    layouts = [sums_layout(plan)]
+    layouts += [left_layout(plan)] if plan.left is not Packing.NONE else []
+    layouts += [right_layout(plan)] if plan.right is not Packing.NONE else []
+    size = plan.matrices.product.total.part.size
+    return (sum(layout.size for layout in layouts) + 2 * SQUARE * (plan.reduction.size + 64)) * size
+
+
+def _score(estimate: Estimate) -> float:
+    return estimate.cycles(FEW_THREADS) * estimate.cycles(MANY_THREADS) ** MANY_THREADS_WEIGHT
+
+
+def _fitting_panels(sides: Iterable[Matrices]) -> list[Plan]:
+    """An operand that was packed ahead was packed for tiles of its width."""
     packed = [view.with_right_packed() for view in sides if view.right.panel]
-    fitting = [p for view in packed for p in drafts(view) if p.tile.columns == view.right.panel]
+    return [p for view in packed for p in drafts(view) if p.tile.columns == view.right.panel]
+
+
+def _best(matrices: Matrices) -> Estimate:
+    fitting = _fitting_panels([matrices, matrices.transposed()])
     ranked = by_cycles(fitting or (plan for view in views(matrices) for plan in drafts(view)))
     if not ranked[0].is_worth_threads:
         return ranked[0]
     close = [each.plan for each in ranked[:2] if each.cycles() < 1.1 * ranked[0].cycles()]
-    return min((Estimate(plan) for draft in close for plan in _refinements(draft)), key=score)
+    return min((Estimate(plan) for draft in close for plan in _refinements(draft)), key=_score)
 
 
 def by_cycles(plans: Iterable[Plan]) -> list[Estimate]:
@@ -184,13 +239,18 @@ def _finished(estimate: Estimate) -> Tiled:
         threads=estimate.is_worth_threads,
         skip_masked=_has_cheap_mask(plan),
         # With smaller blocks, the test is dear beside the products that it could save.
-        skip_zeros=may_be_triangular(plan)
+        skip_zeros=can_skip_zeros(plan)
+        and (m.rows.size == m.reduction.size or plan.stage is not None)
         and plan.reduction.size >= 128
         and plan.columns.size >= 32,
         # With many rows, packing takes no time worth hiding.
-        prefetch_right=packs and is_stream and m.right.bytes >= large and m.rows.size <= 512,
+        prefetch_right=(m.right.is_packed or (packs and is_stream))
+        and m.right.bytes >= large
+        and m.rows.size <= 512
+        and not (plan.stage and plan.keeps_right),
         prefetch_results=(packs or m.right.is_packed)
         and stores_once
+        and not plan.stage
         and bytes_of(m.product.op.result) >= large,
     )
 

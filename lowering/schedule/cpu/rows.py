@@ -2,15 +2,22 @@
 
 import math
 
+from xhlo.analysis.contraction import Axes
 from xhlo.analysis.fusion import Fusion, RowStage
 from xhlo.analysis.split import Split
 from xhlo.dialects.hlo.fusion import Schedule
-from xhlo.dialects.hlo.schedules.cpu import Nest, Rows
+from xhlo.dialects.hlo.schedules.cpu import Nest, Rows, Tiled
 from xhlo.dialects.types.arrays import bytes_of, count_of
 from xhlo.dialects.types.counts import ceil_div, power_of_two_below
+from xhlo.lowering.cpu.matmul.blocks import Blocking
+from xhlo.lowering.schedule.cpu.matmul import choose_dot_stage
 from xhlo.lowering.schedule.cpu.nest import choose_nest
+from xhlo.runtime.abi import KERNEL_STACK_BYTES
 
-MOST_PARTIAL_SUMS = 64
+MOST_PARTIAL_SUMS, MOST_PARTIAL_PRODUCTS = 64, 16
+
+TILE_ROWS = 12
+"""A multiple of the usual heights of a dot's register tile."""
 
 
 def choose_rows(fusion: Fusion) -> Rows:
@@ -30,6 +37,8 @@ def choose_rows(fusion: Fusion) -> Rows:
         tasks = min(tasks, MOST_PARTIAL_SUMS, max(target.l2_bytes // sums, 4))
         # Each block costs a sum a load and a store, so a sum wants a few rows at least.
         fitting = max(fitting, 4 if row_bytes < 1 << 16 else 1)
+    if any(stage.dot for stage in stages):
+        return _around_dots(fusion, tasks)
     block = power_of_two_below(min(fitting, ceil_div(rows, tasks)))
 
     # Stages take turns at memory and at arithmetic, so the busiest fetches for the rest.
@@ -38,6 +47,30 @@ def choose_rows(fusion: Fusion) -> Rows:
     return Rows(block=block, split=split, prefetch=stages.index(busiest))
 
 
-def choose_stage(stage: RowStage, whole: Schedule) -> Nest:
-    block = whole.block if isinstance(whole, Rows) and not stage.sums_columns else None
+def _around_dots(fusion: Fusion, tasks: int) -> Rows:
+    """Each block reads all of a dot's right matrix, so here the L2 cache bounds the block.
+
+    A dot that sums the rows also adds to all its results for each block, and wants twice as many.
+    """
+    sums = any(stage.dot and stage.sums_columns for stage in fusion.stages)
+    row_bytes, group = max(_row_bytes(fusion), 1), fusion.group
+    wanted = min(max(fusion.target.l2_bytes // 2 // row_bytes, 2 * TILE_ROWS), 4 * TILE_ROWS)
+    most = max(min(wanted << sums, KERNEL_STACK_BYTES * 5 // 8 // row_bytes), 1)
+    block = Blocking.even(Axes((), (group,)), most, TILE_ROWS).size
+    tasks = min(tasks, MOST_PARTIAL_PRODUCTS) if sums else tasks
+    return Rows(block=block, split=min(tasks, fusion.op.rows // group * ceil_div(group, block)))
+
+
+def _row_bytes(fusion: Fusion) -> int:
+    return sum(map(bytes_of, set(fusion.row_buffers.values()))) // fusion.op.rows
+
+
+def choose_stage(stage: RowStage, whole: Schedule) -> Nest | Tiled:
+    assert isinstance(whole, Rows)
+    if stage.dot:
+        # The dots share what the rows leave of the stack.
+        room = KERNEL_STACK_BYTES - whole.block * _row_bytes(stage.whole)
+        dots = sum(bool(other.dot) for other in stage.whole.stages)
+        return choose_dot_stage(stage, whole.block, room // dots)
+    block = None if stage.sums_columns else whole.block
     return choose_nest(stage.by_rows, stage.target, block, is_stage=True)

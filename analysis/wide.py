@@ -1,0 +1,73 @@
+"""Tells the dots that are worth a stage in a row fusion: those with one wide side.
+
+Attention's scores are many times the size of the queries and the keys that make them. Each costs
+few multiply-adds, so to store it and to read it back is dear in comparison.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from xdsl.dialects.builtin import ModuleOp
+
+from xhlo.dialects import hlo
+from xhlo.dialects.hlo.program import host_ops
+from xhlo.dialects.types.arrays import element_of, shape_of
+from xhlo.dialects.types.elements import Kind
+from xhlo.machine.target import Target
+
+DEEPEST = 256
+"""With more multiply-adds for an element, its trip through memory no longer shows."""
+
+FEWEST_ROWS = 16
+"""With fewer in a block, a dot waits for its right operand."""
+
+
+class Extents(NamedTuple):
+    """Of one matrix product in a dot's batch: [rows, k] by [k, columns]."""
+
+    rows: int
+    k: int
+    columns: int
+
+    @staticmethod
+    def of(op: hlo.DotOp) -> Extents:
+        """Has no rows if the dot is not one of real floats."""
+        is_real = all(element_of(x).kind is Kind.FLOAT for x in (*op.operands, op.result))
+        is_real &= 0 not in shape_of(op.result)
+        return Extents(
+            math.prod(shape_of(op.lhs)[d] for d in op.lhs_free_dims) * is_real,
+            math.prod(op.reduction_shape),
+            math.prod(shape_of(op.rhs)[d] for d in op.rhs_free_dims),
+        )
+
+    @property
+    def transposed(self) -> Extents:
+        return Extents(self.columns, self.k, self.rows)
+
+    def widens(self, target: Target) -> bool:
+        """Whether the result is at least twice the left operand, and no less than the right."""
+        is_wide = 0 < 2 * self.k <= self.columns and self.k <= DEEPEST
+        # Long rows make short blocks. That is worth it only to save memory that grows as a square.
+        has_room = (
+            FEWEST_ROWS * 4 * self.columns <= target.l2_bytes or 2 * self.rows >= self.columns
+        )
+        return is_wide and has_room and self.rows >= max(self.k, FEWEST_ROWS)
+
+
+def widening_dots(module: ModuleOp) -> list[hlo.DotOp]:
+    """Those between the kernels of a module for the CPU."""
+    target = Target.of(module)
+    functions = () if target.is_gpu else hlo.functions_of(module).values()
+    ops = (op for function in functions for op in host_ops(function.body.block))
+    return [op for op in ops if isinstance(op, hlo.DotOp) and Extents.of(op).widens(target)]
+
+
+def wide_side(op: hlo.DotOp, target: Target) -> int:
+    """The elements of the operand or result that a dot should meet row by row, or else 0."""
+    rows, k, columns = Extents.of(op)
+    views = (
+        [Extents(k, columns, rows)] if op.sums_rows else [Extents.of(op), Extents(rows, columns, k)]
+    )
+    return next((op.rows * view.columns for view in views if view.widens(target)), 0)
