@@ -9,19 +9,9 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.utils.hints import isa
 
+from xhlo.dialects import hlo
 from xhlo.dialects.hlo.base import describe_all
-from xhlo.dialects.hlo.collectives import (
-    AllToAllOp,
-    CollectiveBroadcastOp,
-    CollectiveOp,
-    CollectivePermuteOp,
-    DeviceIdOp,
-    GroupedOp,
-    Groups,
-    PartitionIdOp,
-    ReplicaIdOp,
-)
-from xhlo.dialects.hlo.transfers import ChannelOp, SendOp
+from xhlo.dialects.hlo.collectives import Groups
 from xhlo.dialects.ir.graph import all_ops
 from xhlo.dialects.ir.op import SettingAttr
 from xhlo.dialects.ir.places import place_of
@@ -69,17 +59,17 @@ class Devices:
             if 1 < self.partitions <= _home_of(op):
                 _refuse(op, f"its sharding names device {_home_of(op)}, but {self._have()}")
         self.groups: dict[Operation, Groups] = {
-            op: self._groups(op) if isinstance(op, GroupedOp) else self._pairs(op)
+            op: self._groups(op) if isinstance(op, hlo.GroupedOp) else self._pairs(op)
             for op in ops
-            if isinstance(op, GroupedOp | CollectivePermuteOp | ChannelOp)
+            if isinstance(op, hlo.GroupedOp | hlo.CollectivePermuteOp | hlo.ChannelOp)
         }
         """The groups of ranks of each op, or its pairs of a source and a target."""
-        self.tags = self._tags([op for op in ops if isinstance(op, ChannelOp)])
+        self.tags = self._tags([op for op in ops if isinstance(op, hlo.ChannelOp)])
         """A number from 1 up for each send and recv. Messages with one tag keep their order."""
 
-    def sole_id(self, op: DeviceIdOp) -> int | None:
+    def sole_id(self, op: hlo.DeviceIdOp) -> int | None:
         """What the op gives, if that is the same on all ranks."""
-        count = self.replicas if isinstance(op, ReplicaIdOp) else self.partitions
+        count = self.replicas if isinstance(op, hlo.ReplicaIdOp) else self.partitions
         return max(_home_of(op), 0) if count == 1 else None
 
     def _have(self) -> str:
@@ -104,26 +94,26 @@ class Devices:
             spread = ([r * width + p for r in group for p in range(width)] for group in groups)
         return tuple(map(tuple, spread))
 
-    def _groups(self, op: GroupedOp) -> Groups:
+    def _groups(self, op: hlo.GroupedOp) -> Groups:
         everyone = tuple(range(self._count(op.mode)))
         groups = op.replica_groups or (everyone,)
-        if isinstance(op, CollectiveBroadcastOp) and op.home >= 0 and self.partitions > 1:
+        if isinstance(op, hlo.CollectiveBroadcastOp) and op.home >= 0 and self.partitions > 1:
             groups = op.groups_from_home(self.partitions)
         groups = self._in_ranks(op, op.mode, groups)
         sizes = [len(group) for group in groups]
-        if sum(sizes) != self.ranks and not isinstance(op, CollectiveBroadcastOp):
+        if sum(sizes) != self.ranks and not isinstance(op, hlo.CollectiveBroadcastOp):
             _refuse(op, f"its groups hold {sum(sizes)} devices, but {self._have()}")
         if op.group_size and set(sizes) != {op.group_size}:
             found = self._have() if len(sizes) == 1 else f"one has {max(sizes)} members"
             _refuse(op, f"its shapes call for groups of {op.group_size}, but {found}")
-        if isinstance(op, AllToAllOp):
+        if isinstance(op, hlo.AllToAllOp):
             length = shape_of(op.operand)[op.dimension]
             if len(set(sizes)) > 1 or length % sizes[0]:
                 _refuse(op, f"a size of {length} cannot be cut evenly for groups of {sizes}")
         return groups
 
-    def _pairs(self, op: CollectivePermuteOp | ChannelOp) -> Groups:
-        if isinstance(op, CollectivePermuteOp):
+    def _pairs(self, op: hlo.CollectivePermuteOp | hlo.ChannelOp) -> Groups:
+        if isinstance(op, hlo.CollectivePermuteOp):
             return self._in_ranks(op, op.mode, op.source_target_pairs)
         if not op.source_target_pairs:
             _refuse(op, "it needs source-target pairs, or is_host_transfer=true")
@@ -132,14 +122,14 @@ class Devices:
             op, "partition" if by_partition else "replica", op.source_target_pairs
         )
 
-    def _tags(self, ops: Sequence[ChannelOp]) -> dict[Operation, int]:
+    def _tags(self, ops: Sequence[hlo.ChannelOp]) -> dict[Operation, int]:
         """Channels that have only one end share a tag, since XLA matches by order alone."""
-        sent = {op.channel_id for op in ops if isinstance(op, SendOp)}
-        whole = sent & {op.channel_id for op in ops if not isinstance(op, SendOp)}
+        sent = {op.channel_id for op in ops if isinstance(op, hlo.SendOp)}
+        whole = sent & {op.channel_id for op in ops if not isinstance(op, hlo.SendOp)}
         numbers = {channel: number for number, channel in enumerate(sorted(whole), 2)}
         tags: dict[Operation, int] = {op: numbers.get(op.channel_id, 1) for op in ops}
         ends = {
-            (isinstance(op, SendOp), tags[op], pair, tuple(op.payload)): op
+            (isinstance(op, hlo.SendOp), tags[op], pair, tuple(op.payload)): op
             for op in ops
             for pair in self.groups[op]
         }
@@ -154,21 +144,21 @@ class Devices:
 
 
 def _involves_ranks(op: Operation) -> bool:
-    if isinstance(op, ChannelOp):
+    if isinstance(op, hlo.ChannelOp):
         return not op.is_host_transfer
-    return isinstance(op, CollectiveOp | DeviceIdOp)
+    return isinstance(op, hlo.CollectiveOp | hlo.DeviceIdOp)
 
 
 def _home_of(op: Operation) -> int:
-    return op.home if isinstance(op, PartitionIdOp | CollectiveBroadcastOp) else -1
+    return op.home if isinstance(op, hlo.PartitionIdOp | hlo.CollectiveBroadcastOp) else -1
 
 
 def _counts_in(op: Operation) -> str:
     """Whether an op tells replicas apart, or partitions, or just devices."""
-    if isinstance(op, CollectiveOp):
+    if isinstance(op, hlo.CollectiveOp):
         return op.mode if op.mode in ("replica", "partition") else "device"
-    if isinstance(op, DeviceIdOp):
-        return "replica" if isinstance(op, ReplicaIdOp) else "partition"
+    if isinstance(op, hlo.DeviceIdOp):
+        return "replica" if isinstance(op, hlo.ReplicaIdOp) else "partition"
     return "device"
 
 

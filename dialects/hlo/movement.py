@@ -19,14 +19,7 @@ from xhlo.dialects.hlo.base import (
     require_lengths,
     require_same_element,
 )
-from xhlo.dialects.index import (
-    ZERO,
-    Expr,
-    Guard,
-    Index,
-    inside,
-    reshape_index,
-)
+from xhlo.dialects.index import ZERO, Expr, Guard, Index, inside, reshape_index
 from xhlo.dialects.ir.op import operation, require, setting
 from xhlo.dialects.types.arrays import (
     Dims,

@@ -1,35 +1,26 @@
 """Expands the three batch norms into reductions and arithmetic."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
-
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Tensor
 from xhlo.dialects.types.arrays import element_of, rank_of, shape_of
-from xhlo.passes.expand.rule import expand, widened
+from xhlo.passes.expand.rule import Expansion, widened
 
 
-@dataclass(frozen=True)
-class ExpandBatchNormPass(ModulePass):
+class ExpandBatchNormPass(Expansion):
     """Spells out batch norms, in at least 32 bits.
 
     batch_norm_inference   becomes   (x - mean) * (scale * rsqrt(variance + epsilon)) + offset
     """
 
     name = "hlo-expand-batch-norm"
+    kind = hlo.BatchNormOp
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        expand(op, hlo.BatchNormOp, _batch_norm)
-
-
-def _batch_norm(op: hlo.BatchNormOp, *operands: Tensor) -> list[Tensor]:
-    rule = _RULES[type(op)]
-    return [x.convert(element_of(op.results[0])) for x in rule(op, *map(widened, operands))]
+    def rule(self, op: hlo.BatchNormOp, *operands: Tensor) -> list[Tensor]:
+        formulas = {"inference": _inference, "training": _training, "grad": _grad}
+        results = formulas[op.opcode.removeprefix("batch-norm-")](op, *map(widened, operands))
+        return [x.convert(element_of(op.results[0])) for x in results]
 
 
 def _inference(
@@ -64,10 +55,3 @@ def _others(op: hlo.BatchNormOp) -> list[int]:
 
 def _spread(op: hlo.BatchNormOp, per_feature: Tensor) -> Tensor:
     return per_feature.broadcast(shape_of(op.operands[0]), [op.feature_index])
-
-
-_RULES: dict[type[hlo.BatchNormOp], Callable[..., list[Tensor]]] = {
-    hlo.BatchNormInferenceOp: _inference,
-    hlo.BatchNormTrainingOp: _training,
-    hlo.BatchNormGradOp: _grad,
-}

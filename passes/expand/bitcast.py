@@ -1,28 +1,26 @@
 """Turns each bitcast into the logical ops that its layouts imply."""
 
-from dataclasses import dataclass
-
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
-
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Tensor
 from xhlo.dialects.types.arrays import Dims, element_of, shape_of
-from xhlo.passes.expand.rule import expand
+from xhlo.passes.expand.rule import Expansion
 
 
-@dataclass(frozen=True)
-class ExpandBitcastPass(ModulePass):
+class ExpandBitcastPass(Expansion):
     """Resolves layouts: a bitcast becomes transposes, reshapes and a bitcast-convert.
 
     f32[2,3]{0,1} -> f32[6]{0}   becomes   reshape(transpose(x))
     """
 
     name = "hlo-expand-bitcast"
+    kind = hlo.BitcastOp
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        expand(op, hlo.BitcastOp, _bitcast)
+    def rule(self, op: hlo.BitcastOp, x: Tensor) -> Tensor:
+        element, shape = element_of(op.result), memory_shape(shape_of(op.result), op.result_layout)
+        memory = to_memory(x, op.operand_layout)
+        if (pieces := element.bits // x.element.bits) > 1:
+            memory = memory.reshape(*shape, pieces)
+        return from_memory(memory.bitcast_convert(element).reshape(*shape), op.result_layout)
 
 
 def to_memory(x: Tensor, layout: Dims) -> Tensor:
@@ -36,11 +34,3 @@ def memory_shape(shape: Dims, layout: Dims) -> Dims:
 
 def from_memory(memory: Tensor, layout: Dims) -> Tensor:
     return memory.transpose(*map(layout[::-1].index, range(len(layout))))
-
-
-def _bitcast(op: hlo.BitcastOp, x: Tensor) -> Tensor:
-    element, shape = element_of(op.result), memory_shape(shape_of(op.result), op.result_layout)
-    memory = to_memory(x, op.operand_layout)
-    if (pieces := element.bits // x.element.bits) > 1:
-        memory = memory.reshape(*shape, pieces)
-    return from_memory(memory.bitcast_convert(element).reshape(*shape), op.result_layout)

@@ -1,43 +1,34 @@
 """Expands Cholesky factorisations into loops."""
 
 import math
-from dataclasses import dataclass
-
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Tensor
-from xhlo.passes.expand.rule import expand, widened
+from xhlo.passes.expand.rule import Expansion, widened
 from xhlo.passes.expand.substitution import conjugate, padding_for, substitute
 
 
-@dataclass(frozen=True)
-class ExpandCholeskyPass(ModulePass):
+class ExpandCholeskyPass(Expansion):
     """Finds the upper factor `u` row by row, since rows are contiguous.
 
     cholesky(a)   becomes   while: v = a[i] - conj(u[:i, i]) @ u[:i]; u[i] = v / sqrt(v[i])
     """
 
     name = "hlo-expand-cholesky"
+    kind = hlo.CholeskyOp
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        expand(op, hlo.CholeskyOp, _cholesky)
-
-
-def _cholesky(op: hlo.CholeskyOp, a: Tensor) -> Tensor:
-    if 0 in a.shape:
-        return a
-    n = a.shape[-1]
-    extra = padding_for(a, n)
-    u = widened(a.swap() if op.lower else a).pad([0, 0], [extra, extra])
-    u = substitute(u, _multipliers, _finish)[..., :n, :n]
-    # A pivot that is not positive gives NaNs, and they spread to the last one.
-    succeeded = u[..., -1:, -1:].apply(hlo.RealOp) > 0
-    index = a.builder.iota(n)
-    u = u.where(succeeded, math.nan).where(index[:, None] <= index, 0)
-    return (u.swap() if op.lower else u).convert(a.element)
+    def rule(self, op: hlo.CholeskyOp, a: Tensor) -> Tensor:
+        if 0 in a.shape:
+            return a
+        n = a.shape[-1]
+        extra = padding_for(a, n)
+        u = widened(a.swap() if op.lower else a).pad([0, 0], [extra, extra])
+        u = substitute(u, _multipliers, _finish)[..., :n, :n]
+        # A pivot that is not positive gives NaNs, and they spread to the last one.
+        succeeded = u[..., -1:, -1:].apply(hlo.RealOp) > 0
+        index = a.builder.iota(n)
+        u = u.where(succeeded, math.nan).where(index[:, None] <= index, 0)
+        return (u.swap() if op.lower else u).convert(a.element)
 
 
 def _multipliers(rows: Tensor, k: Tensor, i: Tensor, count: int) -> Tensor:

@@ -9,15 +9,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Tensor, concatenate
 from xhlo.dialects.types.arrays import Dims, element_of, shape_of
 from xhlo.dialects.types.counts import ceil_div
-from xhlo.passes.expand.rule import expand
+from xhlo.passes.expand.rule import Expansion
 
 RADICES = (4, 2, 3, 5, 7, 11, 13)
 """A stage's code and work grow with its radix. Lengths with other factors go to Bluestein."""
@@ -26,17 +23,33 @@ LONG_ROW = 16
 """Stages are arranged to have at least this many contiguous elements: the widest vector of f32."""
 
 
-@dataclass(frozen=True)
-class ExpandFftPass(ModulePass):
+class ExpandFftPass(Expansion):
     """Stockham's algorithm, on separate real and imaginary parts.
 
     fft(x)   becomes stages of   y[q, k, j] = sum(twiddle[p, q, k] * x[k, p, j] for p in radix)
     """
 
     name = "hlo-expand-fft"
+    kind = hlo.FftOp
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        expand(op, hlo.FftOp, _fft)
+    def rule(self, op: hlo.FftOp, x: Tensor) -> Tensor:
+        if 0 in x.shape:
+            return x.builder.constant(0, element_of(op.result), shape_of(op.result))
+        *outer, n = op.fft_length
+        if op.fft_type == "RFFT":
+            z = _real_transform(x)
+        else:
+            z = _Complex(x.apply(hlo.RealOp), x.apply(hlo.ImagOp))
+        is_inverse = op.fft_type in ("IFFT", "IRFFT")
+        z = z.exchanged() if is_inverse else z
+        for d in range(-len(outer) - 1, -1 if op.fft_type.endswith("RFFT") else 0):
+            z = _along(d, _dft, z)
+        z = z.exchanged() if is_inverse else z
+        scale = 1 / math.prod(op.fft_length)
+        if op.fft_type == "IRFFT":
+            return _inverse_real_transform(z, n) * scale
+        z = z.map(lambda part: part * scale) if is_inverse else z
+        return z.real.apply(hlo.ComplexOp, z.imag)
 
 
 @dataclass(frozen=True)
@@ -87,26 +100,6 @@ class _Complex:
     def stored(self) -> _Complex:
         """Keeps a stage from fusing with a step of another shape, where it would gather."""
         return _Complex(*self.real.builder.emit(hlo.OptBarrierOp, self.real, self.imag))
-
-
-def _fft(op: hlo.FftOp, x: Tensor) -> Tensor:
-    if 0 in x.shape:
-        return x.builder.constant(0, element_of(op.result), shape_of(op.result))
-    *outer, n = op.fft_length
-    if op.fft_type == "RFFT":
-        z = _real_transform(x)
-    else:
-        z = _Complex(x.apply(hlo.RealOp), x.apply(hlo.ImagOp))
-    is_inverse = op.fft_type in ("IFFT", "IRFFT")
-    z = z.exchanged() if is_inverse else z
-    for d in range(-len(outer) - 1, -1 if op.fft_type.endswith("RFFT") else 0):
-        z = _along(d, _dft, z)
-    z = z.exchanged() if is_inverse else z
-    scale = 1 / math.prod(op.fft_length)
-    if op.fft_type == "IRFFT":
-        return _inverse_real_transform(z, n) * scale
-    z = z.map(lambda part: part * scale) if is_inverse else z
-    return z.real.apply(hlo.ComplexOp, z.imag)
 
 
 def _roots(exponents: NDArray[Any], n: int) -> NDArray[Any]:

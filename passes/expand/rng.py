@@ -1,47 +1,38 @@
 """Expands `hlo.rng` into a counter-based generator and arithmetic."""
 
 import math
-from dataclasses import dataclass
-
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Builder, Tensor, concatenate
 from xhlo.dialects.types.arrays import Dims, shape_of, tensor
 from xhlo.dialects.types.elements import F32, F64, U32, U64, Element, Kind
-from xhlo.passes.expand.rule import expand
+from xhlo.passes.expand.rule import Expansion
 from xhlo.runtime.externs import RNG_STATE
 
 
-@dataclass(frozen=True)
-class ExpandRngPass(ModulePass):
+class ExpandRngPass(Expansion):
     """Draws from Philox, keyed by the seed, with a stream for each execution.
 
     rng(a, b)   becomes   a * (1 - u) + b * u,   u = rng_bit_generator(xhlo.rng_state) / 2^32
     """
 
     name = "hlo-expand-rng"
+    kind = hlo.RngOp
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        expand(op, hlo.RngOp, _rng)
-
-
-def _rng(op: hlo.RngOp, a: Tensor, b: Tensor) -> Tensor:
-    shape, element = shape_of(op.result), a.element
-    if element.kind is not Kind.FLOAT:
-        return _uniform_integers(shape, a.convert(U64), b.convert(U64)).convert(element)
-    real, word, digits = (F64, U64, 53) if element is F64 else (F32, U32, 24)
-    step = 2.0**-digits
-    u = (_fresh_bits(a.builder, shape, word) >> word.bits - digits).convert(real) * step
-    x, y = a.convert(real), b.convert(real)
-    if op.distribution == "normal":
-        # The half step keeps the argument inside (-1, 1), and symmetric.
-        return (x + y * math.sqrt(2) * (u * 2 - 1 + step).apply(hlo.ErfInvOp)).convert(element)
-    # What rounds up to b wraps around to a, to which nothing can round up.
-    value = (x * (1 - u) + y * u).convert(element)
-    return value.where((value >= a) & (value < b), a)
+    def rule(self, op: hlo.RngOp, a: Tensor, b: Tensor) -> Tensor:
+        shape, element = shape_of(op.result), a.element
+        if element.kind is not Kind.FLOAT:
+            return _uniform_integers(shape, a.convert(U64), b.convert(U64)).convert(element)
+        real, word, digits = (F64, U64, 53) if element is F64 else (F32, U32, 24)
+        step = 2.0**-digits
+        u = (_fresh_bits(a.builder, shape, word) >> word.bits - digits).convert(real) * step
+        x, y = a.convert(real), b.convert(real)
+        if op.distribution == "normal":
+            # The half step keeps the argument inside (-1, 1), and symmetric.
+            return (x + y * math.sqrt(2) * (u * 2 - 1 + step).apply(hlo.ErfInvOp)).convert(element)
+        # What rounds up to b wraps around to a, to which nothing can round up.
+        value = (x * (1 - u) + y * u).convert(element)
+        return value.where((value >= a) & (value < b), a)
 
 
 def _uniform_integers(shape: Dims, a: Tensor, b: Tensor) -> Tensor:

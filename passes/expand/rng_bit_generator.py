@@ -1,44 +1,35 @@
 """Expands ThreeFry and Philox (Salmon et al., 2011) into integer arithmetic, with XLA's bits."""
 
 import math
-from dataclasses import dataclass
-
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Tensor, concatenate
 from xhlo.dialects.types.arrays import Dims, element_of, shape_of
 from xhlo.dialects.types.counts import ceil_div
 from xhlo.dialects.types.elements import U32, U64, Element, unsigned
-from xhlo.passes.expand.rule import expand
+from xhlo.passes.expand.rule import Expansion
 
 
-@dataclass(frozen=True)
-class ExpandRngBitGeneratorPass(ModulePass):
+class ExpandRngBitGeneratorPass(Expansion):
     """Encrypts counters element-wise. The state is a key and then a counter, in 64-bit words.
 
     rng_bit_generator(key, counter)   becomes   (key, counter + n), cipher(key, counter + iota(n))
     """
 
     name = "hlo-expand-rng-bit-generator"
+    kind = hlo.RngBitGeneratorOp
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        expand(op, hlo.RngBitGeneratorOp, _generate)
-
-
-def _generate(op: hlo.RngBitGeneratorOp, given: Tensor) -> list[Tensor]:
-    shape, element = shape_of(op.bits), element_of(op.bits)
-    state = given
-    if given.element is U32:
-        state = given.reshape(given.shape[0] // 2, 2).bitcast_convert(U64)
-    generator = _three_fry if op.algorithm == "three_fry" else _philox
-    after, words = generator(state, shape or (1,), U64 if element.bits == 64 else U32)
-    return [
-        after.bitcast_convert(given.element).reshape(*given.shape),
-        words.reshape(*shape).convert(unsigned(element.bits)).bitcast_convert(element),
-    ]
+    def rule(self, op: hlo.RngBitGeneratorOp, given: Tensor) -> list[Tensor]:
+        shape, element = shape_of(op.bits), element_of(op.bits)
+        state = given
+        if given.element is U32:
+            state = given.reshape(given.shape[0] // 2, 2).bitcast_convert(U64)
+        generator = _three_fry if op.algorithm == "three_fry" else _philox
+        after, words = generator(state, shape or (1,), U64 if element.bits == 64 else U32)
+        return [
+            after.bitcast_convert(given.element).reshape(*given.shape),
+            words.reshape(*shape).convert(unsigned(element.bits)).bitcast_convert(element),
+        ]
 
 
 def _halves(x: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,9 +1,13 @@
 """What the passes that expand an op into simpler ones share."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
+from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
+from xdsl.passes import ModulePass
 
 from xhlo.dialects.hlo.builder import Builder, Tensor
 from xhlo.dialects.ir.graph import all_ops, replace
@@ -21,6 +25,20 @@ def expand(
         results = rule(op, *(Tensor(builder, operand) for operand in op.operands))
         results = [results] if isinstance(results, Tensor) else results
         replace(op, [result.value for result in results])
+
+
+@dataclass(frozen=True)
+class Expansion(ModulePass):
+    """A pass that replaces each op of one `kind` with what its `rule` builds."""
+
+    kind: ClassVar[type[Operation]]
+
+    def rule(self, *args: Any, **kwargs: Any) -> Tensor | Sequence[Tensor]:
+        """Takes the op, and a `Tensor` for each of its operands."""
+        raise NotImplementedError
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        expand(op, self.kind, self.rule)
 
 
 def widened(x: Tensor) -> Tensor:

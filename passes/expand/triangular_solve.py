@@ -1,44 +1,34 @@
 """Expands triangular solves into loops."""
 
-from dataclasses import dataclass
-
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
-
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Tensor
-from xhlo.passes.expand.rule import expand, widened
+from xhlo.passes.expand.rule import Expansion, widened
 from xhlo.passes.expand.substitution import conjugate, padding_for, substitute
 
 
-@dataclass(frozen=True)
-class ExpandTriangularSolvePass(ModulePass):
+class ExpandTriangularSolvePass(Expansion):
     """Transposes and reverses each system until it is `lower @ x = b`, and substitutes forwards.
 
     triangular_solve(a, b)   becomes   while: x[i] = (b[i] - a[i, :i] @ x[:i]) / a[i, i]
     """
 
     name = "hlo-expand-triangular-solve"
+    kind = hlo.TriangularSolveOp
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        expand(op, hlo.TriangularSolveOp, _triangular_solve)
-
-
-def _triangular_solve(op: hlo.TriangularSolveOp, a: Tensor, b: Tensor) -> Tensor:
-    if 0 in b.shape:
-        return b
-    element, is_lower = b.element, op.lower
-    a, b = widened(a), widened(b if op.left_side else b.swap())
-    if op.transpose_a == "ADJOINT":
-        a = conjugate(a)
-    if (op.transpose_a != "NO_TRANSPOSE") == op.left_side:
-        a, is_lower = a.swap(), not is_lower
-    if is_lower:
-        x = _solve_lower(a, b, op.unit_diagonal)
-    else:
-        x = _solve_lower(a.reverse(-2, -1), b.reverse(-2), op.unit_diagonal).reverse(-2)
-    return (x if op.left_side else x.swap()).convert(element)
+    def rule(self, op: hlo.TriangularSolveOp, a: Tensor, b: Tensor) -> Tensor:
+        if 0 in b.shape:
+            return b
+        element, is_lower = b.element, op.lower
+        a, b = widened(a), widened(b if op.left_side else b.swap())
+        if op.transpose_a == "ADJOINT":
+            a = conjugate(a)
+        if (op.transpose_a != "NO_TRANSPOSE") == op.left_side:
+            a, is_lower = a.swap(), not is_lower
+        if is_lower:
+            x = _solve_lower(a, b, op.unit_diagonal)
+        else:
+            x = _solve_lower(a.reverse(-2, -1), b.reverse(-2), op.unit_diagonal).reverse(-2)
+        return (x if op.left_side else x.swap()).convert(element)
 
 
 def _solve_lower(a: Tensor, b: Tensor, unit_diagonal: bool) -> Tensor:
