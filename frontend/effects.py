@@ -8,11 +8,12 @@ import re
 from collections.abc import Mapping
 
 from xdsl.dialects.builtin import TupleType
-from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Builder, Tensor
-from xhlo.dialects.types.arrays import element_of, is_array, shape_of
+from xhlo.dialects.ir.graph import replace
+from xhlo.dialects.types.arrays import is_array
 from xhlo.errors import UnsupportedError
 from xhlo.frontend.annotations import device_numbers
 
@@ -23,7 +24,21 @@ _MAXIMAL_PROTO = re.compile(r'\x08\x01\x1a\x01\x01"\x01([\0-\x7f])')
 _MESH_NAME = re.compile(r"@([\w$.]+)")
 
 
-def sole_device(sharding: str, meshes: Mapping[str, str]) -> int | None:
+def place_effects(
+    last: Operation | None, block: Block, sharding: str, meshes: Mapping[str, str], is_split: bool
+) -> dict[SSAValue, SSAValue]:
+    """Has the effects that follow `last` obey a sharding. Gives what replaces their results.
+
+    Device 0 needs no branch unless the module `is_split` into partitions.
+    """
+    effects = _effects_since(last, block)
+    device = _sole_device(sharding, meshes) if effects else None
+    if device is None or not (device or is_split):
+        return {}
+    return {old: new for op in effects for old, new in _run_only_on(device, op).items()}
+
+
+def _sole_device(sharding: str, meshes: Mapping[str, str]) -> int | None:
     """The device of `{maximal device=1}`, or of a sharding of Shardy's whose mesh has no axes."""
     named = "".join(meshes.get(name, "") for name in _MESH_NAME.findall(sharding))
     found = [*map("".join, _MAXIMAL.findall(sharding)), *_LONE_DEVICE.findall(sharding + named)]
@@ -33,7 +48,7 @@ def sole_device(sharding: str, meshes: Mapping[str, str]) -> int | None:
     return min(devices, default=None)
 
 
-def effects_since(last: Operation | None, block: Block) -> list[hlo.HloOp]:
+def _effects_since(last: Operation | None, block: Block) -> list[hlo.HloOp]:
     """The callbacks and transfers with the host that follow `last`; with None, all in the block."""
     effects: list[hlo.HloOp] = []
     op = block.first_op if last is None else last.next_op
@@ -46,30 +61,19 @@ def effects_since(last: Operation | None, block: Block) -> list[hlo.HloOp]:
     return effects
 
 
-def run_only_on(device: int, op: hlo.HloOp) -> dict[SSAValue, SSAValue]:
+def _run_only_on(device: int, op: hlo.HloOp) -> dict[SSAValue, SSAValue]:
     """Puts `op` in a branch that only one partition takes. Gives what replaces each result."""
     builder = Builder.before(op)
     is_here = builder.emit(hlo.PartitionIdOp, home=device)[0].equals(device)
-    elsewhere = builder.region(lambda: [_blank(builder, type) for type in op.result_types], ())
+    elsewhere = builder.region(lambda: list(map(builder.zeros, op.result_types)), ())
     twin = op.clone()
     here = Region(Block([twin, hlo.ReturnOp.make(twin.results)]))
     results = builder.emit(hlo.ConditionalOp, is_here, regions=[here, elsewhere])
     shared: dict[SSAValue, SSAValue] = {
         old: _shared(new, device).value for old, new in zip(op.results, results, strict=True)
     }
-    for old, new in shared.items():
-        old.replace_all_uses_with(new)
-    op.detach()
-    op.erase()
+    replace(op, list(shared.values()))
     return shared
-
-
-def _blank(builder: Builder, type: Attribute) -> Tensor:
-    if isinstance(type, TupleType):
-        return builder.emit(hlo.TupleOp, *(_blank(builder, item) for item in type.types))[0]
-    if is_array(type):
-        return builder.constant(0, element_of(type), shape_of(type))
-    return builder.emit(hlo.AfterAllOp)[0]
 
 
 def _shared(x: Tensor, device: int) -> Tensor:

@@ -14,7 +14,7 @@ from xhlo.dialects import context
 from xhlo.dialects.ir.places import location_at
 from xhlo.dialects.types.limits import MAX_NESTING, check_limit
 from xhlo.errors import Error, ParseError
-from xhlo.frontend.lines import Lines
+from xhlo.frontend.cursor import Lines
 
 _STRING = re.compile(r'//.*|"(?:[^"\\\n\v\f]++|\\["nt\\]|\\[0-9A-Fa-f]{2})*+(?P<end>"?)')
 

@@ -9,7 +9,7 @@ from xhlo.dialects.hlo.base import describe_all, require_dimensions
 from xhlo.dialects.hlo.builder import Builder, Tensor
 from xhlo.dialects.ir.graph import yielded
 from xhlo.dialects.ir.op import require
-from xhlo.dialects.types.arrays import element_of, shape_of, tensor
+from xhlo.dialects.types.arrays import shape_of, tensor
 
 _COMMUTING = hlo.AddOp, hlo.MultiplyOp, hlo.MaximumOp, hlo.MinimumOp
 
@@ -31,7 +31,7 @@ def scan(
     """
     require(all(type.name == "tensor" for type in types), "the results must be tensors")
     stacked = types[: max(len(types) - len(inits), 0)]
-    outputs = [builder.constant(0, element_of(type), shape_of(type)) for type in stacked]
+    outputs = list(map(builder.zeros, stacked))
     for each in (*inputs, *outputs):
         require_dimensions("dimension", (along,), len(each.shape))
     lengths = {each.shape[along] for each in (*inputs, *outputs)}

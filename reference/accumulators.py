@@ -12,6 +12,7 @@ from xhlo.dialects import hlo
 from xhlo.dialects.types.arrays import element_of, shape_of
 from xhlo.dialects.types.elements import Kind
 from xhlo.reference.conversion import complex_from, convert, native
+from xhlo.reference.elementwise import multiply
 from xhlo.reference.meaning import Array, Computation
 
 
@@ -49,7 +50,7 @@ class Accumulators:
         for k in self.sums:
             totals[k] = a[k] + b[k]
         for at, k in enumerate(self.products, self.count):
-            totals[k], exponent = _split(_times(a[k], b[k]))
+            totals[k], exponent = _split(multiply(a[k], b[k]))
             totals[at] = a[at] + b[at] + exponent
         return totals
 
@@ -61,12 +62,6 @@ class Accumulators:
         for at, k in enumerate(self.products, self.count):
             values[k] = _scaled(totals[k], totals[at])
         return [np.broadcast_to(x, shape_of(self.op.results[0])) for x in self._narrowed(values)]
-
-
-def _times(x: Array, y: Array) -> Array:
-    if x.dtype.kind != "c":
-        return x * y
-    return complex_from(x.real * y.real - x.imag * y.imag, x.real * y.imag + x.imag * y.real)
 
 
 def _split(x: Array) -> tuple[Array, Array]:

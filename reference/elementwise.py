@@ -16,7 +16,7 @@ from xhlo.reference.conversion import bits_of, complex_from, convert, native, wi
 from xhlo.reference.meaning import Array, Computation, meaning
 
 
-def _multiply(x: Array, y: Array) -> Array:
+def multiply(x: Array, y: Array) -> Array:
     if x.dtype.kind != "c":
         return x * y
     # Spelled out, since NumPy's own product uses FMA on some processors.
@@ -31,7 +31,7 @@ def direction(z: Array) -> Array:
 def complex_quotient(x: Array, y: Array) -> Array:
     """With C's rules: x / 0 and inf / x are infinities, and x / inf is a zero."""
     overflows, vanishes = np.isinf(x) & np.isfinite(y), np.isfinite(x) & np.isinf(y)
-    along = _multiply(
+    along = multiply(
         np.where(overflows, direction(x), x), np.conj(np.where(vanishes, direction(y), y))
     )
 
@@ -89,7 +89,7 @@ def _round_away_from_zero(x: Array) -> Array:
 _ARITHMETIC: dict[type[hlo.HloOp], Callable[..., Array]] = {
     hlo.AddOp: np.add,
     hlo.SubtractOp: np.subtract,
-    hlo.MultiplyOp: _multiply,
+    hlo.MultiplyOp: multiply,
     hlo.DivideOp: _divide,
     hlo.MaximumOp: _maximum,
     hlo.MinimumOp: _minimum,

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from fractions import Fraction
 from functools import cache
+from typing import TypeAlias
 
 import numpy as np
 
@@ -22,17 +23,13 @@ def _rsqrt(x: Array) -> Array:
     return complex_from(abs(inverse.real), np.copysign(inverse.imag, -x.imag))
 
 
-def _cbrt(x: Array) -> Array:
-    if x.dtype.kind != "c":
-        return np.cbrt(x)
+def _complex_cbrt(x: Array) -> Array:
     radius, angle = np.cbrt(abs(x)), np.angle(x) / 3
     real = np.where(np.isinf(radius), radius, radius * np.cos(angle))
     return complex_from(real, np.where(angle == 0, angle, radius * np.sin(angle)))
 
 
-def _exponential(x: Array) -> Array:
-    if x.dtype.kind != "c":
-        return np.exp(x)
+def _complex_exponential(x: Array) -> Array:
     # StableHLO's tests ask for NaN where both parts are infinite.
     return np.where(np.isinf(x.imag), complex(np.nan, np.nan), np.exp(x))
 
@@ -47,9 +44,7 @@ def _quarter_turns_per_doubling() -> Fraction:
     return Fraction(series(3, 1), 4 * series(5, -1) - series(239, -1))
 
 
-def _exp2(z: Array) -> Array:
-    if z.dtype.kind != "c":
-        return np.exp2(z)
+def _complex_exp2(z: Array) -> Array:
     # The angle y ln 2 loses its whole turns before it is rounded.
     angle: Array = np.array(z.imag)
     two = z.real.dtype.type(2)
@@ -63,9 +58,7 @@ def _exp2(z: Array) -> Array:
     return np.where(np.isfinite(z), usual, np.exp(complex_from(z.real, angle)))
 
 
-def _log2(z: Array) -> Array:
-    if z.dtype.kind != "c":
-        return np.log2(z)
+def _complex_log2(z: Array) -> Array:
     natural: Array = np.log(z)
     ln2 = np.log(z.real.dtype.type(2))
     return complex_from(natural.real / ln2, natural.imag / ln2)
@@ -75,9 +68,7 @@ def _exponential_minus_one(x: Array) -> Array:
     return np.where(abs(x) < 1, np.expm1(x), np.exp(x) - 1)
 
 
-def _log_plus_one(z: Array) -> Array:
-    if z.dtype.kind != "c":
-        return np.log1p(z)
+def _complex_log_plus_one(z: Array) -> Array:
     x, y = z.real, z.imag
     far: Array = np.log(complex_from(1 + x, y))
     near = np.where(z == 0, x, np.log1p((2 * x + y * y) + x * x) / 2)
@@ -97,9 +88,7 @@ def _logistic(x: Array) -> Array:
     return complex_from(real, np.where(x.imag == 0, x.imag, np.copysign(z.imag, side)))
 
 
-def _atan2(y: Array, x: Array) -> Array:
-    if x.dtype.kind != "c":
-        return np.arctan2(y, x)
+def _complex_atan2(y: Array, x: Array) -> Array:
     # At infinity only the direction counts, but finite parts still pick the side of the root's cut.
     is_far, side = np.isinf(x) | np.isinf(y), x.real * x.imag + y.real * y.imag
     y, x = (np.where(is_far & ~np.isnan(z), direction(z), z) for z in (y, x))
@@ -126,15 +115,22 @@ def _complex_power(z: Array, w: Array) -> Array:
     return np.where((z == 0) & (w.real > 0), 0, np.exp(complex_from(real, imag)))
 
 
-_FUNCTIONS: dict[type[hlo.HloOp], Callable[..., Array]] = {
+_Function: TypeAlias = Callable[..., Array]
+
+
+def _real_or_complex(real: _Function, complex_: _Function) -> _Function:
+    return lambda *xs: (complex_ if np.iscomplexobj(xs[0]) else real)(*xs)
+
+
+_FUNCTIONS: dict[type[hlo.HloOp], _Function] = {
     hlo.RsqrtOp: _rsqrt,
-    hlo.CbrtOp: _cbrt,
-    hlo.ExponentialOp: _exponential,
+    hlo.CbrtOp: _real_or_complex(np.cbrt, _complex_cbrt),
+    hlo.ExponentialOp: _real_or_complex(np.exp, _complex_exponential),
     hlo.ExponentialMinusOneOp: _exponential_minus_one,
-    hlo.Exp2Op: _exp2,
-    hlo.Log2Op: _log2,
+    hlo.Exp2Op: _real_or_complex(np.exp2, _complex_exp2),
+    hlo.Log2Op: _real_or_complex(np.log2, _complex_log2),
     hlo.LogOp: np.log,
-    hlo.LogPlusOneOp: _log_plus_one,
+    hlo.LogPlusOneOp: _real_or_complex(np.log1p, _complex_log_plus_one),
     hlo.LogisticOp: _logistic,
     hlo.SineOp: np.sin,
     hlo.CosineOp: np.cos,
@@ -148,7 +144,7 @@ _FUNCTIONS: dict[type[hlo.HloOp], Callable[..., Array]] = {
     hlo.AsinhOp: np.arcsinh,
     hlo.AcoshOp: np.arccosh,
     hlo.AtanhOp: np.arctanh,
-    hlo.Atan2Op: _atan2,
+    hlo.Atan2Op: _real_or_complex(np.arctan2, _complex_atan2),
     hlo.ErfOp: special.erf,
     hlo.ErfcOp: special.erfc,
     hlo.ErfInvOp: special.erf_inv,

@@ -6,9 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from xhlo.dialects import hlo
-from xhlo.dialects.ir.places import place_of
 from xhlo.dialects.types.arrays import Dims, element_of, shape_of
-from xhlo.errors import UnsupportedError
 from xhlo.reference.conversion import convert, reinterpret
 from xhlo.reference.meaning import Array, meaning
 
@@ -20,8 +18,7 @@ def constant(op: hlo.ConstantOp) -> Array:
 
 @meaning(hlo.ElidedConstantOp)
 def elided_constant(op: hlo.ElidedConstantOp) -> Array:
-    advice = "dump the module again with --xla_dump_large_constants"
-    raise UnsupportedError(f"the dump left out this constant's value; {advice}", place_of(op))
+    raise op.refusal()
 
 
 def spread(x: Array, dimensions: Dims, shape: Dims) -> Array:

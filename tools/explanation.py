@@ -51,11 +51,8 @@ def unfused_edges(op: Operation) -> Iterator[tuple[OpResult, str]]:
     from xhlo.passes.fusion.rewrite import WHY_APART
 
     recorded = op.attributes.get(WHY_APART)
-    reasons = (
-        dict(zip(op.operands, recorded.data, strict=True))
-        if isinstance(recorded, SettingAttr)
-        else {}
-    )
+    listed = recorded.data if isinstance(recorded, SettingAttr) else [""] * len(op.operands)
+    reasons = dict(zip(op.operands, listed, strict=True))
     for value in dict.fromkeys(inputs_of(op)):
         if isinstance(value, OpResult) and isinstance(value.op, hlo.FusionOp):
             if "given" in (value.op.kind, getattr(op, "kind", "")):

@@ -107,6 +107,14 @@ class HloOp(Op):
             require(False, f"the result is declared as {found}, but is {expected}")
 
 
+class EffectOp(HloOp):
+    """An op that runs, in its order among such ops, whatever its settings and its regions."""
+
+    @property
+    def has_effects(self) -> bool:
+        return True
+
+
 def has_effects(op: Operation) -> bool:
     return isinstance(op, HloOp) and op.has_effects
 

@@ -18,7 +18,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 from xdsl.dialects import func
-from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr, ModuleOp
+from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr, ModuleOp, TupleType
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.utils.exceptions import VerifyException
@@ -26,7 +26,7 @@ from xdsl.utils.exceptions import VerifyException
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.monoids import Monoid, identity_of
 from xhlo.dialects.types.arrays import Dims, describe, element_of, shape_of, tensor
-from xhlo.dialects.types.elements import S32, Element
+from xhlo.dialects.types.elements import S32, Element, Kind
 from xhlo.errors import InvalidProgramError
 
 Operand: TypeAlias = "Tensor | ArrayLike"
@@ -71,6 +71,14 @@ class Builder:
     def constant(self, values: ArrayLike, element: Element, shape: Dims | None = None) -> Tensor:
         """An array or, with `shape`, a repeated scalar."""
         return self.insert(hlo.ConstantOp.holding(np.asarray(values, element.dtype), shape))[0]
+
+    def zeros(self, type: Attribute) -> Tensor:
+        """An array of zeros, a fresh token, or a tuple of those."""
+        if isinstance(type, TupleType):
+            return self.emit(hlo.TupleOp, *map(self.zeros, type.types))[0]
+        if isinstance(type, hlo.TokenType):
+            return self.emit(hlo.AfterAllOp)[0]
+        return self.constant(0, element_of(type), shape_of(type))
 
     def identity(self, monoid: Monoid, element: Element) -> Tensor:
         return self.constant(np.array(identity_of(monoid, element)).astype(element.dtype), element)
@@ -177,6 +185,11 @@ class Tensor:
 
     def __invert__(self) -> Tensor:
         return self.apply(hlo.NotOp)
+
+    def conjugate(self) -> Tensor:
+        if self.element.kind is not Kind.COMPLEX:
+            return self
+        return self.apply(hlo.RealOp).apply(hlo.ComplexOp, -self.apply(hlo.ImagOp))
 
     def where(self, condition: Tensor, otherwise: Operand) -> Tensor:
         """This tensor where `condition` holds, and `otherwise` elsewhere."""

@@ -8,6 +8,7 @@ from xdsl.ir import Attribute
 from xdsl.irdl import operand_def, region_def, result_def
 
 from xhlo.dialects.hlo.base import (
+    EffectOp,
     HloOp,
     describe_all,
     require_dimensions,
@@ -61,17 +62,13 @@ class PartitionIdOp(DeviceIdOp):
         return super().infer()
 
 
-class CollectiveOp(HloOp):
+class CollectiveOp(EffectOp):
     """With `is_async`, other work may go on from here until the result is needed."""
 
     operand = operand_def(TensorType)
     result = result_def(TensorType)
     mode = setting(str, "replica")
     is_async = setting(bool, False)
-
-    @property
-    def has_effects(self) -> bool:
-        return True
 
     def infer(self) -> Sequence[Attribute]:
         require(is_array(self.operand.type), f"expected an array, found {describe(self.operand)}")

@@ -8,6 +8,7 @@ from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import operand_def, result_def, var_result_def
 
 from xhlo.dialects.hlo.base import (
+    EffectOp,
     HloOp,
     require_dimensions,
     require_same_element,
@@ -161,7 +162,7 @@ class TriangularSolveOp(HloOp):
 
 
 @operation
-class RngOp(HloOp):
+class RngOp(EffectOp):
     """Fresh random numbers: `uniform` in [a, b), or `normal` with mean a and deviation b."""
 
     name = "hlo.rng"
@@ -169,10 +170,6 @@ class RngOp(HloOp):
     b = operand_def(TensorType)
     result = result_def(TensorType)
     distribution = setting(str)
-
-    @property
-    def has_effects(self) -> bool:
-        return True
 
     def infer(self) -> Sequence[Attribute]:
         element = require_same_element(self.a, self.b, self.result)

@@ -174,14 +174,12 @@ class ReduceWindowOp(FoldOp, PoolingOp):
     @property
     def scan(self) -> tuple[int, bool] | None:
         """If each window is a whole prefix or suffix: the dimension, and whether it is a suffix."""
-        if {*self.strides, *self.base_dilations, *self.window_dilations} != {1}:
+        steps = {*self.strides, *self.base_dilations, *self.window_dilations}
+        if steps != {1} or len(self.sliding) != 1:
             return None
-        edges = list(zip(self.window, self.low, self.high, strict=True))
-        sliding = [d for d, edge in enumerate(edges) if edge != (1, 0, 0)]
-        if len(sliding) != 1:
-            return None
-        d, n = sliding[0], shape_of(self.operands[0])[sliding[0]]
-        return {(n, n - 1, 0): (d, False), (n, 0, n - 1): (d, True)}.get(edges[d])
+        (d,) = self.sliding
+        n, edge = shape_of(self.operands[0])[d], (self.window[d], self.low[d], self.high[d])
+        return {(n, n - 1, 0): (d, False), (n, 0, n - 1): (d, True)}.get(edge)
 
     @property
     def scan_shape(self) -> tuple[int, int, int]:

@@ -5,19 +5,15 @@ from collections.abc import Sequence
 from xdsl.ir import Attribute
 from xdsl.irdl import operand_def, result_def, var_operand_def, var_result_def
 
-from xhlo.dialects.hlo.base import HloOp, TokenType, describe_all
+from xhlo.dialects.hlo.base import EffectOp, TokenType, describe_all
 from xhlo.dialects.hlo.collectives import require_pairs
 from xhlo.dialects.ir.op import operation, require, setting
 from xhlo.dialects.types.arrays import Dims, describe, is_array, tensor
 from xhlo.dialects.types.elements import PRED
 
 
-class TransferOp(HloOp):
+class TransferOp(EffectOp):
     """Its last operand and its last result are tokens. Its other values are the `payload`."""
-
-    @property
-    def has_effects(self) -> bool:
-        return True
 
     @property
     def payload(self) -> Sequence[Attribute]:

@@ -234,10 +234,11 @@ class Op(IRDLOperation, metaclass=_Nominal):
             printer.print_string(" ")
             printer.print_list(self.operands, printer.print_operand)
 
-    def print_body(self, printer: Printer, region: Region) -> None:
-        if region.block.args:
+    def print_body(self, printer: Printer, region: Region, named: int = 0) -> None:
+        """A region with its arguments, but for the first few, which the head has `named`."""
+        if arguments := region.block.args[named:]:
             with printer.in_parens():
-                printer.print_list(region.block.args, printer.print_block_argument)
+                printer.print_list(arguments, printer.print_block_argument)
             printer.print_string(" ")
         printer.print_region(region, print_entry_block_args=False)
 
@@ -272,9 +273,9 @@ class Op(IRDLOperation, metaclass=_Nominal):
         return operands or [], {}
 
     @classmethod
-    def parse_body(cls, parser: Parser) -> Region:
+    def parse_body(cls, parser: Parser, *named: Parser.Argument) -> Region:
         arguments = parser.parse_optional_comma_separated_list(
             parser.Delimiter.PAREN, parser.parse_argument
         )
-        region = parser.parse_region(arguments or [])
+        region = parser.parse_region([*named, *(arguments or ())])
         return region if region.blocks else Region(Block())

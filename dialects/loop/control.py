@@ -15,13 +15,7 @@ from xdsl.traits import IsTerminator
 from xhlo.dialects.index import Expr, Index
 from xhlo.dialects.ir.graph import yielded
 from xhlo.dialects.ir.op import Op, operation, parse_optional_use, parse_use, require, setting
-from xhlo.dialects.loop.indexing import (
-    IndexingOp,
-    IndexMapAttr,
-    VariableOp,
-    parse_expr,
-    print_expr,
-)
+from xhlo.dialects.loop.indexing import IndexingOp, IndexMapAttr, VariableOp, parse_expr, print_expr
 
 KINDS = ("serial", "unrolled", "vector", "parallel", "block", "thread")
 
@@ -101,12 +95,8 @@ class LoopOp(IndexingOp, VariableOp):
             printer.print_list(self.inputs, printer.print_operand)
             printer.print_string(" : ")
             printer.print_list(self.result_types, printer.print_attribute)
-        if carried := self.block.args[1:]:
-            printer.print_string(" ")
-            with printer.in_parens():
-                printer.print_list(carried, printer.print_block_argument)
         printer.print_string(" ")
-        printer.print_region(self.regions[0], print_entry_block_args=False)
+        self.print_body(printer, self.regions[0], named=1)
         for region in self.regions[1:]:
             printer.print_string(" with ")
             self.print_body(printer, region)
@@ -132,10 +122,7 @@ class LoopOp(IndexingOp, VariableOp):
             inputs = parser.parse_comma_separated_list(bare, lambda: parse_use(parser))
             parser.parse_punctuation(":")
             types = parser.parse_comma_separated_list(bare, parser.parse_type)
-        carried = parser.parse_optional_comma_separated_list(
-            parser.Delimiter.PAREN, parser.parse_argument
-        )
-        regions = [parser.parse_region([counter, *(carried or ())])]
+        regions = [cls.parse_body(parser, counter)]
         while parser.parse_optional_keyword("with"):
             regions.append(cls.parse_body(parser))
         return cls.make([*inputs, *variables], types, regions, map=map, kind=kind, lanes=lanes)

@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 
-from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Tensor
-from xhlo.dialects.types.arrays import element_of, is_array, shape_of
 from xhlo.errors import UnsupportedError
 from xhlo.frontend.custom_calls.table import Call, target
 from xhlo.frontend.shardings import Sharding, read_shardings
@@ -24,12 +22,7 @@ def annotation(call: Call, *operands: Tensor) -> Sequence[Tensor]:
 @target("AllocateBuffer", "xla.sdy.ShardingGroup", "control_dep", "dce_sink", only_arrays=False)
 def undefined(call: Call, *operands: Tensor) -> Sequence[Tensor]:
     """The results, if there are any, may hold anything. We give zeros."""
-    return [
-        call.graph.constant(0, element_of(type), shape_of(type))
-        if is_array(type)
-        else call.graph.emit(hlo.AfterAllOp)[0]
-        for type in call.types
-    ]
+    return list(map(call.graph.zeros, call.types))
 
 
 @target("xla.sdy.GlobalToLocalShape", "SPMDFullToShardShape", only_arrays=False)

@@ -20,7 +20,7 @@ from xhlo.errors import Error, InvalidProgramError, ParseError, Place, Unsupport
 from xhlo.frontend.harmless import require_harmless
 from xhlo.frontend.shardings import mesh_size
 from xhlo.frontend.stablehlo.donation import donated_pairs
-from xhlo.frontend.stablehlo.rules import obeying_requests
+from xhlo.frontend.stablehlo.rules.requests import obeying_requests
 from xhlo.frontend.stablehlo.rules.statement_import import StatementImport, static
 from xhlo.frontend.stablehlo.syntax.attributes import AttributeParser, Dictionary
 from xhlo.frontend.stablehlo.syntax.locations import Sources

@@ -15,6 +15,19 @@ def _paths_of(shape: Shape) -> list[tuple[Dims, Leaf]]:
     return [((k, *path), leaf) for k, item in enumerate(shape) for path, leaf in _paths_of(item)]
 
 
+def read_alias(scanner: Scanner, has_kind: bool = False) -> tuple[Dims, Dims]:
+    """`{1}: (0, {2})` says that item 1 of the result is item 2 of operand 0. Gives both paths."""
+    into_result = scanner.integers()
+    scanner.expect(":", "(")
+    position = scanner.integer()
+    scanner.expect(",")
+    into_operand = scanner.integers()
+    if has_kind and scanner.accept(","):
+        scanner.name()
+    scanner.expect(")")
+    return into_result, (position, *into_operand)
+
+
 def read_aliases(scanner: Scanner, parameters: Shape, result: Shape) -> tuple[Dims, ...]:
     """Pairs of a flat argument and a flat result. Only arrays of one type can share memory."""
     inputs, outputs = (
@@ -23,15 +36,7 @@ def read_aliases(scanner: Scanner, parameters: Shape, result: Shape) -> tuple[Di
     )
 
     def alias() -> Dims:
-        start, output = scanner.position, scanner.integers()
-        scanner.expect(":")
-        scanner.expect("(")
-        number = scanner.integer()
-        scanner.expect(",")
-        input = (number, *scanner.integers())
-        if scanner.accept(","):
-            scanner.name()
-        scanner.expect(")")
+        start, (output, input) = scanner.offset, read_alias(scanner, has_kind=True)
         if input not in inputs or output not in outputs:
             fault = "does not exist, or that has an alias already"
             scanner.fail(f"this alias names an argument or a result that {fault}", at=start)

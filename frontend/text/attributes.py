@@ -66,11 +66,10 @@ def _plain(setting: str, kind: Any) -> Spelling:
     )
 
 
-def _read_dimension(scanner: Scanner) -> int:
-    scanner.expect("{")
-    dimension = scanner.integer()
-    scanner.expect("}")
-    return dimension
+def read_dimension(scanner: Scanner) -> int:
+    """The `dimensions` of an opcode that takes just one: `{2}`."""
+    start, listed = scanner.offset, scanner.integers()
+    return listed[0] if len(listed) == 1 else scanner.fail("dimensions must have one entry", start)
 
 
 def _read_slice(scanner: Scanner) -> Settings:
@@ -178,7 +177,7 @@ def _prefixed(setting: str, *values: str) -> Spelling:
     return _choice(setting, {f"rng_{value}": value for value in values})
 
 
-_DIMENSION = {"dimensions": _one("dimension", _read_dimension, lambda d: braced((d,)))}
+_DIMENSION = {"dimensions": _one("dimension", read_dimension, lambda d: braced((d,)))}
 _WINDOWED = {"window": Spelling(_WINDOW, _read_window, _write_window)}
 _ORDERS = {"": False, "TOTALORDER": True, "FLOAT": False, "SIGNED": False, "UNSIGNED": False}
 

@@ -35,9 +35,7 @@ def write_collective(op: hlo.CollectiveOp, w: Writer) -> None:
         attributes.append("use_global_device_ids=true")
     for region in op.regions:
         attributes.append(f"to_apply={w.printer.computation('combiner', region, op.block.args)}")
-    attributes += metadata_of(op)
-    shape, hint = spell(op.result), op.result.name_hint
-    w.bind(w.line(shape, op.opcode, w.use(op.operand), attributes=attributes, hint=hint), op.result)
+    w.instruction(op, attributes)
 
 
 def write_transfer(op: hlo.TransferOp, w: Writer) -> None:

@@ -23,15 +23,6 @@ from xhlo.dialects.types.limits import MAX_NESTING, check_limit
 from xhlo.errors import Error, InvalidProgramError, ParseError, Place, UnsupportedError
 from xhlo.frontend.harmless import require_harmless
 from xhlo.frontend.shardings import mesh_size
-from xhlo.frontend.text import (
-    arrays,
-    asynchronous,
-    collectives,
-    custom_calls,
-    expansions,
-    shuffle,
-    structure,
-)
 from xhlo.frontend.text.aliases import read_aliases
 from xhlo.frontend.text.instruction_import import (
     InstructionImport,
@@ -42,15 +33,13 @@ from xhlo.frontend.text.instruction_import import (
     types_in,
 )
 from xhlo.frontend.text.opcodes import UNSUPPORTED
-from xhlo.frontend.text.requests import obeying_requests
-from xhlo.frontend.text.rules import RULES, Rule
+from xhlo.frontend.text.rules import asynchronous
+from xhlo.frontend.text.rules.requests import obeying_requests
+from xhlo.frontend.text.rules.table import RULES, Rule
 from xhlo.frontend.text.scanner import Scanner
 from xhlo.frontend.text.shapes import Shape, describe_shape, leaves, type_of
 from xhlo.frontend.text.sources import Sources
 from xhlo.frontend.text.syntax import Computation, Instruction, Module, Reader
-
-_FAMILIES = (arrays, asynchronous, collectives, custom_calls, expansions, shuffle, structure)
-"""The modules that fill `RULES`."""
 
 _HEADER = {"input_output_alias", "replica_count", "num_partitions"}
 """The attributes of a module that are read."""
@@ -61,7 +50,7 @@ _TILED = re.compile(r"\bdevices=\[")
 
 def parse(text: str, filename: str) -> ModuleOp:
     scanner = Scanner(text, filename)
-    return _Importer(scanner, Reader(scanner).module()).module()
+    return Importer(scanner, Reader(scanner).module()).module()
 
 
 def _rule_for(b: InstructionImport) -> Rule:
@@ -76,7 +65,7 @@ def _rule_for(b: InstructionImport) -> Rule:
     b.fail(f"there is no opcode {b.opcode}{advice}", ParseError)
 
 
-class _Importer:
+class Importer:
     def __init__(self, scanner: Scanner, syntax: Module) -> None:
         self.scanner = scanner
         self._syntax = syntax
@@ -85,20 +74,24 @@ class _Importer:
         self._signatures: dict[Computation, tuple[str, Shape]] = {}
         self._depth = 0
         self.receptions: dict[object, dict[str, Any]] = {}
+        """The settings of each `recv` so far, by its context and by its channel."""
         self.devices = self._count("replica_count"), self._count("num_partitions")
+        """The numbers of replicas and of partitions that the module declares."""
         meshes = _MESH.findall(self.header("frontend_attributes").replace("\\", ""))
         sizes = self.devices[1], *map(mesh_size, meshes)
         self.is_partitioned = max(sizes) > 1 or _TILED.search(scanner.text) is not None
+        """Whether there are several partitions. JAX tells that only by meshes or shardings."""
 
     def header(self, name: str) -> str:
+        """An attribute of the module, as it stands."""
         return self.scanner.text[self._syntax.attributes.get(name, slice(0))]
 
     def _count(self, name: str) -> int:
         if (span := self._syntax.attributes.get(name)) is None:
             return 1
-        self.scanner.position, self.scanner.instruction = span.start, ""
+        self.scanner.offset, self.scanner.instruction = span.start, ""
         if (count := self.scanner.integer()) < 1:
-            self.scanner.fail(f"{name} must be positive", InvalidProgramError, span.start)
+            self.scanner.fail(f"{name} must be positive", span.start, InvalidProgramError)
         return count
 
     def module(self) -> ModuleOp:
@@ -114,7 +107,7 @@ class _Importer:
         results = root if isinstance(root, tuple) and len(root) != 1 else [root]
         main = self._define(hlo.ENTRY, entry, block, [pack(result) for result in results])
         if span := self._syntax.attributes.get("input_output_alias"):
-            self.scanner.position, self.scanner.instruction = span.start, ""
+            self.scanner.offset, self.scanner.instruction = span.start, ""
             if pairs := read_aliases(self.scanner, entry.parameter_shapes, shape_of_value(root)):
                 main.attributes[hlo.DONATED] = SettingAttr(pairs)
         module = ModuleOp(list(self._functions.values()))
@@ -122,6 +115,7 @@ class _Importer:
         return module
 
     def function(self, computation: Computation) -> tuple[str, Shape]:
+        """A function that takes and returns the leaves of `computation`: its name and result."""
         if computation not in self._signatures:
             shapes = computation.parameter_shapes
             block = Block(arg_types=types_in(shapes))
@@ -145,6 +139,7 @@ class _Importer:
         return function
 
     def inline(self, computation: Computation, arguments: Sequence[Value], block: Block) -> Value:
+        """Appends the ops of `computation` to `block`, and gives its root."""
         caller = self.scanner.instruction
         self._depth += 1
         check_limit("the nesting of computations", self._depth, MAX_NESTING)

@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NoReturn, Protocol, TypeAlias, TypeVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar
 
-import numpy as np
 from xdsl.dialects.builtin import LocationAttr, TupleType
 from xdsl.ir import Attribute, Block, Region, SSAValue
 from xdsl.rewriter import InsertPoint
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo import builder
-from xhlo.dialects.types.arrays import element_of, shape_of, tensor
+from xhlo.dialects.types.arrays import element_of
 from xhlo.dialects.types.elements import Element, Kind
 from xhlo.errors import Error, InvalidProgramError
 from xhlo.frontend.text.attributes import required_of, spellings_of
 from xhlo.frontend.text.scanner import Scanner
 from xhlo.frontend.text.shapes import Leaf, Shape, Tree, describe_shape, leaves, map_tree
 from xhlo.frontend.text.syntax import Computation, Instruction
+
+if TYPE_CHECKING:
+    from xhlo.frontend.text.importer import Importer
 
 T = TypeVar("T")
 Value: TypeAlias = Tree[SSAValue]
@@ -46,52 +49,22 @@ def has_shape(value: Value, shape: Shape) -> bool:
     return value.type is shape.type or value.type == shape.type
 
 
-class Importer(Protocol):
-    """What a rule needs of the module around it."""
-
-    scanner: Scanner
-    devices: tuple[int, int]
-    """The numbers of replicas and of partitions that the module declares."""
-    is_partitioned: bool
-    """Whether the module has several partitions. JAX tells that only by its meshes or shardings."""
-    receptions: dict[object, dict[str, Any]]
-    """The settings of each `recv` so far, by its context and by its channel."""
-
-    def header(self, name: str) -> str:
-        """An attribute of the module, as it stands."""
-        ...
-
-    def inline(self, computation: Computation, arguments: Sequence[Value], block: Block) -> Value:
-        """Appends the ops of `computation` to `block`, and gives its root."""
-        ...
-
-    def function(self, computation: Computation) -> tuple[str, Shape]:
-        """A function that takes and returns the leaves of `computation`: its name and result."""
-        ...
-
-
+@dataclass
 class InstructionImport:
     """One instruction on its way into a block."""
 
-    def __init__(
-        self,
-        importer: Importer,
-        instruction: Instruction,
-        operands: list[Value],
-        block: Block,
-        location: LocationAttr,
-    ) -> None:
-        self.importer = importer
-        self.instruction = instruction
-        self.opcode = instruction.opcode
-        self.shape = instruction.shape
-        self.operands = operands
-        self.block = block
-        self.location = location
-        self.unread = {*instruction.attributes, *instruction.called}
+    importer: Importer
+    instruction: Instruction
+    operands: list[Value]
+    block: Block
+    location: LocationAttr
+
+    def __post_init__(self) -> None:
+        self.opcode, self.shape = self.instruction.opcode, self.instruction.shape
+        self.unread = {*self.instruction.attributes, *self.instruction.called}
 
     def fail(self, message: str, kind: type[Error] = InvalidProgramError) -> NoReturn:
-        self.importer.scanner.fail(message, kind, at=self.instruction.start)
+        self.importer.scanner.fail(message, self.instruction.start, kind)
 
     # What the instruction says.
 
@@ -125,10 +98,10 @@ class InstructionImport:
             return self.fail(f"{name} is missing") if default is None else default
         self.unread.discard(name)
         scanner = self.importer.scanner
-        scanner.position = span.start
+        scanner.offset = span.start
         value = read(scanner)
-        if scanner.position < span.stop:
-            scanner.expected(f"the end of {name}")
+        if scanner.offset < span.stop:
+            scanner.fail_expecting(f"the end of {name}")
         return value
 
     def text(self, name: str) -> str:
@@ -178,16 +151,10 @@ class InstructionImport:
         op.location = self.location
         self.block.add_op(op)
 
-    def result(
-        self,
-        op: type[hlo.HloOp],
-        *operands: SSAValue,
-        regions: Sequence[Region] = (),
-        **settings: Any,
-    ) -> Value:
-        """Appends the op that gives the instruction's value."""
+    def result(self, op: type[hlo.HloOp], *operands: SSAValue, **settings: Any) -> Value:
+        """Appends the op that gives the instruction's value. The keywords are those of `emit`."""
         types = None if self.shape is None else types_in(self.shape)
-        return self.bundle(self.emit(op, *operands, types=types, regions=regions, **settings))
+        return self.bundle(self.emit(op, *operands, types=types, **settings))
 
     def bundle(self, results: Sequence[SSAValue]) -> Value:
         is_tuple = len(results) != 1 or isinstance(self.shape, tuple)
@@ -197,27 +164,24 @@ class InstructionImport:
         """For rules that are easier to write with the operators of a `Tensor`."""
         return builder.Builder(InsertPoint.at_end(self.block), self.location)
 
+    def tensor(self, value: SSAValue) -> builder.Tensor:
+        """The value, with operators that append ops."""
+        return builder.Tensor(self.graph(), value)
+
     def tensors(self, values: Sequence[SSAValue]) -> list[builder.Tensor]:
-        """The values, with operators that append ops."""
+        """The values in one graph, so that they all follow it into a region."""
         graph = self.graph()
         return [builder.Tensor(graph, value) for value in values]
 
-    def constant(self, values: Any, shape: Sequence[int] | None = None) -> SSAValue:
-        self.append(op := hlo.ConstantOp.holding(values, shape))
+    def constant(self, values: Any) -> SSAValue:
+        self.append(op := hlo.ConstantOp.holding(values))
         return op.result
 
     def zeros(self, shape: Shape) -> Value:
-        def zero(leaf: Leaf) -> SSAValue:
-            if leaf.type.name != "tensor":
-                return self.emit(hlo.AfterAllOp)[0]
-            return self.constant(np.zeros((), element_of(leaf.type).dtype), shape_of(leaf.type))
-
-        return map_tree(zero, shape)
+        return map_tree(lambda leaf: self.graph().zeros(leaf.type).value, shape)
 
     def convert(self, value: SSAValue, element: Element) -> SSAValue:
-        if element_of(value) is element:
-            return value
-        return self.emit(hlo.ConvertOp, value, types=[tensor(shape_of(value), element)])[0]
+        return self.tensor(value).convert(element).value
 
     def in_type_of(self, value: SSAValue, argument: SSAValue) -> SSAValue:
         """`value` for a combiner's `argument`. A combiner works in its own float type."""

@@ -5,22 +5,21 @@ the state of a loop, in the argument of a branch, or as one more input of a redu
 """
 
 from collections.abc import Sequence
-from functools import singledispatch
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 
 from xhlo.dialects import hlo
 from xhlo.dialects.ir.graph import all_ops
 from xhlo.dialects.ir.places import place_of
 from xhlo.dialects.types.arrays import describe, element_of, rank_of, shape_of, tensor
 from xhlo.dialects.types.elements import PRED, Kind
-from xhlo.errors import InvalidProgramError, UnsupportedError
+from xhlo.errors import UnsupportedError
 from xhlo.frontend.text.aliases import write_aliases
 from xhlo.frontend.text.attributes import braced, quoted, spellings_of
 from xhlo.frontend.text.collective_instructions import write_collective, write_transfer
 from xhlo.frontend.text.opcodes import BEYOND_XLA, BEYOND_XLA_PREFIX
 from xhlo.frontend.text.shapes import bundle, shape_of_type, write_shape
-from xhlo.frontend.text.writer import Writer, metadata_of, outer_values, spell
+from xhlo.frontend.text.writer import Writer, outer_values, refuse, write_instruction
 
 
 def _captured_scalars(op: hlo.HloOp, is_possible: bool = True) -> list[SSAValue]:
@@ -53,45 +52,18 @@ def _settings(op: hlo.HloOp, **changed: object) -> list[str]:
     return [f"{name}={text}" for name, text in spelled if text]
 
 
-def _write(
-    w: Writer,
-    op: hlo.HloOp,
-    operands: Sequence[str],
-    attributes: Sequence[str],
-    *,
-    opcode: str = "",
-    shape: str = "",
-    extra: Sequence[str] = (),
-) -> None:
-    """The instruction for `op`. `extra` are the shapes of results that follow its own."""
-    attributes = [*attributes, *metadata_of(op)]
-    results = tuple(op.results) if extra else bundle(op.results)
-    if extra:
-        shapes = [*map(describe, op.results), *extra]
-        shape = shapes[0] if len(shapes) == 1 else f"({', '.join(shapes)})"
-    hint = None if isinstance(results, tuple) else results.name_hint
-    opcode, shape = opcode or op.opcode, shape or spell(results)
-    w.bind(w.line(shape, opcode, *operands, attributes=attributes, hint=hint), results)
-
-
-@singledispatch
-def write_instruction(op: Operation, w: Writer) -> None:
-    message = f"{op.name} has no form in HLO text, which ends at the stage `fused`"
-    raise InvalidProgramError(message, place_of(op))
-
-
 write_instruction.register(write_collective)
 write_instruction.register(write_transfer)
+write_instruction.register(hlo.PackOp | hlo.UnpackOp, refuse)
 
 
 @write_instruction.register
 def _plain(op: hlo.HloOp, w: Writer) -> None:
-    operands = [w.use(operand) for operand in op.operands]
     if op.opcode in BEYOND_XLA:
         target = f"custom_call_target={quoted(BEYOND_XLA_PREFIX + op.opcode)}"
-        _write(w, op, operands, [target], opcode="custom-call")
+        w.instruction(op, [target], opcode="custom-call")
     else:
-        _write(w, op, operands, _settings(op))
+        w.instruction(op, _settings(op))
 
 
 @write_instruction.register
@@ -100,17 +72,12 @@ def _atan(op: hlo.AtanOp, w: Writer) -> None:
         return _plain(op, w)
     one = w.line(f"{element_of(op.result)}[]", "constant", "1")
     ones = w.line(describe(op.result), "broadcast", one, attributes=["dimensions={}"])
-    _write(w, op, [w.use(op.operand), ones], [], opcode="atan2")
-
-
-@write_instruction.register
-def _packing(op: hlo.PackOp | hlo.UnpackOp, w: Writer) -> None:
-    write_instruction.dispatch(object)(op, w)
+    w.instruction(op, operands=[w.use(op.operand), ones], opcode="atan2")
 
 
 @write_instruction.register
 def _elided_constant(op: hlo.ElidedConstantOp, w: Writer) -> None:
-    _write(w, op, ["{...}"], [], opcode="constant")
+    w.instruction(op, operands=["{...}"], opcode="constant")
 
 
 @write_instruction.register
@@ -125,14 +92,14 @@ def _broadcast(op: hlo.BroadcastOp, w: Writer) -> None:
         name = w.line(
             describe(shape), "transpose", name, attributes=[f"dimensions={braced(order)}"]
         )
-    _write(w, op, [name], _settings(op, dimensions=ordered))
+    w.instruction(op, _settings(op, dimensions=ordered), [name])
 
 
 @write_instruction.register
 def _pad(op: hlo.PadOp, w: Writer) -> None:
     if rank_of(op.operand):
         return _plain(op, w)
-    _write(w, op, [w.use(op.operand)], [], opcode="copy")
+    w.instruction(op, operands=[w.use(op.operand)], opcode="copy")
 
 
 @write_instruction.register
@@ -140,20 +107,14 @@ def _bitcast(op: hlo.BitcastOp, w: Writer) -> None:
     laid_out = w.line(
         write_shape([op.operand.type], [op.operand_layout]), "copy", w.use(op.operand)
     )
-    _write(w, op, [laid_out], [], shape=write_shape([op.result.type], [op.result_layout]))
+    w.instruction(op, operands=[laid_out], shape=write_shape([op.result.type], [op.result_layout]))
 
 
 @write_instruction.register
 def _convolution(op: hlo.ConvolutionOp, w: Writer) -> None:
     if rank_of(op.lhs) > 12:
         raise UnsupportedError("HLO text can label only 10 spatial dimensions", place_of(op))
-    _write(w, op, [w.use(op.lhs), w.use(op.rhs)], _settings(op, window=op.reduction_shape[:-1]))
-
-
-def _combiner(op: hlo.FoldOp | hlo.ScatterOp, w: Writer, outer: Sequence[SSAValue]) -> str:
-    arguments, half = op.combiner.block.args, len(op.outputs)
-    parameters = [*arguments[:half], *outer, *arguments[half:], *outer]
-    return f"to_apply={w.printer.computation('combiner', op.combiner, parameters, outer)}"
+    w.instruction(op, _settings(op, window=op.reduction_shape[:-1]))
 
 
 def _require_scalars(op: hlo.HloOp, inits: Sequence[SSAValue]) -> None:
@@ -162,20 +123,19 @@ def _require_scalars(op: hlo.HloOp, inits: Sequence[SSAValue]) -> None:
 
 
 @write_instruction.register
-def _fold(op: hlo.FoldOp, w: Writer) -> None:
-    _require_scalars(op, op.inits)
+def _accumulation(op: hlo.FoldOp | hlo.ScatterOp, w: Writer) -> None:
     outer = _captured_scalars(op)
-    operands = [*_joined(w, op.inputs, outer), *map(w.use, (*op.inits, *outer))]
+    operands = _joined(w, op.inputs, outer)
+    if isinstance(op, hlo.FoldOp):
+        _require_scalars(op, op.inits)
+        operands += map(w.use, (*op.inits, *outer))
+    else:
+        operands += [w.use(op.indices), *_joined(w, op.updates, outer)]
+    arguments, half = op.combiner.block.args, len(op.outputs)
+    parameters = [*arguments[:half], *outer, *arguments[half:], *outer]
+    combiner = w.printer.computation("combiner", op.combiner, parameters, outer)
     extra = _shapes_like(op.outputs[0], outer)
-    _write(w, op, operands, [*_settings(op), _combiner(op, w, outer)], extra=extra)
-
-
-@write_instruction.register
-def _scatter(op: hlo.ScatterOp, w: Writer) -> None:
-    outer = _captured_scalars(op)
-    operands = [*_joined(w, op.inputs, outer), w.use(op.indices), *_joined(w, op.updates, outer)]
-    extra = _shapes_like(op.outputs[0], outer)
-    _write(w, op, operands, [*_settings(op), _combiner(op, w, outer)], extra=extra)
+    w.instruction(op, [*_settings(op), f"to_apply={combiner}"], operands, extra=extra)
 
 
 @write_instruction.register
@@ -186,7 +146,7 @@ def _select_and_scatter(op: hlo.SelectAndScatterOp, w: Writer) -> None:
         f"{name}={w.printer.computation(name, region, region.block.args)}"
         for name, region in (("select", op.select), ("scatter", op.combiner))
     ]
-    _write(w, op, [w.use(operand) for operand in op.operands], [*_settings(op), *called])
+    w.instruction(op, [*_settings(op), *called])
 
 
 @write_instruction.register
@@ -196,7 +156,7 @@ def _sort(op: hlo.SortOp, w: Writer) -> None:
     comparator = w.printer.computation("comparator", op.comparator, parameters)
     attributes = [*_settings(op), "is_stable=true", f"to_apply={comparator}"]
     extra = _shapes_like(op.outputs[0], outer)
-    _write(w, op, _joined(w, op.inputs, outer), attributes, extra=extra)
+    w.instruction(op, attributes, _joined(w, op.inputs, outer), extra=extra)
 
 
 @write_instruction.register
@@ -204,19 +164,19 @@ def _map(op: hlo.MapOp, w: Writer) -> None:
     outer = _captured_scalars(op)
     body = w.printer.computation("mapped", op.body, [*op.block.args, *outer])
     dimensions = f"dimensions={braced(tuple(range(rank_of(op.result))))}"
-    _write(w, op, _joined(w, op.inputs, outer), [dimensions, f"to_apply={body}"])
+    w.instruction(op, [dimensions, f"to_apply={body}"], _joined(w, op.inputs, outer))
 
 
 @write_instruction.register
 def _opt_barrier(op: hlo.OptBarrierOp, w: Writer) -> None:
-    _write(w, op, [w.use(bundle(op.inputs))], [])
+    w.instruction(op, operands=[w.use(bundle(op.inputs))])
 
 
 @write_instruction.register
 def _call(op: hlo.CallOp, w: Writer) -> None:
     if op.callee == hlo.ENTRY:
         raise UnsupportedError("HLO text cannot call the entry computation", place_of(op))
-    _write(w, op, [w.use(v) for v in op.arguments], [f"to_apply={w.printer.functions[op.callee]}"])
+    w.instruction(op, [f"to_apply={w.printer.functions[op.callee]}"])
 
 
 @write_instruction.register
@@ -224,7 +184,7 @@ def _fusion(op: hlo.FusionOp, w: Writer) -> None:
     reduces = any(isinstance(inner, hlo.ReduceOp) for inner in all_ops(op))
     kind = "kCustom" if op.kind == "custom" else "kInput" if reduces else "kLoop"
     body = w.printer.computation("fused", op.body, op.block.args)
-    _write(w, op, [w.use(v) for v in op.arguments], [f"kind={kind}", f"calls={body}"])
+    w.instruction(op, [f"kind={kind}", f"calls={body}"])
 
 
 @write_instruction.register
@@ -234,7 +194,7 @@ def _while(op: hlo.WhileOp, w: Writer) -> None:
     for name, region, passed_on in (("condition", op.condition, ()), ("body", op.body, outer)):
         state = bundle([*region.block.args, *outer])
         called.append(f"{name}={w.printer.computation(name, region, [state], passed_on)}")
-    _write(w, op, [w.use(bundle([*op.initial, *outer]))], called, extra=[*map(describe, outer)])
+    w.instruction(op, called, [w.use(bundle([*op.initial, *outer]))], extra=[*map(describe, outer)])
 
 
 @write_instruction.register
@@ -248,7 +208,7 @@ def _conditional(op: hlo.ConditionalOp, w: Writer) -> None:
         called = [f"true_computation={names[0]}", f"false_computation={names[1]}"]
     else:
         called = [f"branch_computations={{{', '.join(names)}}}"]
-    _write(w, op, [w.use(value) for value in (op.selector, *arguments)], called)
+    w.instruction(op, called, [w.use(value) for value in (op.selector, *arguments)])
 
 
 @write_instruction.register
@@ -267,7 +227,7 @@ def _custom_call(op: hlo.CustomCallOp, w: Writer) -> None:
         attributes.append(f"backend_config={quoted(op.config)}")
     shape = write_shape(op.result_types, op.result_layouts)
     shape = shape if len(op.results) == 1 else f"({shape})"
-    _write(w, op, [w.use(v) for v in op.arguments], attributes, shape=shape)
+    w.instruction(op, attributes, shape=shape)
 
 
 def _aliases(op: hlo.CustomCallOp) -> str:

@@ -9,19 +9,10 @@ OPS: dict[str, type[hlo.HloOp]] = {
     and op not in (hlo.ReturnOp, hlo.ElidedConstantOp, hlo.PackOp, hlo.UnpackOp)
 }
 
-BEYOND_XLA = frozenset(
-    {
-        "atan",
-        "bessel-i1e",
-        "digamma",
-        "erf-inv",
-        "erfc",
-        "lgamma",
-        "next-after",
-        "polygamma",
-        "zeta",
-    }
-)
+BEYOND_XLA = {
+    *("atan", "bessel-i1e", "digamma", "erf-inv", "erfc"),
+    *("lgamma", "next-after", "polygamma", "zeta"),
+}
 """Functions of CHLO for which XLA has no opcode. They are printed as custom calls."""
 
 BEYOND_XLA_PREFIX = "xhlo."

@@ -1,13 +1,8 @@
 """A position in HLO text, which regular expressions move forward."""
 
 import re
-from collections.abc import Callable
-from typing import NoReturn, TypeVar
 
-from xhlo.errors import Error, ParseError
-from xhlo.frontend.lines import Lines
-
-T = TypeVar("T")
+from xhlo.frontend.cursor import Cursor
 
 NAME = r"[A-Za-z_][\w.-]*+"
 STRING = r'"(?:[^"\\]++|\\.)*+"'
@@ -18,13 +13,11 @@ def token(pattern: str) -> re.Pattern[str]:
     return re.compile(rf"(?:{pattern})\s*+", re.ASCII | re.DOTALL)
 
 
-_SPACE = token("")
 _NAME = token(rf"%?({NAME})")
 _STRING = token(f"({STRING})")
 _INTEGER = token(r"(-?\d{1,19})(?![\w.])")
 _BOOLEAN = token(r"(?i:(true|false))\b")
 _NUMBER = token(r"([-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|inf|nan))")
-_NEXT = re.compile(r"[\w%.-]{1,40}|.", re.DOTALL)
 _COMMENT = re.compile(
     rf"{STRING}?|(//[^\n]*|/\*.*?(?:\*/|\Z))|(?<![^\n])([ \t]*#[^\n]*)", re.DOTALL
 )
@@ -45,48 +38,20 @@ def _blank_out(found: re.Match[str]) -> str:
     return "\n".join(" " * len(line) for line in found[0].split("\n"))
 
 
-class Scanner:
-    """Always rests on the start of a token. Comments are blanked out, so offsets stay true."""
+class Scanner(Cursor):
+    """Comments are blanked out, so that offsets stay true."""
+
+    BLANKS = token("")
 
     def __init__(self, text: str, filename: str) -> None:
         has_comments = "/*" in text or "//" in text or "#" in text
-        self.text = _COMMENT.sub(_blank_out, text) if has_comments else text
-        self.lines = Lines(text, filename)
-        self.position = 0
-        self.instruction = ""
-        """The name that errors mention."""
-        self.match(_SPACE)
-
-    def fail(self, message: str, kind: type[Error] = ParseError, at: int | None = None) -> NoReturn:
-        position = self.position if at is None else at
-        if position == len(self.text):
-            position = len(self.text.rstrip())
-        raise kind(message, self.lines.place(position, self.instruction))
-
-    def expected(self, what: str) -> NoReturn:
-        found = _NEXT.match(self.text, self.position)
-        self.fail(f"expected {what}, found {repr(found[0]) if found else 'the end of the input'}")
+        super().__init__(_COMMENT.sub(_blank_out, text) if has_comments else text, filename)
 
     def match(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
-        if found := pattern.match(self.text, self.position):
-            self.position = found.end()
+        """The pattern is a `token`, and so takes the blanks after it in the same step."""
+        if found := pattern.match(self.text, self.offset):
+            self.offset = found.end()
         return found
-
-    def read(self, pattern: re.Pattern[str], what: str) -> re.Match[str]:
-        return self.match(pattern) or self.expected(what)
-
-    def sees(self, symbol: str) -> bool:
-        return self.text.startswith(symbol, self.position)
-
-    def accept(self, symbol: str) -> bool:
-        if found := self.text.startswith(symbol, self.position):
-            self.position += len(symbol)
-            self.match(_SPACE)
-        return found
-
-    def expect(self, symbol: str) -> None:
-        if not self.accept(symbol):
-            self.expected(f"'{symbol}'")
 
     def name(self, what: str = "a name") -> str:
         return self.read(_NAME, what)[1]
@@ -102,7 +67,7 @@ class Scanner:
 
     def string(self) -> str:
         """A quoted string with C's escapes, which stand for bytes."""
-        start, quoted = self.position, self.read(_STRING, "a string")[1][1:-1]
+        start, quoted = self.offset, self.read(_STRING, "a string")[1][1:-1]
         if "\\" not in quoted:
             return quoted
         try:
@@ -110,16 +75,6 @@ class Scanner:
         except (KeyError, ValueError):
             self.fail("this string has a malformed escape", at=start)
         return data.decode(errors="surrogateescape")
-
-    def listed(self, item: Callable[[], T], brackets: str = "{}") -> tuple[T, ...]:
-        """Items between brackets, with commas."""
-        self.expect(brackets[0])
-        items: list[T] = []
-        while not self.accept(brackets[1]):
-            if items and not self.accept(","):
-                self.expected(f"',' or '{brackets[1]}'")
-            items.append(item())
-        return tuple(items)
 
     def integers(self) -> tuple[int, ...]:
         return self.listed(self.integer)

@@ -15,7 +15,7 @@ from xhlo.dialects import hlo
 from xhlo.dialects.hlo.base import tuple_type
 from xhlo.dialects.types.arrays import Dims, describe, is_array, rank_of, tensor
 from xhlo.dialects.types.elements import BY_NAME
-from xhlo.dialects.types.limits import MAX_NESTING, check_limit
+from xhlo.dialects.types.limits import MAX_NESTING
 from xhlo.errors import Error, ParseError, UnsupportedError
 from xhlo.frontend.text.scanner import Scanner, token
 
@@ -96,15 +96,15 @@ _SIZE = re.compile(r"\s*(?:<=\s*)?([0-9]{1,19})\s*")
 
 
 def read_shape(scanner: Scanner, depth: int = 0) -> Shape:
-    start = scanner.position
+    start = scanner.offset
     if scanner.sees("("):
-        check_limit("the nesting of tuples", depth + 1, MAX_NESTING, scanner.lines.place(start))
+        scanner.check_limit("the nesting of tuples", depth + 1, MAX_NESTING, start)
         return scanner.listed(lambda: read_shape(scanner, depth + 1), "()")
     name, sizes, layout, details = scanner.read(_LEAF, "a shape").groups()
     try:
         return _leaf(name, sizes, layout, details)
     except Error as error:
-        scanner.fail(error.message, type(error), at=start)
+        scanner.fail(error.message, start, type(error))
 
 
 def _sizes(text: str) -> Dims:

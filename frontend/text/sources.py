@@ -35,7 +35,7 @@ class Sources:
             file, line, column = name and name.start, fields.get("line", 0), fields.get("column", 0)
         if not file or not self._scanner.text.startswith('"', file):
             return None
-        self._scanner.position = file
+        self._scanner.offset = file
         return Place(self._scanner.string(), line, column)
 
     def _row(self, table: str, number: int | None) -> Span | None:

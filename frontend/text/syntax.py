@@ -106,14 +106,14 @@ class Reader:
 
     def module(self) -> Module:
         scanner = self.scanner
-        if scanner.match(_END):
+        if scanner.at_end:
             scanner.fail("the input is empty")
         attributes = self.attributes({}) if scanner.match(_HEADER) else {}
-        if _DEFINITION.match(scanner.text, scanner.position):
-            return Module(self.body(Computation("main", scanner.position), _END), attributes, {})
+        if _DEFINITION.match(scanner.text, scanner.offset):
+            return Module(self.body(Computation("main", scanner.offset), _END), attributes, {})
         tables: dict[str, dict[int, Span]] = {}
         entry = last = None
-        while last is None or scanner.position < len(scanner.text):
+        while last is None or not scanner.at_end:
             if table := scanner.match(_TABLE):
                 rows = tables[table[1]] = {}
                 while row := scanner.match(_ROW):
@@ -129,14 +129,14 @@ class Reader:
 
     def check_entry(self, last: Computation, layout: Span) -> None:
         """Without `ENTRY` the last computation is the entry, unless the file was cut short."""
-        scanner, end = self.scanner, self.scanner.position
-        scanner.position = layout.start
+        scanner, end = self.scanner, self.scanner.offset
+        scanner.offset = layout.start
         scanner.expect("{")
         if type_of(read_shape(scanner)) != type_of(last.parameter_shapes):
             scanner.fail("the input ends before the ENTRY computation", at=end)
 
     def computation(self) -> Computation:
-        scanner, start = self.scanner, self.scanner.position
+        scanner, start = self.scanner, self.scanner.offset
         computation = Computation(scanner.name("a computation"), start)
         if computation.name in self.computations:
             scanner.fail(f"the computation {computation.name} is defined twice", at=start)
@@ -197,7 +197,7 @@ class Reader:
 
     def optional_shape(self) -> Shape | None:
         scanner = self.scanner
-        return read_shape(scanner) if STARTS_SHAPE.match(scanner.text, scanner.position) else None
+        return read_shape(scanner) if STARTS_SHAPE.match(scanner.text, scanner.offset) else None
 
     def operation(
         self, instruction: Instruction, computation: Computation, names: dict[str, Instruction]
@@ -213,9 +213,7 @@ class Reader:
         elif instruction.opcode == "constant":
             instruction.literal = self.literal(instruction.shape)
         elif not scanner.sees(")"):
-            operands = [self.operand(computation, names)]
-            while scanner.accept(","):
-                operands.append(self.operand(computation, names))
+            operands = scanner.separated(lambda: self.operand(computation, names))
             instruction.operands = tuple(operands)
         scanner.expect(")")
         computation.instructions.append(instruction)
@@ -232,9 +230,9 @@ class Reader:
             if shape is not None and operand.shape is not None:
                 self.compare(shape, operand, found.start())
             return operand
-        if not _OPCODE.match(scanner.text, scanner.position):
-            scanner.expected("an operand")
-        nested = Instruction(scanner.instruction, scanner.position, shape)
+        if not _OPCODE.match(scanner.text, scanner.offset):
+            scanner.fail_expecting("an operand")
+        nested = Instruction(scanner.instruction, scanner.offset, shape)
         self.descend()
         self.operation(nested, computation, names)
         self.depth -= 1
@@ -249,8 +247,8 @@ class Reader:
 
     def descend(self) -> None:
         self.depth += 1
-        place = self.scanner.lines.place(self.scanner.position)
-        check_limit("the nesting of instructions", self.depth, MAX_NESTING, place)
+        scanner = self.scanner
+        scanner.check_limit("the nesting of instructions", self.depth, MAX_NESTING, scanner.offset)
 
     def literal(self, shape: Shape | None, is_item: bool = False) -> Tree[Span]:
         """Where the elements of each array are. Until 2019 a literal repeated its shape."""
@@ -283,14 +281,14 @@ class Reader:
                 scanner.fail(f"{name} is given twice", at=found.start(1))
             if name not in _CALLING:
                 attributes[name] = self.value()
-            elif scanner.sees("{") and not _INLINE.match(scanner.text, scanner.position):
+            elif scanner.sees("{") and not _INLINE.match(scanner.text, scanner.offset):
                 called[name] = scanner.listed(self.callee)
             else:
                 called[name] = (self.callee(),)
         return attributes
 
     def callee(self) -> Computation:
-        scanner, start = self.scanner, self.scanner.position
+        scanner, start = self.scanner, self.scanner.offset
         if scanner.accept("{"):
             caller = scanner.instruction
             self.descend()

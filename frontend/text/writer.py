@@ -1,21 +1,23 @@
-"""Writes the lines of one computation, and knows the name of each value in it."""
+"""Writes computations line by line, and knows the name of each value in them."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import Protocol
+from functools import singledispatch
+from itertools import count
 
 from xdsl.dialects.builtin import TupleType
-from xdsl.ir import Attribute, Region, SSAValue
+from xdsl.ir import Attribute, Operation, Region, SSAValue
 
 from xhlo.dialects import hlo
-from xhlo.dialects.ir.graph import captured
-from xhlo.dialects.ir.places import name_hint, source_of
+from xhlo.dialects.ir.graph import body_of, captured, yielded
+from xhlo.dialects.ir.places import name_hint, place_of, source_of
 from xhlo.dialects.types.arrays import describe, element_of, rank_of
+from xhlo.errors import InvalidProgramError
 from xhlo.frontend.text.attributes import quoted
 from xhlo.frontend.text.literals import write_literal
-from xhlo.frontend.text.shapes import Tree
+from xhlo.frontend.text.shapes import Tree, bundle
 
 _NUMBERING = re.compile(r"\.\d+$")
 
@@ -23,6 +25,10 @@ _NUMBERING = re.compile(r"\.\d+$")
 def spell(values: Tree[SSAValue]) -> str:
     """The shape of a value, or of a tuple of them."""
     return f"({', '.join(map(spell, values))})" if isinstance(values, tuple) else describe(values)
+
+
+def _hint(values: Tree[SSAValue]) -> str | None:
+    return None if isinstance(values, tuple) else values.name_hint
 
 
 def outer_values(*regions: Region) -> list[SSAValue]:
@@ -41,13 +47,24 @@ def unique_name(stem: str, numbers: Iterator[int]) -> str:
     return f"%{_NUMBERING.sub('', name_hint(stem) or 'value')}.{next(numbers)}"
 
 
-class Printer(Protocol):
-    """What an instruction needs of the module around it."""
+def refuse(op: Operation, w: Writer) -> None:
+    message = f"{op.name} has no form in HLO text, which ends at the stage `fused`"
+    raise InvalidProgramError(message, place_of(op))
 
-    numbers: Iterator[int]
-    partitions: int
-    functions: dict[str, str]
-    """The computation of each function."""
+
+write_instruction = singledispatch(refuse)
+"""Writes the lines for one op, by the function that `instructions` registers for its kind."""
+
+
+class Printer:
+    """The computations of a module so far."""
+
+    def __init__(self, partitions: int) -> None:
+        self.partitions = partitions
+        self.numbers: Iterator[int] = count(1)
+        self.computations: list[str] = []
+        self.functions: dict[str, str] = {}
+        """The computation of each function."""
 
     def computation(
         self,
@@ -57,7 +74,13 @@ class Printer(Protocol):
         passed_on: Sequence[SSAValue] = (),
     ) -> str:
         """Adds a computation that returns the region's results and `passed_on`; gives its name."""
-        ...
+        w = Writer(self)
+        w.parameters(parameters)
+        w.body(region)
+        root = w.use(bundle([*yielded(region), *passed_on]))
+        name = unique_name(stem, self.numbers)
+        self.computations.append(f"{name} {w.text(root)}")
+        return name
 
 
 class Writer:
@@ -79,6 +102,38 @@ class Writer:
         head = f"{name} = {shape} {opcode}({', '.join(operands)})"
         self._lines[name] = ", ".join([head, *attributes])
         return name
+
+    def instruction(
+        self,
+        op: hlo.HloOp,
+        attributes: Sequence[str] = (),
+        operands: Sequence[str] | None = None,
+        *,
+        opcode: str = "",
+        shape: str = "",
+        extra: Sequence[str] = (),
+    ) -> None:
+        """Adds the instruction for `op`, by default with the op's own operands, opcode and shape.
+
+        `extra` are the shapes of results that follow its own.
+        """
+        operands = list(map(self.use, op.operands)) if operands is None else operands
+        attributes = [*attributes, *metadata_of(op)]
+        results = tuple(op.results) if extra else bundle(op.results)
+        if extra:
+            shapes = [*map(describe, op.results), *extra]
+            shape = shapes[0] if len(shapes) == 1 else f"({', '.join(shapes)})"
+        opcode, shape, hint = opcode or op.opcode, shape or spell(results), _hint(results)
+        self.bind(self.line(shape, opcode, *operands, attributes=attributes, hint=hint), results)
+
+    def parameters(self, values: Sequence[Tree[SSAValue]]) -> None:
+        for k, value in enumerate(values):
+            self.bind(self.line(spell(value), "parameter", str(k), hint=_hint(value)), value)
+
+    def body(self, region: Region) -> None:
+        for op in body_of(region.block):
+            if not isinstance(op, hlo.ConstantOp):
+                write_instruction(op, self)
 
     def text(self, root: str) -> str:
         lines = (f"  {'ROOT ' * (name == root)}{line}\n" for name, line in self._lines.items())
@@ -107,8 +162,7 @@ class Writer:
             self.names[values] = name
             return
         for k, value in enumerate(values):
-            hint = None if isinstance(value, tuple) else value.name_hint
-            self.bind(self._item(name, spell(value), k, hint), value)
+            self.bind(self._item(name, spell(value), k, _hint(value)), value)
 
     def _item(self, name: str, shape: str, index: int, hint: str | None = None) -> str:
         return self.line(shape, "get-tuple-element", name, attributes=[f"index={index}"], hint=hint)

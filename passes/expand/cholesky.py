@@ -5,7 +5,7 @@ import math
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Tensor
 from xhlo.passes.expand.rule import Expansion, widened
-from xhlo.passes.expand.substitution import conjugate, padding_for, substitute
+from xhlo.passes.expand.substitution import padding_for, substitute
 
 
 class ExpandCholeskyPass(Expansion):
@@ -32,7 +32,7 @@ class ExpandCholeskyPass(Expansion):
 
 
 def _multipliers(rows: Tensor, k: Tensor, i: Tensor, count: int) -> Tensor:
-    return conjugate(rows.dynamic_slice([i], [count]).swap())
+    return rows.dynamic_slice([i], [count]).swap().conjugate()
 
 
 def _finish(i: Tensor, row: Tensor) -> Tensor:

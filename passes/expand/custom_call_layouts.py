@@ -1,47 +1,37 @@
 """Makes every custom call row-major."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
-from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Builder, Tensor
-from xhlo.dialects.ir.graph import all_ops, replace
 from xhlo.dialects.types.arrays import Dims, element_of, rank_of, shape_of, tensor
 from xhlo.passes.expand.bitcast import from_memory, memory_shape, to_memory
+from xhlo.passes.expand.rule import Expansion, Replacement
 
 
-@dataclass(frozen=True)
-class ExpandCustomCallLayoutsPass(ModulePass):
+class ExpandCustomCallLayoutsPass(Expansion):
     """Puts transposes around a custom call, and drops its layouts.
 
     custom_call(x) with layouts {0,1}   becomes   transpose(custom_call(transpose(x)))
     """
 
     name = "hlo-expand-custom-call-layouts"
+    kind = hlo.CustomCallOp
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for call in all_ops(op):
-            if isinstance(call, hlo.CustomCallOp) and call.operand_layouts + call.result_layouts:
-                _make_row_major(call)
-
-
-def _make_row_major(call: hlo.CustomCallOp) -> None:
-    builder = Builder.before(call)
-    arguments = [Tensor(builder, x) for x in call.operands]
-    operands = map(to_memory, arguments, _layouts(call.operands, call.operand_layouts))
-    layouts = _layouts(call.results, call.result_layouts)
-    types = [
-        tensor(memory_shape(shape_of(x), layout), element_of(x))
-        for x, layout in zip(call.results, layouts, strict=True)
-    ]
-    settings = call.settings | {"operand_layouts": (), "result_layouts": ()}
-    results = builder.emit(hlo.CustomCallOp, *operands, types=types, **settings)
-    replace(call, [x.value for x in map(from_memory, results, layouts)])
+    def rule(self, call: hlo.CustomCallOp, *arguments: Tensor) -> Replacement:
+        if not call.operand_layouts + call.result_layouts:
+            return None
+        operands = map(to_memory, arguments, _layouts(call.operands, call.operand_layouts))
+        layouts = _layouts(call.results, call.result_layouts)
+        types = [
+            tensor(memory_shape(shape_of(x), layout), element_of(x))
+            for x, layout in zip(call.results, layouts, strict=True)
+        ]
+        settings = call.settings | {"operand_layouts": (), "result_layouts": ()}
+        results = Builder.before(call).emit(hlo.CustomCallOp, *operands, types=types, **settings)
+        return list(map(from_memory, results, layouts))
 
 
 def _layouts(values: Sequence[SSAValue], listed: Sequence[Dims]) -> list[Dims]:

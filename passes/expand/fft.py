@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Tensor, concatenate
-from xhlo.dialects.types.arrays import Dims, element_of, shape_of
+from xhlo.dialects.types.arrays import Dims
 from xhlo.dialects.types.counts import ceil_div
 from xhlo.passes.expand.rule import Expansion
 
@@ -34,7 +34,7 @@ class ExpandFftPass(Expansion):
 
     def rule(self, op: hlo.FftOp, x: Tensor) -> Tensor:
         if 0 in x.shape:
-            return x.builder.constant(0, element_of(op.result), shape_of(op.result))
+            return x.builder.zeros(op.result.type)
         *outer, n = op.fft_length
         if op.fft_type == "RFFT":
             z = _real_transform(x)

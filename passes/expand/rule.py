@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -13,18 +13,21 @@ from xhlo.dialects.hlo.builder import Builder, Tensor
 from xhlo.dialects.ir.graph import all_ops, replace
 from xhlo.dialects.types.elements import F32
 
+Replacement: TypeAlias = Tensor | Sequence[Tensor] | None
 
-def expand(
-    module: ModuleOp, kind: type[Operation], rule: Callable[..., Tensor | Sequence[Tensor]]
-) -> None:
-    """Replaces each op of one kind with what `rule(op, *operands)` builds in its place."""
+
+def expand(module: ModuleOp, kind: type[Operation], rule: Callable[..., Replacement]) -> None:
+    """Replaces each op of one kind with what `rule(op, *operands)` builds in its place.
+
+    An op for which the rule gives None stays.
+    """
     for op in all_ops(module):
         if not isinstance(op, kind):
             continue
         builder = Builder.before(op)
         results = rule(op, *(Tensor(builder, operand) for operand in op.operands))
-        results = [results] if isinstance(results, Tensor) else results
-        replace(op, [result.value for result in results])
+        if results is not None:
+            replace(op, [x.value for x in ([results] if isinstance(results, Tensor) else results)])
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class Expansion(ModulePass):
 
     kind: ClassVar[type[Operation]]
 
-    def rule(self, *args: Any, **kwargs: Any) -> Tensor | Sequence[Tensor]:
+    def rule(self, *args: Any, **kwargs: Any) -> Replacement:
         """Takes the op, and a `Tensor` for each of its operands."""
         raise NotImplementedError
 

@@ -2,30 +2,26 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import product
 
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
-from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo
-from xhlo.dialects.hlo.builder import Builder, Tensor
+from xhlo.dialects.hlo.builder import Tensor
 from xhlo.dialects.hlo.monoids import monoids_of
-from xhlo.dialects.hlo.program import host_ops
+from xhlo.dialects.hlo.program import is_host_op
 from xhlo.dialects.index import strides
-from xhlo.dialects.ir.graph import body_of, replace, yielded
+from xhlo.dialects.ir.graph import body_of, yielded
 from xhlo.dialects.types.arrays import Dims, count_of, shape_of, tensor
 from xhlo.dialects.types.elements import S32
 from xhlo.dialects.types.limits import MAX_RANK
+from xhlo.passes.expand.rule import Expansion, Replacement
 
 MOST_OVERLAP = 4
 """If more windows can hold an element, asking them all costs more than a scatter."""
 
 
-@dataclass(frozen=True)
-class ExpandSelectAndScatterPass(ModulePass):
+class ExpandSelectAndScatterPass(Expansion):
     """A `reduce_window` finds the position that each window selects.
 
     Where few windows overlap and lanes can run along a dimension that does not slide, each element
@@ -34,20 +30,15 @@ class ExpandSelectAndScatterPass(ModulePass):
     """
 
     name = "hlo-expand-select-and-scatter"
+    kind = hlo.SelectAndScatterOp
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for function in hlo.functions_of(op).values():
-            for inner in host_ops(function.body.block):
-                if isinstance(inner, hlo.SelectAndScatterOp):
-                    _expand(inner)
-
-
-def _expand(op: hlo.SelectAndScatterOp) -> None:
-    if count_of(op.source) and 0 < count_of(op.operand) <= S32.limits[1]:
-        builder = Builder.before(op)
-        operand, source, init = (Tensor(builder, value) for value in op.operands)
-        rule = _gathered if _suits_gathering(op) else _scattered
-        replace(op, [rule(op, operand, source, init.broadcast(operand.shape)).value])
+    def rule(
+        self, op: hlo.SelectAndScatterOp, x: Tensor, source: Tensor, init: Tensor
+    ) -> Replacement:
+        if is_host_op(op) and count_of(op.source) and 0 < count_of(op.operand) <= S32.limits[1]:
+            method = _gathered if _suits_gathering(op) else _scattered
+            return method(op, x, source, init.broadcast(x.shape))
+        return None
 
 
 def _suits_gathering(op: hlo.SelectAndScatterOp) -> bool:

@@ -10,10 +10,9 @@ import math
 from collections.abc import Callable
 from typing import TypeAlias
 
-from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Tensor
 from xhlo.dialects.types.counts import ceil_div
-from xhlo.dialects.types.elements import S32, Kind
+from xhlo.dialects.types.elements import S32
 from xhlo.machine.target import Target
 
 Multipliers: TypeAlias = Callable[[Tensor, Tensor, Tensor, int], Tensor]
@@ -63,9 +62,3 @@ def substitute(
     if blocks == 1:
         return solve_within(builder.constant(0, S32), x)
     return builder.for_loop(blocks, solve_block, x)[0]
-
-
-def conjugate(z: Tensor) -> Tensor:
-    if z.element.kind is not Kind.COMPLEX:
-        return z
-    return z.apply(hlo.RealOp).apply(hlo.ComplexOp, -z.apply(hlo.ImagOp))

@@ -3,7 +3,7 @@
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Tensor
 from xhlo.passes.expand.rule import Expansion, widened
-from xhlo.passes.expand.substitution import conjugate, padding_for, substitute
+from xhlo.passes.expand.substitution import padding_for, substitute
 
 
 class ExpandTriangularSolvePass(Expansion):
@@ -21,7 +21,7 @@ class ExpandTriangularSolvePass(Expansion):
         element, is_lower = b.element, op.lower
         a, b = widened(a), widened(b if op.left_side else b.swap())
         if op.transpose_a == "ADJOINT":
-            a = conjugate(a)
+            a = a.conjugate()
         if (op.transpose_a != "NO_TRANSPOSE") == op.left_side:
             a, is_lower = a.swap(), not is_lower
         if is_lower:

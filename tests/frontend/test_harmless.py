@@ -13,6 +13,7 @@ from xhlo.frontend import parse
 from xhlo.frontend.harmless import HARMLESS, is_harmless
 from xhlo.frontend.stablehlo.rules.table import RULES
 from xhlo.frontend.stablehlo.syntax.statements import kind_of
+from xhlo.frontend.text.opcodes import OPS
 
 # What stands between « and » may be left out.
 IN_HLO = """HloModule m«, is_scheduled=true, entry_computation_layout={(f32[2]{0})->f32[2]{0}},
@@ -101,6 +102,7 @@ def test_every_attribute_that_jaxlib_knows_is_named_by_the_importer(dialect):
     source = "".join(p.read_text() for p in Path(xhlo.frontend.__file__).parent.rglob("*.py"))
     ops = re.findall(r'(?s)OPERATION_NAME = "([^"]+)"(.*?)(?=\nclass |\Z)', bindings)
     assert ops
+    settings = {name.replace("-", "_"): op.declared_settings() for name, op in OPS.items()}
     forgotten = {
         (op, name)
         for op, body in ops
@@ -110,6 +112,7 @@ def test_every_attribute_that_jaxlib_knows_is_named_by_the_importer(dialect):
         and not name.endswith("dimension_numbers")  # Its fields are read one by one.
         and not is_harmless(name, kind_of(op))
         and f'"{name}"' not in source
+        and name not in settings.get(kind_of(op), ())  # A namesake's rule reads them all.
     }
     assert forgotten == set()
 

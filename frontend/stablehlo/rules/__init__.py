@@ -1,21 +1,8 @@
 """The meaning of each op in terms of `hlo`, one file for each family."""
 
-from xhlo.frontend.stablehlo.rules import (
-    chlo,
-    collectives,
-    custom_calls,
-    dynamic,
-    elementwise,
-    folds,
-    movement,
-    numerics,
-    products,
-    structure,
-)
-from xhlo.frontend.stablehlo.rules.requests import obeying_requests
+from importlib import import_module
+from pkgutil import iter_modules
 
 # Importing a family enters its rules in the table.
-del chlo, collectives, custom_calls, dynamic, elementwise, folds, movement, numerics, products
-del structure
-
-__all__ = ["obeying_requests"]
+for _family in iter_modules(__path__):
+    import_module(f"{__name__}.{_family.name}")

@@ -65,16 +65,9 @@ def is_inf(op: StatementImport, x: Tensor) -> Results:
     return x.equals(-math.inf if op.kind == "is_neg_inf" else math.inf)
 
 
-def _parts(z: Tensor) -> tuple[Tensor, Tensor]:
-    return z.apply(hlo.RealOp), z.apply(hlo.ImagOp)
-
-
 @rule("conj")
 def conj(op: StatementImport, z: Tensor) -> Results:
-    if z.element.kind is not Kind.COMPLEX:
-        return z
-    x, y = _parts(z)
-    return x.apply(hlo.ComplexOp, -y)
+    return z.conjugate()
 
 
 @rule("square")
@@ -82,7 +75,7 @@ def square(op: StatementImport, z: Tensor) -> Results:
     if z.element.kind is not Kind.COMPLEX:
         return z * z
     # (x - y)(x + y) does not cancel, but one factor may overflow where the other is zero.
-    x, y = _parts(z)
+    x, y = z.apply(hlo.RealOp), z.apply(hlo.ImagOp)
     is_diagonal = x.apply(hlo.AbsOp).equals(y.apply(hlo.AbsOp)) & x.apply(hlo.IsFiniteOp)
     return ((x - y) * (x + y)).where(~is_diagonal, 0).apply(hlo.ComplexOp, 2 * (x * y))
 

@@ -23,9 +23,11 @@ from xhlo.frontend.collectives import (
 from xhlo.frontend.shardings import Axis, Mesh, Sharding, read_shardings
 from xhlo.frontend.stablehlo.rules.folds import promote
 from xhlo.frontend.stablehlo.rules.statement_import import StatementImport, field_of
-from xhlo.frontend.stablehlo.rules.table import Results, rule
+from xhlo.frontend.stablehlo.rules.table import Results, namesake, rule
 from xhlo.frontend.stablehlo.syntax.attributes import Dictionary, Record
 from xhlo.frontend.stablehlo.syntax.literals import Dense
+
+namesake(hlo.OutfeedOp, only_tensors=False)
 
 
 def _mesh(op: StatementImport, mesh: object) -> Mesh:
@@ -142,11 +144,6 @@ def async_start(op: StatementImport, *operands: Tensor) -> Results:
     return results
 
 
-@rule("async_done")
-def async_done(op: StatementImport, future: Tensor) -> Results:
-    return future
-
-
 def _channel(op: StatementImport) -> dict[str, Any]:
     hints = op.get("mhlo.frontend_attributes", Dictionary, Dictionary())
     return {
@@ -169,11 +166,6 @@ def recv(op: StatementImport, token: Tensor) -> Results:
 @rule("infeed", only_tensors=False)
 def infeed(op: StatementImport, token: Tensor) -> Results:
     return op.emit(hlo.InfeedOp, token, types=op.types)
-
-
-@rule("outfeed", only_tensors=False)
-def outfeed(op: StatementImport, first: Tensor, *others: Tensor) -> Results:
-    return op.emit(hlo.OutfeedOp, first, *others)
 
 
 @rule("sdy.manual_computation", regions=1, only_tensors=False)

@@ -32,7 +32,7 @@ _FOR_THE_CALLEE = ("called_computations", "mhlo.literal", "result_tilings")
 @rule("custom_call", only_tensors=False)
 def custom_call(op: StatementImport, *arguments: Tensor) -> Results:
     target, config = op.get("call_target_name", str), _config(op)
-    called = [str(name) for name in _listed(op, "called_computations")]
+    called = [partial(_region, op, str(name)) for name in _listed(op, "called_computations")]
     is_typed = "mhlo.backend_config" in op.attributes
     settings = {
         "has_side_effect": op.get("has_side_effect", bool, False),
@@ -47,7 +47,9 @@ def custom_call(op: StatementImport, *arguments: Tensor) -> Results:
         op.attributes |= op.get("mhlo.attributes", Dictionary, Dictionary())
         return apply_rule(kind, op, arguments)
     if target in TARGETS:
-        return _expand(op, target, config, called, arguments)
+        call = Call(op, target, config, list(flattened(op.types)), called, _hints(op), op.meshes)
+        results = iter(expand(call, [leaf for x in arguments for leaf in _leaves(op, x)]))
+        return [_nested(op, type, results) for type in op.types]
     for name in _FOR_THE_CALLEE:
         if op.attributes.get(name, ()) != ():
             raise UnsupportedError(f"{name} cannot be passed to the custom call {target!r}")
@@ -56,25 +58,9 @@ def custom_call(op: StatementImport, *arguments: Tensor) -> Results:
     )
 
 
-def _expand(
-    op: StatementImport,
-    target: str,
-    config: str,
-    called: Sequence[str],
-    arguments: Sequence[Tensor],
-) -> Results:
+def _hints(op: StatementImport) -> dict[str, str]:
     hints = op.get("mhlo.frontend_attributes", Dictionary, Dictionary())
-    call = Call(
-        op,
-        target,
-        config,
-        list(flattened(op.types)),
-        [partial(_region, op, name) for name in called],
-        {name: str(value) for name, value in hints.items()},
-        op.meshes,
-    )
-    results = iter(expand(call, [leaf for x in arguments for leaf in _leaves(op, x)]))
-    return [_nested(op, type, results) for type in op.types]
+    return {name: str(value) for name, value in hints.items()}
 
 
 def _region(

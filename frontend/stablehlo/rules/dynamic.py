@@ -76,7 +76,7 @@ def dynamic_gather(op: StatementImport, operand: Tensor, indices: Tensor, sizes:
     require_dimensions("offset_dims", offsets, len(op.shape))
     spans = dict(zip(other_dimensions(len(operand.shape), dropped), offsets, strict=False))
     shape = enumerate(operand.shape)
-    implied = [op.shape[spans[d]] if d in spans else min(size, 1) for d, size in shape]
+    implied = tuple(op.shape[spans[d]] if d in spans else min(size, 1) for d, size in shape)
     return gather_slices(op, operand, indices, implied)
 
 

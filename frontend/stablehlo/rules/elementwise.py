@@ -6,34 +6,11 @@ from xhlo.dialects.ir.op import require
 from xhlo.dialects.types.arrays import tensor
 from xhlo.dialects.types.elements import Kind
 from xhlo.frontend.stablehlo.rules.statement_import import StatementImport
-from xhlo.frontend.stablehlo.rules.table import Results, rule
+from xhlo.frontend.stablehlo.rules.table import Results, namesake, rule
 
-_NAMESAKES = {
-    kind.name.removeprefix("hlo."): kind
-    for kind in hlo.HLO.operations
-    if issubclass(kind, hlo.UnaryOp | hlo.BinaryOp)
-    and kind is not hlo.ConvertOp
-    and not kind.declared_settings()
-}
-
-
-def _enter_namesake(name: str, kind: type[hlo.HloOp]) -> None:
-    def unary(op: StatementImport, operand: Tensor) -> Results:
-        return op.emit(kind, operand)
-
-    def binary(op: StatementImport, lhs: Tensor, rhs: Tensor) -> Results:
-        return op.emit(kind, lhs, rhs)
-
-    rule(name)(unary if issubclass(kind, hlo.UnaryOp) else binary)
-
-
-for _name, _kind in _NAMESAKES.items():
-    _enter_namesake(_name, _kind)
-
-
-@rule("fma")
-def fma(op: StatementImport, lhs: Tensor, rhs: Tensor, addend: Tensor) -> Results:
-    return op.emit(hlo.FmaOp, lhs, rhs, addend)
+for _kind in hlo.HLO.operations:
+    if issubclass(_kind, hlo.UnaryOp | hlo.BinaryOp | hlo.FmaOp):
+        namesake(_kind)  # The rules below replace those of `compare` and `convert`.
 
 
 @rule("compare")
@@ -78,12 +55,6 @@ def stochastic_convert(op: StatementImport, operand: Tensor, random: Tensor) -> 
 @rule("bitcast_convert")
 def bitcast_convert(op: StatementImport, operand: Tensor) -> Results:
     return op.emit(hlo.BitcastConvertOp, operand, types=[tensor(op.shape, op.element)])
-
-
-@rule("reduce_precision")
-def reduce_precision(op: StatementImport, operand: Tensor) -> Results:
-    bits = {name: op.get(name, int) for name in ("exponent_bits", "mantissa_bits")}
-    return op.emit(hlo.ReducePrecisionOp, operand, **bits)
 
 
 @rule("map", regions=1)

@@ -77,21 +77,9 @@ def select_and_scatter(
 def scatter(op: StatementImport, first: Tensor, *others: Tensor) -> Results:
     combiner, values, count = op.computation(op.bodies[0]), [first, *others], len(others) // 2
     indices = values.pop(count)
-    promoted = _promote_pairs(op, values, combiner)
-    names = (
-        *("update_window_dims", "inserted_window_dims", "scatter_dims_to_operand_dims"),
-        *("input_batching_dims", "scatter_indices_batching_dims"),
-    )
-    return op.emit(
-        hlo.ScatterOp,
-        *promoted[:count],
-        indices,
-        *promoted[count:],
-        regions=[combiner],
-        index_vector_dim=op.get("index_vector_dim", int, 0),
-        unique_indices=op.get("unique_indices", bool, False),
-        **{name: op.integers(name, ()) for name in names},
-    )
+    operands = _promote_pairs(op, values, combiner)
+    operands.insert(count, indices)
+    return op.emit(hlo.ScatterOp, *operands, regions=[combiner], **op.fields(hlo.ScatterOp))
 
 
 @rule("sort", regions=1)

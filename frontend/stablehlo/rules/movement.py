@@ -1,16 +1,22 @@
 """Ops that make or move elements."""
 
-from collections.abc import Sequence
-
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.base import other_dimensions, require_dimensions
 from xhlo.dialects.hlo.builder import Tensor
 from xhlo.dialects.ir.op import require
-from xhlo.dialects.types.arrays import count_of, element_of, shape_of, tensor
+from xhlo.dialects.types.arrays import Dims, count_of, shape_of, tensor
 from xhlo.dialects.types.elements import S32
 from xhlo.frontend.stablehlo.rules.statement_import import StatementImport
-from xhlo.frontend.stablehlo.rules.table import Results, rule
+from xhlo.frontend.stablehlo.rules.table import Results, namesake, rule
 from xhlo.frontend.stablehlo.syntax.literals import Dense
+
+namesake(hlo.TransposeOp, dimensions="permutation")
+namesake(hlo.ReverseOp)
+namesake(hlo.ConcatenateOp)
+namesake(hlo.SliceOp, starts="start_indices", limits="limit_indices")
+namesake(hlo.PadOp, low="edge_padding_low", high="edge_padding_high", interior="interior_padding")
+namesake(hlo.DynamicSliceOp, sizes="slice_sizes")
+namesake(hlo.DynamicUpdateSliceOp)
 
 
 @rule("constant", "arith.constant", "sdy.constant")
@@ -19,7 +25,7 @@ def constant(op: StatementImport) -> Results:
     if literal.values is None:
         return op.emit(hlo.ElidedConstantOp, types=[literal.type])
     if count_of(literal.type) == 0:
-        return op.constant(0, element_of(literal.type), shape_of(literal.type))
+        return op.zeros(literal.type)
     return op.insert(hlo.ConstantOp.holding(literal.values, shape_of(literal.type)))
 
 
@@ -28,7 +34,7 @@ def iota(op: StatementImport) -> Results:
     return iota_of(op, op.shape)
 
 
-def iota_of(op: StatementImport, shape: Sequence[int]) -> Results:
+def iota_of(op: StatementImport, shape: Dims) -> Results:
     types = [tensor(shape, op.element)]
     return op.emit(hlo.IotaOp, types=types, iota_dimension=op.get("iota_dimension", int))
 
@@ -58,66 +64,13 @@ def reshape(op: StatementImport, operand: Tensor) -> Results:
     return operand.reshape(*op.shape)
 
 
-@rule("transpose")
-def transpose(op: StatementImport, operand: Tensor) -> Results:
-    return op.emit(hlo.TransposeOp, operand, dimensions=op.integers("permutation"))
-
-
-@rule("reverse")
-def reverse(op: StatementImport, operand: Tensor) -> Results:
-    return op.emit(hlo.ReverseOp, operand, dimensions=op.integers("dimensions"))
-
-
-@rule("concatenate")
-def concatenate(op: StatementImport, *inputs: Tensor) -> Results:
-    return op.emit(hlo.ConcatenateOp, *inputs, dimension=op.get("dimension", int))
-
-
-@rule("slice")
-def slice_(op: StatementImport, operand: Tensor) -> Results:
-    starts, limits, strides = map(op.integers, ("start_indices", "limit_indices", "strides"))
-    return op.emit(hlo.SliceOp, operand, starts=starts, limits=limits, strides=strides)
-
-
-@rule("pad")
-def pad(op: StatementImport, operand: Tensor, padding: Tensor) -> Results:
-    names = ("edge_padding_low", "edge_padding_high", "interior_padding")
-    low, high, interior = map(op.integers, names)
-    return op.emit(hlo.PadOp, operand, padding, low=low, high=high, interior=interior)
-
-
-@rule("dynamic_slice")
-def dynamic_slice(op: StatementImport, operand: Tensor, *starts: Tensor) -> Results:
-    return op.emit(hlo.DynamicSliceOp, operand, *starts, sizes=op.integers("slice_sizes"))
-
-
-@rule("dynamic_update_slice")
-def dynamic_update_slice(
-    op: StatementImport, operand: Tensor, update: Tensor, *starts: Tensor
-) -> Results:
-    return op.emit(hlo.DynamicUpdateSliceOp, operand, update, *starts)
-
-
 @rule("gather")
 def gather(op: StatementImport, operand: Tensor, indices: Tensor) -> Results:
     return gather_slices(op, operand, indices, op.integers("slice_sizes"))
 
 
-def gather_slices(
-    op: StatementImport, operand: Tensor, indices: Tensor, sizes: Sequence[int]
-) -> Results:
-    names = (
-        *("offset_dims", "collapsed_slice_dims", "start_index_map"),
-        *("operand_batching_dims", "start_indices_batching_dims"),
-    )
-    return op.emit(
-        hlo.GatherOp,
-        operand,
-        indices,
-        index_vector_dim=op.get("index_vector_dim", int, 0),
-        slice_sizes=sizes,
-        **{name: op.integers(name, ()) for name in names},
-    )
+def gather_slices(op: StatementImport, operand: Tensor, indices: Tensor, sizes: Dims) -> Results:
+    return op.emit(hlo.GatherOp, operand, indices, **op.fields(hlo.GatherOp, slice_sizes=sizes))
 
 
 @rule("torch_index_select")

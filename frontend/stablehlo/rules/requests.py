@@ -6,7 +6,7 @@ from typing import cast
 from xhlo.dialects.hlo.builder import Tensor
 from xhlo.dialects.ir.op import require
 from xhlo.frontend.comparisons import require_order
-from xhlo.frontend.effects import effects_since, run_only_on, sole_device
+from xhlo.frontend.effects import place_effects
 from xhlo.frontend.harmless import require_supported
 from xhlo.frontend.precision import ELEMENTARY, Accuracy, require_plain_precisions
 from xhlo.frontend.stablehlo.rules.statement_import import StatementImport, field_of
@@ -28,12 +28,9 @@ def obeying_requests(op: StatementImport, operands: Sequence[Tensor]) -> Sequenc
     if "compare_type" in op.attributes and op.kind.endswith("compare"):
         require_order(op.get("compare_type", str), operands[0].element)
     sharding = " ".join(str(op.attributes.get(f"{d}.sharding", "")) for d in ("mhlo", "sdy"))
-    if sharding.strip() and (effects := effects_since(last, op.point.block)):
-        device = sole_device(sharding, op.meshes)
-        if device or (device == 0 and op.devices[1] > 1):
-            for effect in effects:
-                shared = run_only_on(device, effect)
-                results = [Tensor(op, shared.get(x.value, x.value)) for x in results]
+    if sharding.strip():
+        shared = place_effects(last, op.point.block, sharding, op.meshes, op.devices[1] > 1)
+        return [Tensor(op, shared.get(x.value, x.value)) for x in results]
     return results
 
 

@@ -96,6 +96,17 @@ class StatementImport(Builder):
         require(value is not None, f"{name} is missing")
         return self.as_integers(name, value)
 
+    def setting(self, name: str, kind: Any, default: Any = None) -> Any:
+        """An attribute, as a value of the `kind` that a setting of an `hlo` op is declared with."""
+        return self.integers(name, default) if kind == Dims else self.get(name, kind, default)
+
+    def fields(self, op: type[hlo.HloOp], **known: object) -> dict[str, Any]:
+        """The settings of `op` from a struct, which leaves out fields that are zero or empty."""
+        return {
+            name: known[name] if name in known else self.setting(name, kind, kind())
+            for name, (kind, _) in op.declared_settings().items()
+        }
+
     def as_integers(self, name: str, value: object) -> Dims:
         if isinstance(value, Dense) and value.values is not None:
             require(element_of(value.type).kind not in Kind.INEXACT, f"{name} must hold integers")

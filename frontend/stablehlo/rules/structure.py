@@ -5,17 +5,10 @@ from xhlo.dialects.hlo.builder import Tensor
 from xhlo.dialects.ir.op import require
 from xhlo.dialects.types.elements import PRED, S32
 from xhlo.frontend.stablehlo.rules.statement_import import StatementImport, types_of
-from xhlo.frontend.stablehlo.rules.table import Results, rule
+from xhlo.frontend.stablehlo.rules.table import Results, namesake, rule
 
-
-@rule("tuple", only_tensors=False)
-def tuple_(op: StatementImport, *items: Tensor) -> Results:
-    return op.emit(hlo.TupleOp, *items)
-
-
-@rule("get_tuple_element", only_tensors=False)
-def get_tuple_element(op: StatementImport, operand: Tensor) -> Results:
-    return op.emit(hlo.GetTupleElementOp, operand, index=op.get("index", int))
+namesake(hlo.TupleOp, only_tensors=False)
+namesake(hlo.GetTupleElementOp, only_tensors=False)
 
 
 @rule("after_all", "create_token", only_tensors=False)
@@ -65,7 +58,7 @@ def fusion(op: StatementImport, *arguments: Tensor) -> Results:
 
 
 @rule(
-    *("copy", "domain", "tensor.cast"),
+    *("async_done", "copy", "domain", "tensor.cast"),
     *("sdy.sharding_constraint", "sdy.reshard", "sdy.propagation_barrier"),
     *("sdy.data_flow_edge", "sdy.func_data_flow_edge"),
     only_tensors=False,

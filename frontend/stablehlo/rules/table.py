@@ -1,16 +1,21 @@
 """The table of rules. A rule is a function of the statement and its operands:
 
-    @rule("reverse")
-    def reverse(op: StatementImport, operand: Tensor) -> Results:
-        return op.emit(hlo.ReverseOp, operand, dimensions=op.integers("dimensions"))
+    @rule("reshape")
+    def reshape(op: StatementImport, operand: Tensor) -> Results:
+        return operand.reshape(*op.shape)
 
-Its parameters say how many operands the op takes.
+Its parameters say how many operands the op takes. An op that `hlo` has too needs only a line:
+
+    namesake(hlo.TransposeOp, dimensions="permutation")
 """
 
 import inspect
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias, TypeVar
 
+from xdsl.irdl import VariadicDef
+
+from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Tensor
 from xhlo.dialects.ir.op import require
 from xhlo.dialects.types.arrays import describe
@@ -52,6 +57,22 @@ def rule(
         return translate
 
     return enter
+
+
+def namesake(kind: type[hlo.HloOp], *, only_tensors: bool = True, **attributes: str) -> None:
+    """Enters the rule for the op that has the name and the operands of `kind`.
+
+    Each setting is a required attribute, of the same name unless `attributes` gives another.
+    """
+    declared = kind.declared_settings().items()
+    sources = {name: (attributes.get(name, name), setting.kind) for name, setting in declared}
+
+    def translate(op: StatementImport, *operands: Tensor) -> Results:
+        return op.emit(kind, *operands, **{name: op.setting(*sources[name]) for name in sources})
+
+    lists = [isinstance(each, VariadicDef) for _, each in kind.get_irdl_definition().operands]
+    entry = Rule(translate, lists.count(False), any(lists), 0, only_tensors)
+    RULES[kind.name.removeprefix("hlo.")] = entry
 
 
 def apply_rule(kind: str, op: StatementImport, operands: Sequence[Tensor]) -> Sequence[Tensor]:

@@ -97,9 +97,9 @@ class AttributeParser(TypeParser):
 
     def _lists(self) -> tuple[object, ...]:
         """A list; or a tuple of lists, for `[0] x [1]` and `[b, f]x[i, o]->[b, f]`."""
-        lists = [tuple(self.enclosed("[]", self.attribute))]
+        lists = [self.listed(self.attribute, "[]")]
         while self.match(_CHAIN):
-            lists.append(tuple(self.enclosed("[]", self.attribute)))
+            lists.append(self.listed(self.attribute, "[]"))
         return tuple(lists) if lists[1:] else lists[0]
 
     def _number(self, number: re.Match[str]) -> object:
@@ -117,7 +117,7 @@ class AttributeParser(TypeParser):
             self.fail(f"{reason} for {element}", number.start())
 
     def _keyword_attribute(self) -> object:
-        start, word = self.offset, self.take(WORD, "an attribute")
+        start, word = self.offset, self.read(WORD, "an attribute")[0]
         if not self.sees(("<", "(")):
             return {"true": True, "false": False}.get(word, word)
         if word == "dense":
@@ -156,7 +156,7 @@ class AttributeParser(TypeParser):
         return literals.from_bytes(bytes.fromhex(self._resources[name]), shape, element)
 
     def _dialect_attribute(self) -> object:
-        start, name = self.offset, self.take(ALIAS, "an attribute")
+        start, name = self.offset, self.read(ALIAS, "an attribute")[0]
         if not self.sees("<"):
             if name not in self.aliases and "." not in name:
                 self.fail(f"{name} is not defined", start)
@@ -201,12 +201,11 @@ class AttributeParser(TypeParser):
             self.accept(",")
 
     def _complex_number(self) -> complex:
-        self.expect("<")
-        self.expect(":")
+        self.expect("<", ":")
         part = self.element().part
-        real = self._float(self.match(_NUMBER) or self.fail_expecting("a number"), part)
+        real = self._float(self.read(_NUMBER, "a number"), part)
         self.expect(",")
-        imaginary = self._float(self.match(_NUMBER) or self.fail_expecting("a number"), part)
+        imaginary = self._float(self.read(_NUMBER, "a number"), part)
         self.expect(">")
         if self.match(_SCALAR_TYPE):
             self.element()

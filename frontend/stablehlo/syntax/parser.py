@@ -67,7 +67,7 @@ class GenericParser(AttributeParser):
             statement = Statement(self.string(), start, results)
             self.generic(statement)
         else:
-            name = self.take(_OP_NAME, "an op")
+            name = self.read(_OP_NAME, "an op")[0]
             if name in _IMPLIED_DIALECTS:
                 name = f"{_IMPLIED_DIALECTS[name]}.{name}"
             statement = Statement(name, start, results)
@@ -79,12 +79,12 @@ class GenericParser(AttributeParser):
         return self.value(), self.count() if self.accept(":") else 1
 
     def generic(self, statement: Statement) -> None:
-        statement.operands = self.enclosed("()", self.operand)
+        statement.operands += self.listed(self.operand, "()")
         if self.accept("<"):
             self.add_attributes(statement, self.dictionary())
             self.expect(">")
         if self.sees("("):
-            statement.bodies = self.enclosed("()", self.body)
+            statement.bodies += self.listed(self.body, "()")
         self.optional_attributes(statement)
         self.expect(":")
         statement.operand_types, statement.result_types = self.signature()
@@ -94,10 +94,10 @@ class GenericParser(AttributeParser):
         raise NotImplementedError
 
     def value(self) -> str:
-        return self.take(_VALUE, "a value such as %0")
+        return self.read(_VALUE, "a value such as %0")[0]
 
     def operand(self) -> str:
-        return self.take(_USE, "an operand").removesuffix("#0")
+        return self.read(_USE, "an operand")[0].removesuffix("#0")
 
     def location(self) -> str:
         return self.bracketed_text() if self.match(_LOCATION) else ""
@@ -113,13 +113,13 @@ class GenericParser(AttributeParser):
         self.check_limit("the nesting of regions", self._depth, MAX_NESTING, self.offset)
         self.expect("{")
         if not arguments and self.match(_LABEL):
-            arguments = self.enclosed("()", self.argument) if self.sees("(") else ()
+            arguments = self.listed(self.argument, "()") if self.sees("(") else ()
             self.expect(":")
         self._depth += 1
         statements: list[Statement] = []
         while not self.accept("}"):
             if self.sees("^"):
-                self.fail("a region must have one block", error=UnsupportedError)
+                self.fail("a region must have one block", kind=UnsupportedError)
             statements.append(self._statement())
         self._depth -= 1
         return Body(arguments, statements)

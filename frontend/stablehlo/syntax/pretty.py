@@ -2,11 +2,12 @@
 
     %1 = stablehlo.pad %0, %zero, low = [1], high = [2], interior = [0] : (T, U) -> V
 
-Two tables give those attributes their generic names. The few other ops have a method each.
+Two tables give those attributes their generic names. The few other ops have a method each, which
+is named after the op without its dialect: `slice_form` reads `stablehlo.slice`.
 """
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 
 from xdsl.ir import Attribute
 from xdsl.utils.hints import isa
@@ -74,7 +75,7 @@ class Parser(GenericParser):
     def pretty(self, statement: Statement) -> None:
         if statement.name.partition(".")[0] not in _DIALECTS:
             self.fail(f"{statement.name} is not supported", statement.offset, UnsupportedError)
-        _FORMS.get(statement.kind, Parser.usual_form)(self, statement)
+        getattr(self, f"{statement.kind.rpartition('.')[2]}_form", self.usual_form)(statement)
 
     def usual_form(self, statement: Statement) -> None:
         unnamed = list(_UNNAMED.get(statement.kind, ()))
@@ -93,7 +94,7 @@ class Parser(GenericParser):
 
     def _keyword(self, statement: Statement, keyword: str) -> None:
         if keyword == "format":
-            bits = self.match(_FLOAT_FORMAT) or self.fail_expecting("a format such as e5m10")
+            bits = self.read(_FLOAT_FORMAT, "a format such as e5m10")
             statement.attributes |= {"exponent_bits": int(bits[1]), "mantissa_bits": int(bits[2])}
             return
         names = _KEYWORDS.get(statement.kind, {})
@@ -142,15 +143,15 @@ class Parser(GenericParser):
         self._keyword_attributes(statement)
         statement.bodies.append(self.body())
 
-    def function_form(self, statement: Statement) -> None:
+    def func_form(self, statement: Statement) -> None:
         if visibility := self.match(_VISIBILITY):
             statement.attributes["sym_visibility"] = visibility[0]
         statement.attributes["sym_name"] = self.symbol()
-        inputs = self.enclosed("()", self._parameter)
-        outputs: list[tuple[str, Attribute, Dictionary]] = []
+        inputs = self.listed(self._parameter, "()")
+        outputs: Sequence[tuple[str, Attribute, Dictionary]] = ()
         if self.accept("->"):
             if self.sees("("):
-                outputs = self.enclosed("()", self._parameter)
+                outputs = self.listed(self._parameter, "()")
             else:
                 outputs = [("", self.type(), Dictionary())]
         types = ([type for _, type, _ in values] for values in (inputs, outputs))
@@ -171,7 +172,7 @@ class Parser(GenericParser):
         self.optional_attributes(statement)
         self._typed_operands(statement)
 
-    def barrier_form(self, statement: Statement) -> None:
+    def optimization_barrier_form(self, statement: Statement) -> None:
         self.optional_attributes(statement)
         if self.accept("("):
             self.expect(")")
@@ -187,7 +188,7 @@ class Parser(GenericParser):
             self.fail("expected a literal such as dense<0> : tensor<i32>", start)
         statement.attributes["value"], statement.result_types = value, [value.type]
 
-    def tuple_element_form(self, statement: Statement) -> None:
+    def get_tuple_element_form(self, statement: Statement) -> None:
         statement.operands.append(self.operand())
         self.expect("[")
         statement.attributes["index"] = self.count()
@@ -196,7 +197,7 @@ class Parser(GenericParser):
 
     def slice_form(self, statement: Statement) -> None:
         statement.operands.append(self.operand())
-        ranges = self.enclosed("[]", self._range)
+        ranges = self.listed(self._range, "[]")
         for k, name in enumerate(("start_indices", "limit_indices", "strides")):
             statement.attributes[name] = tuple(each[k] for each in ranges)
         self._tail(statement)
@@ -212,12 +213,11 @@ class Parser(GenericParser):
         return first, self.operand()
 
     def reduce_form(self, statement: Statement) -> None:
-        groups = self.separated(lambda: self.enclosed("()", lambda: self._pair("init:")))
+        groups = self.separated(lambda: self.listed(lambda: self._pair("init:"), "()"))
         statement.operands = [pair[k] for k in (0, 1) for group in groups for pair in group]
         start = self.offset
-        applied = self.take(WORD, "an op") if self.accept("applies") else None
-        for token in ("across", "dimensions", "="):
-            self.expect(token)
+        applied = self.read(WORD, "an op")[0] if self.accept("applies") else None
+        self.expect("across", "dimensions", "=")
         statement.attributes["dimensions"] = self.attribute()
         self._tail(statement)
         if applied:
@@ -227,14 +227,14 @@ class Parser(GenericParser):
             statement.bodies.append(_applying(applied, tensor((), element_of(first)), start))
             return
         self.expect("reducer")
-        pairs: list[list[tuple[str, Attribute]]] = []
+        pairs: list[Sequence[tuple[str, Attribute]]] = []
         while self.sees("("):
-            pairs.append(self.enclosed("()", self.argument))
+            pairs.append(self.listed(self.argument, "()"))
         arguments = [pair[0] for pair in pairs if pair] + [a for pair in pairs for a in pair[1:]]
         statement.bodies.append(self.body(arguments))
 
     def while_form(self, statement: Statement) -> None:
-        start, pairs = self.offset, self.enclosed("()", lambda: self._pair("="))
+        start, pairs = self.offset, self.listed(lambda: self._pair("="), "()")
         types = self.types() if self.accept(":") else []
         if len(types) != len(pairs):
             self.fail(f"the loop has {len(pairs)} values, but {len(types)} types", start)
@@ -246,24 +246,26 @@ class Parser(GenericParser):
             statement.bodies.append(self.body(list(zip(dict(pairs), types, strict=False))))
 
     def scan_form(self, statement: Statement) -> None:
-        inputs = self.enclosed("()", self.operand)
+        inputs = self.listed(self.operand, "()")
         self.expect("inits")
-        inits = self.enclosed("()", self.operand)
-        statement.operands = inputs + inits
+        inits = self.listed(self.operand, "()")
+        statement.operands = [*inputs, *inits]
         statement.attributes["operandSegmentSizes"] = (len(inputs), len(inits))
         self._computation(statement)
 
-    def sharded_computation_form(self, statement: Statement) -> None:
+    def manual_computation_form(self, statement: Statement) -> None:
         if self.sees("<"):
             self.bracketed_text()
-        statement.operands = self.enclosed("()", self.operand)
+        statement.operands += self.listed(self.operand, "()")
         self._computation(statement)
+
+    named_computation_form = manual_computation_form
 
     def _computation(self, statement: Statement) -> None:
         while keyword := self.match(_KEYWORD):
             self._keyword(statement, keyword[1])
         self._keyword_attributes(statement)
-        arguments = self.enclosed("()", self.argument) if self.sees("(") else ()
+        arguments = self.listed(self.argument, "()") if self.sees("(") else ()
         statement.bodies.append(self.body(arguments))
         self._tail(statement)
 
@@ -279,20 +281,3 @@ def _applying(name: str, scalar: Attribute, offset: int) -> Body:
     apply = Statement(name, offset, [("result", 1)], ["lhs", "rhs"], result_types=[scalar])
     finish = Statement("stablehlo.return", offset, operands=["result"])
     return Body([("lhs", scalar), ("rhs", scalar)], [apply, finish])
-
-
-_FORMS: dict[str, Callable[[Parser, Statement], None]] = {
-    "builtin.module": Parser.module_form,
-    "func.func": Parser.function_form,
-    "get_tuple_element": Parser.tuple_element_form,
-    "optimization_barrier": Parser.barrier_form,
-    "reduce": Parser.reduce_form,
-    "scan": Parser.scan_form,
-    "sdy.manual_computation": Parser.sharded_computation_form,
-    "sdy.mesh": Parser.mesh_form,
-    "sdy.named_computation": Parser.sharded_computation_form,
-    "slice": Parser.slice_form,
-    "while": Parser.while_form,
-    **dict.fromkeys(("constant", "arith.constant", "sdy.constant"), Parser.constant_form),
-    **dict.fromkeys(("return", "func.return", "sdy.return"), Parser.return_form),
-}

@@ -50,16 +50,16 @@ class TypeParser(Scanner):
                 known = self.known_types[plain[0]] = self._tensor()
             self.advance(plain.end())
             return known
-        name = self.take(_NAME, "a type")
+        name = self.read(_NAME, "a type")[0]
         if name == "tensor":
             return self._tensor()
         if name == "tuple":
             self.check_limit("the nesting of tuples", depth + 1, MAX_NESTING, start)
-            return tuple_type(self.enclosed("<>", lambda: self.type(depth + 1)))
+            return tuple_type(self.listed(lambda: self.type(depth + 1), "<>"))
         if name == "!stablehlo.future":
             # An asynchronous op gives its result at once, and a pass decides when to wait for it.
             self.check_limit("the nesting of types", depth + 1, MAX_NESTING, start)
-            items = self.enclosed("<>", lambda: self.type(depth + 1))
+            items = self.listed(lambda: self.type(depth + 1), "<>")
             return items[0] if len(items) == 1 else tuple_type(items)
         if name not in self.known_types:
             message = f"the type {name} is not supported: a value is a tensor, a tuple or a token"
@@ -77,7 +77,7 @@ class TypeParser(Scanner):
         element = self.element()
         if self.accept(","):
             if not self.match(_BOUNDS):
-                self.fail("tensor encodings are not supported", error=UnsupportedError)
+                self.fail("tensor encodings are not supported", kind=UnsupportedError)
             self.bracketed_text()
         self.expect(">")
         if DYNAMIC_INDEX in shape:
@@ -88,7 +88,7 @@ class TypeParser(Scanner):
             self.fail(too_large.message, start, UnsupportedError)
 
     def element(self) -> Element:
-        start, name = self.offset, "".join(self.take(_ELEMENT, "an element type").split())
+        start, name = self.offset, "".join(self.read(_ELEMENT, "an element type")[0].split())
         if name.startswith("!quant."):
             self.fail(f"quantised types ({name}) are not supported", start, UnsupportedError)
         if name not in _ELEMENTS:
@@ -97,10 +97,10 @@ class TypeParser(Scanner):
 
     def types(self) -> list[Attribute]:
         """A list, in parentheses or not."""
-        return self.enclosed("()", self.type) if self.sees("(") else self.separated(self.type)
+        return list(self.listed(self.type, "()")) if self.sees("(") else self.separated(self.type)
 
     def result_types(self) -> list[Attribute]:
-        return self.enclosed("()", self.type) if self.sees("(") else [self.type()]
+        return list(self.listed(self.type, "()")) if self.sees("(") else [self.type()]
 
     def signature(self) -> Signature:
         inputs = self.types()

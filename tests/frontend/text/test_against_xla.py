@@ -16,7 +16,7 @@ from xhlo.dialects.types.arrays import element_of, is_array, shape_of
 from xhlo.errors import InvalidProgramError, Place
 from xhlo.frontend import parse, print_hlo
 from xhlo.frontend.text.opcodes import UNSUPPORTED
-from xhlo.frontend.text.rules import RULES
+from xhlo.frontend.text.rules.table import RULES
 from xhlo.reference import interpret
 
 OPS, OPCODES = sections("dialects/hlo/ops.mlir"), sections("frontend/text/opcodes.hlo")

@@ -9,8 +9,9 @@ from xhlo.dialects.types.arrays import describe, element_of, tensor
 from xhlo.dialects.types.elements import F32, U64
 from xhlo.frontend.ragged_dot import ragged_dot
 from xhlo.frontend.scan import scan
+from xhlo.frontend.text.attributes import read_dimension
 from xhlo.frontend.text.instruction_import import InstructionImport, Value, types_in
-from xhlo.frontend.text.rules import rule
+from xhlo.frontend.text.rules.table import rule
 from xhlo.frontend.text.scanner import Scanner
 from xhlo.frontend.text.shapes import leaves
 
@@ -32,9 +33,8 @@ def rng_state(b: InstructionImport) -> Value:
 def scan_along(b: InstructionImport) -> Value:
     graph, computation = b.graph(), b.computation("to_apply")
     operands = [Tensor(graph, operand) for operand in b.arrays()]
-    dimensions = b.attribute("dimensions", Scanner.integers)
+    along = b.attribute("dimensions", read_dimension)
     count = len(operands) - b.attribute("num_carries", Scanner.integer)
-    require(len(dimensions) == 1, "dimensions must have one entry")
     require(0 < count <= len(operands), "expected inputs, and then num_carries init values")
     manner = b.flag("is_reverse"), b.flag("is_associative")
 
@@ -45,7 +45,7 @@ def scan_along(b: InstructionImport) -> Value:
         return [Tensor(graph, value) for value in leaves(root)]
 
     inputs, inits, types = operands[:count], operands[count:], types_in(b.declared())
-    results = scan(graph, body, inputs, inits, types, dimensions[0], *manner)
+    results = scan(graph, body, inputs, inits, types, along, *manner)
     return b.bundle([result.value for result in results])
 
 

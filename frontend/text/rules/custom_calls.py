@@ -10,8 +10,9 @@ from xhlo.dialects import hlo
 from xhlo.dialects.types.arrays import Dims, is_array, rank_of
 from xhlo.errors import UnsupportedError
 from xhlo.frontend.custom_calls import TARGETS, Call, expand, flat_aliases
+from xhlo.frontend.text.aliases import read_alias
 from xhlo.frontend.text.instruction_import import InstructionImport, Value, arranged, types_in
-from xhlo.frontend.text.rules import rule
+from xhlo.frontend.text.rules.table import rule
 from xhlo.frontend.text.scanner import STRING, Scanner, token
 from xhlo.frontend.text.shapes import Leaf, Shape, leaves, read_shape, row_major, type_of
 from xhlo.frontend.text.syntax import Computation
@@ -61,16 +62,11 @@ def custom_call(b: InstructionImport) -> Value:
 
 def _expand(b: InstructionImport, target: str, config: str) -> Value:
     called = [each for name in _CALLING if name in b.unread for each in b.computations(name)]
-    hints = _HINT.findall(b.text("frontend_attributes"))
-    call = Call(
-        b.graph(),
-        target,
-        config,
-        types_in(b.declared()),
-        [partial(_region, b, each) for each in called],
-        {name: text.strip('"').replace("\\", "") for name, text in hints},
-        dict(_NAMED_MESH.findall(b.importer.header("frontend_attributes").replace("\\", ""))),
-    )
+    regions = [partial(_region, b, each) for each in called]
+    entries = _HINT.findall(b.text("frontend_attributes"))
+    hints = {name: text.strip('"').replace("\\", "") for name, text in entries}
+    meshes = dict(_NAMED_MESH.findall(b.importer.header("frontend_attributes").replace("\\", "")))
+    call = Call(b.graph(), target, config, types_in(b.declared()), regions, hints, meshes)
     results = expand(call, b.tensors(leaves(tuple(b.operands))))
     return arranged((result.value for result in results), b.declared())
 
@@ -99,19 +95,7 @@ def _read_shapes(scanner: Scanner) -> Shape:
 
 
 def _read_aliases(scanner: Scanner) -> Sequence[tuple[Dims, Dims]]:
-    """`{{1}: (0, {2})}` says that item 1 of the result is item 2 of operand 0."""
-
-    def alias() -> tuple[Dims, Dims]:
-        into_result = scanner.integers()
-        scanner.expect(":")
-        scanner.expect("(")
-        position = scanner.integer()
-        scanner.expect(",")
-        into_operand = scanner.integers()
-        scanner.expect(")")
-        return into_result, (position, *into_operand)
-
-    return scanner.listed(alias)
+    return scanner.listed(lambda: read_alias(scanner))
 
 
 def _unconstrained(b: InstructionImport, aliases: Sequence[Dims]) -> list[Leaf]:

@@ -9,10 +9,10 @@ import numpy as np
 
 from xhlo.frontend.collectives import mark_asynchronous
 from xhlo.frontend.text.instruction_import import InstructionImport, Value
-from xhlo.frontend.text.requests import obeying_requests
-from xhlo.frontend.text.rules import RULES, rule
+from xhlo.frontend.text.rules.requests import obeying_requests
+from xhlo.frontend.text.rules.structure import copy, item_of
+from xhlo.frontend.text.rules.table import RULES, rule
 from xhlo.frontend.text.shapes import leaves
-from xhlo.frontend.text.structure import copy, item_of
 
 STEP = re.compile(r"(.+)-(start|update|done)")
 """Any opcode can be made asynchronous by one of these endings."""
@@ -23,9 +23,10 @@ def copy_start(b: InstructionImport) -> Value:
     return copy(b), b.operands[0], b.constant(np.uint32(0))
 
 
-@rule("copy-done")
-def copy_done(b: InstructionImport) -> Value:
-    return item_of(b, b.values(1)[0], 0)
+@rule("copy-done", "async-done", "send-done")
+def done(b: InstructionImport) -> Value:
+    """The item of the state that is the result."""
+    return item_of(b, b.values(1)[0], {"copy-done": 0, "send-done": 2}.get(b.opcode, 1))
 
 
 @rule("async-start")
@@ -48,11 +49,6 @@ def async_start(b: InstructionImport) -> Value:
 @rule("async-update", "all-reduce-done")
 def async_update(b: InstructionImport) -> Value:
     return b.values(1)[0]
-
-
-@rule("async-done")
-def async_done(b: InstructionImport) -> Value:
-    return item_of(b, async_update(b), 1)
 
 
 @rule("all-gather-start", "collective-permute-start")

@@ -13,7 +13,7 @@ from xhlo.dialects.types.elements import BY_NAME, S64
 from xhlo.errors import UnsupportedError
 from xhlo.frontend.text.instruction_import import InstructionImport, Value
 from xhlo.frontend.text.literals import read_literal
-from xhlo.frontend.text.rules import rule
+from xhlo.frontend.text.rules.table import rule
 from xhlo.frontend.text.scanner import Scanner, token
 
 _LITERAL = token(r"([su]\d+)\[((?:\d{1,19},?)*+)\](?:\{[\d,]*\})?\s+(\{[-\d\s,{}]*\})")

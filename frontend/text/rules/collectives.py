@@ -17,12 +17,13 @@ from xhlo.errors import UnsupportedError
 from xhlo.frontend.annotations import read_pairs
 from xhlo.frontend.collectives import broadcast_from_roots, mode_of, sum_over_devices, swap_operands
 from xhlo.frontend.shardings import Axis, Mesh
+from xhlo.frontend.text.attributes import read_dimension
 from xhlo.frontend.text.instruction_import import InstructionImport, Value, arranged, types_in
 from xhlo.frontend.text.opcodes import OPS
-from xhlo.frontend.text.rules import rule
+from xhlo.frontend.text.rules.structure import item_of
+from xhlo.frontend.text.rules.table import rule
 from xhlo.frontend.text.scanner import Scanner, token
 from xhlo.frontend.text.shapes import Shape, leaves
-from xhlo.frontend.text.structure import item_of
 
 _DEVICE_IDS = token(r",\s*device_ids\s*=")
 _AXIS = token(r"(?:'([^']*)'|(\w+))(?::\((\d{1,9})\)(\d{1,9}))?")
@@ -91,11 +92,6 @@ def _among(b: InstructionImport, op: type[hlo.HloOp]) -> dict[str, Any]:
     return {"replica_groups": b.attribute("replica_groups", _read_groups, ()), "mode": mode}
 
 
-def _dimension(b: InstructionImport) -> int:
-    dimensions = b.attribute("dimensions", Scanner.integers)
-    return dimensions[0] if len(dimensions) == 1 else b.fail("dimensions must have one entry")
-
-
 @rule("partition-id")
 def partition_id(b: InstructionImport) -> Value:
     """Only a sharding can give it a `home`."""
@@ -118,7 +114,8 @@ def collective(b: InstructionImport) -> Value:
     op, operands = OPS[b.opcode], b.arrays()
     settings, types = _among(b, op), [operand.type for operand in operands]
     if op in (hlo.AllGatherOp, hlo.ReduceScatterOp):
-        settings["dimension"], types = _dimension(b), types_in(b.declared())
+        settings["dimension"] = b.attribute("dimensions", read_dimension)
+        types = types_in(b.declared())
     if len(types) != len(operands) or any(type.name != "tensor" for type in types):
         b.fail(f"{b.opcode} gives an array for each operand")
     results: list[SSAValue] = []
@@ -149,7 +146,8 @@ def cross_replica_sum(b: InstructionImport) -> Value:
 def all_to_all(b: InstructionImport) -> Value:
     among = _among(b, hlo.AllToAllOp)
     if "dimensions" in b.instruction.attributes:
-        return b.result(hlo.AllToAllOp, *b.arrays(1), dimension=_dimension(b), **among)
+        dimension = b.attribute("dimensions", read_dimension)
+        return b.result(hlo.AllToAllOp, *b.arrays(1), dimension=dimension, **among)
     return b.bundle([x.value for x in swap_operands(b.tensors(b.arrays()), **among)])
 
 
@@ -184,11 +182,6 @@ def send(b: InstructionImport) -> Value:
     payload, after = b.values(2)
     (done,) = b.emit(hlo.SendOp, *leaves(payload), _token(b, after), **_channel(b))
     return payload, b.constant(np.uint32(0)), done
-
-
-@rule("send-done")
-def send_done(b: InstructionImport) -> Value:
-    return item_of(b, b.values(1)[0], 2)
 
 
 @rule("recv")

@@ -1,18 +1,14 @@
 """The attributes that several opcodes share, and that change how an instruction is carried out."""
 
-from collections.abc import Mapping
-
-from xdsl.ir import SSAValue
-
 from xhlo.dialects import hlo
 from xhlo.dialects.types.arrays import element_of, shape_of, tensor
 from xhlo.dialects.types.elements import BF16, F32
 from xhlo.frontend.comparisons import require_order
-from xhlo.frontend.effects import effects_since, run_only_on, sole_device
+from xhlo.frontend.effects import place_effects
 from xhlo.frontend.harmless import require_supported
 from xhlo.frontend.precision import ELEMENTARY, Accuracy, Algorithm, require_plain_precisions
 from xhlo.frontend.text.instruction_import import InstructionImport, Value
-from xhlo.frontend.text.rules import Rule
+from xhlo.frontend.text.rules.table import Rule
 from xhlo.frontend.text.scanner import Scanner, token
 from xhlo.frontend.text.shapes import Leaf, map_tree
 
@@ -32,13 +28,10 @@ def obeying_requests(rule: Rule, b: InstructionImport) -> Value:
         return _function(function, b)
     algorithm = b.attribute("algorithm", Scanner.name, "") if b.opcode in _PRODUCTS else ""
     value = rule(b) if algorithm in ("", "unset") else _product(rule, b, algorithm.lower())
-    if (sharding := _sharding(b)) and (effects := effects_since(last, b.block)):
-        device = sole_device(sharding, {})
-        # Once XLA has scheduled a module, its own branches have placed the effects.
-        is_placed = b.importer.header("is_scheduled") == "true"
-        if not is_placed and (device or (device == 0 and b.importer.is_partitioned)):
-            for op in effects:
-                value = _replaced(value, run_only_on(device, op))
+    # Once XLA has scheduled a module, its own branches have placed the effects.
+    if (sharding := _sharding(b)) and b.importer.header("is_scheduled") != "true":
+        shared = place_effects(last, b.block, sharding, {}, b.importer.is_partitioned)
+        return map_tree(lambda leaf: shared.get(leaf, leaf), value)
     return value
 
 
@@ -74,13 +67,11 @@ def _read_accuracy(scanner: Scanner) -> Accuracy:
         return scanner.read(_TOLERANCE, "atol, rtol or ulps")[1], scanner.number()
 
     scanner.expect("{")
-    is_mode = scanner.accept("mode")
-    if not is_mode:
-        scanner.expect("tolerance")
-    scanner.expect("=")
-    if is_mode:
+    if scanner.accept("mode"):
+        scanner.expect("=")
         accuracy = Accuracy(scanner.name().upper())
     else:
+        scanner.expect("tolerance", "=")
         accuracy = Accuracy("TOLERANCE", **dict(scanner.listed(bound)))
     scanner.expect("}")
     return accuracy
@@ -91,7 +82,3 @@ def _sharding(b: InstructionImport) -> str:
     starts = b.instruction.operands if b.opcode == "recv-done" else ()
     spans = (each.attributes.get("sharding") for each in (b.instruction, *starts))
     return next((b.importer.scanner.text[span] for span in spans if span), "")
-
-
-def _replaced(value: Value, replacements: Mapping[SSAValue, SSAValue]) -> Value:
-    return map_tree(lambda leaf: replacements.get(leaf, leaf), value)

@@ -13,7 +13,7 @@ from xhlo.frontend.text.instruction_import import (
     shape_of_value,
     types_in,
 )
-from xhlo.frontend.text.rules import rule
+from xhlo.frontend.text.rules.table import rule
 from xhlo.frontend.text.scanner import Scanner
 from xhlo.frontend.text.shapes import describe_shape, leaves, map_tree
 

@@ -5,17 +5,18 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from xdsl.ir import Block, Region, SSAValue
+from xdsl.ir import Region, SSAValue
 
 from xhlo.dialects import hlo
+from xhlo.dialects.hlo.builder import Tensor
 from xhlo.dialects.types.arrays import Dims, element_of, rank_of, shape_of, tensor
-from xhlo.dialects.types.elements import BF16, F32, PRED, Kind
+from xhlo.dialects.types.elements import BF16, F32, Kind
 from xhlo.errors import Error, UnsupportedError
 from xhlo.frontend.text.attributes import spellings_of
 from xhlo.frontend.text.instruction_import import InstructionImport, Value, arranged
 from xhlo.frontend.text.literals import read_literal
 from xhlo.frontend.text.opcodes import OPS
-from xhlo.frontend.text.rules import RULES, rule
+from xhlo.frontend.text.rules.table import RULES, rule
 from xhlo.frontend.text.scanner import Scanner
 from xhlo.frontend.text.shapes import Leaf, leaves, row_major
 from xhlo.frontend.text.syntax import Span
@@ -41,11 +42,7 @@ def _broadcast(b: InstructionImport, operands: list[SSAValue]) -> list[SSAValue]
         return operands
     wide = tuple(size for (size,) in sizes)
 
-    def widen(value: SSAValue) -> SSAValue:
-        types, dimensions = [tensor(wide, element_of(value))], range(rank_of(value))
-        return b.emit(hlo.BroadcastOp, value, types=types, dimensions=dimensions)[0]
-
-    return [value if shape_of(value) == wide else widen(value) for value in operands]
+    return [x.broadcast(wide).value for x in b.tensors(operands)]
 
 
 def _elementwise(op: type[hlo.HloOp], b: InstructionImport, **settings: Any) -> Value:
@@ -126,10 +123,8 @@ def dynamic_slice(b: InstructionImport) -> Value:
     op, operands = OPS[b.opcode], b.arrays()
     data = 1 if op is hlo.DynamicSliceOp else 2
     if len(operands) == data + 1 and shape_of(operands[data]) == (rank_of(operands[0]),):
-        vector = operands.pop()
-        for k in range(rank_of(operands[0])):
-            (one,) = b.emit(hlo.SliceOp, vector, starts=[k], limits=[k + 1], strides=[1])
-            operands += b.emit(hlo.ReshapeOp, one, types=[tensor((), element_of(vector))])
+        vector = b.tensor(operands.pop())
+        operands += [vector[k].value for k in range(vector.shape[0])]
     return _in_one_precision(op, b, operands, **b.settings(op))
 
 
@@ -189,20 +184,17 @@ def sort(b: InstructionImport) -> Value:
     if not operands:
         b.fail("sort needs an operand")
     has_comparator = "to_apply" in b.instruction.called
-    regions = _regions(b, "to_apply") if has_comparator else [_by_first_key(operands)]
+    regions = _regions(b, "to_apply") if has_comparator else [_by_first_key(b, operands)]
     last = {"dimension": rank_of(operands[0]) - 1}
     settings = b.attribute("dimensions", spellings_of(hlo.SortOp)["dimensions"].read, last)
     return b.result(hlo.SortOp, *operands, regions=regions, **settings)
 
 
-def _by_first_key(operands: Sequence[SSAValue]) -> Region:
-    block = Block(arg_types=[tensor((), element_of(v)) for v in operands for _ in range(2)])
-    is_float = element_of(operands[0]).kind is Kind.FLOAT
-    less = hlo.CompareOp.make(
-        block.args[:2], [tensor((), PRED)], direction="LT", total_order=is_float
-    )
-    block.add_ops([less, hlo.ReturnOp.make(less.results)])
-    return Region(block)
+def _by_first_key(b: InstructionImport, operands: Sequence[SSAValue]) -> Region:
+    def less(x: Tensor, y: Tensor, *_: Tensor) -> Tensor:
+        return x.apply(hlo.CompareOp, y, direction="LT", total_order=x.element.kind is Kind.FLOAT)
+
+    return b.graph().region(less, [tensor((), element_of(v)) for v in operands for _ in range(2)])
 
 
 @rule("get-dimension-size")
