@@ -57,8 +57,9 @@ class Cursor:
 
     def expect(self, *tokens: str) -> None:
         for token in tokens:
-            if not self.accept(token):
+            if not self.text.startswith(token, self.offset):
                 self.fail_expecting(f"'{token}'")
+            self.advance(self.offset + len(token))
 
     def match(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
         if found := pattern.match(self.text, self.offset):

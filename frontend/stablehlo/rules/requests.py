@@ -16,6 +16,8 @@ from xhlo.frontend.stablehlo.syntax.attributes import Record
 
 def obeying_requests(op: StatementImport, operands: Sequence[Tensor]) -> Sequence[Tensor]:
     """Applies the op's rule, with the precision and on the device that are asked for."""
+    if not op.attributes:
+        return apply_rule(op.kind, op, operands)
     last = op.point.block.last_op
     require_supported(op.attributes)
     require_plain_precisions(
