@@ -9,7 +9,7 @@ Each block and each part starts afresh, and the totals before it are added last.
 sums accurate. If there are several parts, a first kernel finds their totals.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from xdsl.ir import SSAValue
 
@@ -18,7 +18,7 @@ from xhlo.analysis.footprint import Footprint
 from xhlo.analysis.split import Split
 from xhlo.dialects import hlo, loop
 from xhlo.dialects.hlo.schedules.cpu import Scan
-from xhlo.dialects.index import ZERO, Expr, Index, linearize
+from xhlo.dialects.index import ZERO, Expr, Index
 from xhlo.dialects.ir.graph import inputs_of
 from xhlo.dialects.types.arrays import element_of, rank_of, shape_of
 from xhlo.dialects.types.counts import ceil_div
@@ -26,14 +26,13 @@ from xhlo.dialects.types.elements import PRED
 from xhlo.lowering.cpu.spread import piece_of, spread
 from xhlo.lowering.elemental.folder import Folder
 from xhlo.lowering.elemental.folds import inits_at
-from xhlo.lowering.kernel.fusion import FusionLowering
+from xhlo.lowering.kernel.fusion import FusionLowering, Tensors
 from xhlo.lowering.kernel.kernel import Kernel
 from xhlo.lowering.kernel.records import Records
-from xhlo.lowering.scalar.builder import Scalars
-from xhlo.lowering.scalar.values import where
+from xhlo.lowering.scalar.values import Scalars, where
 
 
-def scan_skeleton(fusion: FusionLowering, schedule: Scan) -> Sequence[SSAValue]:
+def scan_skeleton(fusion: FusionLowering, schedule: Scan) -> Tensors:
     scan = _Scan(fusion, schedule)
     return fusion.picked(scan.results(scan.totals() if scan.parts > 1 else ()))
 
@@ -50,9 +49,8 @@ class _Monoid:
         self.folder, self.is_reversed = folder, is_reversed
         emit = folder.emit
         self.flag = [] if folder.identities else [emit.constant(True, PRED)]
-        self.identity = folder.identities or [
-            emit.constant(0, element) for element in (*folder.accumulators, PRED)
-        ]
+        flagged = *folder.accumulators, PRED
+        self.identity = folder.identities or [emit.constant(0, element) for element in flagged]
         self.elements = [value.element for value in self.identity]
 
     def of(self, values: Scalars) -> Scalars:
@@ -78,26 +76,22 @@ class _Scan:
         self.parts, self.blocks = Split.of(ceil_div(self.length, self.block), schedule.split)
 
     def _read_in_place(self) -> list[SSAValue]:
-        op, ops = self.op, self.fusion.ops
+        op, ops = self.op, self.fusion.ops[: self.fusion.ops.index(self.op)]
         extras = [(v, generic_index(shape_of(v), v)) for v in inputs_of(op)[len(op.inputs) :]]
-        return Footprint(
-            self.shape, lambda at: [*((v, at) for v in op.inputs), *extras], ops[: ops.index(op)]
-        ).read_in_place()
+        footprint = Footprint(self.shape, lambda at: [*((v, at) for v in op.inputs), *extras], ops)
+        return footprint.read_in_place()
 
-    def totals(self) -> Sequence[SSAValue]:
+    def totals(self) -> Tensors:
         kernel = Kernel(self.fusion, "totals")
         monoid = _Monoid(Folder.of(self.op.combiner, kernel), self.is_reversed)
         shape = self.rows, self.parts, self.columns
-        totals = Records.outputs(kernel, shape, monoid.elements)
         with spread(kernel, (self.rows, self.parts, self.tiles), self.threads) as task:
-            sums = self._scan_part(
-                kernel, monoid, task, monoid.identity, lambda at, j, prefix: None
-            )
+            sums = self._scan_part(kernel, monoid, task, monoid.identity, lambda *_: None)
             with kernel.loop(piece_of(self.columns, self.tile, task[2]), "vector") as j:
-                totals[linearize((*task[:2], task[2] * self.tile + j), shape)] = sums[j]
+                kernel.store_new(sums[j], shape, (*task[:2], task[2] * self.tile + j))
         return kernel.launch()
 
-    def results(self, totals: Sequence[SSAValue]) -> Sequence[SSAValue]:
+    def results(self, totals: Tensors) -> Tensors:
         kernel, op = Kernel(self.fusion), self.op
         monoid = _Monoid(Folder.of(op.combiner, kernel), self.is_reversed)
         results = Records.outputs(kernel, self.shape, map(element_of, op.results))
@@ -105,18 +99,15 @@ class _Scan:
 
         # Where it can, the init value joins the outermost total, and so costs the elements nothing.
         is_early = not monoid.flag and all(map(_is_uniform, op.inits))
-        first = (
-            monoid.of(inits_at(op, (ZERO,) * len(self.shape), kernel))
-            if is_early
-            else monoid.identity
-        )
+        origin = (ZERO,) * len(self.shape)
+        first = monoid.of(inits_at(op, origin, kernel)) if is_early else monoid.identity
 
         def store(at: Index, j: Expr, values: Scalars) -> None:
             values = monoid.combine(earlier[j], values) if totals else values
             if not is_early:
                 inits = monoid.folder.widen(inits_at(op, at, kernel))
                 values = monoid.folder.combine(inits, values[: len(inits)])
-            results[linearize(at, self.shape)] = monoid.folder.narrow(values)
+            results[at] = monoid.folder.narrow(values)
 
         with spread(kernel, (self.rows, self.parts, self.tiles), self.threads) as task:
             row, part, tile = task

@@ -16,7 +16,12 @@ from xhlo.lowering.math.floats import (
 )
 from xhlo.lowering.math.formats import format_of
 from xhlo.lowering.math.narrow_floats import code_of, round_off
-from xhlo.lowering.scalar.values import Scalar, make_complex, where
+from xhlo.lowering.scalar.values import Scalar, Scalars, make_complex, where
+
+
+def parts_of(z: Scalar) -> Scalars:
+    """The real and the imaginary part of a complex number. Any other value is its only part."""
+    return (z.real, z.imag) if z.element.kind is Kind.COMPLEX else (z,)
 
 
 def widen(x: Scalar) -> Scalar:
@@ -110,7 +115,7 @@ def join_bits(pieces: Sequence[Scalar], element: Element) -> Scalar:
     if len(pieces) == 1 and Kind.COMPLEX not in element.kind | pieces[0].element.kind:
         return pieces[0].bitcast(element)
     if pieces[0].element.kind is Kind.COMPLEX:
-        return join_bits([part for z in pieces for part in (z.real, z.imag)], element)
+        return join_bits([part for z in pieces for part in parts_of(z)], element)
     if element.kind is Kind.COMPLEX:
         if len(pieces) == 1:
             code = as_unsigned(pieces[0])

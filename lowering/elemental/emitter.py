@@ -9,8 +9,8 @@ from xhlo.dialects import hlo, loop
 from xhlo.dialects.index import Expr, Index, variable
 from xhlo.dialects.ir.graph import body_of, captured, yielded
 from xhlo.dialects.types.arrays import element_of, tensor
-from xhlo.lowering.scalar.builder import INDEX, ScalarBuilder, Scalars
-from xhlo.lowering.scalar.values import Scalar
+from xhlo.lowering.scalar.builder import INDEX, ScalarBuilder
+from xhlo.lowering.scalar.values import Scalar, Scalars
 from xhlo.machine.target import Target
 
 

@@ -27,10 +27,12 @@ from xhlo.dialects.types.elements import F32, F64, S64, Element, Kind
 from xhlo.lowering.elemental import scaled
 from xhlo.lowering.elemental.arithmetic import add, convert
 from xhlo.lowering.elemental.emitter import Emitter
-from xhlo.lowering.scalar.builder import Bound, Scalars
-from xhlo.lowering.scalar.values import CONTRACT, Scalar
+from xhlo.lowering.scalar.builder import Bound, Stop
+from xhlo.lowering.scalar.values import CONTRACT, Scalar, Scalars
 
 Guarded: TypeAlias = tuple[Sequence[Guard], Callable[[], Scalars]]
+Source: TypeAlias = Callable[[Index], Guarded]
+"""For a step of a fold: what holds if it has an element, and how to get that element."""
 
 
 def _identity(operator: Monoid, element: Element, emit: Emitter) -> Scalars:
@@ -148,32 +150,21 @@ class Folder:
         emit, longest = self.emit, stop if isinstance(stop, int) else stop.high
         is_rounded = self.identities and any(e.kind in Kind.INEXACT for e in self.accumulators)
         size, lanes = emit.target.sum_block, self.lanes if kind == "vector" else 0
-        if not is_rounded or longest <= 2 * size:
+
+        def fold(stop: Stop, inits: Scalars, element: Callable[[Expr], Scalars]) -> Scalars:
             return emit.reduce(stop, inits, self.identities, element, self.combine, kind, 0, lanes)
 
         def block(number: Expr) -> Scalars:
             first = number * size
-            return emit.reduce(
-                (size, stop - first),
-                self.identities,
-                self.identities,
-                lambda k: element(first + k),
-                self.combine,
-                kind,
-                lanes=lanes,
-            )
+            return fold((size, stop - first), self.identities, lambda k: element(first + k))
 
+        if not is_rounded or longest <= 2 * size:
+            return fold(stop, inits, element)
         return self.along((stop + size - 1) // size, inits, block, "serial")
 
-    def over(
-        self,
-        shape: Dims,
-        inits: Scalars,
-        source: Callable[[Index], Guarded],
-        is_guarded: bool = False,
-    ) -> Scalars:
+    def over(self, shape: Dims, inits: Scalars, source: Source, is_guarded: bool) -> Scalars:
         """Folds a box of steps in row-major order. An element counts only where its guards hold."""
-        emit = self.emit
+        emit, nothing = self.emit, self.identities
 
         def absorb(so_far: Scalars, step: Index) -> Scalars:
             guards, element = source(step)
@@ -181,7 +172,7 @@ class Folder:
 
         def padded(step: Index) -> Scalars:
             guards, element = source(step)
-            return emit.choose(guards, element, lambda: self.identities)
+            return emit.choose(guards, element, lambda: nothing)
 
         def nest(outer: Index, so_far: Scalars) -> Scalars:
             rest = shape[len(outer) :]
@@ -190,14 +181,11 @@ class Folder:
                 for step in product(*map(range, rest)):
                     so_far = absorb(so_far, (*outer, *map(Expr, step)))
                 return so_far
-            if not self.identities and is_guarded:
+            is_flat = len(rest) == 1 or (rest[-1] < 32 and not is_guarded)
+            if not nothing and (is_guarded or not is_flat):
                 return emit.fold(rest[0], so_far, lambda k, carried: nest((*outer, k), carried))
-            if len(rest) == 1 or (rest[-1] < 32 and not is_guarded):
+            if is_flat:
                 return self.along(count, so_far, lambda k: padded((*outer, *delinearize(k, rest))))
-            if not self.identities:
-                return emit.fold(rest[0], so_far, lambda k, carried: nest((*outer, k), carried))
-            return self.along(
-                rest[0], so_far, lambda k: nest((*outer, k), self.identities), "serial"
-            )
+            return self.along(rest[0], so_far, lambda k: nest((*outer, k), nothing), "serial")
 
         return nest((), inits)

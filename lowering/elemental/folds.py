@@ -13,8 +13,7 @@ from xhlo.dialects.types.elements import F32, F64, S32, Element
 from xhlo.lowering.elemental.arithmetic import convert, multiply
 from xhlo.lowering.elemental.emitter import Emitter, pattern_for
 from xhlo.lowering.elemental.folder import Folder, Guarded
-from xhlo.lowering.scalar.builder import Scalars
-from xhlo.lowering.scalar.values import CONTRACT, Scalar, where, where_each
+from xhlo.lowering.scalar.values import CONTRACT, Scalar, Scalars, where, where_each
 
 
 def inits_at(op: hlo.FoldOp, at: Index, emit: Emitter) -> Scalars:
@@ -32,9 +31,8 @@ def fold(op: hlo.FoldOp, at: Index, emit: Emitter, lanes: int = 0) -> Scalars:
         return guards, lambda: folder.widen([emit[operand, index] for operand in op.inputs])
 
     inits = folder.widen(inits_at(op, at, emit))
-    return folder.narrow(
-        folder.over(op.reduction_shape, inits, source, isinstance(op, hlo.ReduceWindowOp))
-    )
+    is_guarded = isinstance(op, hlo.ReduceWindowOp)
+    return folder.narrow(folder.over(op.reduction_shape, inits, source, is_guarded))
 
 
 def multiplicand(read: hlo.Read, element: Element, emit: Emitter) -> Scalar:
@@ -52,11 +50,13 @@ def product_term(op: hlo.ProductOp, at: Index, step: Index, emit: Emitter) -> Sc
 @pattern_for(hlo.ProductOp)
 def sum_of_products(op: hlo.ProductOp, at: Index, emit: Emitter) -> Scalar:
     wide = product_type(op)
+
+    def source(step: Index) -> Guarded:
+        return (), lambda: [product_term(op, at, step, emit)]
+
     total = [emit.constant(0, wide)]
     if 0 not in op.reduction_shape:
-        total = Folder.summing(wide, emit).over(
-            op.reduction_shape, total, lambda step: ((), lambda: [product_term(op, at, step, emit)])
-        )
+        total = Folder.summing(wide, emit).over(op.reduction_shape, total, source, is_guarded=False)
     return convert(total[0], element_of(op.result))
 
 
@@ -71,9 +71,12 @@ def scatter(op: hlo.ScatterOp, at: Index, emit: Emitter) -> Scalars:
     first = [emit[operand, at] for operand in op.inputs]
     if 0 in shape_of(op.updates[0]):
         return first
-    return Folder.in_order(op.combiner, emit).over(
-        op.reduction_shape, first, source, is_guarded=True
-    )
+    folder = Folder.in_order(op.combiner, emit)
+    return folder.over(op.reduction_shape, first, source, is_guarded=True)
+
+
+def _position(op: hlo.SelectAndScatterOp, within: Index, emit: Emitter) -> Scalar:
+    return emit.integer(linearize(within, op.window)).cast(S32)
 
 
 def selected_in(op: hlo.SelectAndScatterOp, window: Index, emit: Emitter) -> Scalar:
@@ -81,10 +84,7 @@ def selected_in(op: hlo.SelectAndScatterOp, window: Index, emit: Emitter) -> Sca
 
     def source(step: Index) -> Guarded:
         operand, index, guards = op.candidate(window, step)
-        return guards, lambda: [
-            emit[operand, index],
-            emit.integer(linearize(step, op.window)).cast(S32),
-        ]
+        return guards, lambda: [emit[operand, index], _position(op, step, emit)]
 
     def better(best: Scalars, rival: Scalars) -> Scalars:
         stays = (best[1] >= 0) & emit.call(op.select, [best[0], rival[0]])[0]
@@ -102,12 +102,8 @@ def select_and_scatter(op: hlo.SelectAndScatterOp, at: Index, emit: Emitter) -> 
         window, within, guards = op.covering(at, which)
 
         def is_selected() -> Scalars:
-            return [
-                selected_in(op, window, emit).eq(
-                    emit.integer(linearize(within, op.window)).cast(S32)
-                ),
-                emit[op.source, window],
-            ]
+            is_chosen = selected_in(op, window, emit).eq(_position(op, within, emit))
+            return [is_chosen, emit[op.source, window]]
 
         return guards, is_selected
 

@@ -4,8 +4,7 @@ from xdsl.dialects import math
 
 from xhlo.dialects.types.elements import Kind, signed
 from xhlo.lowering.math.floats import as_unsigned
-from xhlo.lowering.scalar.builder import Scalars
-from xhlo.lowering.scalar.values import Scalar, where
+from xhlo.lowering.scalar.values import Scalar, Scalars, where
 
 
 def absolute(n: Scalar) -> Scalar:

@@ -12,8 +12,7 @@ from xhlo.dialects.types.arrays import element_of
 from xhlo.errors import UnsupportedError
 from xhlo.lowering.elemental.arithmetic import convert
 from xhlo.lowering.elemental.emitter import Emitter, pattern_for
-from xhlo.lowering.scalar.builder import Scalars
-from xhlo.lowering.scalar.values import Scalar
+from xhlo.lowering.scalar.values import Scalar, Scalars
 
 
 @pattern_for(hlo.ConstantOp)
@@ -60,6 +59,5 @@ def fill(op: loop.FillOp, at: Index, emit: Emitter) -> Scalar:
     if not isinstance(request, loop.ElementOp):
         raise UnsupportedError("the body of loop.fill must yield a loop.element", place_of(op))
     counters: dict[object, Expr] = dict(zip(op.block.args, at, strict=True))
-    return emit[
-        request.tensor, tuple(i.substitute(lambda v: counters[v.key]) for i in request.index)
-    ]
+    index = tuple(i.substitute(lambda var: counters[var.key]) for i in request.index)
+    return emit[request.tensor, index]

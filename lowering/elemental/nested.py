@@ -9,9 +9,9 @@ from xhlo.dialects.ir.places import place_of
 from xhlo.dialects.types.arrays import rank_of
 from xhlo.dialects.types.elements import PRED, Kind
 from xhlo.errors import UnsupportedError
+from xhlo.lowering.elemental.conversions import parts_of
 from xhlo.lowering.elemental.emitter import Emitter, pattern_for
-from xhlo.lowering.scalar.builder import Scalars
-from xhlo.lowering.scalar.values import make_complex
+from xhlo.lowering.scalar.values import Scalars, make_complex
 
 BRIEF_STEPS = 4096
 """A loop of at most so many steps, with no other in it, ends too soon to listen for Ctrl-C."""
@@ -40,9 +40,7 @@ def repeat(op: hlo.WhileOp, at: Index, emit: Emitter) -> Scalars:
 
     def parts(state: Scalars) -> Scalars:
         """Complex numbers go round the loop in two halves, which vectors need not interleave."""
-        return [
-            p for z in state for p in ((z.real, z.imag) if z.element.kind is Kind.COMPLEX else (z,))
-        ]
+        return [part for z in state for part in parts_of(z)]
 
     def whole(carried: Scalars) -> Scalars:
         rest = iter(carried)

@@ -5,14 +5,15 @@ overflow and underflow, and then meet in a NaN. So a partial product is kept as 
 for `mantissa * 2**exponent`. Only powers of two move between the two, and that never rounds.
 """
 
+import functools
 from collections.abc import Callable
 
 from xhlo.dialects.types.elements import S64, Kind
 from xhlo.lowering.elemental.arithmetic import multiply
+from xhlo.lowering.elemental.conversions import parts_of
 from xhlo.lowering.math.floats import bits_of, power_of_two, scale
 from xhlo.lowering.math.formats import format_of
-from xhlo.lowering.scalar.builder import Scalars
-from xhlo.lowering.scalar.values import Scalar, make_complex
+from xhlo.lowering.scalar.values import Scalar, Scalars, make_complex
 
 
 def split(x: Scalar) -> Scalars:
@@ -23,10 +24,7 @@ def split(x: Scalar) -> Scalars:
     """
     real = x.element.part
     format = format_of(real)
-    if x.element.kind is Kind.COMPLEX:
-        size = bits_of(abs(x.real)).maximum(bits_of(abs(x.imag)))
-    else:
-        size = bits_of(abs(x))
+    size = functools.reduce(Scalar.maximum, (bits_of(abs(part)) for part in parts_of(x)))
     exponent, room = (size >> format.mantissa_bits) - format.bias, format.bias // 4
     excess = exponent - exponent.maximum(-room).minimum(room)
     factor = power_of_two(-excess, real)

@@ -12,6 +12,9 @@ from xhlo.dialects.ir.graph import insert_before, replace
 from xhlo.lowering.kernel.parts import extract, feed
 from xhlo.machine.target import Target
 
+Tensors: TypeAlias = Sequence[SSAValue]
+"""Values of the host, which launches take and give."""
+
 
 class ModuleLowering(Protocol):
     module: ModuleOp
@@ -27,11 +30,11 @@ class FusionLowering(Fusion):
         super().__init__(op, around.target)
         self.around = around
 
-    def insert(self, op: Operation) -> Sequence[SSAValue]:
+    def insert(self, op: Operation) -> Tensors:
         """Adds an op to the host's code, after those added so far."""
         return insert_before(self.op, op)
 
-    def picked(self, tensors: Sequence[SSAValue]) -> list[SSAValue]:
+    def picked(self, tensors: Tensors) -> list[SSAValue]:
         """The fusion's results, given a tensor for each result of its anchor."""
         return [tensors[self.anchors[0].results.index(output)] for output in self.outputs]
 
@@ -57,5 +60,5 @@ class FusionLowering(Fusion):
             feed(self.op, [value], self.compute([value]))
 
 
-Skeleton: TypeAlias = Callable[[FusionLowering, Any], Sequence[SSAValue]]
+Skeleton: TypeAlias = Callable[[FusionLowering, Any], Tensors]
 """Launches the kernels that a fusion's schedule describes, and gives the fusion's results."""

@@ -14,8 +14,7 @@ from xhlo.lowering.elemental.folder import Folder, shares
 from xhlo.lowering.elemental.folds import inits_at, product_term
 from xhlo.lowering.kernel.kernel import Kernel
 from xhlo.lowering.kernel.nests import store_elements
-from xhlo.lowering.scalar.builder import Scalars
-from xhlo.lowering.scalar.values import Scalar
+from xhlo.lowering.scalar.values import Scalar, Scalars
 
 Anchor: TypeAlias = hlo.ReduceOp | hlo.ProductOp
 

@@ -8,12 +8,14 @@ from collections.abc import Iterable, Sequence
 from xdsl.ir import Block, Operation, Region, SSAValue
 
 from xhlo.dialects import hlo, loop
+from xhlo.dialects.index import Expr, Index
 from xhlo.dialects.ir.graph import inputs_of
 from xhlo.dialects.ir.op import require
 from xhlo.dialects.types.arrays import buffer, count_of, element_of, shape_of, tensor
 from xhlo.dialects.types.elements import Element
 from xhlo.lowering.elemental.emitter import Emitter
-from xhlo.lowering.kernel.fusion import FusionLowering
+from xhlo.lowering.kernel.fusion import FusionLowering, Tensors
+from xhlo.lowering.scalar.values import Scalars
 from xhlo.runtime.abi import KERNEL_STACK_BYTES
 
 
@@ -91,11 +93,16 @@ class Kernel(Emitter):
     def output_like(self, value: SSAValue, first: SSAValue | None = None) -> SSAValue:
         return self.output(shape_of(value), element_of(value), first)
 
+    def store_new(self, values: Scalars, shape: Sequence[int], at: Index | Expr) -> None:
+        """Adds an output of that shape for each value, and stores the value in it."""
+        for value in values:
+            self.store(value, self.output(shape, value.element), at)
+
     def may_overwrite(self, output: SSAValue, values: Iterable[SSAValue]) -> None:
         """Promises that no element of these inputs is read once `output` has its own."""
         self._reuses += [(output, self.fusion.resolve(value)) for value in values]
 
-    def launch(self) -> Sequence[SSAValue]:
+    def launch(self) -> Tensors:
         """Ends the kernel, and gives the host's tensor for each output."""
         self.root.add_op(loop.YieldOp.make())
         self.fusion.around.module.body.block.add_op(self.op)

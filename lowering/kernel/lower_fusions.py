@@ -56,13 +56,10 @@ class _Lowering:
     def lower(self, op: hlo.FusionOp) -> None:
         for part in self.scheduler.schedule(op):
             assert part.schedule is not None
-            schedule = part.schedule.data
+            schedule, is_gpu = part.schedule.data, self.target.is_gpu
             try:
                 for each in (part, *part.stages):
-                    fits = each.schedule and each.schedule.data.for_gpu in (
-                        None,
-                        self.target.is_gpu,
-                    )
+                    fits = each.schedule and each.schedule.data.for_gpu in (None, is_gpu)
                     require(fits, f"it was not made for the platform {self.target.platform}")
                 results = self.skeletons[type(schedule)](FusionLowering(part, self), schedule)
             except VerifyException as reason:

@@ -8,6 +8,7 @@ from xhlo.analysis.footprint import Footprint, Requests
 from xhlo.dialects import hlo
 from xhlo.dialects.index import Expr, Index, delinearize
 from xhlo.dialects.types.arrays import count_of, shape_of
+from xhlo.lowering.kernel.fusion import Tensors
 from xhlo.lowering.kernel.kernel import Kernel
 
 
@@ -39,12 +40,12 @@ def nest_body(kernel: Kernel, footprint: Footprint) -> Callable[[Index], None]:
     return lambda at: store_elements(kernel, footprint.requests, outputs, at)
 
 
-def launch_nest(kernel: Kernel) -> Sequence[SSAValue]:
+def launch_nest(kernel: Kernel) -> Tensors:
     tensors, fusion = kernel.launch(), kernel.fusion
     return fusion.picked(tensors) if fusion.kind == hlo.FusionKind.UPDATE else tensors
 
 
-def launch_straight(kernel: Kernel) -> Sequence[SSAValue]:
+def launch_straight(kernel: Kernel) -> Tensors:
     """Computes every element at a constant index, so that values pass in registers."""
     values = kernel.fusion.outputs
     outputs = list(map(kernel.output_like, values))

@@ -18,8 +18,7 @@ from xhlo.dialects.types.arrays import element_of
 from xhlo.dialects.types.elements import S32, S64, Element, Kind
 from xhlo.lowering.elemental.arithmetic import compare, total_order_key
 from xhlo.lowering.elemental.emitter import Emitter
-from xhlo.lowering.scalar.builder import Scalars
-from xhlo.lowering.scalar.values import Scalar, where
+from xhlo.lowering.scalar.values import Scalar, Scalars, where
 
 
 class Key(NamedTuple):
@@ -32,9 +31,8 @@ class Key(NamedTuple):
 
     @property
     def bits(self) -> int:
-        return (
-            32 if self.element.kind is Kind.FLOAT and self.element.bits < 16 else self.element.bits
-        )
+        is_widened = self.element.kind is Kind.FLOAT and self.element.bits < 16
+        return 32 if is_widened else self.element.bits
 
     @property
     def integer(self) -> Element:

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 
 from xdsl.ir import SSAValue
 
-from xhlo.dialects.index import Expr
+from xhlo.dialects.index import Expr, Index
 from xhlo.dialects.types.elements import Element
 from xhlo.lowering.kernel.kernel import Kernel
-from xhlo.lowering.scalar.builder import Scalars
+from xhlo.lowering.scalar.values import Scalars
 
 
 @dataclass(frozen=True)
 class Records:
-    """`records[i]` loads the one at a row-major position, and `records[i] = ...` stores it."""
+    """`records[i]` loads the one at an index or position, and `records[i] = ...` stores it."""
 
     kernel: Kernel
     arrays: Sequence[SSAValue]
@@ -34,9 +34,9 @@ class Records:
     def outputs(kernel: Kernel, shape: Sequence[int], elements: Iterable[Element]) -> Records:
         return Records(kernel, [kernel.output(shape, element) for element in elements])
 
-    def __getitem__(self, position: Expr) -> Scalars:
+    def __getitem__(self, position: Index | Expr) -> Scalars:
         return [self.kernel.load(array, position) for array in self.arrays]
 
-    def __setitem__(self, position: Expr, record: Scalars) -> None:
+    def __setitem__(self, position: Index | Expr, record: Scalars) -> None:
         for value, array in zip(record, self.arrays, strict=True):
             self.kernel.store(value, array, position)

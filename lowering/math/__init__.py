@@ -1,32 +1,8 @@
 """Math functions and narrow floats, written out in the arithmetic that every machine has."""
 
-from xhlo.lowering.math import (
-    algebraic,
-    complex_arithmetic,
-    complex_exponential,
-    complex_logarithm,
-    error_function,
-    exponential,
-    fused,
-    inverse_trigonometric,
-    logarithm,
-    power,
-    special,
-    trigonometric,
-)
+import importlib
+import pkgutil
 
-# Importing these registers their functions.
-__all__ = [
-    "algebraic",
-    "complex_arithmetic",
-    "complex_exponential",
-    "complex_logarithm",
-    "error_function",
-    "exponential",
-    "fused",
-    "inverse_trigonometric",
-    "logarithm",
-    "power",
-    "special",
-    "trigonometric",
-]
+# Importing a module registers its functions.
+for _module in pkgutil.iter_modules(__path__, f"{__name__}."):
+    importlib.import_module(_module.name)

@@ -22,8 +22,7 @@ from xhlo.lowering.math.formats import format_of
 from xhlo.lowering.math.function import Pair, function
 from xhlo.lowering.math.fused import exact_fma
 from xhlo.lowering.math.polynomials import polynomial
-from xhlo.lowering.scalar.builder import Scalars
-from xhlo.lowering.scalar.values import Scalar, where
+from xhlo.lowering.scalar.values import Scalar, Scalars, where
 
 
 @function(math.RsqrtOp)
@@ -48,20 +47,16 @@ def _balancing_powers(x: Scalar, y: Scalar) -> Pair:
     """A power of two near the larger of |x| and |y|, and its inverse. Both are normal."""
     format = format_of(x.element)
     larger = bits_of(abs(x)).maximum(bits_of(abs(y))) & ~format.mantissa_mask
-    code = larger.maximum(format.code(format.least_normal)).minimum(
-        format.code(1 / format.least_normal)
-    )
+    least, most = format.code(format.least_normal), format.code(1 / format.least_normal)
+    code = larger.maximum(least).minimum(most)
     return code.bitcast(x.element), (2 * format.code(1) - code).bitcast(x.element)
 
 
 def balance(x: Scalar, y: Scalar) -> tuple[Scalar, Scalar, Scalar]:
     """x and y over a power of two that makes their squares safe, and its exponent."""
     format, (power, inverse) = format_of(x.element), _balancing_powers(x, y)
-    return (
-        x * inverse,
-        y * inverse,
-        (bits_of(power) >> format.mantissa_bits).cast(S32) - format.bias,
-    )
+    exponent = (bits_of(power) >> format.mantissa_bits).cast(S32) - format.bias
+    return x * inverse, y * inverse, exponent
 
 
 @function()

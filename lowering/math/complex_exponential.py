@@ -27,7 +27,7 @@ from xhlo.lowering.math.floats import (
     scale,
 )
 from xhlo.lowering.math.formats import format_of
-from xhlo.lowering.math.function import Pair, pair_function, where_pair
+from xhlo.lowering.math.function import Pair, mirrored, pair_function, where_pair
 from xhlo.lowering.math.polynomials import polynomial
 from xhlo.lowering.math.reduction import quarter_turns_of_ln2_times
 from xhlo.lowering.math.trigonometric import sin_and_cos, sin_and_cos_of_reduced
@@ -141,18 +141,11 @@ def complex_tanh(x: Scalar, y: Scalar) -> Pair:
     return copysign(real, x), _keep_zero(y, imag)
 
 
-def complex_sin(x: Scalar, y: Scalar) -> Pair:
-    imag, real = complex_sinh(y, x)
-    return real, imag
+complex_sin, complex_tan = mirrored(complex_sinh), mirrored(complex_tanh)
 
 
 def complex_cos(x: Scalar, y: Scalar) -> Pair:
     return complex_cosh(-y, x)
-
-
-def complex_tan(x: Scalar, y: Scalar) -> Pair:
-    imag, real = complex_tanh(y, x)
-    return real, imag
 
 
 def _product(a: Scalar, b: Scalar) -> Scalar:

@@ -13,7 +13,7 @@ from xhlo.lowering.math.constants import LN2, PI
 from xhlo.lowering.math.extended import Extended, exact_dot, exact_product, exact_sum
 from xhlo.lowering.math.floats import copysign, fma, is_infinite, is_nan, round_even, scale, sqrt
 from xhlo.lowering.math.formats import format_of
-from xhlo.lowering.math.function import Pair, function, pair_function, where_pair
+from xhlo.lowering.math.function import Pair, function, mirrored, pair_function, where_pair
 from xhlo.lowering.math.inverse_trigonometric import atan2
 from xhlo.lowering.math.logarithm import asinh, log, log1p, log2, log_of_extended
 from xhlo.lowering.scalar.values import Scalar, where
@@ -70,10 +70,8 @@ def elliptic_coordinates(x: Scalar, y: Scalar) -> Pair:
     After Hull, Fairgrieve and Tang, A - max(x, 1) is found as y² w, where nothing cancels.
     """
     square, is_inside = exact_product(y, y), x < 1
-    left, right = (
-        exact_sum(x, 1),
-        exact_sum(where(is_inside, -x, x), where(is_inside, 1, x.like(-1))),
-    )
+    left = exact_sum(x, 1)
+    right = exact_sum(where(is_inside, -x, x), where(is_inside, 1, x.like(-1)))
     half = Extended(x.like(0.5), x.like(0))
     left_share, right_share = (half / ((d * d + square).sqrt() + d) for d in (left, right))
     w = left_share + right_share
@@ -100,9 +98,7 @@ def complex_acos(x: Scalar, y: Scalar) -> Pair:
     return where(x.eq(0), float(PI / 2), atan2(leg, x)), copysign(size, -y)
 
 
-def complex_asinh(x: Scalar, y: Scalar) -> Pair:
-    imag, real = complex_asin(y, x)
-    return real, imag
+complex_asinh = mirrored(complex_asin)
 
 
 def complex_acosh(x: Scalar, y: Scalar) -> Pair:
@@ -125,9 +121,7 @@ def complex_atanh(x: Scalar, y: Scalar) -> Pair:
     return copysign(where(a.eq(0), a, real), x), copysign(imag, y)
 
 
-def complex_atan(x: Scalar, y: Scalar) -> Pair:
-    imag, real = complex_atanh(y, x)
-    return real, imag
+complex_atan = mirrored(complex_atanh)
 
 
 @pair_function(shared=True, in_double=True)
@@ -144,13 +138,10 @@ def complex_atan2(a: Scalar, b: Scalar, c: Scalar, d: Scalar) -> Pair:
     a, b, c, d = (scale(part, -exponent) for part in (a, b, c, d))
     p, q, r, s = c - b, d + a, c + b, d - a
     height = 2 * exact_dot(c, a, d, b).rounded
-    root = complex_sqrt(
-        fma(p, r, -q * s), where(height.eq(0), where(side < 0, -0.0, a.like(0)), height)
-    )
-    size, rough = complex_log(*complex_divide(p, q, *root))
-    half = 0.5 * atan2(
-        2 * exact_dot(a, b, c, d).rounded, (exact_dot(c, d, c, d) - exact_dot(a, b, a, b)).rounded
-    )
+    height = where(height.eq(0), where(side < 0, -0.0, a.like(0)), height)
+    size, rough = complex_log(*complex_divide(p, q, *complex_sqrt(fma(p, r, -q * s), height)))
+    rise = 2 * exact_dot(a, b, c, d).rounded
+    half = 0.5 * atan2(rise, (exact_dot(c, d, c, d) - exact_dot(a, b, a, b)).rounded)
     excess = 4 * exact_dot(a, -b, d, c).rounded / fma(p, p, q * q).minimum(fma(r, r, s * s))
     real = fma(round_even((rough - half) / float(PI)), float(PI), half)
     imag = -where(abs(size) < 1, 0.25 * copysign(log1p(abs(excess)), excess), size)

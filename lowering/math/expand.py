@@ -17,8 +17,8 @@ from xhlo.lowering.math.floats import fma
 from xhlo.lowering.math.function import FUNCTIONS, AnyFunction
 from xhlo.lowering.math.fused import exact_fma
 from xhlo.lowering.math.rewriting import Rewriter
-from xhlo.lowering.scalar.builder import ScalarBuilder, Scalars
-from xhlo.lowering.scalar.values import where
+from xhlo.lowering.scalar.builder import ScalarBuilder
+from xhlo.lowering.scalar.values import Scalars, where
 from xhlo.machine.target import Target
 
 _LOOSE_IN_LIBDEVICE = {
@@ -41,9 +41,8 @@ def _relax(module: ModuleOp) -> None:
             op.properties["fastmath"] = _RELAXED
         elif op.result_types[0] in (F32.type, F64.type):
             a, b = rewriter.operands(op)
-            rewriter.replace(
-                op, [where(a > b if isinstance(op, arith.MaximumfOp) else a < b, a, b)]
-            )
+            picks_first = a > b if isinstance(op, arith.MaximumfOp) else a < b
+            rewriter.replace(op, [where(picks_first, a, b)])
 
 
 class _Expander:

@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import FloatAttr
 
 from xhlo.dialects.types.elements import S32, Element, unsigned
 from xhlo.lowering.math.formats import format_of
-from xhlo.lowering.scalar.values import Operand, Scalar, where
+from xhlo.lowering.scalar.values import OpClass, Operand, Scalar, where
 
 
 def fma(a: Scalar, b: Operand, c: Operand) -> Scalar:
@@ -16,24 +16,12 @@ def fma(a: Scalar, b: Operand, c: Operand) -> Scalar:
     return a.apply(math.FmaOp, b, c)
 
 
-def sqrt(x: Scalar) -> Scalar:
-    return x.apply(math.SqrtOp)
+def _unary(op_class: OpClass) -> Callable[[Scalar], Scalar]:
+    return lambda x: x.apply(op_class)
 
 
-def floor(x: Scalar) -> Scalar:
-    return x.apply(math.FloorOp)
-
-
-def ceil(x: Scalar) -> Scalar:
-    return x.apply(math.CeilOp)
-
-
-def trunc(x: Scalar) -> Scalar:
-    return x.apply(math.TruncOp)
-
-
-def round_even(x: Scalar) -> Scalar:
-    return x.apply(math.RoundEvenOp)
+sqrt, floor, ceil = _unary(math.SqrtOp), _unary(math.FloorOp), _unary(math.CeilOp)
+trunc, round_even = _unary(math.TruncOp), _unary(math.RoundEvenOp)
 
 
 def copysign(magnitude: Operand, sign: Scalar) -> Scalar:

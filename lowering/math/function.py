@@ -18,7 +18,6 @@ ResultT = TypeVar("ResultT", Scalar, Pair)
 class Function(Generic[ResultT]):
     """Takes f32 or f64 values, and gives one or two of the same type."""
 
-    name: str
     formula: Callable[..., ResultT]
     result_count: int
     op_class: OpClass | None = None
@@ -32,11 +31,8 @@ class Function(Generic[ResultT]):
     fast_formula: Callable[..., ResultT] | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
+        self.name, self.operand_count = self.formula.__name__, self.formula.__code__.co_argcount
         FUNCTIONS[self.op_class or self.name] = self
-
-    @property
-    def operand_count(self) -> int:
-        return self.formula.__code__.co_argcount
 
     def __call__(self, x: Scalar, *others: Scalar) -> ResultT:
         if self.op_class is not None:
@@ -68,11 +64,16 @@ FUNCTIONS: dict[OpClass | str, AnyFunction] = {}
 def function(
     op_class: OpClass | None = None, **options: bool
 ) -> Callable[[Callable[..., Scalar]], Function[Scalar]]:
-    return lambda formula: Function(formula.__name__, formula, 1, op_class, **options)
+    return lambda formula: Function(formula, 1, op_class, **options)
 
 
 def pair_function(**options: bool) -> Callable[[Callable[..., Pair]], Function[Pair]]:
-    return lambda formula: Function(formula.__name__, formula, 2, None, **options)
+    return lambda formula: Function(formula, 2, None, **options)
+
+
+def mirrored(function: Function[Pair]) -> Callable[[Scalar, Scalar], Pair]:
+    """A complex function with the two axes swapped, which makes sin of sinh, or asinh of asin."""
+    return lambda x, y: function(y, x)[::-1]
 
 
 def where_pair(condition: Scalar, on_true: Pair, on_false: Pair) -> Pair:

@@ -5,14 +5,7 @@ from fractions import Fraction
 from xdsl.dialects import math
 
 from xhlo.lowering.math.constants import PI
-from xhlo.lowering.math.floats import (
-    bits_of,
-    copysign,
-    flip_sign,
-    fma,
-    has_sign,
-    sqrt,
-)
+from xhlo.lowering.math.floats import bits_of, copysign, flip_sign, fma, has_sign, sqrt
 from xhlo.lowering.math.function import Pair, function
 from xhlo.lowering.math.polynomials import polynomial
 from xhlo.lowering.scalar.values import Scalar, where

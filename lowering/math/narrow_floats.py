@@ -39,9 +39,7 @@ def _widen(x: Scalar) -> Scalar:
         return (code << shift).bitcast(F32)
     magnitude = code & format.magnitude_mask
     bits = (magnitude << shift) + (SINGLE.bias - format.bias << SINGLE.mantissa_bits)
-    least = (
-        magnitude.cast(F32) * format.epsilon if format.has_zero else bits.builder.constant(1, F32)
-    )
+    least = magnitude.cast(F32) * format.epsilon if format.has_zero else x.builder.constant(1, F32)
     bits = where(magnitude <= format.mantissa_mask, bits_of(least * format.least_normal), bits)
     if format.has_infinity:
         infinity = bits_of(least.like(inf))

@@ -14,8 +14,7 @@ from xhlo.lowering.math.logarithm import log
 from xhlo.lowering.math.polynomials import polynomial
 from xhlo.lowering.math.power import is_odd, power
 from xhlo.lowering.math.trigonometric import sin, tan
-from xhlo.lowering.scalar.builder import Scalars
-from xhlo.lowering.scalar.values import Scalar, where
+from xhlo.lowering.scalar.values import Scalar, Scalars, where
 
 _LARGE = 8
 """From here on, asymptotic forms hold."""

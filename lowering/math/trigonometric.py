@@ -29,14 +29,10 @@ def _turned(turns: Scalar, sine: Scalar, cosine: Scalar) -> Scalar:
     return flip_sign(where((turns & 1).eq(0), sine, cosine), turns << turns.element.bits - 2)
 
 
-def _with_shortcut(
-    x: Scalar, near_zero: Callable[[], Scalar], anywhere: Callable[[], Scalar]
-) -> Scalar:
+def _with_shortcut(x: Scalar, small: Callable[[], Scalar], other: Callable[[], Scalar]) -> Scalar:
     """In scalar code a small angle skips the reduction, which is most of the latency."""
     is_small = (abs(x) < _NO_TURN) & x.ne(0)
-    return x.builder.choose(is_small, lambda: [near_zero()], lambda: [anywhere()], hint="shortcut")[
-        0
-    ]
+    return x.builder.choose(is_small, lambda: [small()], lambda: [other()], hint="shortcut")[0]
 
 
 def _sin(x: Scalar, quarter_turns_on: int = 0) -> Scalar:

@@ -19,9 +19,9 @@ from xhlo.dialects.ir.graph import yielded
 from xhlo.dialects.types.arrays import count_of, element_of
 from xhlo.dialects.types.elements import S32, Element, Kind
 from xhlo.lowering.elemental.folder import Folder
+from xhlo.lowering.kernel.records import Records
 from xhlo.lowering.nvptx.grid import GpuKernel
-from xhlo.lowering.scalar.builder import Scalars
-from xhlo.lowering.scalar.values import Scalar
+from xhlo.lowering.scalar.values import Scalar, Scalars
 
 MOST_LOCKS = 1 << 16
 
@@ -46,31 +46,25 @@ def _instruction(monoid: Monoid, element: Element) -> str | None:
 
 class Updater:
     def __init__(
-        self,
-        kernel: GpuKernel,
-        combiner: Region,
-        arrays: Sequence[SSAValue],
-        may_collide: bool,
-        folder: Folder,
+        self, kernel: GpuKernel, op: hlo.ScatterOp, arrays: Sequence[SSAValue], folder: Folder
     ) -> None:
-        """The arrays hold the accumulators of `folder`, which applies the combiner."""
-        self.kernel, self.arrays, self.folder = kernel, arrays, folder
+        """The arrays hold the accumulators of `folder`, which applies the op's combiner."""
+        self.kernel, self.arrays, self.folder, combiner = kernel, arrays, folder, op.combiner
         elements = [element_of(array) for array in arrays]
         pairs = zip(monoids_of(combiner), elements, strict=False)
         names = [_instruction(monoid, element) for monoid, element in pairs]
         self.instructions = [name for name in names if name and all(names)]
         is_one_word = len(arrays) == 1 and elements[0].size <= 8
         overwrites = list(yielded(combiner)) == list(combiner.block.args[len(arrays) :])
-        self.is_atomic = may_collide and not (overwrites and is_one_word)
+        self.is_atomic = op.may_collide and not (overwrites and is_one_word)
         self.locks = None
         if self.is_atomic and not self.instructions and not is_one_word:
             self.locks = self._free_locks(min(count_of(arrays[0]), MOST_LOCKS))
 
     def _free_locks(self, count: int) -> SSAValue:
         clearing = GpuKernel(self.kernel.fusion, "locks")
-        locks = clearing.output([count], S32)
         with clearing.threads(count) as k:
-            clearing.store(clearing.constant(0, S32), locks, k)
+            clearing.store_new([clearing.constant(0, S32)], [count], k)
         return self.kernel.output([count], S32, clearing.launch()[0])
 
     def apply(self, position: Expr, updates: Scalars) -> None:
@@ -90,11 +84,8 @@ class Updater:
             self._swap(position, updates[0])
 
     def _combine(self, position: Expr, updates: Scalars) -> None:
-        kernel = self.kernel
-        olds = [kernel.load(array, position) for array in self.arrays]
-        news = self.folder.combine(olds, updates)
-        for new, array in zip(news, self.arrays, strict=True):
-            kernel.store(new, array, position)
+        totals = Records(self.kernel, self.arrays)
+        totals[position] = self.folder.combine(totals[position], updates)
 
     def _swap(self, position: Expr, update: Scalar) -> None:
         kernel, body = self.kernel, Block(arg_types=[update.value.type])

@@ -1,7 +1,5 @@
 """Kernels for a GPU: the grid, and what its threads do together."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Generator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -14,8 +12,7 @@ from xhlo.dialects.types.arrays import Dims
 from xhlo.dialects.types.counts import ceil_div, round_up
 from xhlo.dialects.types.elements import S32
 from xhlo.lowering.kernel.kernel import Kernel
-from xhlo.lowering.scalar.builder import Scalars
-from xhlo.lowering.scalar.values import Scalar, where
+from xhlo.lowering.scalar.values import Scalar, Scalars, where
 from xhlo.runtime.cuda.abi import WARP_SIZE
 
 BLOCK = 256
@@ -69,6 +66,10 @@ class GpuKernel(Kernel):
             return number
         value = self.integer(number)
         return self.bound(where(value < count, value, count - 1), 0, count - 1)
+
+    def within(self, position: Scalar, count: int) -> Expr:
+        """A position that came from data, clamped so that it cannot cause a fault."""
+        return self.bound(position.maximum(0).minimum(count - 1), 0, count - 1)
 
     def call(
         self, computation: Region, arguments: Scalars, wanted: Sequence[SSAValue] = ()

@@ -7,20 +7,16 @@ Where an input is read transposed, a block passes a tile of it through shared me
     output[u, v] = f(shared[v][u])  neighbouring threads along v, where the output is
 """
 
-from __future__ import annotations
-
 import math
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import contextmanager
-
-from xdsl.ir import SSAValue
 
 from xhlo.analysis.footprint import Footprint, Load
 from xhlo.dialects.hlo.schedules.gpu import Grid, Transpose
-from xhlo.dialects.index import Expr, Guard, Index, delinearize
+from xhlo.dialects.index import Expr, Guard, delinearize
 from xhlo.dialects.types.arrays import element_of
 from xhlo.dialects.types.counts import ceil_div
-from xhlo.lowering.kernel.fusion import FusionLowering
+from xhlo.lowering.kernel.fusion import FusionLowering, Tensors
 from xhlo.lowering.kernel.nests import launch_nest, nest_body
 from xhlo.lowering.nvptx.grid import BLOCK, GpuKernel
 
@@ -31,7 +27,7 @@ def _kernel(fusion: FusionLowering) -> GpuKernel:
     return GpuKernel(fusion, "update" if fusion.kind == "update" else "loop")
 
 
-def grid_skeleton(fusion: FusionLowering, schedule: Grid) -> Sequence[SSAValue]:
+def grid_skeleton(fusion: FusionLowering, schedule: Grid) -> Tensors:
     kernel, footprint = _kernel(fusion), fusion.footprint()
     body = nest_body(kernel, footprint)
     with kernel.points(footprint.shape, schedule.lanes, schedule.threads) as at:
@@ -39,9 +35,9 @@ def grid_skeleton(fusion: FusionLowering, schedule: Grid) -> Sequence[SSAValue]:
     return launch_nest(kernel)
 
 
-def transpose_skeleton(fusion: FusionLowering, schedule: Transpose) -> Sequence[SSAValue]:
-    kernel, footprint = _kernel(fusion), fusion.footprint(schedule.loops)
-    Tiling(footprint, schedule).emit(kernel, nest_body(kernel, footprint))
+def transpose_skeleton(fusion: FusionLowering, schedule: Transpose) -> Tensors:
+    kernel = _kernel(fusion)
+    Tiling(kernel, fusion.footprint(schedule.loops), schedule).emit()
     return launch_nest(kernel)
 
 
@@ -53,25 +49,25 @@ def transposed_loads(footprint: Footprint, across: int) -> list[Load]:
 
 
 class Tiling:
-    def __init__(self, footprint: Footprint, schedule: Transpose) -> None:
-        self.footprint, self.lanes = footprint, schedule.lanes
-        self.sides = dict(
-            zip((schedule.transposed, len(schedule.loops) - 1), schedule.tile, strict=True)
-        )
+    def __init__(self, kernel: GpuKernel, footprint: Footprint, schedule: Transpose) -> None:
+        self.kernel, self.footprint, self.lanes = kernel, footprint, schedule.lanes
+        tiled = schedule.transposed, len(schedule.loops) - 1
+        self.sides = dict(zip(tiled, schedule.tile, strict=True))
         self.loads = transposed_loads(footprint, schedule.transposed)
 
-    def emit(self, kernel: GpuKernel, body: Callable[[Index], None]) -> None:
+    def emit(self) -> None:
+        kernel, body = self.kernel, nest_body(self.kernel, self.footprint)
         (u, width), (v, height) = self.sides.items()
         counts = [ceil_div(n, self.sides.get(d, 1)) for d, n in enumerate(self.footprint.domain)]
         tiles = [_Tile(kernel, load, width, height) for load in self.loads]
         with kernel.grid(math.prod(counts), BLOCK) as (block, thread):
             corner = [i * self.sides.get(d, 1) for d, i in enumerate(delinearize(block, counts))]
-            with self._points(kernel, corner, thread, v, u, is_guarded=False) as (at, row, column):
+            with self._points(corner, thread, v, u, is_guarded=False) as (at, row, column):
                 for tile in tiles:
                     element = kernel[tile.load.value, self.footprint.index_of(tile.load, at)]
                     kernel.store(element, tile.buffer, row * tile.pitch + column)
             kernel.barrier()
-            with self._points(kernel, corner, thread, u, v, is_guarded=True) as (at, column, row):
+            with self._points(corner, thread, u, v, is_guarded=True) as (at, column, row):
                 for tile in tiles:
                     element = kernel.load(tile.buffer, row * tile.pitch + column)
                     kernel.cache(tile.load.value, element, self.footprint.index_of(tile.load, at))
@@ -79,19 +75,13 @@ class Tiling:
 
     @contextmanager
     def _points(
-        self,
-        kernel: GpuKernel,
-        corner: Sequence[Expr],
-        thread: Expr,
-        slow: int,
-        fast: int,
-        is_guarded: bool,
+        self, corner: Sequence[Expr], thread: Expr, slow: int, fast: int, is_guarded: bool
     ) -> Generator[tuple[list[Expr], Expr, Expr]]:
         """Runs over a tile. Gives a point, and its place in the tile along `slow` and `fast`.
 
         Beyond a ragged edge it skips points if it `is_guarded`, and else repeats the last.
         """
-        domain, area = self.footprint.domain, math.prod(self.sides.values())
+        kernel, domain, area = self.kernel, self.footprint.domain, math.prod(self.sides.values())
         lanes = math.gcd(self.lanes, domain[fast], area // BLOCK)
         across = self.sides[fast] // lanes
         with kernel.loop(area // (lanes * BLOCK), "unrolled") as step:
@@ -109,7 +99,6 @@ class Tiling:
 class _Tile:
     def __init__(self, kernel: GpuKernel, load: Load, width: int, height: int) -> None:
         element = element_of(load.value)
-        self.load = load
-        self.pitch = width + max(4 // element.size, 1)
+        self.load, self.pitch = load, width + max(4 // element.size, 1)
         """A row is one bank longer than its elements, so that a column lies in many banks."""
         self.buffer = kernel.alloc(height * self.pitch, element, "shared")

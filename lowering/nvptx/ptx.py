@@ -48,11 +48,8 @@ class PtxMachine(Backend):
         if target.compute_capability not in PTX_VERSIONS:
             known = ", ".join(f"sm_{number}" for number in PTX_VERSIONS)
             raise ArgumentError(f"there is no code for {target.gpu_arch}; choose from {known}")
-        super().__init__(
-            TRIPLE,
-            cpu=f"sm_{target.compute_capability}",
-            features=f"+ptx{PTX_VERSIONS[target.compute_capability]}",
-        )
+        version = PTX_VERSIONS[target.compute_capability]
+        super().__init__(TRIPLE, cpu=f"sm_{target.compute_capability}", features=f"+ptx{version}")
 
     def optimize(self, module: llvm.ModuleRef) -> llvm.ModuleRef:
         if any(function.name.startswith("__nv_") for function in module.functions):

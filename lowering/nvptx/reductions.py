@@ -4,12 +4,7 @@ Where each reduction is contiguous, a team of threads takes it. Where the result
 a tile of columns. If a reduction is split, a second kernel folds the parts in a fixed order.
 """
 
-from __future__ import annotations
-
 import math
-from collections.abc import Sequence
-
-from xdsl.ir import SSAValue
 
 from xhlo.analysis.fusion import Fusion
 from xhlo.analysis.split import Split
@@ -18,46 +13,40 @@ from xhlo.dialects.index import ZERO, Expr, delinearize
 from xhlo.dialects.types.arrays import shape_of
 from xhlo.dialects.types.counts import ceil_div
 from xhlo.lowering.elemental.folder import Folder
-from xhlo.lowering.kernel.fusion import FusionLowering
+from xhlo.lowering.kernel.fusion import FusionLowering, Tensors
 from xhlo.lowering.kernel.joint import JointFold
+from xhlo.lowering.kernel.records import Records
 from xhlo.lowering.nvptx.grid import GpuKernel
 from xhlo.lowering.nvptx.serial import before, either, fold_steps
 from xhlo.lowering.nvptx.teams import SHARE, SMALLEST_BLOCK, Row, teams
-from xhlo.lowering.scalar.builder import Scalars
-from xhlo.lowering.schedule.gpu.access import lanes_for
+from xhlo.lowering.scalar.values import Scalars
+from xhlo.lowering.schedule.gpu.access import wide_lanes
 from xhlo.lowering.schedule.gpu.reductions import choose_combine
 
 
-def reduce_skeleton(
-    fusion: FusionLowering, schedule: RowReduce | ColumnReduce
-) -> Sequence[SSAValue]:
+def reduce_skeleton(fusion: FusionLowering, schedule: RowReduce | ColumnReduce) -> Tensors:
     return Reduction(fusion, fusion).lower(schedule)
 
 
-def combine(
-    whole: FusionLowering, fusion: Fusion, partials: Sequence[SSAValue]
-) -> Sequence[SSAValue]:
+def combine(whole: FusionLowering, fusion: Fusion, partials: Tensors) -> Tensors:
     """The results of a fusion or a stage, from a tensor for each accumulator with a row a part."""
-    schedule = choose_combine(fusion, shape_of(partials[0])[0], lanes_for(partials))
+    schedule = choose_combine(fusion, shape_of(partials[0])[0], wide_lanes(partials))
     return Reduction(whole, fusion, partials).lower(schedule)
 
 
 class Reduction:
     """One kernel. It folds the inputs of the anchors, or else their `earlier` partial results."""
 
-    def __init__(
-        self, whole: FusionLowering, fusion: Fusion, earlier: Sequence[SSAValue] = ()
-    ) -> None:
+    def __init__(self, whole: FusionLowering, fusion: Fusion, earlier: Tensors = ()) -> None:
         self.whole, self.fusion, self.earlier = whole, fusion, earlier
         self.kernel = GpuKernel(whole, "combine" if earlier else "reduce")
         self.joint = JointFold(self.kernel, fusion)
         self.count = math.prod(self.joint.shape)
         self.length = shape_of(earlier[0])[0] if earlier else self.joint.length
 
-    def lower(self, schedule: RowReduce | ColumnReduce) -> Sequence[SSAValue]:
-        parts = (
-            self.by_rows(schedule) if isinstance(schedule, RowReduce) else self.by_columns(schedule)
-        )
+    def lower(self, schedule: RowReduce | ColumnReduce) -> Tensors:
+        is_by_rows = isinstance(schedule, RowReduce)
+        parts = self.by_rows(schedule) if is_by_rows else self.by_columns(schedule)
         tensors = self.kernel.launch()
         return combine(self.whole, self.fusion, tensors) if parts > 1 else tensors
 
@@ -69,18 +58,14 @@ class Reduction:
     def store(self, totals: Scalars, result: Expr, part: Expr, parts: int) -> None:
         if parts == 1:
             return self.joint.store(delinearize(result, self.joint.shape), totals)
-        for total in totals:
-            output = self.kernel.output([parts, self.count], total.element)
-            self.kernel.store(total, output, (part, result))
+        self.kernel.store_new(totals, (parts, self.count), (part, result))
 
     def by_rows(self, schedule: RowReduce) -> int:
         """Gives the number of parts."""
         kernel, folder, size = self.kernel, self.joint.folder, schedule.team
         lanes, bundle = math.gcd(schedule.lanes, self.length), math.gcd(schedule.bundle, self.count)
-        rows, (parts, extent) = (
-            self.count // bundle,
-            Split.of(self.length, schedule.split, size * 2 * SHARE),
-        )
+        rows = self.count // bundle
+        parts, extent = Split.of(self.length, schedule.split, size * 2 * SHARE)
         with teams(kernel, rows * parts, size, max(SMALLEST_BLOCK // size, 1)) as team:
             number, part = delinearize(team.row, (rows, parts))
 
@@ -105,7 +90,7 @@ class Reduction:
         steps = ceil_div(extent, height)
         # Where the order matters, each thread takes a span of the steps; else they take turns.
         apart, stride = (1, height) if folder.identities else (steps, 1)
-        tile = [kernel.alloc(height * width * lanes, e, "shared") for e in folder.accumulators]
+        tile = Records.scratch(kernel, height * width * lanes, folder.accumulators, "shared")
 
         with kernel.grid(parts * tiles, height * width) as (block, thread):
             part, number = delinearize(block, (parts, tiles))
@@ -116,15 +101,13 @@ class Reduction:
                 return part * extent + y * apart + k * stride
 
             with kernel.lanes(lanes) as lane:
-                totals = fold_steps(
+                tile[thread * lanes + lane] = fold_steps(
                     folder,
                     steps,
                     8 if lanes == 1 else 4,
                     lambda k: self.element(first + lane, kernel.clamped(position(y, k), length)),
                     lambda k: before(position(y, k), length),
                 )
-                for total, buffer in zip(totals, tile, strict=True):
-                    kernel.store(total, buffer, thread * lanes + lane)
             kernel.barrier()
             is_first = before(y, 1) + before(number * width + x, vectors)
             with kernel.when(is_first), kernel.lanes(lanes) as lane:
@@ -132,7 +115,7 @@ class Reduction:
                     folder,
                     height,
                     8,
-                    lambda k: [kernel.load(b, (k * width + x) * lanes + lane) for b in tile],
+                    lambda k: tile[(k * width + x) * lanes + lane],
                     lambda k: before(position(k), length),
                 )
                 self.store(totals, first + lane, part, parts)

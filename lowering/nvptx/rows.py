@@ -8,8 +8,6 @@ If a stage sums columns, a team takes several rows in turn, and each thread keep
 sums of its columns. A second kernel combines those of the teams.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -25,16 +23,16 @@ from xhlo.dialects.index import ZERO, Expr, Guard, Index, delinearize
 from xhlo.dialects.ir.op import require
 from xhlo.dialects.types.arrays import element_of
 from xhlo.dialects.types.counts import ceil_div
-from xhlo.lowering.kernel.fusion import FusionLowering
+from xhlo.lowering.kernel.fusion import FusionLowering, Tensors
 from xhlo.lowering.kernel.joint import JointFold
+from xhlo.lowering.kernel.records import Records
 from xhlo.lowering.nvptx.grid import GpuKernel
 from xhlo.lowering.nvptx.reductions import combine
 from xhlo.lowering.nvptx.serial import before, either
-from xhlo.lowering.nvptx.teams import Row, Team, Visit, teams
-from xhlo.lowering.scalar.builder import Scalars
+from xhlo.lowering.nvptx.teams import Row, Team, teams
 
 
-def rows_skeleton(fusion: FusionLowering, schedule: gpu.TeamRows) -> Sequence[SSAValue]:
+def rows_skeleton(fusion: FusionLowering, schedule: gpu.TeamRows) -> Tensors:
     rows, stages, turns = fusion.op.rows, fusion.stages, schedule.turns
     count, kernel = ceil_div(rows, turns), GpuKernel(fusion)
     wanted = set(map(fusion.resolve, fusion.outputs))
@@ -42,12 +40,11 @@ def rows_skeleton(fusion: FusionLowering, schedule: gpu.TeamRows) -> Sequence[SS
     results = {value: kernel.output_like(value) for value in stored if value in wanted}
     with teams(kernel, count, schedule.team, schedule.teams) as team:
         team.held = schedule.held
-        sums = {stage: ColumnSums(stage, team) for stage in stages if stage.sums_columns}
+        sums = {stage: TeamSums(stage, team) for stage in stages if stage.sums_columns}
         with kernel.loop(turns) as turn:
             row = turn * count + team.row
-            visitor = replace(
-                team, row=kernel.clamped(row, rows), exists=team.exists + before(row, rows)
-            )
+            exists = team.exists + before(row, rows)
+            visitor = replace(team, row=kernel.clamped(row, rows), exists=exists)
             for stage in stages:
                 if stage.sums_columns:
                     sums[stage].add(visitor)
@@ -65,7 +62,7 @@ def rows_skeleton(fusion: FusionLowering, schedule: gpu.TeamRows) -> Sequence[SS
     return [tensors[fusion.resolve(value)] for value in fusion.outputs]
 
 
-class ColumnSums:
+class TeamSums:
     """What a stage that sums columns has made of one team's rows so far."""
 
     def __init__(self, stage: RowStage, team: Team) -> None:
@@ -74,32 +71,24 @@ class ColumnSums:
         self.joint = JointFold(team.kernel, stage)
         self.layout = stage.width, math.gcd(stage.scheduled(gpu.Stage).lanes, stage.width)
         folder, slots = self.joint.folder, team.slots(*self.layout)
-        self.sums = [self.kernel.alloc(slots, element) for element in folder.accumulators]
+        self.sums = Records.scratch(self.kernel, slots, folder.accumulators)
         with team.each(*self.layout) as visit:
-            self._set(visit, folder.identities)
-
-    def _get(self, visit: Visit) -> Scalars:
-        return [self.kernel.load(held, visit.slot) for held in self.sums]
-
-    def _set(self, visit: Visit, values: Scalars) -> None:
-        for value, held in zip(values, self.sums, strict=True):
-            self.kernel.store(value, held, visit.slot)
+            self.sums[visit.slot] = folder.identities
 
     def add(self, team: Team) -> None:
-        joint = self.joint
+        joint, sums = self.joint, self.sums
         with team.each(*self.layout) as visit:
-            so_far = self._get(visit)
+            so_far = sums[visit.slot]
             element = joint.element(delinearize(visit.position, joint.shape), team.row)
-            self._set(visit, either(team.exists, joint.folder.combine(so_far, element), so_far))
+            sums[visit.slot] = either(team.exists, joint.folder.combine(so_far, element), so_far)
 
-    def store(self, count: int) -> list[SSAValue]:
+    def store(self, count: int) -> Sequence[SSAValue]:
         """Gives the outputs, which have a row for each of `count` teams."""
         kernel, team = self.kernel, self.team
-        outputs = [kernel.output([count, self.layout[0]], element_of(held)) for held in self.sums]
+        outputs = Records.outputs(kernel, (count, self.layout[0]), self.joint.folder.accumulators)
         with team.each(*self.layout) as visit, kernel.when(visit.is_new + team.exists):
-            for value, output in zip(self._get(visit), outputs, strict=True):
-                kernel.store(value, output, (team.row, visit.position))
-        return outputs
+            outputs[team.row, visit.position] = self.sums[visit.slot]
+        return outputs.arrays
 
 
 class StageRun:
@@ -110,10 +99,8 @@ class StageRun:
         self.schedule = stage.scheduled(gpu.Stage)
         self.slot = team.number if stage.width > 1 else ZERO
         """Which row of the buffers is this team's."""
-        count, space = (
-            (self.slot.high + 1) * stage.width,
-            "shared" if stage.width > 1 else "private",
-        )
+        count = (self.slot.high + 1) * stage.width
+        space = "shared" if stage.width > 1 else "private"
         self.buffers = {v: self.kernel.alloc(count, element_of(v), space) for v in stage.passed}
 
     def emit(self) -> None:
@@ -138,9 +125,8 @@ class StageRun:
 
     def _fold(self, team: Team, position: Expr) -> None:
         joint, at = JointFold(self.kernel, self.stage), self._index(team.row, position)
-        row = Row(
-            partial(joint.element, at), joint.length, math.gcd(self.schedule.lanes, joint.length)
-        )
+        lanes = math.gcd(self.schedule.lanes, joint.length)
+        row = Row(partial(joint.element, at), joint.length, lanes)
         joint.finish(at, team.fold(joint.folder, row))
 
     def _fold_each(self) -> None:

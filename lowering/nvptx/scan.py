@@ -12,26 +12,26 @@ Nothing here needs an identity: what lies beyond a ragged end reaches only resul
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeAlias
-
-from xdsl.ir import SSAValue
+from functools import partial
+from typing import NamedTuple, TypeAlias
 
 from xhlo.analysis.split import Split
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.schedules.gpu import WarpScan
-from xhlo.dialects.index import ZERO, Expr, Guard, Index, delinearize, linearize
+from xhlo.dialects.index import ZERO, Expr, Guard, Index, delinearize
 from xhlo.dialects.types.arrays import Dims
 from xhlo.dialects.types.counts import ceil_div
 from xhlo.lowering.elemental.folder import Folder
 from xhlo.lowering.elemental.folds import inits_at
-from xhlo.lowering.kernel.fusion import FusionLowering
+from xhlo.lowering.kernel.fusion import FusionLowering, Tensors
 from xhlo.lowering.kernel.records import Records
 from xhlo.lowering.nvptx.grid import GpuKernel
 from xhlo.lowering.nvptx.serial import before, either
 from xhlo.lowering.nvptx.teams import SMALLEST_BLOCK
-from xhlo.lowering.scalar.builder import Scalars
+from xhlo.lowering.scalar.values import Scalars
 from xhlo.lowering.schedule.gpu.reductions import choose_lines
 from xhlo.runtime.cuda.abi import WARP_SIZE
 
@@ -39,78 +39,57 @@ Sink: TypeAlias = Callable[[GpuKernel, Index, Scalars], None]
 """Takes an index into the lines, and the scan up to there. A kernel calls it once."""
 
 
-@dataclass(frozen=True)
-class Lines:
+class Lines(NamedTuple):
     shape: Dims
     """The lines run along the second of three dimensions, in the order of the scan."""
     element: Callable[[GpuKernel, Index], Scalars]
     """Gives it as accumulators."""
 
 
-def scan_skeleton(fusion: FusionLowering, schedule: WarpScan) -> Sequence[SSAValue]:
+def scan_skeleton(fusion: FusionLowering, schedule: WarpScan) -> Tensors:
     op = fusion.anchor(hlo.ReduceWindowOp)
 
     def element(kernel: GpuKernel, at: Index) -> Scalars:
         return Folder.of(op.combiner, kernel).widen([kernel[v, op.scanned(*at)] for v in op.inputs])
 
     def finish(kernel: GpuKernel, at: Index, prefix: Scalars) -> None:
-        folder = Folder.of(op.combiner, kernel)
-        inits = folder.widen(inits_at(op, op.scanned(*at), kernel))
-        values = folder.narrow(folder.combine(inits, prefix))
+        folder, index = Folder.of(op.combiner, kernel), op.scanned(*at)
+        values = folder.narrow(folder.combine(folder.widen(inits_at(op, index, kernel)), prefix))
         for result in fusion.outputs:
-            kernel.store(
-                values[op.results.index(result)], kernel.output_like(result), op.scanned(*at)
-            )
+            kernel.store(values[op.results.index(result)], kernel.output_like(result), index)
 
-    return ScanLowering(fusion, op, Lines(op.scan_shape, element), schedule).run(finish)
+    return ScanLowering(fusion, Lines(op.scan_shape, element), schedule).run(finish)
 
 
 class ScanLowering:
-    def __init__(
-        self, fusion: FusionLowering, op: hlo.ReduceWindowOp, lines: Lines, schedule: WarpScan
-    ) -> None:
-        self.fusion, self.op, self.lines, self.length = fusion, op, lines, lines.shape[1]
+    def __init__(self, fusion: FusionLowering, lines: Lines, schedule: WarpScan) -> None:
+        self.fusion, self.op = fusion, fusion.anchor(hlo.ReduceWindowOp)
+        self.lines, self.length = lines, lines.shape[1]
         self.team, self.lanes = schedule.team, math.gcd(schedule.lanes, self.length)
         self.run_length = self.lanes * (1 if self.team > 1 else schedule.share)
-        self.turns = min(
-            schedule.share if self.team > 1 else 1, ceil_div(self.length, self.turn_length)
-        )
+        turns = ceil_div(self.length, self.team * self.run_length)
+        self.turns = min(schedule.share if self.team > 1 else 1, turns)
         """The runs of a thread in one step. Their loads are in flight together."""
-        steps = ceil_div(self.length, self.turns * self.turn_length)
-        self.parts, self.steps = Split.of(steps, schedule.split)
+        self.parts, self.steps = Split.of(ceil_div(turns, self.turns), schedule.split)
 
-    @property
-    def turn_length(self) -> int:
-        return self.team * self.run_length
-
-    def run(self, sink: Sink) -> Sequence[SSAValue]:
+    def run(self, sink: Sink) -> Tensors:
         """Gives the tensors of the outputs that `sink` makes."""
         carries, kernel = self._carries() if self.parts > 1 else (), GpuKernel(self.fusion)
-        self._walk(kernel, self.parts, carries, sink, None)
+        self._walk(kernel, self.parts, carries, sink)
         return kernel.launch()
 
-    def _carries(self) -> Sequence[SSAValue]:
+    def _carries(self) -> Tensors:
         kernel, (outer, _, columns) = GpuKernel(self.fusion, "totals"), self.lines.shape
         shape = outer, self.parts - 1, columns
-
-        def store(kernel: GpuKernel, at: Index, values: Scalars) -> None:
-            outputs = Records.outputs(kernel, shape, [value.element for value in values])
-            outputs[linearize(at, shape)] = values
-
-        self._walk(kernel, self.parts - 1, (), None, store)
+        self._walk(kernel, self.parts - 1, (), None)
         totals = kernel.launch()
         lines = Lines(shape, lambda kernel, at: [kernel[total, at] for total in totals])
         schedule = choose_lines(shape, 1, len(self.op.inputs), self.fusion.target)
-        return ScanLowering(self.fusion, self.op, lines, schedule).run(store)
+        scan = ScanLowering(self.fusion, lines, schedule)
+        return scan.run(lambda kernel, at, prefix: kernel.store_new(prefix, shape, at))
 
-    def _walk(
-        self,
-        kernel: GpuKernel,
-        parts: int,
-        carries: Sequence[SSAValue],
-        sink: Sink | None,
-        total_sink: Sink | None,
-    ) -> None:
+    def _walk(self, kernel: GpuKernel, parts: int, carries: Tensors, sink: Sink | None) -> None:
+        """Without a sink, the kernel's outputs are the totals of the parts."""
         shape = self.lines.shape[0], parts, self.lines.shape[2]
         count, teams = math.prod(shape), SMALLEST_BLOCK // self.team
         with kernel.grid(ceil_div(count, teams), SMALLEST_BLOCK) as (block, thread):
@@ -124,9 +103,9 @@ class ScanLowering:
                 carry = [kernel[tensor, (outer, previous, column)] for tensor in carries]
             origin = ZERO if carries else part * self.steps * self.turns
             total = kernel.fold(self.steps, carry, lambda k, c: walker.step(k, origin, c))
-            if total_sink is not None:
+            if sink is None:
                 with kernel.when(walker.exists + before(walker.member, 1)):
-                    total_sink(kernel, at, total)
+                    kernel.store_new(total, shape, at)
 
 
 def _after(position: Expr, start: int) -> list[Guard]:
@@ -158,17 +137,11 @@ class _Walker:
         """Turns are counted from the start of the line. The carry is empty until after `origin`."""
         scan, kernel = self.scan, self.kernel
         first = (self.part[1] * scan.steps + number) * scan.turns
-
-        def load(slot: Expr, at: Index, _: list[Guard]) -> None:
+        with kernel.loop(scan.turns, "unrolled") as turn, self._each(first, turn) as (slot, at, _):
             self.held[slot] = scan.lines.element(kernel, at)
+        return kernel.fold(scan.turns, carry, partial(self._turn, first, origin), "unrolled")
 
-        with kernel.loop(scan.turns, "unrolled") as turn:
-            self._each(first, turn, load)
-        return kernel.fold(
-            scan.turns, carry, lambda k, carry: self._turn(first, k, origin, carry), "unrolled"
-        )
-
-    def _turn(self, first: Expr, turn: Expr, origin: Expr, carry: Scalars) -> Scalars:
+    def _turn(self, first: Expr, origin: Expr, turn: Expr, carry: Scalars) -> Scalars:
         scan, kernel, held, member = self.scan, self.kernel, self.held, self.member
         base, done = turn * scan.run_length, first + turn - origin
 
@@ -187,16 +160,13 @@ class _Walker:
         if scan.team > 1:
             total = kernel.fold(scan.team.bit_length() - 1, total, double, "unrolled")
         total = either(_after(done, 1), self.join(carry, total), total)
-        if (sink := self.sink) is not None:
+        if self.sink is not None:
             earlier = either(before(member, 1), carry, self._shuffled(total, "up", Expr(1)))
-
-            def give(slot: Expr, at: Index, is_new: list[Guard]) -> None:
+            with self._each(first, turn) as (slot, at, is_new):
                 own = held[slot]
                 prefix = either(_after(done + member, 1), self.join(earlier, own), own)
                 with kernel.when(is_new):
-                    sink(kernel, at, prefix)
-
-            self._each(first, turn, give)
+                    self.sink(kernel, at, prefix)
         return self._shuffled(total, "idx", self.thread % WARP_SIZE - member + scan.team - 1)
 
     def _shuffled(self, values: Scalars, mode: str, distance: Expr) -> Scalars:
@@ -204,9 +174,8 @@ class _Walker:
             return values
         return [self.kernel.shuffle(value, mode, distance) for value in values]
 
-    def _each(
-        self, first: Expr, turn: Expr, visit: Callable[[Expr, Index, list[Guard]], None]
-    ) -> None:
+    @contextmanager
+    def _each(self, first: Expr, turn: Expr) -> Generator[tuple[Expr, Index, list[Guard]]]:
         """Runs over a run: its slots in `held`, their indices, and whether those exist."""
         scan, kernel, lanes = self.scan, self.kernel, self.scan.lanes
         vectors, count = scan.run_length // lanes, scan.length // lanes
@@ -215,4 +184,4 @@ class _Walker:
             start = kernel.clamped(vector, count) * lanes
             with kernel.lanes(lanes) as lane:
                 at = self.part[0], start + lane, self.part[2]
-                visit((turn * vectors + k) * lanes + lane, at, self.exists + before(vector, count))
+                yield (turn * vectors + k) * lanes + lane, at, self.exists + before(vector, count)

@@ -1,9 +1,7 @@
 """A GPU's skeleton for scatter: fill the result, then update it."""
 
 import math
-from collections.abc import Callable, Sequence
-
-from xdsl.ir import Region, SSAValue
+from collections.abc import Sequence
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.monoids import multiplies_floats
@@ -12,47 +10,42 @@ from xhlo.dialects.index import Expr, Guard, Index, delinearize, linearize
 from xhlo.dialects.types.arrays import element_of, shape_of
 from xhlo.dialects.types.counts import ceil_div
 from xhlo.lowering.elemental.folder import Folder
-from xhlo.lowering.kernel.fusion import FusionLowering
+from xhlo.lowering.kernel.fusion import FusionLowering, Tensors
 from xhlo.lowering.kernel.records import Records
 from xhlo.lowering.nvptx.atomics import Updater
 from xhlo.lowering.nvptx.grid import BLOCK, GpuKernel
 from xhlo.lowering.nvptx.serial import before
-from xhlo.lowering.scalar.builder import Scalars
+from xhlo.lowering.scalar.values import Scalars
 
 
-def scatter_skeleton(fusion: FusionLowering, schedule: AtomicScatter) -> Sequence[SSAValue]:
+def scatter_skeleton(fusion: FusionLowering, schedule: AtomicScatter) -> Tensors:
     op = fusion.anchor(hlo.ScatterOp)
     firsts = [fusion.materialize(fill) for fill in op.inputs]
-    if op.may_collide and multiplies_floats(op.combiner):
-        # The updates arrive in any order, so the products are kept where none can overflow.
-        totals = _scatter(fusion, schedule, _recast(fusion, op, firsts, is_start=True), Folder.of)
-        return fusion.picked(_recast(fusion, op, totals, is_start=False))
-    return fusion.picked(_scatter(fusion, schedule, firsts, Folder.in_order))
+    if not (op.may_collide and multiplies_floats(op.combiner)):
+        return fusion.picked(_scatter(fusion, schedule, firsts, in_order=True))
+    # The updates arrive in any order, so the products are kept where none can overflow.
+    totals = _scatter(fusion, schedule, _recast(fusion, op, firsts, is_start=True), in_order=False)
+    return fusion.picked(_recast(fusion, op, totals, is_start=False))
 
 
-def _recast(
-    fusion: FusionLowering, op: hlo.ScatterOp, tensors: Sequence[SSAValue], is_start: bool
-) -> Sequence[SSAValue]:
+def _recast(fusion: FusionLowering, op: hlo.ScatterOp, tensors: Tensors, is_start: bool) -> Tensors:
     """Makes accumulators of the inputs at the start, and results of the accumulators at the end."""
     kernel, shape = GpuKernel(fusion, "loop"), shape_of(op.inputs[0])
     folder = Folder.of(op.combiner, kernel)
     with kernel.threads(math.prod(shape)) as k:
         values = Records.inputs(kernel, tensors)[k]
-        values = folder.widen(values) if is_start else folder.narrow(values)
-        Records.outputs(kernel, shape, [value.element for value in values])[k] = values
+        kernel.store_new(folder.widen(values) if is_start else folder.narrow(values), shape, k)
     return kernel.launch()
 
 
 def _scatter(
-    fusion: FusionLowering,
-    schedule: AtomicScatter,
-    firsts: Sequence[SSAValue],
-    folder_of: Callable[[Region, GpuKernel], Folder],
-) -> Sequence[SSAValue]:
+    fusion: FusionLowering, schedule: AtomicScatter, firsts: Tensors, in_order: bool
+) -> Tensors:
     op = fusion.anchor(hlo.ScatterOp)
     kernel, shape, stack = GpuKernel(fusion), shape_of(op.inputs[0]), shape_of(op.updates[0])
     outputs = [kernel.output(shape, element_of(first), first) for first in firsts]
-    updater = Updater(kernel, op.combiner, outputs, op.may_collide, folder_of(op.combiner, kernel))
+    folder = (Folder.in_order if in_order else Folder.of)(op.combiner, kernel)
+    updater = Updater(kernel, op, outputs, folder)
 
     def fetch(at: Index) -> tuple[Sequence[Guard], Expr, Scalars]:
         _, index, guards = op.target(at, kernel.lookup)

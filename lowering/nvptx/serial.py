@@ -11,8 +11,7 @@ from typing import TypeAlias
 from xhlo.dialects.index import Expr, Guard
 from xhlo.dialects.types.counts import ceil_div
 from xhlo.lowering.elemental.folder import Folder
-from xhlo.lowering.scalar.builder import Scalars
-from xhlo.lowering.scalar.values import where_each
+from xhlo.lowering.scalar.values import Scalars, where_each
 
 Element: TypeAlias = Callable[[Expr], Scalars]
 Presence: TypeAlias = Callable[[Expr], Sequence[Guard]]
@@ -38,13 +37,11 @@ def fold_steps(
 
     def group(number: Expr) -> Scalars:
         first = number * unrolled
-        return _fold(
-            folder,
-            unrolled,
-            lambda k: element(first + k),
-            lambda k: [*is_present(first + k), *before(first + k, steps)],
-            "unrolled",
-        )
+
+        def is_there(k: Expr) -> list[Guard]:
+            return [*is_present(first + k), *before(first + k, steps)]
+
+        return _fold(folder, unrolled, lambda k: element(first + k), is_there, "unrolled")
 
     def has_any(number: Expr) -> Sequence[Guard]:
         return [] if folder.identities else is_present(number * unrolled)

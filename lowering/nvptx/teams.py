@@ -10,9 +10,10 @@ from typing import NamedTuple
 from xhlo.dialects.index import ZERO, Expr, Guard
 from xhlo.dialects.types.counts import ceil_div, power_of_two_above, round_up
 from xhlo.lowering.elemental.folder import Folder
+from xhlo.lowering.kernel.records import Records
 from xhlo.lowering.nvptx.grid import GpuKernel
 from xhlo.lowering.nvptx.serial import Element, before, either, fold_steps
-from xhlo.lowering.scalar.builder import Scalars
+from xhlo.lowering.scalar.values import Scalars
 from xhlo.runtime.cuda.abi import WARP_SIZE
 
 SHARE = 16
@@ -61,19 +62,12 @@ class Team:
     held: int = SHARE
     """Up to this many elements a thread, loops are unrolled, and the row stays in registers."""
 
-    @property
-    def member(self) -> Expr:
-        return self.thread % self.size
-
-    @property
-    def number(self) -> Expr:
+    def __post_init__(self) -> None:
+        self.member = self.thread % self.size
+        self.number = self.thread // self.size
         """Within the block."""
-        return self.thread // self.size
-
-    @property
-    def leads(self) -> list[Guard]:
+        self.leads = before(self.member, 1)
         """Holds in the one thread that stores what the whole team knows."""
-        return before(self.member, 1)
 
     def divided(self, size: int) -> Team:
         return replace(self, size=size, held=SHARE)
@@ -113,7 +107,7 @@ class Team:
 
     def _interleaved(self, folder: Folder, row: Row) -> tuple[Scalars, int]:
         """Folds what a warp has of a row. Threads take vectors in turn, so loads coalesce."""
-        kernel, nothing, lanes = self.kernel, folder.identities, row.lanes
+        kernel, nothing, combine, lanes = self.kernel, folder.identities, folder.combine, row.lanes
         steps = ceil_div((row.extent or row.length) // lanes, self.size)
 
         def vector(k: Expr) -> Expr:
@@ -122,18 +116,13 @@ class Team:
         def element(k: Expr) -> Scalars:
             first = kernel.clamped(vector(k), row.length // lanes) * lanes
             return kernel.reduce(
-                lanes,
-                nothing,
-                nothing,
-                lambda i: row.element(first + i),
-                folder.combine,
-                lanes=lanes,
+                lanes, nothing, nothing, lambda i: row.element(first + i), combine, lanes=lanes
             )
 
-        unrolled = self._unrolled(steps, lanes)
-        values = fold_steps(
-            folder, steps, unrolled, element, lambda k: before(vector(k), row.length // lanes)
-        )
+        def is_present(k: Expr) -> list[Guard]:
+            return before(vector(k), row.length // lanes)
+
+        values = fold_steps(folder, steps, self._unrolled(steps, lanes), element, is_present)
         return self._butterfly(folder, values, min(self.size, WARP_SIZE), row, ZERO, 0), 0
 
     def _in_order(self, folder: Folder, row: Row) -> tuple[Scalars, int]:
@@ -169,18 +158,13 @@ class Team:
     def _run(self, folder: Folder, row: Row, first: Expr, run: int) -> Scalars:
         """Loads neighbours as vectors, and folds them one by one."""
         kernel, lanes = self.kernel, row.lanes
-        registers = [kernel.alloc(run, element) for element in folder.accumulators]
+        held, vectors = Records.scratch(kernel, run, folder.accumulators), row.length // lanes
         with kernel.loop(run // lanes, "unrolled") as k:
-            vector = kernel.clamped(first // lanes + k, row.length // lanes)
+            vector = kernel.clamped(first // lanes + k, vectors)
             with kernel.lanes(lanes) as lane:
-                for value, held in zip(row.element(vector * lanes + lane), registers, strict=True):
-                    kernel.store(value, held, k * lanes + lane)
+                held[k * lanes + lane] = row.element(vector * lanes + lane)
         return fold_steps(
-            folder,
-            run,
-            run,
-            lambda k: [kernel.load(held, k) for held in registers],
-            lambda k: before((first + k) // lanes, row.length // lanes),
+            folder, run, run, lambda k: held[k], lambda k: before((first + k) // lanes, vectors)
         )
 
     def _butterfly(
@@ -197,16 +181,14 @@ class Team:
             joined = folder.combine(mine, [kernel.shuffle(v, "bfly", distance) for v in mine])
             return either(before(first + distance * span, row.length), joined, mine)
 
-        return (
-            kernel.fold(width.bit_length() - 1, values, step, "unrolled") if width > 1 else values
-        )
+        levels = width.bit_length() - 1
+        return kernel.fold(levels, values, step, "unrolled") if levels else values
 
     def _exchange(self, values: Scalars, warp: Expr) -> Scalars:
         """Gives the values that the first thread of some warp of the block has."""
         kernel, own = self.kernel, self.thread // WARP_SIZE
-        buffers = [kernel.alloc(own.high + 1, value.element, "shared") for value in values]
+        shared = Records.scratch(kernel, own.high + 1, (x.element for x in values), "shared")
         with kernel.when(before(self.thread % WARP_SIZE, 1)):
-            for value, buffer in zip(values, buffers, strict=True):
-                kernel.store(value, buffer, own)
+            shared[own] = values
         kernel.barrier()
-        return [kernel.load(buffer, warp) for buffer in buffers]
+        return shared[warp]

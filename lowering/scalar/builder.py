@@ -18,10 +18,9 @@ from xhlo.dialects.index import Expr, Guard, Index, linearize, variable
 from xhlo.dialects.loop import scalar_type
 from xhlo.dialects.types.arrays import buffer, element_of, shape_of
 from xhlo.dialects.types.elements import F32, F64, PRED, S32, S64, Element, Kind, unsigned
-from xhlo.lowering.scalar.values import OpClass, Scalar, make_complex
+from xhlo.lowering.scalar.values import OpClass, Scalar, Scalars, make_complex
 
 OpT = TypeVar("OpT", bound=Operation)
-Scalars: TypeAlias = Sequence[Scalar]
 Bound: TypeAlias = Expr | int
 Stop: TypeAlias = Bound | tuple[Bound, ...]
 """Where a loop ends. Of several bounds, the least counts."""

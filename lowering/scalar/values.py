@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from xhlo.lowering.scalar.builder import ScalarBuilder
 
 Operand: TypeAlias = "Scalar | int | float"
+Scalars: TypeAlias = Sequence["Scalar"]
 OpClass: TypeAlias = type[Operation]
 
 CONTRACT = arith.FastMathFlagsAttr([FastMathFlag.ALLOW_CONTRACT])
@@ -168,9 +169,7 @@ def where(condition: Scalar, on_true: Operand, on_false: Operand) -> Scalar:
     return condition.apply(arith.SelectOp, on_true, on_false, to=model.element)
 
 
-def where_each(
-    condition: Scalar, on_true: Sequence[Scalar], on_false: Sequence[Scalar]
-) -> list[Scalar]:
+def where_each(condition: Scalar, on_true: Scalars, on_false: Scalars) -> list[Scalar]:
     return [where(condition, a, b) for a, b in zip(on_true, on_false, strict=True)]
 
 

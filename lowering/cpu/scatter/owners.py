@@ -4,21 +4,17 @@ A stable sort of the index vectors by slab comes first, so colliding updates sta
 """
 
 import math
-from collections.abc import Sequence
-
-from xdsl.ir import SSAValue
 
 from xhlo.dialects.hlo.schedules.cpu import Scatter
 from xhlo.dialects.index import ZERO, Expr, delinearize
 from xhlo.dialects.types.counts import ceil_div
-from xhlo.dialects.types.elements import S32, U16
+from xhlo.dialects.types.elements import U16
 from xhlo.lowering.cpu.counting import CountingSort
 from xhlo.lowering.cpu.scatter.updates import Updates, Writer
 from xhlo.lowering.cpu.spread import least, piece_of, spread
-from xhlo.lowering.kernel.fusion import FusionLowering
+from xhlo.lowering.kernel.fusion import FusionLowering, Tensors
 from xhlo.lowering.kernel.kernel import Kernel
 from xhlo.lowering.kernel.records import Records
-from xhlo.lowering.scalar.builder import Scalars
 from xhlo.lowering.scalar.values import Scalar
 
 
@@ -27,9 +23,7 @@ def _chunk_size(fusion: FusionLowering) -> int:
     return min(max(fusion.target.l1_bytes // 2, 1), 1 << 14)
 
 
-def scatter_by_owner(
-    fusion: FusionLowering, updates: Updates, schedule: Scatter
-) -> Sequence[SSAValue]:
+def scatter_by_owner(fusion: FusionLowering, updates: Updates, schedule: Scatter) -> Tensors:
     op, shape, d, size = updates.op, updates.target, min(updates.picked), _chunk_size(fusion)
     height = ceil_div(shape[d], schedule.split)
     numbers, starts = _sort_by_slab(fusion, updates, d, height, schedule.threads)
@@ -41,10 +35,8 @@ def scatter_by_owner(
         # A slab that is filled just before its updates is still in cache for them.
         for fill, first, result in zip(op.inputs, firsts, results.arrays, strict=True):
             if first is None:
-                with (
-                    kernel.loop(math.prod(shape[:d])) as k,
-                    kernel.loop(piece_of(plane, share, slab), "vector") as i,
-                ):
+                planes, length = math.prod(shape[:d]), piece_of(plane, share, slab)
+                with kernel.loop(planes) as k, kernel.loop(length, "vector") as i:
                     at = delinearize(k * plane + slab * share + i, shape)
                     kernel.store(kernel[fill, at], result, at)
         with kernel.loop(ceil_div(updates.vectors, size)) as chunk:
@@ -58,12 +50,12 @@ def scatter_by_owner(
 
 def _sort_by_slab(
     fusion: FusionLowering, updates: Updates, d: int, height: int, threads: bool
-) -> Sequence[SSAValue]:
+) -> Tensors:
     """Sorts each chunk's index vectors by slab. Gives their numbers, and each slab's start."""
     kernel, size = Kernel(fusion, "owners"), _chunk_size(fusion)
     chunks = ceil_div(updates.vectors, size)
     edges = ceil_div(updates.target[d], height) + 1
-    numbers, starts = kernel.output([updates.vectors], U16), kernel.output([chunks, edges], S32)
+    numbers = Records.outputs(kernel, [updates.vectors], [U16])
     counting = CountingSort(kernel, size, edges, size)
     with spread(kernel, [chunks], threads) as (chunk,):
 
@@ -74,14 +66,11 @@ def _sort_by_slab(
             corner = slices.corner(slices.batch_of(at), limits, kernel.lookup)
             return kernel.integer(corner[d] // height)
 
-        def put(place: Expr, number: Scalars) -> None:
-            kernel.store(number[0].cast(U16), numbers, chunk * size + place)
-
         count = least(kernel, *piece_of(updates.vectors, size, chunk))
         counting.label(count, slab_of)
         counting.count(count)
         counting.start_in_order()
         with kernel.loop(edges) as slab:
-            kernel.store(kernel.load(counting.cursors, slab), starts, (chunk, slab))
-        counting.move(count, lambda i: [kernel.integer(i)], put)
+            kernel.store_new(counting.cursors[slab], (chunks, edges), (chunk, slab))
+        counting.move(count, lambda i: [kernel.integer(i).cast(U16)], numbers, chunk * size)
     return kernel.launch()

@@ -4,9 +4,6 @@ Tasks share out only what cannot collide, or what combines to the same bits in a
 """
 
 import math
-from collections.abc import Sequence
-
-from xdsl.ir import SSAValue
 
 from xhlo.analysis.split import Split
 from xhlo.dialects import hlo
@@ -18,26 +15,24 @@ from xhlo.lowering.cpu.scatter.owners import scatter_by_owner
 from xhlo.lowering.cpu.scatter.updates import Updates, Writer
 from xhlo.lowering.cpu.spread import piece_of, spread, spread_vectors
 from xhlo.lowering.elemental.folder import Folder
-from xhlo.lowering.kernel.fusion import FusionLowering
+from xhlo.lowering.kernel.fusion import FusionLowering, Tensors
 from xhlo.lowering.kernel.kernel import Kernel
 from xhlo.lowering.kernel.records import Records
 
 
-def scatter_skeleton(fusion: FusionLowering, schedule: Scatter) -> Sequence[SSAValue]:
+def scatter_skeleton(fusion: FusionLowering, schedule: Scatter) -> Tensors:
     updates, divide = Updates(fusion.anchor(hlo.ScatterOp)), schedule.divide
-    require(
-        divide is not Divide.COLUMNS or updates.has_columns, "windows do not line up in columns"
-    )
+    if divide is Divide.COLUMNS:
+        require(updates.has_columns, "windows do not line up in columns")
     require(divide is not Divide.SLABS or updates.has_slabs, "a window may lie in several slabs")
     require(divide is not Divide.COPIES or updates.batches == 1, "copies cannot have batches")
     run = {Divide.COPIES: _on_copies, Divide.SLABS: scatter_by_owner}.get(divide, _in_place)
     return fusion.picked(run(fusion, updates, schedule))
 
 
-def _in_place(fusion: FusionLowering, updates: Updates, schedule: Scatter) -> Sequence[SSAValue]:
-    parts, columns = (
-        schedule.split if schedule.divide is d else 1 for d in (Divide.INDICES, Divide.COLUMNS)
-    )
+def _in_place(fusion: FusionLowering, updates: Updates, schedule: Scatter) -> Tensors:
+    parts = schedule.split if schedule.divide is Divide.INDICES else 1
+    columns = schedule.split if schedule.divide is Divide.COLUMNS else 1
     firsts, kernel = [fusion.materialize(fill) for fill in updates.op.inputs], Kernel(fusion)
     results = Records(kernel, list(map(kernel.output_like, updates.op.results, firsts)))
     length = updates.shape[updates.inner[0]] if updates.inner else 1
@@ -50,7 +45,7 @@ def _in_place(fusion: FusionLowering, updates: Updates, schedule: Scatter) -> Se
     return kernel.launch()
 
 
-def _on_copies(fusion: FusionLowering, updates: Updates, schedule: Scatter) -> Sequence[SSAValue]:
+def _on_copies(fusion: FusionLowering, updates: Updates, schedule: Scatter) -> Tensors:
     kernel, op, size = Kernel(fusion), updates.op, updates.part_size(schedule.split)
     count, length = ceil_div(updates.vectors, size), math.prod(updates.target)
     # No two copies share a cache line.

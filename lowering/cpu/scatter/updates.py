@@ -11,8 +11,8 @@ from xhlo.dialects.index import ZERO, Expr, Index, delinearize, linearize
 from xhlo.dialects.types.arrays import Dims, element_of, shape_of
 from xhlo.lowering.cpu.spread import groups, least, piece_of
 from xhlo.lowering.kernel.records import Records
-from xhlo.lowering.scalar.builder import Scalars, Stop
-from xhlo.lowering.scalar.values import where
+from xhlo.lowering.scalar.builder import Stop
+from xhlo.lowering.scalar.values import Scalars, where
 
 STAGED = 256
 """Single elements whose places and values are computed in vectors, before they are applied."""
@@ -51,15 +51,12 @@ class Updates:
         """Whether tasks can share out the window's first dimension, and never meet."""
         self.has_slabs = bool(self.picked) and self.batches == 1
         """Whether the result can be cut so that each window lies in one piece."""
+        last = self.shape[self.listed[-1]] if len(self.listed) > 1 else 0
+        self.run = last if last >= SHORTEST_VECTOR else 0
+        """Index vectors in a row of their own, if there are several rows and lanes suit them."""
 
     def sizes(self, dims: Sequence[int]) -> Dims:
         return tuple(self.shape[d] for d in dims)
-
-    @property
-    def run(self) -> int:
-        """Index vectors in a row of their own, if there are several rows and lanes suit them."""
-        sizes = self.sizes(self.listed)
-        return sizes[-1] if len(sizes) > 1 and sizes[-1] >= SHORTEST_VECTOR else 0
 
     def part_size(self, parts: int) -> int:
         return Split.of(self.vectors, parts, self.run or STAGED).size

@@ -1,45 +1,39 @@
 """Sorts rows that outgrow a thread's scratch. In each pass, threads take pieces of them."""
 
-from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TypeAlias
 
 import numpy as np
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 
-from xhlo.dialects import hlo
 from xhlo.dialects.hlo.schedules.cpu import Sort
 from xhlo.dialects.index import Expr, linearize
 from xhlo.dialects.types.counts import ceil_div
 from xhlo.lowering.cpu.counting import CountingSort
-from xhlo.lowering.cpu.sorting.rows import SortedRows
-from xhlo.lowering.cpu.sorting.runs import Digits, Merger, Run
+from xhlo.lowering.cpu.sorting.runs import Digits, Merger, ScratchSort
 from xhlo.lowering.cpu.spread import least, piece_of, spread, spread_vectors
-from xhlo.lowering.kernel.fusion import FusionLowering
+from xhlo.lowering.kernel.fusion import FusionLowering, Tensors
 from xhlo.lowering.kernel.kernel import Kernel
 from xhlo.lowering.kernel.records import Records
-from xhlo.lowering.scalar.builder import Scalars
-
-Tensors: TypeAlias = Sequence[SSAValue]
+from xhlo.lowering.kernel.runs import in_passes
+from xhlo.lowering.kernel.sorted_rows import SortedRows
 
 
 class Passes:
     """Between passes, each row is contiguous."""
 
-    def __init__(
-        self, fusion: FusionLowering, rows: SortedRows, schedule: Sort, piece: int
-    ) -> None:
-        self.fusion, self.rows, self.schedule, self.size = fusion, rows, schedule, piece
-        self.grid, self.threads = (rows.count, ceil_div(rows.length, piece)), schedule.threads
+    def __init__(self, fusion: FusionLowering, rows: SortedRows, schedule: Sort, size: int) -> None:
+        self.fusion, self.rows, self.schedule, self.size = fusion, rows, schedule, size
+        self.grid, self.threads = (rows.count, ceil_div(rows.length, size)), schedule.threads
 
     def run(self) -> Tensors:
         rows = self.rows
         if rows.order.keys:
             digits = Digits(rows.order, self.schedule.digit_bits)
-            tensors = self._repeat(range(digits.count), partial(self._move, digits))
+            numbers, one_pass = range(digits.count), partial(self._move, digits)
         else:
-            levels = range((self.size - 1).bit_length(), (rows.length - 1).bit_length())
-            tensors = self._repeat(levels, self._merge)
+            levels = (self.size - 1).bit_length(), (rows.length - 1).bit_length()
+            numbers, one_pass = range(*levels), self._merge
+        tensors = in_passes(self.fusion, self._gather(), map(np.int32, numbers), one_pass)
         if rows.grid[1] == 1 and rows.kept == rows.length:
             return tensors
         kernel = Kernel(self.fusion)
@@ -66,38 +60,18 @@ class Passes:
                 with kernel.loop(length, "vector") as i:
                     results[first + i] = rows.read(kernel, row, start + i)
             else:
-                run = Run(kernel, rows, self.size, self.schedule)
-                with kernel.loop(length, "vector") as i:
-                    run.records[i] = rows.read(kernel, row, start + i)
-                origin = run.sort(length)
+                run = ScratchSort(kernel, rows, self.size, self.schedule)
+                origin = run.sort_from(row, start, length)
                 with kernel.loop(length, "vector") as i:
                     results[first + i] = run.records[origin + i]
         return kernel.launch()
-
-    def _repeat(self, numbers: range, one_pass: Callable[[Tensors, SSAValue], Tensors]) -> Tensors:
-        """Writes the kernels of a pass once, and launches them with each number."""
-        fusion, firsts = self.fusion, self._gather()
-        first, *others = (
-            fusion.insert(hlo.ConstantOp.holding(np.array(n, np.int32)))[0] for n in numbers
-        )
-        latest = fusion.op.prev_op
-        tensors = lasts = one_pass(firsts, first)
-        launches: list[Operation] = []
-        while (op := (launches[0] if launches else fusion.op).prev_op) and op is not latest:
-            launches.insert(0, op)
-        for number in others:
-            names = {first: number, **dict(zip(firsts, tensors, strict=True))}
-            for launch in launches:
-                fusion.insert(launch.clone(names))
-            tensors = [names[value] for value in lasts]
-        return tensors
 
     def _merge(self, tensors: Tensors, level: SSAValue) -> Tensors:
         kernel, rows = Kernel(self.fusion, "merge"), self.rows
         source, results = Records.inputs(kernel, tensors), self._outputs(kernel)
         with spread(kernel, self.grid, self.threads) as (row, piece):
             origin = row * rows.length
-            merger = Merger(kernel, rows.order, source, origin, Expr(rows.length))
+            merger = Merger(rows.order, source, origin, Expr(rows.length))
             width = 1 << kernel[level, ()].cast(merger.count.element)
             merger.merge(width, piece * self.size, self._length(kernel, piece), results, origin)
         return kernel.launch()
@@ -110,30 +84,25 @@ class Passes:
             counting = CountingSort(kernel, self.size, buckets, rows.length)
             source, first = Records.inputs(kernel, tensors), row * rows.length + piece * self.size
             length, which = self._length(kernel, piece), kernel[number, ()]
-            counting.label(
-                length, lambda i: digits.of(rows.order.codes(kernel, source[first + i]), which)
-            )
+            codes = partial(rows.order.codes, kernel)
+            counting.label(length, lambda i: digits.of(codes(source[first + i]), which))
             return counting, length
 
         kernel = Kernel(self.fusion, "count")
         with spread(kernel, self.grid, self.threads) as (row, piece):
             counting, length = labelled(kernel, row, piece)
             counting.count(length)
-            sizes = kernel.output((*self.grid, buckets), counting.zero.element)
             with kernel.loop(buckets, "vector") as k:
-                kernel.store(kernel.load(counting.cursors, k), sizes, (row, piece, k))
+                kernel.store_new(counting.cursors[k], (*self.grid, buckets), (row, piece, k))
         starts = self._starts(kernel.launch()[0], buckets)
 
         kernel = Kernel(self.fusion, "move")
         source, results = Records.inputs(kernel, tensors), self._outputs(kernel)
         with spread(kernel, self.grid, self.threads) as (row, piece):
-
-            def put(place: Expr, record: Scalars) -> None:
-                results[row * rows.length + place] = record
-
             counting, length = labelled(kernel, row, piece)
             counting.start_at(lambda k: kernel[starts, (row, piece, k)])
-            counting.move(length, lambda i: source[row * rows.length + piece * self.size + i], put)
+            first = row * rows.length
+            counting.move(length, lambda i: source[first + piece * self.size + i], results, first)
         return kernel.launch()
 
     def _starts(self, sizes: SSAValue, buckets: int) -> SSAValue:
@@ -145,8 +114,8 @@ class Passes:
             totals.start_at(lambda _: totals.zero)
             for is_placing in False, True:
                 with kernel.loop(count) as piece, kernel.loop(buckets, "vector") as k:
-                    so_far = kernel.load(totals.cursors, k)
-                    kernel.store(so_far + kernel[sizes, (row, piece, k)], totals.cursors, k)
+                    (so_far,) = totals.cursors[k]
+                    totals.cursors[k] = [so_far + kernel[sizes, (row, piece, k)]]
                     if is_placing:
                         kernel.store(so_far, starts, (row, piece, k))
                 if not is_placing:

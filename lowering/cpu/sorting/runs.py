@@ -1,7 +1,7 @@
 """Sorts a run of records that fits one thread's scratch: by rank, by digits or by merging."""
 
-from __future__ import annotations
-
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 
 from xhlo.dialects.hlo.schedules.cpu import Method, Select, Sort
@@ -9,13 +9,12 @@ from xhlo.dialects.index import ZERO, Expr
 from xhlo.dialects.types.counts import ceil_div, power_of_two_above, round_up
 from xhlo.dialects.types.elements import S32, unsigned
 from xhlo.lowering.cpu.counting import CountingSort
-from xhlo.lowering.cpu.sorting.rows import SortedRows
 from xhlo.lowering.kernel.kernel import Kernel
 from xhlo.lowering.kernel.orders import Order
 from xhlo.lowering.kernel.records import Records
 from xhlo.lowering.kernel.runs import Runs
-from xhlo.lowering.scalar.builder import Scalars
-from xhlo.lowering.scalar.values import Scalar, where, where_each
+from xhlo.lowering.kernel.sorted_rows import SortedRows
+from xhlo.lowering.scalar.values import Scalar, Scalars, where, where_each
 
 
 class Digits:
@@ -38,19 +37,24 @@ class Digits:
         return digit & (1 << self.bits) - 1
 
 
-class Run:
+@dataclass
+class ScratchSort:
     """Room for `capacity` records twice over, as each pass moves them to the other half."""
 
-    def __init__(
-        self, kernel: Kernel, rows: SortedRows, capacity: int, schedule: Sort | Select
-    ) -> None:
-        self.kernel, self.order, self.capacity, self.schedule = (
-            kernel,
-            rows.order,
-            capacity,
-            schedule,
-        )
-        self.records = Records.scratch(kernel, 2 * capacity, rows.elements)
+    kernel: Kernel
+    rows: SortedRows
+    capacity: int
+    schedule: Sort | Select
+
+    def __post_init__(self) -> None:
+        self.order = self.rows.order
+        self.records = Records.scratch(self.kernel, 2 * self.capacity, self.rows.elements)
+
+    def sort_from(self, row: Sequence[Expr], start: Expr, count: Expr) -> Expr:
+        """Reads so many records of a row, and sorts them."""
+        with self.kernel.loop(count, "vector") as i:
+            self.records[i] = self.rows.read(self.kernel, row, start + i)
+        return self.sort(count)
 
     def sort(self, count: Expr) -> Expr:
         """Sorts the records from position 0 on, and gives the position where they then start."""
@@ -61,10 +65,8 @@ class Run:
         return self.order.codes(self.kernel, self.records[position])
 
     def _move(self, counting: CountingSort, count: Expr, source: Expr) -> None:
-        def put(place: Expr, record: Scalars) -> None:
-            self.records[self.capacity - source + place] = record
-
-        counting.move(count, lambda i: self.records[source + i], put)
+        other = self.capacity - source
+        counting.move(count, lambda i: self.records[source + i], self.records, other)
 
     def _by_rank(self, count: Expr) -> Expr:
         """A record's bucket is the number of those that precede it, and starts at that place."""
@@ -72,9 +74,9 @@ class Run:
         # The lanes past the end are wasted, but a ragged vector would cost more.
         run = min(power_of_two_above(capacity), 32)
         padded = round_up(capacity, run)
-        codes = Records.scratch(kernel, padded, [key.integer for key in self.order.keys])
+        codes = Records.scratch(kernel, padded, self.rows.coded)
         with kernel.loop(padded, "vector") as i:
-            codes[i] = [kernel.constant(0, key.integer) for key in self.order.keys]
+            codes[i] = [kernel.constant(0, element) for element in self.rows.coded]
         with kernel.loop(count, "vector") as i:
             codes[i] = self._codes(i)
 
@@ -114,7 +116,7 @@ class Run:
         levels = (capacity - 1).bit_length()
         with kernel.loop(levels) as level:
             source, target = level % 2 * capacity, (level + 1) % 2 * capacity
-            merger = Merger(kernel, self.order, self.records, source, count)
+            merger = Merger(self.order, self.records, source, count)
             merger.merge(1 << kernel.integer(level), ZERO, count, self.records, target)
         return Expr(levels % 2 * capacity)
 
@@ -125,10 +127,9 @@ class Merger:
     Positions are clamped and never trusted, so a comparator that is no order does no harm.
     """
 
-    def __init__(
-        self, kernel: Kernel, order: Order, source: Records, origin: Expr, count: Expr
-    ) -> None:
-        self.kernel, self.order, self.source, self.origin = kernel, order, source, origin
+    def __init__(self, order: Order, source: Records, origin: Expr, count: Expr) -> None:
+        kernel = self.kernel = source.kernel
+        self.order, self.source, self.origin = order, source, origin
         self.last = count.high - 1
         self.count = kernel.integer(count).cast(kernel.integer(Expr(4 * count.high)).element)
 

@@ -1,26 +1,22 @@
 """Sorts rows: short ones a lane each, longer ones a thread each, and the longest in pieces."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
-from xdsl.ir import SSAValue
-
 from xhlo.dialects.hlo.schedules.cpu import Method, Sort
-from xhlo.dialects.index import Expr
+from xhlo.dialects.index import ZERO, Expr
 from xhlo.dialects.ir.op import require
 from xhlo.dialects.types.elements import PRED
 from xhlo.lowering.cpu.sorting.long_rows import Passes
-from xhlo.lowering.cpu.sorting.rows import SortedRows
-from xhlo.lowering.cpu.sorting.runs import Run
+from xhlo.lowering.cpu.sorting.runs import ScratchSort
 from xhlo.lowering.cpu.spread import spread, spread_vectors
-from xhlo.lowering.kernel.fusion import FusionLowering
+from xhlo.lowering.kernel.fusion import FusionLowering, Tensors
 from xhlo.lowering.kernel.kernel import Kernel
 from xhlo.lowering.kernel.records import Records
-from xhlo.lowering.scalar.builder import Scalars
-from xhlo.lowering.scalar.values import Scalar, where_each
+from xhlo.lowering.kernel.sorted_rows import SortedRows
+from xhlo.lowering.scalar.values import Scalar, Scalars, where_each
 
 
-def sort_skeleton(fusion: FusionLowering, schedule: Sort) -> Sequence[SSAValue]:
+def sort_skeleton(fusion: FusionLowering, schedule: Sort) -> Tensors:
     rows = SortedRows.of(fusion)
     if schedule.method is Method.MERGE:
         rows = replace(rows, order=replace(rows.order, keys=()))
@@ -29,7 +25,7 @@ def sort_skeleton(fusion: FusionLowering, schedule: Sort) -> Sequence[SSAValue]:
     return fusion.picked(sort(fusion, rows, schedule))
 
 
-def sort(fusion: FusionLowering, rows: SortedRows, schedule: Sort) -> Sequence[SSAValue]:
+def sort(fusion: FusionLowering, rows: SortedRows, schedule: Sort) -> Tensors:
     if schedule.piece:
         return Passes(fusion, rows, schedule, schedule.piece).run()
     kernel = Kernel(fusion)
@@ -42,8 +38,7 @@ def sort(fusion: FusionLowering, rows: SortedRows, schedule: Sort) -> Sequence[S
 def _sort_in_lanes(kernel: Kernel, rows: SortedRows, results: Records, schedule: Sort) -> None:
     """An insertion sort without branches, into a list that stays in registers."""
     order, fields = rows.order, len(rows.elements)
-    coded = [key.integer for key in order.keys] or rows.elements
-    blank = [kernel.constant(0, element) for element in (*rows.elements, *coded)]
+    blank = [kernel.constant(0, element) for element in (*rows.elements, *rows.coded)]
 
     def insert(i: Expr, held: Scalars) -> Scalars:
         record = rows.read(kernel, row, i)
@@ -64,10 +59,8 @@ def _sort_in_lanes(kernel: Kernel, rows: SortedRows, results: Records, schedule:
 
 
 def _sort_in_scratch(kernel: Kernel, rows: SortedRows, results: Records, schedule: Sort) -> None:
-    run = Run(kernel, rows, rows.length, schedule)
+    run = ScratchSort(kernel, rows, rows.length, schedule)
     with spread(kernel, rows.grid, schedule.threads) as row:
-        with kernel.loop(rows.length, "vector") as i:
-            run.records[i] = rows.read(kernel, row, i)
-        origin = run.sort(Expr(rows.length))
+        origin = run.sort_from(row, ZERO, Expr(rows.length))
         with kernel.loop(rows.kept, "vector") as i:
             results[rows.place(row, i)] = run.records[origin + i]

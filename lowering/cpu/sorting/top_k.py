@@ -4,25 +4,22 @@ A thread gathers the records that beat a threshold. Whenever it has enough of th
 keeps `k`, and takes the last of those for the new threshold. In the end, few records get that far.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from xdsl.dialects import math
-from xdsl.ir import SSAValue
 
 from xhlo.dialects.hlo.schedules.cpu import Select, Sort
 from xhlo.dialects.index import ZERO, Expr, Index
 from xhlo.dialects.types.arrays import shape_of
 from xhlo.dialects.types.elements import S32, U32
-from xhlo.lowering.cpu.sorting.rows import SortedRows
-from xhlo.lowering.cpu.sorting.runs import Run
+from xhlo.lowering.cpu.sorting.runs import ScratchSort
 from xhlo.lowering.cpu.sorting.sort import sort
 from xhlo.lowering.cpu.spread import spread
-from xhlo.lowering.kernel.fusion import FusionLowering
+from xhlo.lowering.kernel.fusion import FusionLowering, Tensors
 from xhlo.lowering.kernel.kernel import Kernel
 from xhlo.lowering.kernel.records import Records
-from xhlo.lowering.scalar.builder import Scalars
-from xhlo.lowering.scalar.values import Scalar, where
+from xhlo.lowering.kernel.sorted_rows import SortedRows
+from xhlo.lowering.scalar.values import Scalar, Scalars, where
 
 GROUP = 32
 """Records that are tested against the threshold at once, with a bit for each."""
@@ -33,7 +30,7 @@ WIDEST_SAMPLE, DEEPEST_SAMPLE = 256, 64
 """The lanes and the steps that find a first threshold. Ranking the lanes takes quadratic time."""
 
 
-def select_skeleton(fusion: FusionLowering, schedule: Select) -> Sequence[SSAValue]:
+def select_skeleton(fusion: FusionLowering, schedule: Select) -> Tensors:
     rows = SortedRows.of(fusion)
     winners = _Filter(fusion, rows, schedule).launch()
     if schedule.split == 1:
@@ -53,10 +50,10 @@ class _Filter:
     def __init__(self, fusion: FusionLowering, rows: SortedRows, schedule: Select) -> None:
         self.kernel, self.rows, self.threads = Kernel(fusion), rows, schedule.threads
         self.capacity, self.parts = schedule.buffer, schedule.split
-        self.run = Run(self.kernel, rows, self.capacity, schedule)
+        self.run = ScratchSort(self.kernel, rows, self.capacity, schedule)
         self.group = Records.scratch(self.kernel, GROUP, rows.elements)
 
-    def launch(self) -> Sequence[SSAValue]:
+    def launch(self) -> Tensors:
         kernel, rows, parts = self.kernel, self.rows, self.parts
         results = Records.outputs(kernel, (*rows.shape[:-1], parts * rows.kept), rows.elements)
         size = rows.length // parts
@@ -83,11 +80,10 @@ class _Filter:
                 winners = where(is_open, -1, winners) & -1 >> (position - first).cast(U32)
                 return [first + GROUP, self._append(winners, count)]
 
-            position, count = kernel.repeat(
-                [position, kept],
-                lambda progress: (progress[0] < end) & (progress[1] <= self.capacity - GROUP),
-                gather,
-            )
+            def goes_on(progress: Scalars) -> Scalar:
+                return (progress[0] < end) & (progress[1] <= self.capacity - GROUP)
+
+            position, count = kernel.repeat([position, kept], goes_on, gather)
             origin = run.sort(kernel.bound(count, 1, self.capacity))
             with kernel.loop(rows.kept, "vector") as i:
                 run.records[i] = run.records[origin + i]
@@ -115,18 +111,17 @@ class _Filter:
 
             kernel.store(kernel.fold(depth, [highest], better)[0], bests, lane)
 
-        def if_among_first(lane: Expr) -> Scalars:
+        def among_first(lane: Expr) -> Scalars:
             own = kernel.load(bests, lane)
-            (rank,) = kernel.fold(
-                lanes,
-                [own.like(0)],
-                lambda j, n: [n[0] + (kernel.load(bests, j) < own).cast(integer)],
-            )
+
+            def tally(j: Expr, so_far: Scalars) -> Scalars:
+                return [so_far[0] + (kernel.load(bests, j) < own).cast(integer)]
+
+            (rank,) = kernel.fold(lanes, [own.like(0)], tally)
             return [where(rank < rows.kept, own, lowest)]
 
-        return kernel.reduce(
-            lanes, [lowest], [lowest], if_among_first, lambda a, b: [a[0].maximum(b[0])]
-        )[0]
+        worst = [lowest]
+        return kernel.reduce(lanes, worst, worst, among_first, lambda a, b: [a[0].maximum(b[0])])[0]
 
     def _test(self, row: Index, first: Scalar, threshold: Scalar) -> Scalar:
         """Reads a group, and gives a bit for each record that wins, from the highest bit down."""

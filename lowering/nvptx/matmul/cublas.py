@@ -1,20 +1,17 @@
 """A dot as a call of cuBLAS, with kernels before and after it for whatever was fused with it."""
 
-from collections.abc import Sequence
-
 from xdsl.ir import SSAValue
 
 from xhlo.analysis.demand import generic_index
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.base import no_lookup, other_dimensions
 from xhlo.dialects.hlo.builder import Builder, Tensor
-from xhlo.dialects.hlo.movement import ViewOp
 from xhlo.dialects.hlo.schedules.gpu import Cublas
-from xhlo.dialects.index import Index, linearize, strides
+from xhlo.dialects.index import Expr, Index, linearize, strides
 from xhlo.dialects.ir.op import require
 from xhlo.dialects.types.arrays import count_of, element_of, shape_of
 from xhlo.dialects.types.elements import BF16, C64, C128, F16, F32, F64
-from xhlo.lowering.kernel.fusion import FusionLowering
+from xhlo.lowering.kernel.fusion import FusionLowering, Tensors
 from xhlo.lowering.kernel.parts import feed
 from xhlo.lowering.nvptx.matmul.product import FlatOperand, FlatProduct
 from xhlo.runtime.cuda import abi
@@ -41,23 +38,16 @@ def needs_kernels(product: FlatProduct) -> bool:
     return not is_stored or fusion.outputs != [_written(product)]
 
 
-def cublas_skeleton(fusion: FusionLowering, schedule: Cublas) -> Sequence[SSAValue]:
+def cublas_skeleton(fusion: FusionLowering, schedule: Cublas) -> Tensors:
     product = FlatProduct(fusion)
     require(suits_cublas(product), "cuBLAS is not at hand, or does not take this product")
     result = _written(product)
     (lhs, left), (rhs, right) = (_stored(fusion, each) for each in (product.left, product.right))
     m, n = product.left.extent, product.right.extent
-    gemm = abi.Gemm(
-        product.batch.size,
-        m,
-        n,
-        product.length,
-        left,
-        abi.Strides(right.batch_stride, right.column_stride, right.row_stride),
-        abi.Strides(m * n, n, 1),
-    )
-    types = [result.type]
-    call = hlo.CustomCallOp.of(lhs, rhs, types=types, target=abi.GEMM, config=gemm.config)
+    transposed = abi.Strides(right.batch_stride, right.column_stride, right.row_stride)
+    layouts = left, transposed, abi.Strides(m * n, n, 1)
+    gemm = abi.Gemm(product.batch.size, m, n, product.length, *layouts)
+    call = hlo.CustomCallOp.of(lhs, rhs, types=[result.type], target=abi.GEMM, config=gemm.config)
     feed(fusion.op, [result], fusion.insert(call))
     return fusion.compute(fusion.outputs)
 
@@ -76,24 +66,21 @@ def _source(operand: FlatOperand) -> tuple[SSAValue, abi.Strides | None]:
     value, at, _ = operand.read(*counters)
     found = value, None
     while True:
-        if (layout := _layout(operand, counters, value, at)) is not None:
+        if layout := _layout(operand, counters, linearize(at, shape_of(value))):
             found = value, layout
-        if not isinstance(view := value.owner, ViewOp):
+        if not isinstance(view := value.owner, hlo.ViewOp):
             return found
         value, at, _ = view.reads(at, (), no_lookup)[0]
 
 
-def _layout(
-    operand: FlatOperand, counters: Index, value: SSAValue, at: Index
-) -> abi.Strides | None:
-    offset, (_, extent, length) = linearize(at, shape_of(value)), operand.shape
+def _layout(operand: FlatOperand, counters: Index, offset: Expr) -> abi.Strides | None:
+    _, extent, length = operand.shape
     batch, row, column = (offset.stride(i.variables()[0]) if i.terms else 0 for i in counters)
     if batch is None or row is None or column is None or offset.constant or batch < 0:
         return None
-    is_matrix = (column == 1 and length <= row < 1 << 31) or (
-        row == 1 and extent <= column < 1 << 31
-    )
-    return abi.Strides(batch, row, column) if is_matrix else None
+    is_row_major = column == 1 and length <= row < 1 << 31
+    is_column_major = row == 1 and extent <= column < 1 << 31
+    return abi.Strides(batch, row, column) if is_row_major or is_column_major else None
 
 
 def _stored(fusion: FusionLowering, operand: FlatOperand) -> tuple[SSAValue, abi.Strides]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 from xhlo.dialects.index import Expr, delinearize
 from xhlo.dialects.types.arrays import element_of
@@ -28,29 +29,27 @@ def shared_bytes(sides: Sequence[int], steps: int, element: Element) -> int:
     return STAGES * sum(areas) * element.size
 
 
+@dataclass(eq=False)
 class Panel:
     """`width` by `steps` elements. If it `is_along_k`, shared memory runs along k."""
 
-    def __init__(
-        self,
-        kernel: GpuKernel,
-        operand: FlatOperand,
-        element: Element,
-        width: int,
-        steps: int,
-        is_along_k: bool,
-        thread: Expr,
-    ) -> None:
-        self.kernel, self.operand, self.element, self.thread = kernel, operand, element, thread
-        self.width, self.steps, self.is_along_k = width, steps, is_along_k
-        rows, length = (width, steps) if is_along_k else (steps, width)
-        self.pitch = pitch_of(length, element)
+    kernel: GpuKernel
+    operand: FlatOperand
+    element: Element
+    width: int
+    steps: int
+    is_along_k: bool
+    thread: Expr
+
+    def __post_init__(self) -> None:
+        rows, length = (self.width, self.steps) if self.is_along_k else (self.steps, self.width)
+        self.pitch = pitch_of(length, self.element)
         self.area = rows * self.pitch
-        self.shared = kernel.alloc(STAGES * self.area, element, "shared")
-        self.reads_along_k, self.lanes = operand.access
-        self.vectors = width * steps // self.lanes
-        self.turns = ceil_div(self.vectors, thread.high + 1)
-        self.held = kernel.alloc(self.turns * self.lanes, element_of(operand.value))
+        self.shared = self.kernel.alloc(STAGES * self.area, self.element, "shared")
+        self.reads_along_k, self.lanes = self.operand.access
+        self.vectors = self.width * self.steps // self.lanes
+        self.turns = ceil_div(self.vectors, self.thread.high + 1)
+        self.held = self.kernel.alloc(self.turns * self.lanes, element_of(self.operand.value))
 
     def place(self, stage: Expr, i: Expr, k: Expr) -> Expr:
         return stage * self.area + (i * self.pitch + k if self.is_along_k else k * self.pitch + i)
@@ -62,10 +61,8 @@ class Panel:
         group, run = (1, self.lanes) if self.reads_along_k else (self.lanes, 1)
         with self._vectors() as (slot, i, k):
             i, k = kernel.clamped((first + i) // group, extent // group) * group, level + k
-            is_inside, k = (
-                before(k // run, length // run),
-                kernel.clamped(k // run, length // run) * run,
-            )
+            is_inside = before(k // run, length // run)
+            k = kernel.clamped(k // run, length // run) * run
             with kernel.lanes(self.lanes) as lane:
                 read = self.operand.read(batch, *self._along(i, k, lane))
                 guards = [*is_inside, *read.guards]

@@ -23,9 +23,8 @@ class FlatProduct(Contraction):
 
     def __init__(self, fusion: Fusion) -> None:
         super().__init__(fusion)
-        self.batch, *own = (
-            Axes.of([axis for axis, _ in role]).flattened() for role in self.roles()
-        )
+        roles = (Axes.of([axis for axis, _ in role]) for role in self.roles())
+        self.batch, *own = (axes.flattened() for axes in roles)
         in_memory = sorted(self.summed.axes.members, key=lambda axis: self.dimensions(0, [axis]))
         self.reduction = Axes.of(in_memory).flattened()
         """It runs as the `lhs` lies in memory."""
@@ -65,9 +64,8 @@ class FlatOperand:
         return product.operand(self.side, moves)._replace(operand=self.value)
 
     def footprint(self) -> Footprint:
-        return Footprint(
-            self.shape, lambda at: [self.read(*at)[:2]], self.product.fusion.ops, self.shape
-        )
+        ops = self.product.fusion.ops
+        return Footprint(self.shape, lambda at: [self.read(*at)[:2]], ops, self.shape)
 
     @cached_property
     def access(self) -> tuple[bool, int]:
@@ -95,10 +93,9 @@ def _is_run(offset: Expr, guards: Sequence[Expr], counter: Var, lanes: int) -> b
     """Whether each `lanes` steps of a counter read neighbours, which all exist or all do not."""
     lane = variable("lane", 0, lanes - 1)
     split = variable("vector", 0, counter.high // lanes) * lanes + lane
-    strides = [
-        expr.substitute(lambda var: split if var == counter else Expr(0, {var: 1})).stride(
-            *lane.variables()
-        )
-        for expr in (offset, *guards)
-    ]
-    return strides == [1, *[0] * len(guards)]
+
+    def stride(expr: Expr) -> int | None:
+        in_lanes = expr.substitute(lambda var: split if var == counter else Expr(0, {var: 1}))
+        return in_lanes.stride(*lane.variables())
+
+    return stride(offset) == 1 and all(stride(guard) == 0 for guard in guards)

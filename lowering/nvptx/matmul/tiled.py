@@ -10,10 +10,8 @@ If the reduction is split, a second kernel adds the parts up.
 """
 
 import math
-from collections.abc import Generator, Sequence
+from collections.abc import Generator
 from contextlib import contextmanager
-
-from xdsl.ir import SSAValue
 
 from xhlo.analysis.split import Split
 from xhlo.dialects.hlo.schedules.gpu import BlockTiled
@@ -22,7 +20,7 @@ from xhlo.dialects.ir.op import require
 from xhlo.dialects.types.arrays import element_of
 from xhlo.dialects.types.counts import ceil_div
 from xhlo.lowering.elemental.arithmetic import convert
-from xhlo.lowering.kernel.fusion import FusionLowering
+from xhlo.lowering.kernel.fusion import FusionLowering, Tensors
 from xhlo.lowering.kernel.nests import store_elements
 from xhlo.lowering.nvptx.grid import GpuKernel
 from xhlo.lowering.nvptx.matmul.panels import STAGES, Panel
@@ -36,11 +34,10 @@ RESIDENT = 2
 """Blocks on a processor, at least. One multiplies while the other waits at a barrier."""
 
 
-def tiled_skeleton(fusion: FusionLowering, schedule: BlockTiled) -> Sequence[SSAValue]:
+def tiled_skeleton(fusion: FusionLowering, schedule: BlockTiled) -> Tensors:
     product = FlatProduct(fusion)
-    require(
-        product.is_narrow or not schedule.mma, "mma needs operands of f16 or bf16, and sums of f32"
-    )
+    if schedule.mma:
+        require(product.is_narrow, "mma needs operands of f16 or bf16, and sums of f32")
     for operand in (product.left, product.right):
         if (schedule.precompute_lhs, schedule.precompute_rhs)[operand.side]:
             fusion.precompute(operand.value)
@@ -50,15 +47,12 @@ def tiled_skeleton(fusion: FusionLowering, schedule: BlockTiled) -> Sequence[SSA
 
 class TiledProduct:
     def __init__(self, product: FlatProduct, schedule: BlockTiled) -> None:
-        self.product, self.schedule, self.operands = (
-            product,
-            schedule,
-            (product.left, product.right),
-        )
+        self.product, self.schedule = product, schedule
+        self.operands = product.left, product.right
         self.unit, (*self.sides, self.k) = MatrixUnit if schedule.mma else ScalarUnit, schedule.tile
         self.parts, self.steps = Split.of(ceil_div(product.length, self.k), schedule.split)
 
-    def lower(self, fusion: FusionLowering) -> Sequence[SSAValue]:
+    def lower(self, fusion: FusionLowering) -> Tensors:
         product, kernel = self.product, GpuKernel(fusion, resident=RESIDENT)
         rows, columns = map(ceil_div, (operand.extent for operand in self.operands), self.sides)
         band = math.gcd(rows, self.schedule.band)
@@ -69,8 +63,8 @@ class TiledProduct:
             unit = self._accumulate(kernel, batch, corner, part, thread)
             with self._sums(unit, batch, corner) as (at, total):
                 if self.parts > 1:
-                    partial = kernel.output([self.parts, math.prod(product.shape)], total.element)
-                    kernel.store(total, partial, (part, linearize(at, product.shape)))
+                    shape = self.parts, math.prod(product.shape)
+                    kernel.store_new([total], shape, (part, linearize(at, product.shape)))
                 else:
                     result = product.op.result
                     kernel.cache(result, convert(total, element_of(result)), at)
@@ -83,20 +77,13 @@ class TiledProduct:
         self, kernel: GpuKernel, batch: Expr, corner: Index, part: Expr, thread: Expr
     ) -> Unit:
         mma, total = self.schedule.mma, self.product.total
+        element = self.product.panel_element(mma)
         # Only the tensor cores can transpose as they load.
         left, right = panels = [
-            Panel(
-                kernel,
-                x,
-                self.product.panel_element(mma),
-                side,
-                self.k,
-                x.access[0] and mma,
-                thread,
-            )
+            Panel(kernel, x, element, side, self.k, x.access[0] and mma, thread)
             for x, side in zip(self.operands, self.sides, strict=True)
         ]
-        unit = self.unit(kernel, left, right, total, thread)
+        unit = self.unit(left, right, total)
         with kernel.loop(unit.count // unit.run, "unrolled") as n, kernel.lanes(unit.run) as lane:
             kernel.store(kernel.constant(0, total), unit.sums, n * unit.run + lane)
         with kernel.loop(self.steps + 1) as step:

@@ -9,7 +9,6 @@ from xhlo.dialects import loop
 from xhlo.dialects.index import Expr, delinearize
 from xhlo.dialects.types.elements import F32, F64, Element
 from xhlo.lowering.elemental.arithmetic import add, multiply
-from xhlo.lowering.nvptx.grid import GpuKernel
 from xhlo.lowering.nvptx.matmul.panels import Panel
 from xhlo.lowering.scalar.values import multiply_add
 from xhlo.runtime.cuda.abi import BUFFER_ALIGNMENT, WARP_SIZE
@@ -19,17 +18,12 @@ class Unit(ABC):
     """A thread's sums lie in `sums`, as runs of `run` neighbours in a row of the tile."""
 
     THREADS: ClassVar[int]
+    run: int
 
-    def __init__(
-        self, kernel: GpuKernel, left: Panel, right: Panel, total: Element, thread: Expr
-    ) -> None:
-        self.kernel, self.left, self.right, self.thread = kernel, left, right, thread
+    def __init__(self, left: Panel, right: Panel, total: Element) -> None:
+        self.kernel, self.left, self.right, self.thread = left.kernel, left, right, left.thread
         self.count = left.width * right.width // self.THREADS
-        self.sums = kernel.alloc(self.count, total)
-
-    @property
-    @abstractmethod
-    def run(self) -> int: ...
+        self.sums = self.kernel.alloc(self.count, total)
 
     @abstractmethod
     def multiply(self, stage: Expr) -> None:
@@ -48,9 +42,9 @@ class ScalarUnit(Unit):
 
     THREADS, SIDE = 256, 16
 
-    @property
-    def run(self) -> int:
-        return self._strip(self.right)
+    def __init__(self, left: Panel, right: Panel, total: Element) -> None:
+        super().__init__(left, right, total)
+        self.run = self._strip(right)
 
     def _strip(self, panel: Panel) -> int:
         return min(panel.width // self.SIDE, BUFFER_ALIGNMENT // panel.element.size)
@@ -90,11 +84,7 @@ class ScalarUnit(Unit):
 class MatrixUnit(Unit):
     """Four warps, each of which covers a quarter of the tile with `mma.m16n8k16`."""
 
-    THREADS = 128
-
-    @property
-    def run(self) -> int:
-        return 2
+    THREADS, run = 128, 2
 
     def _origin(self, panel: Panel) -> Expr:
         row, column = delinearize(self.thread // WARP_SIZE, (2, 2))

@@ -19,7 +19,7 @@ def streams_among(arrays: Iterable[SSAValue]) -> list[SSAValue]:
     return [array for array in arrays if 2 * bytes_of(array) >= largest]
 
 
-def lanes_for(arrays: Iterable[SSAValue]) -> int:
+def wide_lanes(arrays: Iterable[SSAValue]) -> int:
     """How many neighbours a thread takes at once: 128 bits of the narrowest stream."""
     size = min((element_of(array).size for array in streams_among(arrays)), default=4)
     return min(BUFFER_ALIGNMENT // size, MOST_LANES)

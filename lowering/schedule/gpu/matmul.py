@@ -50,38 +50,33 @@ def _choose_tiles(product: FlatProduct) -> BlockTiled:
     target, length, mma = product.fusion.target, product.length, product.is_narrow
     # Of a split reduction. A shorter part would not pay for storing and adding its sums.
     shortest_part = max(target.gpu_launch // 128, 16)
-    operands, largest = (
-        (product.left, product.right),
-        LARGEST_SIDE // (1 + (product.total.size > 4)),
-    )
+    operands = product.left, product.right
+    largest = LARGEST_SIDE // 2 if product.total.size > 4 else LARGEST_SIDE
     sides = [min(max(power_of_two_above(x.extent), 32 if mma else 16), largest) for x in operands]
 
     def tiles() -> list[int]:
-        return [
-            ceil_div(operand.extent, side) for operand, side in zip(operands, sides, strict=True)
-        ]
+        return [ceil_div(x.extent, side) for x, side in zip(operands, sides, strict=True)]
+
+    def blocks() -> int:
+        return product.batch.size * math.prod(tiles())
 
     # A long reduction can be split instead, and keep tiles that reuse their loads.
     smallest = 64 if length >= 4 * shortest_part else 32
-    while (blocks := product.batch.size * math.prod(tiles())) < target.gpu_processors and max(
-        sides
-    ) > smallest:
+    while blocks() < target.gpu_processors and max(sides) > smallest:
         sides[sides.index(max(sides))] //= 2
     element, depths = product.panel_element(mma), (64, 32, 16) if mma else (32, 16, 8)
     fitting = [k for k in depths if shared_bytes(sides, k, element) <= target.gpu_shared_bytes]
     k = next((k for k in fitting if k < 2 * length), fitting[-1])
     # Small tiles have few loads in flight, so that more of them should share a processor.
     wanted = target.gpu_processors * (2 if math.prod(sides) > 64 * 64 else 4)
-    parts = min(wanted // blocks, length // shortest_part)
-    costly = {
-        x.side for x, uses in zip(operands, tiles()[::-1], strict=True) if _is_costly(x, uses)
-    }
+    parts = min(wanted // blocks(), length // shortest_part)
+    costly = {x.side: _is_costly(x, uses) for x, uses in zip(operands, tiles()[::-1], strict=True)}
     return BlockTiled(
         tile=(sides[0], sides[1], k),
         mma=mma,
         split=Split.of(length, parts if parts > 2 else 1, k).parts,
-        precompute_lhs=0 in costly,
-        precompute_rhs=1 in costly,
+        precompute_lhs=costly[0],
+        precompute_rhs=costly[1],
     )
 
 

@@ -11,11 +11,11 @@ from xhlo.dialects import hlo
 from xhlo.dialects.hlo.fusion import Schedule
 from xhlo.dialects.hlo.monoids import accumulator_of, multiplies_floats
 from xhlo.dialects.hlo.schedules import gpu
-from xhlo.dialects.types.arrays import bytes_of, element_of
+from xhlo.dialects.types.arrays import Dims, bytes_of, element_of
 from xhlo.dialects.types.counts import ceil_div, power_of_two_above, power_of_two_below
 from xhlo.lowering.nvptx.grid import BLOCK
 from xhlo.lowering.nvptx.teams import SHARE, SMALLEST_BLOCK
-from xhlo.lowering.schedule.gpu.access import bundle_size, column_run, lanes_for, streams_among
+from xhlo.lowering.schedule.gpu.access import bundle_size, column_run, streams_among, wide_lanes
 from xhlo.machine.target import Target
 from xhlo.runtime.cuda.abi import WARP_SIZE
 
@@ -32,7 +32,7 @@ gradient of layer norm takes 9% less time with these than with 16 and 16."""
 def choose_reduce(fusion: Fusion) -> gpu.RowReduce | gpu.ColumnReduce:
     footprint, (op, *_) = fusion.footprint(), fusion.anchors
     assert isinstance(op, hlo.IndexedOp)
-    lanes, length = lanes_for(load.value for load in footprint.loads), math.prod(op.reduction_shape)
+    lanes, length = wide_lanes(x.value for x in footprint.loads), math.prod(op.reduction_shape)
     if (run := column_run(footprint)) > 1:
         return _by_columns(fusion, length, math.gcd(lanes, run), run)
     return _by_rows(fusion, length, math.gcd(lanes, length), bundle_size(footprint))
@@ -80,15 +80,13 @@ def _by_rows(fusion: Fusion, length: int, lanes: int, bundle: int) -> gpu.RowRed
 def _by_columns(fusion: Fusion, length: int, lanes: int, run: int) -> gpu.ColumnReduce:
     """`run` results in a row are neighbours in the input."""
     count, target = math.prod(fusion.shape), fusion.target
-    room = power_of_two_below(
-        target.gpu_shared_bytes // sum(map(_accumulator_bytes, fusion.anchors))
-    )
+    size = sum(map(_accumulator_bytes, fusion.anchors))
+    room = power_of_two_below(target.gpu_shared_bytes // size)
     threads = min(BLOCK, room)
     lanes = min(lanes, room // threads)
     # With few results, narrow tiles give more blocks and shorter loops.
-    width = min(
-        8 if _is_small(count * length, target) else WARP_SIZE, power_of_two_above(run // lanes)
-    )
+    widest = 8 if _is_small(count * length, target) else WARP_SIZE
+    width = min(widest, power_of_two_above(run // lanes))
     height = min(ceil_div(threads, width), power_of_two_above(ceil_div(length, 8)))
     width = min(threads // height, power_of_two_above(count // lanes))
     split = _parts(length, ceil_div(count // lanes, width), width * lanes, height * 8, target)
@@ -105,7 +103,7 @@ def _accumulator_bytes(op: Operation) -> int:
 def _row_lanes(fusion: Fusion) -> tuple[int, int]:
     """The lanes that suit all stages, and the number of large arrays that they read."""
     loaded = [fusion.resolve(x.value) for stage in fusion.stages for x in stage.by_rows.loads]
-    return lanes_for([*loaded, *fusion.outputs]), len(streams_among(loaded))
+    return wide_lanes([*loaded, *fusion.outputs]), len(streams_among(loaded))
 
 
 def choose_team_rows(fusion: Fusion) -> gpu.TeamRows | None:
@@ -115,14 +113,11 @@ def choose_team_rows(fusion: Fusion) -> gpu.TeamRows | None:
     room = target.gpu_shared_bytes * 5 // 6  # The rest is for the teams' folds.
     if passed > room or any(stage.length != rows for stage in summing):
         return None
-    (lanes, streams), (turns, share) = (
-        _row_lanes(fusion),
-        (SUMMED_ROWS, SUMMED_SHARE) if summing else (1, 0),
-    )
+    lanes, streams = _row_lanes(fusion)
+    turns, share = (SUMMED_ROWS, SUMMED_SHARE) if summing else (1, 0)
     length = max(stage.width * (1 if stage.sums_columns else stage.length) for stage in stages)
-    team = _team(
-        ceil_div(rows, turns), length, math.gcd(lanes, length), LARGEST_BLOCK, share, target
-    )
+    count, lanes = ceil_div(rows, turns), math.gcd(lanes, length)
+    team = _team(count, length, lanes, LARGEST_BLOCK, share, target)
     held = min(HELD_BY_A_BLOCK // team, HELD_BY_A_THREAD) // max(streams, 1)
     teams = min(power_of_two_below(room // max(passed, 1)), max(SMALLEST_BLOCK // team, 1))
     return gpu.TeamRows(team=team, teams=teams, held=min(held, 2 * SHARE), turns=turns)
@@ -143,13 +138,11 @@ def choose_stage(stage: RowStage, whole: Schedule) -> gpu.Stage:
 def choose_scan(fusion: Fusion) -> gpu.WarpScan:
     op = fusion.anchor(hlo.ReduceWindowOp)
     _, length, columns = shape = op.scan_shape
-    lanes = math.gcd(lanes_for(op.results), length) if columns == 1 else 1
+    lanes = math.gcd(wide_lanes(op.results), length) if columns == 1 else 1
     return choose_lines(shape, lanes, len(op.inputs), fusion.target)
 
 
-def choose_lines(
-    shape: tuple[int, int, int], lanes: int, arrays: int, target: Target
-) -> gpu.WarpScan:
+def choose_lines(shape: Dims, lanes: int, arrays: int, target: Target) -> gpu.WarpScan:
     """Schedules a scan along the second of three dimensions."""
     outer, length, columns = shape
     vectors = power_of_two_above(length // lanes)

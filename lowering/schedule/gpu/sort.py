@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from xhlo.analysis.fusion import Fusion
-from xhlo.dialects import hlo
 from xhlo.dialects.hlo.schedules.gpu import MergeSort
-from xhlo.dialects.types.arrays import count_of, shape_of
 from xhlo.dialects.types.counts import ceil_div, power_of_two_above, power_of_two_below
 from xhlo.dialects.types.elements import Element
+from xhlo.lowering.kernel.sorted_rows import SortedRows
 from xhlo.lowering.nvptx.grid import BLOCK
-from xhlo.lowering.nvptx.sorting.rows import groups_in, item_elements
+from xhlo.lowering.nvptx.sorting.items import groups_in, item_elements
 from xhlo.machine.target import Target
 from xhlo.runtime.cuda.abi import WARP_SIZE
 
@@ -22,12 +21,8 @@ SHORT_ROW = 2048
 
 
 def choose_sort(fusion: Fusion) -> MergeSort:
-    (op,) = fusion.anchors
-    length = shape_of(op.operands[0])[op.dimension if isinstance(op, hlo.SortOp) else -1]
-    kept = op.k if isinstance(op, hlo.TopKOp) else length
-    return choose_items(
-        count_of(op.operands[0]) // length, length, kept, item_elements(op), fusion.target
-    )
+    rows = SortedRows.of(fusion)
+    return choose_items(rows.count, rows.length, rows.kept, item_elements(rows), fusion.target)
 
 
 def choose_items(
@@ -47,6 +42,5 @@ def _tiles(rows: int, length: int, elements: Sequence[Element], target: Target) 
     largest = min(power_of_two_below(room), BLOCK)
     team = min(power_of_two_above(ceil_div(length, MOST_HELD)), largest)
     threads = min(largest, max(team * power_of_two_above(rows), WARP_SIZE))
-    return MergeSort(
-        team=team, held=min(ceil_div(length, team) | 1, MOST_HELD), teams=max(threads // team, 1)
-    )
+    held = min(ceil_div(length, team) | 1, MOST_HELD)
+    return MergeSort(team=team, held=held, teams=max(threads // team, 1))

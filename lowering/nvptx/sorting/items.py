@@ -4,17 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from xdsl.ir import Operation
-
-from xhlo.dialects import hlo
 from xhlo.dialects.index import Expr
-from xhlo.dialects.types.arrays import element_of, shape_of
 from xhlo.dialects.types.counts import ceil_div, power_of_two_above
 from xhlo.dialects.types.elements import S32, S64, Element
-from xhlo.lowering.kernel.orders import Key, Order
+from xhlo.lowering.kernel.sorted_rows import SortedRows
 from xhlo.lowering.nvptx.grid import GpuKernel
-from xhlo.lowering.scalar.builder import Scalars
-from xhlo.lowering.scalar.values import Scalar
+from xhlo.lowering.scalar.values import Scalar, Scalars
 
 Sink: TypeAlias = Callable[[GpuKernel, Expr, Expr, Scalars], None]
 """Takes a row, a place in it, and the item that belongs there. A kernel calls it once."""
@@ -24,7 +19,7 @@ WIDEST_KEY = 32
 
 
 @dataclass(frozen=True)
-class SortedRows:
+class ItemRows:
     count: int
     length: int
     kept: int
@@ -34,18 +29,14 @@ class SortedRows:
     """Takes a row and a place in it."""
     precedes: Callable[[GpuKernel, Expr, Scalars, Scalars], Scalar]
     """Takes a row and two of its items."""
-    abreast: int = 1
+    abreast: int
     """So many consecutive rows are interleaved in memory."""
 
 
-def item_elements(op: Operation) -> list[Element]:
+def item_elements(rows: SortedRows) -> list[Element]:
     """An item is a record's keys, unless they are too wide for registers, and its position."""
-    if isinstance(op, hlo.TopKOp):
-        return [Key(element_of(op.operand)).integer, S32]
-    assert isinstance(op, hlo.SortOp)
-    keys = [key.integer for key in Order.of(op.comparator).keys] or list(map(element_of, op.inputs))
-    carried = keys if sum(element.size for element in keys) <= WIDEST_KEY else []
-    return [*carried, S32 if shape_of(op.inputs[0])[op.dimension] < 1 << 31 else S64]
+    carried = rows.coded if sum(element.size for element in rows.coded) <= WIDEST_KEY else []
+    return [*carried, S32 if rows.length < 1 << 31 else S64]
 
 
 def groups_in(length: int, size: int) -> int:
