@@ -1,29 +1,25 @@
 """Compiled code on disk.
 
-An entry is a digest, a line of JSON, and the code and constants as raw bytes. The digest covers the
-key too, so a damaged entry or one under another's name is a miss. Nothing here ever raises: with a
-cache that cannot be used, everything is compiled.
+An entry is a digest and a pickled `Executable`. The digest covers the key too, so a damaged entry
+or one under another's name is a miss. Like the machine code in it, the pickle has to be trusted,
+so only the user's private files are read. Nothing here ever raises: with a cache that cannot be
+used, everything is compiled.
 """
 
 import contextlib
 import hashlib
-import io
-import json
 import os
+import pickle
 import re
 import stat
 from collections.abc import Iterable
-from dataclasses import astuple
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
 
 import platformdirs
 import xdsl
 
-from xhlo.runtime.abi import Array, Extern
 from xhlo.runtime.executable import Executable
-from xhlo.runtime.signature import Signature
 
 CAPACITY = 1 << 30
 """Bytes. Beyond it, the entries that were used longest ago are deleted."""
@@ -62,13 +58,13 @@ class Entry:
             if digest == _digest([self._key, contents]):
                 with contextlib.suppress(OSError):
                     os.utime(self._path)
-                return _decode(contents)
+                return pickle.loads(contents)
         return None
 
     def write(self, executable: Executable) -> None:
         if sum(map(len, executable.constants)) > CAPACITY // 16:
             return
-        contents, folder = _encode(executable), self._path.parent
+        contents, folder = pickle.dumps(executable), self._path.parent
         with contextlib.suppress(OSError):
             folder.mkdir(0o700, parents=True, exist_ok=True)
             # Not by `tempfile`, which has a lock that the child of a fork could find taken.
@@ -118,41 +114,3 @@ def _trim(folder: Path) -> None:
         if kept > CAPACITY or number >= MOST_ENTRIES:
             with contextlib.suppress(OSError):
                 os.unlink(entry.path)
-
-
-def _encode(executable: Executable) -> bytes:
-    signature = executable.signature
-    blobs = [executable.host_code, executable.device_code, *executable.constants]
-    header = {
-        "signature": [signature.parameters, signature.result, signature.donated],
-        "blobs": [len(blob) for blob in blobs],
-        "arena_bytes": executable.arena_bytes,
-        "externs": [list(vars(call).values()) for call in executable.externs],
-        "has_loops": executable.has_loops,
-        "is_brief": executable.is_brief,
-    }
-    line = json.dumps(header, default=lambda array: {"array": astuple(array)})
-    return b"".join([line.encode(), b"\n", *blobs])
-
-
-def _decode(contents: bytes) -> Executable:
-    stream = io.BytesIO(contents)
-    header = json.loads(stream.readline())
-    host_code, device_code, *constants = map(stream.read, header["blobs"])
-    return Executable(
-        Signature(*_restore(header["signature"])),
-        host_code,
-        device_code,
-        header["arena_bytes"],
-        tuple(constants),
-        tuple(Extern(*fields) for fields in _restore(header["externs"])),
-        header["has_loops"],
-        header["is_brief"],
-    )
-
-
-def _restore(value: Any) -> Any:
-    """JSON's lists as tuples, and its objects as arrays."""
-    if type(value) is dict:
-        return Array(*_restore(value["array"]))
-    return tuple(map(_restore, value)) if type(value) is list else value  # pyright: ignore

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,8 @@ from xhlo.errors import ArgumentError, Error, ExecutionError, Place, Unsupported
 from xhlo.runtime import lapack, sparse
 from xhlo.runtime.abi import Extern
 from xhlo.runtime.signature import as_array, leaves
+
+T = TypeVar("T")
 
 Handler: TypeAlias = Callable[..., Sequence[NDArray[Any]]]
 """From the flat operands of a call to its flat results."""
@@ -96,13 +98,16 @@ def register_custom_call(target: str, function: Callable[..., Any] | int) -> Non
 
 
 @contextmanager
-def registering(functions: Mapping[str, Registered]) -> Generator[None]:
-    """Registers functions only for the programs that this thread compiles meanwhile."""
-    token = _SCOPED.set(functions)
+def assigning(variable: ContextVar[T], value: T) -> Generator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
-        _SCOPED.reset(token)
+        variable.reset(token)
+
+
+registering = partial(assigning, _SCOPED)
+"""Registers functions only for the programs that this thread compiles meanwhile."""
 
 
 def _registered(target: str) -> Registered | None:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from xhlo.dialects.types.arrays import Dims
 from xhlo.dialects.types.elements import BY_NAME
 from xhlo.runtime.abi import Array
+from xhlo.runtime.native.libraries import capsule_name, capsule_pointer
 
 CUDA, CUDA_MANAGED = 2, 13
 
@@ -46,18 +47,11 @@ class _Tensor(ctypes.Structure):
 _OFFSETS = {b"dltensor": 0, b"dltensor_versioned": 32}
 """Where the tensor lies in a capsule of each name."""
 
-_name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
-    ("PyCapsule_GetName", ctypes.pythonapi)
-)
-_unwrap = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
-
 
 def _tensor_in(capsule: object) -> _Tensor:
-    if (name := _name_of(capsule)) not in _OFFSETS:
+    if (name := capsule_name(capsule)) not in _OFFSETS:
         raise BufferError("__dlpack__ gave a capsule that is not DLPack's, or was used before")
-    return _Tensor.from_address(_unwrap(capsule, name) + _OFFSETS[name])
+    return _Tensor.from_address(capsule_pointer(capsule, name) + _OFFSETS[name])
 
 
 class View(NamedTuple):

@@ -1,11 +1,10 @@
 """Ties each `abi.Extern` of a program to a native function and its state."""
 
 import ctypes
-from collections.abc import Callable, Generator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 from xhlo.errors import InvalidProgramError
 from xhlo.runtime import custom_calls
 from xhlo.runtime.abi import Array, Extern
-from xhlo.runtime.language.layouts import items
+from xhlo.runtime.language.layouts import Struct, items
 from xhlo.runtime.native.externs import EXTERNS, CCall, RngState, call_c, call_python, rng_state
 
 RNG_STATE = "xhlo.rng_state"
@@ -25,31 +24,28 @@ def check_rng_state(call: Extern) -> None:
         raise InvalidProgramError(f"the custom call {RNG_STATE!r} takes nothing, and gives u64[2]")
 
 
-class Entry(NamedTuple):
+class Binding(NamedTuple):
     function: int
     state: int
     owner: object
     """Whatever keeps the state alive."""
 
+    @staticmethod
+    def of(function: int, state: Struct, *owners: object) -> "Binding":
+        return Binding(function, ctypes.addressof(state), (state, owners))
 
-Binder: TypeAlias = Callable[[Extern], Entry]
+
+Binder: TypeAlias = Callable[[Extern], Binding]
 
 _PROVIDED: ContextVar[Mapping[str, Binder]] = ContextVar("externs")
 
-
-@contextmanager
-def providing(binders: Mapping[str, Binder]) -> Generator[None]:
-    """Supplies built-in targets to the programs that this thread loads meanwhile."""
-    token = _PROVIDED.set(binders)
-    try:
-        yield
-    finally:
-        _PROVIDED.reset(token)
+providing = partial(custom_calls.assigning, _PROVIDED)
+"""Supplies built-in targets to the programs that this thread loads meanwhile."""
 
 
-def python_entry(bind: Callable[[Extern], custom_calls.Handler], call: Extern) -> Entry:
+def python_entry(bind: Callable[[Extern], custom_calls.Handler], call: Extern) -> Binding:
     run = partial(_on_buffers, bind(call), call)
-    return Entry(EXTERNS.address(call_python), id(run), run)
+    return Binding(EXTERNS.address(call_python), id(run), run)
 
 
 class ExternTable:
@@ -57,26 +53,21 @@ class ExternTable:
 
     def __init__(self, externs: Sequence[Extern], seed: int) -> None:
         self._rng_state = RngState(seed)
-        self._kept: list[object] = []
-        self.address = self._keep(items(int, [k for call in externs for k in self._entry(call)]))
+        self._bindings = list(map(self._bind, externs))
+        self._table = items(int, [word for binding in self._bindings for word in binding[:2]])
+        self.address = ctypes.addressof(cast(Any, self._table))
 
-    def _entry(self, call: Extern) -> tuple[int, int]:
+    def _bind(self, call: Extern) -> Binding:
         if call.target == RNG_STATE:
             check_rng_state(call)
-            return EXTERNS.address(rng_state), ctypes.addressof(self._rng_state)
+            return Binding.of(EXTERNS.address(rng_state), self._rng_state)
         if function := custom_calls.c_function(call.target):
             config = custom_calls.CConfig(call.config)
             check = partial(custom_calls.check_code, call.target)
-            self._kept += function, config
             state = CCall(function.address, config.address, check)
-            return EXTERNS.address(call_c), self._keep(state)
+            return Binding.of(EXTERNS.address(call_c), state, function, config)
         binder = _PROVIDED.get({}).get(call.target, partial(python_entry, custom_calls.bind))
-        self._kept.append(entry := binder(call))
-        return entry.function, entry.state
-
-    def _keep(self, memory: Any) -> int:
-        self._kept.append(memory)
-        return ctypes.addressof(memory)
+        return binder(call)
 
 
 def _on_buffers(handler: custom_calls.Handler, call: Extern, address: int) -> None:

@@ -39,9 +39,8 @@ class Feed:
         """What the program passes through each channel."""
         for call in calls:
             if not call.config.removeprefix("-").isdecimal():
-                raise InvalidProgramError(
-                    f"the config of {call.target!r} must be a channel's number"
-                )
+                message = f"the config of {call.target!r} must be a channel's number"
+                raise InvalidProgramError(message)
             known = self.types.setdefault(int(call.config), [])
             if (types := call.operands + call.results) not in known:
                 known.append(types)

@@ -86,9 +86,8 @@ def _imports_for_xhlo(innermost: FrameType) -> bool:
     """Whether a thread is in an import that began, however indirectly, in code of ours."""
     modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(innermost))
     packages = (module.partition(".")[0] for module in modules)
-    return "xhlo" in dropwhile(
-        lambda name: name not in ("importlib", "_frozen_importlib"), packages
-    )
+    outside = dropwhile(lambda name: name not in ("importlib", "_frozen_importlib"), packages)
+    return "xhlo" in outside
 
 
 def _property_locks() -> Iterator[Any]:

@@ -23,6 +23,9 @@ Results: TypeAlias = tuple[Any, ...]
 Routine: TypeAlias = Callable[..., Results]
 
 Triangle: TypeAlias = Literal["L", "U"]
+Side: TypeAlias = Literal["L", "R"]
+Trans: TypeAlias = Literal["N", "T", "C"]
+Diagonal: TypeAlias = Literal["N", "U"]
 Vectors: TypeAlias = Literal["V", "N"]
 
 _BLOCK = 64
@@ -49,19 +52,10 @@ def _cholesky(potrf: Any, a: Matrix, *, uplo: Triangle) -> Results:
 
 @_routine("trsm")
 def _triangular_solve(
-    trsm: Any,
-    a: Matrix,
-    b: Matrix,
-    *,
-    side: Literal["L", "R"],
-    uplo: Triangle,
-    trans_x: Literal["N", "T", "C"],
-    diag: Literal["N", "U"],
+    trsm: Any, a: Matrix, b: Matrix, *, side: Side, uplo: Triangle, trans_x: Trans, diag: Diagonal
 ) -> Results:
-    transpose = "NTC".index(trans_x)
-    return (
-        trsm(1, a, b, side=side == "R", lower=uplo == "L", trans_a=transpose, diag=diag == "U"),
-    )
+    how = "NTC".index(trans_x)
+    return (trsm(1, a, b, side=side == "R", lower=uplo == "L", trans_a=how, diag=diag == "U"),)
 
 
 @_routine("getrf")
@@ -121,10 +115,7 @@ def _eig(geev: Any, a: Matrix, *, compute_left: Vectors, compute_right: Vectors)
     wanted = compute_left == "V", compute_right == "V"
     *values, left, right, info = geev(a, compute_vl=wanted[0], compute_vr=wanted[1])
     unpack = np.asarray if np.iscomplexobj(a) else partial(_conjugate_pairs, values[1])
-    vectors = [
-        unpack(v) if is_wanted else None for v, is_wanted in zip((left, right), wanted, strict=True)
-    ]
-    return *values, *vectors, info
+    return *values, unpack(left) if wanted[0] else None, unpack(right) if wanted[1] else None, info
 
 
 def _conjugate_pairs(imaginary_parts: Matrix, packed: Matrix) -> Matrix:

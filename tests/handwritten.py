@@ -87,8 +87,8 @@ def kernel(
     y: Array,
     platform: str = "cuda-sim",
     *,
-    block: tuple[int, int, int] = (64, 1, 1),
-    grid: tuple[int, int, int] = (1, 1, 1),
+    threads: int = 64,
+    blocks: int = 1,
     shared_bytes: int = 0,
 ) -> CompiledFunction:
     """A kernel from `%x` to `%y`. `%t` is the thread, and `%x.at` and `%y.at` are its words."""
@@ -106,5 +106,5 @@ def kernel(
       {body}
       ret void
     }}"""
-    launch = Kernel("planted", grid, block, (x.nbytes, y.nbytes), shared_bytes)
+    launch = Kernel("planted", blocks, threads, (x.nbytes, y.nbytes), shared_bytes)
     return load(platform, [x], y, LAUNCH, device_ir, [launch])

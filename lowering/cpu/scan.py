@@ -10,6 +10,7 @@ sums accurate. If there are several parts, a first kernel finds their totals.
 """
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 from xdsl.ir import SSAValue
 
@@ -31,6 +32,9 @@ from xhlo.lowering.kernel.kernel import Kernel
 from xhlo.lowering.kernel.records import Records
 from xhlo.lowering.scalar.values import Scalars, where
 
+Sink: TypeAlias = Callable[[Index, Expr, Scalars], None]
+"""Takes an index, its column in the tile, and the scan up to there."""
+
 
 def scan_skeleton(fusion: FusionLowering, schedule: Scan) -> Tensors:
     scan = _Scan(fusion, schedule)
@@ -45,12 +49,12 @@ def _is_uniform(init: SSAValue) -> bool:
 class _Monoid:
     """A combiner with no known identity gets one: a flag tells whether a value is there."""
 
-    def __init__(self, folder: Folder, is_reversed: bool) -> None:
-        self.folder, self.is_reversed = folder, is_reversed
-        emit = folder.emit
-        self.flag = [] if folder.identities else [emit.constant(True, PRED)]
+    def __init__(self, op: hlo.ReduceWindowOp, kernel: Kernel) -> None:
+        self.kernel, self.folder = kernel, (folder := Folder.of(op.combiner, kernel))
+        _, self.is_reversed = op.scan or (0, False)
+        self.flag = [] if folder.identities else [kernel.constant(True, PRED)]
         flagged = *folder.accumulators, PRED
-        self.identity = folder.identities or [emit.constant(0, element) for element in flagged]
+        self.identity = folder.identities or [kernel.constant(0, element) for element in flagged]
         self.elements = [value.element for value in self.identity]
 
     def of(self, values: Scalars) -> Scalars:
@@ -67,9 +71,8 @@ class _Monoid:
 class _Scan:
     def __init__(self, fusion: FusionLowering, schedule: Scan) -> None:
         op = fusion.anchor(hlo.ReduceWindowOp)
-        assert op.scan is not None
         self.fusion, self.op, self.shape = fusion, op, shape_of(op.inputs[0])
-        (self.rows, self.length, self.columns), self.is_reversed = op.scan_shape, op.scan[1]
+        self.rows, self.length, self.columns = op.scan_shape
         self.block, self.threads = schedule.block, schedule.threads
         self.tile = min(schedule.columns, self.columns)
         self.tiles = ceil_div(self.columns, self.tile)
@@ -83,17 +86,17 @@ class _Scan:
 
     def totals(self) -> Tensors:
         kernel = Kernel(self.fusion, "totals")
-        monoid = _Monoid(Folder.of(self.op.combiner, kernel), self.is_reversed)
+        monoid = _Monoid(self.op, kernel)
         shape = self.rows, self.parts, self.columns
         with spread(kernel, (self.rows, self.parts, self.tiles), self.threads) as task:
-            sums = self._scan_part(kernel, monoid, task, monoid.identity, lambda *_: None)
+            sums = self._scan_part(monoid, task, monoid.identity, lambda at, j, prefix: None)
             with kernel.loop(piece_of(self.columns, self.tile, task[2]), "vector") as j:
                 kernel.store_new(sums[j], shape, (*task[:2], task[2] * self.tile + j))
         return kernel.launch()
 
     def results(self, totals: Tensors) -> Tensors:
         kernel, op = Kernel(self.fusion), self.op
-        monoid = _Monoid(Folder.of(op.combiner, kernel), self.is_reversed)
+        monoid = _Monoid(op, kernel)
         results = Records.outputs(kernel, self.shape, map(element_of, op.results))
         earlier = Records.scratch(kernel, self.tile, monoid.elements)
 
@@ -119,20 +122,13 @@ class _Scan:
                         return monoid.combine(so_far, [kernel[total, at] for total in totals])
 
                     earlier[j] = kernel.fold(part, first, add_part)
-            self._scan_part(kernel, monoid, task, monoid.identity if totals else first, store)
+            self._scan_part(monoid, task, monoid.identity if totals else first, store)
         kernel.may_overwrite(results.arrays[0], self._read_in_place())
         return kernel.launch()
 
-    def _scan_part(
-        self,
-        kernel: Kernel,
-        monoid: _Monoid,
-        task: Index,
-        first: Scalars,
-        consume: Callable[[Index, Expr, Scalars], None],
-    ) -> Records:
-        """Calls `consume(index, column, prefix)` at each element, and gives each column's total."""
-        row, part, tile = task
+    def _scan_part(self, monoid: _Monoid, task: Index, first: Scalars, consume: Sink) -> Records:
+        """Calls `consume` at each element, and gives each column's total."""
+        kernel, (row, part, tile) = monoid.kernel, task
         columns = piece_of(self.columns, self.tile, tile)
         sums = Records.scratch(kernel, self.tile, monoid.elements)
         with kernel.loop(columns, "vector") as j:

@@ -162,7 +162,9 @@ class Folder:
             return fold(stop, inits, element)
         return self.along((stop + size - 1) // size, inits, block, "serial")
 
-    def over(self, shape: Dims, inits: Scalars, source: Source, is_guarded: bool) -> Scalars:
+    def over(
+        self, shape: Dims, inits: Scalars, source: Source, is_guarded: bool = False
+    ) -> Scalars:
         """Folds a box of steps in row-major order. An element counts only where its guards hold."""
         emit, nothing = self.emit, self.identities
 

@@ -56,7 +56,7 @@ def sum_of_products(op: hlo.ProductOp, at: Index, emit: Emitter) -> Scalar:
 
     total = [emit.constant(0, wide)]
     if 0 not in op.reduction_shape:
-        total = Folder.summing(wide, emit).over(op.reduction_shape, total, source, is_guarded=False)
+        total = Folder.summing(wide, emit).over(op.reduction_shape, total, source)
     return convert(total[0], element_of(op.result))
 
 

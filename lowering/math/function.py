@@ -73,7 +73,12 @@ def pair_function(**options: bool) -> Callable[[Callable[..., Pair]], Function[P
 
 def mirrored(function: Function[Pair]) -> Callable[[Scalar, Scalar], Pair]:
     """A complex function with the two axes swapped, which makes sin of sinh, or asinh of asin."""
-    return lambda x, y: function(y, x)[::-1]
+
+    def apply(x: Scalar, y: Scalar) -> Pair:
+        imag, real = function(y, x)
+        return real, imag
+
+    return apply
 
 
 def where_pair(condition: Scalar, on_true: Pair, on_false: Pair) -> Pair:

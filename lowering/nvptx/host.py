@@ -89,8 +89,7 @@ class CudaHost(Host):
     def _begin(self, symbol: str, blocks: int, threads: int, sizes: dict[str, int]) -> Function:
         """Adds a kernel to the program. `sizes` gives each parameter the bytes it points to."""
         self.numbers[symbol] = len(self.numbers)
-        kernel = Kernel(symbol, (blocks, 1, 1), (threads, 1, 1), tuple(sizes.values()))
-        self.device_program.kernels.append(kernel)
+        self.device_program.kernels.append(Kernel(symbol, blocks, threads, tuple(sizes.values())))
         heading = f"ptx_kernel void @{symbol}({', '.join(sizes)}) nounwind"
         return Function(self.device.module, symbol, heading)
 

@@ -16,7 +16,7 @@ from collections.abc import Callable, Generator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from xhlo.analysis.split import Split
 from xhlo.dialects import hlo
@@ -39,7 +39,8 @@ Sink: TypeAlias = Callable[[GpuKernel, Index, Scalars], None]
 """Takes an index into the lines, and the scan up to there. A kernel calls it once."""
 
 
-class Lines(NamedTuple):
+@dataclass(frozen=True)
+class Lines:
     shape: Dims
     """The lines run along the second of three dimensions, in the order of the scan."""
     element: Callable[[GpuKernel, Index], Scalars]

@@ -40,8 +40,9 @@ class Kernel(NamedTuple):
     """A `ptx_kernel` of the device's module, and one way to launch it."""
 
     symbol: str
-    grid: tuple[int, int, int]
-    block: tuple[int, int, int]
+    blocks: int
+    threads: int
+    """In each block."""
     parameters: tuple[int, ...]
     """The bytes that each pointer may reach, or `SCALAR`."""
     shared_bytes: int = 0

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from xhlo.dialects.types.arrays import Dims
+from xhlo.dialects.index import strides
 from xhlo.dialects.types.elements import BY_DTYPE
 from xhlo.errors import ArgumentError
 from xhlo.runtime import dlpack
@@ -24,14 +24,7 @@ class DeviceArray:
 
     def __init__(self, gpu: Gpu, type: Array, address: int, owner: object) -> None:
         self.gpu, self.type, self.address, self.owner = gpu, type, address, owner
-
-    @property
-    def shape(self) -> Dims:
-        return self.type.shape
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self.type.dtype
+        self.shape, self.dtype = type.shape, type.dtype
 
     def block_until_ready(self) -> DeviceArray:
         with self.gpu:
@@ -158,23 +151,15 @@ def _described(interface: dict[str, Any], expected: Array) -> dlpack.View:
         dtype = expected.dtype if dtype.itemsize == expected.dtype.itemsize else dtype
     if dtype not in BY_DTYPE or interface.get("mask") is not None:
         raise ValueError(f"it has a mask, or elements of type {dtype}")
-    strides = interface.get("strides")
-    return dlpack.View(
-        Array(BY_DTYPE[dtype].name, tuple(interface["shape"])),
-        interface["data"][0],
-        strides and tuple(stride / dtype.itemsize for stride in strides),
-    )
+    type, steps = Array(BY_DTYPE[dtype].name, tuple(interface["shape"])), interface.get("strides")
+    steps = steps and tuple(step / dtype.itemsize for step in steps)
+    return dlpack.View(type, interface["data"][0], steps)
 
 
 def _is_row_major(view: dlpack.View) -> bool:
-    if not view.strides or 0 in view.type.shape:
-        return True
-    expected = 1
-    for size, stride in zip(reversed(view.type.shape), reversed(view.strides), strict=True):
-        if size > 1 and stride != expected:
-            return False
-        expected *= size
-    return True
+    shape = view.type.shape
+    steps = zip(shape, view.strides or strides(shape), strides(shape), strict=True)
+    return 0 in shape or all(size == 1 or step == dense for size, step, dense in steps)
 
 
 def is_writable(value: Any) -> bool:

@@ -86,9 +86,8 @@ class _Operand(NamedTuple):
 
     def transposed(self) -> "_Operand":
         batch, row, column = self.strides
-        return self._replace(
-            rows=self.columns, columns=self.rows, strides=Strides(batch, column, row)
-        )
+        strides = Strides(batch, column, row)
+        return self._replace(rows=self.columns, columns=self.rows, strides=strides)
 
     @property
     def is_column_major(self) -> bool:
@@ -99,10 +98,8 @@ class _Operand(NamedTuple):
     def matrix(self) -> GemmOperand:
         stored = self if self.is_column_major else self.transposed()
         leading = stored.strides.column_stride if stored.columns > 1 else stored.rows
-        type = _TYPES[self.element]
-        return GemmOperand(
-            self.buffer, self.strides.batch_stride, stored is not self, type, leading
-        )
+        type, batch_stride = _TYPES[self.element], self.strides.batch_stride
+        return GemmOperand(self.buffer, batch_stride, stored is not self, type, leading)
 
 
 class GemmState(GemmCall):

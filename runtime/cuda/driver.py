@@ -36,6 +36,7 @@ _KERNEL_FAILED = (
     "A kernel of this process has failed, and the process cannot use the GPU any more. "
     "Run the program on the platform cuda-sim, which says where one of ours goes wrong"
 )
+_KERNEL_FAULTS = "ILLEGAL_ADDRESS", "ILLEGAL_INSTRUCTION", "MISALIGNED_ADDRESS", "LAUNCH_FAILED"
 _ADVICE = {
     "NO_DEVICE": _NO_DEVICE,
     "INVALID_DEVICE": _NO_DEVICE,
@@ -45,10 +46,7 @@ _ADVICE = {
     "UNSUPPORTED_PTX_VERSION": f"{_UPDATE}, or choose an older gpu_arch",
     "OUT_OF_MEMORY": "Free some of the GPU's memory; JAX takes most of it unless "
     "XLA_PYTHON_CLIENT_PREALLOCATE=false",
-    **dict.fromkeys(
-        ("ILLEGAL_ADDRESS", "ILLEGAL_INSTRUCTION", "MISALIGNED_ADDRESS", "LAUNCH_FAILED"),
-        _KERNEL_FAILED,
-    ),
+    **dict.fromkeys(_KERNEL_FAULTS, _KERNEL_FAILED),
 }
 
 
@@ -89,13 +87,9 @@ class Gpu:
     def __init__(self, ordinal: int) -> None:
         self.ordinal = ordinal
         device = call(cu.cuDeviceGet, ordinal)
-        major, minor = (
-            call(cu.cuDeviceGetAttribute, attribute, device)
-            for attribute in (
-                cu.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
-                cu.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
-            )
-        )
+        ask, names = cu.cuDeviceGetAttribute, cu.CUdevice_attribute
+        major = call(ask, names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device)
+        minor = call(ask, names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device)
         self.compute_capability: int = 10 * major + minor
         self._context = call(cu.cuDevicePrimaryCtxRetain, device)
         self.stream = cu.CUstream(STREAM)
@@ -200,11 +194,8 @@ class Allocation:
 
 
 def load_ptx(ptx: bytes) -> Any:
-    log = bytearray(4096)
-    options = [
-        cu.CUjit_option.CU_JIT_ERROR_LOG_BUFFER,
-        cu.CUjit_option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
-    ]
+    log, names = bytearray(4096), cu.CUjit_option
+    options = [names.CU_JIT_ERROR_LOG_BUFFER, names.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
     text = ctypes.create_string_buffer(ptx)
     code, module = cu.cuModuleLoadDataEx(ctypes.addressof(text), 2, options, [log, len(log)])
     if code:

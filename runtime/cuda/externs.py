@@ -7,19 +7,20 @@ from xhlo.runtime.cuda import cublas
 from xhlo.runtime.cuda.abi import GEMM
 from xhlo.runtime.cuda.native import HostCall, Staging, call_on_host, gemm
 from xhlo.runtime.cuda.queue import NATIVE
-from xhlo.runtime.externs import ExternTable
+from xhlo.runtime.externs import Binding, ExternTable
 from xhlo.runtime.language.layouts import items
 
 
 class DeviceExternTable(ExternTable):
-    def _entry(self, call: Extern) -> tuple[int, int]:
+    def _bind(self, call: Extern) -> Binding:
         if call.target == GEMM:
-            return NATIVE.address(gemm), self._keep(cublas.GemmState(call))
+            return Binding.of(NATIVE.address(gemm), cublas.GemmState(call))
         sizes = [array.nbytes for array in call.operands + call.results]
         *offsets, total = accumulate((size + -size % ALIGNMENT for size in sizes), initial=0)
         for result, operand in call.aliases:
             offsets[len(call.operands) + result] = offsets[operand]
         stagings = items(Staging, list(map(Staging, offsets, sizes)))
         counts = len(call.operands), len(sizes), max(total, ALIGNMENT)
-        state = HostCall(*super()._entry(call), *counts, stagings)
-        return NATIVE.address(call_on_host), self._keep(state)
+        host = super()._bind(call)
+        state = HostCall(host.function, host.state, *counts, stagings)
+        return Binding.of(NATIVE.address(call_on_host), state, host)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,11 +15,14 @@ from xhlo.runtime.cuda.driver import Allocation, current_gpu
 from xhlo.runtime.cuda.externs import DeviceExternTable
 from xhlo.runtime.cuda.host import HostFunction, overlapping
 from xhlo.runtime.cuda.image import Image
-from xhlo.runtime.cuda.queue import Module
+from xhlo.runtime.cuda.queue import GpuModule
 from xhlo.runtime.cuda.session import Session
 from xhlo.runtime.executable import Executable
 from xhlo.runtime.function import CompiledFunction
 from xhlo.runtime.signature import as_array
+
+Leaf: TypeAlias = tuple[Any, Array, str]
+"""An argument, the type that it must have, and its name for messages."""
 
 
 class CudaFunction(CompiledFunction):
@@ -29,7 +32,7 @@ class CudaFunction(CompiledFunction):
         super().__init__(executable.signature)
         self._gpu = gpu = current_gpu()
         with gpu:
-            module = Module(gpu, Image.decode(executable.device_code))
+            module = GpuModule(gpu, Image.decode(executable.device_code))
             self._externs = DeviceExternTable(executable.externs, seed)
             self._constants = [
                 array.upload(gpu, Array("u8", (len(data),)), np.frombuffer(data, np.uint8))
@@ -49,7 +52,7 @@ class CudaFunction(CompiledFunction):
         types = self.signature.flat_parameters
         return self._call([(x, type, "") for x, type in zip(arrays, types, strict=True)])
 
-    def _call(self, leaves: Sequence[tuple[Any, Array, str]]) -> Sequence[Any]:
+    def _call(self, leaves: list[Leaf]) -> Sequence[Any]:
         with (gpu := self._gpu):
             gpu.release()
             borrowed = [array.borrow(gpu, *leaf) for leaf in leaves]
@@ -63,16 +66,13 @@ class CudaFunction(CompiledFunction):
                     gpu.hold(foreign)
             return results if any(borrowed) else self._download(results)
 
-    def _argument(self, borrowed: DeviceArray | None, leaf: tuple[Any, Array, str]) -> DeviceArray:
+    def _argument(self, borrowed: DeviceArray | None, leaf: Leaf) -> DeviceArray:
         if borrowed is None:
             return array.upload(self._gpu, leaf[1], as_array(*leaf))
         return array.duplicate(borrowed) if borrowed.address % BUFFER_ALIGNMENT else borrowed
 
     def _results(
-        self,
-        arguments: Sequence[DeviceArray],
-        borrowed: Sequence[DeviceArray | None],
-        leaves: Sequence[tuple[Any, Array, str]],
+        self, arguments: list[DeviceArray], borrowed: list[DeviceArray | None], leaves: list[Leaf]
     ) -> list[DeviceArray]:
         # A misaligned argument has been copied, but it is the original that a donor must spare.
         given = [x or copy for x, copy in zip(borrowed, arguments, strict=True) if self._donors]

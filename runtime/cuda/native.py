@@ -1,7 +1,7 @@
 """The `abi.Device` of a real GPU, and its externs, as native code."""
 
 from collections.abc import Callable
-from typing import Annotated, cast
+from typing import cast
 
 from xhlo.runtime.abi import ALIGNMENT, Context, ExternFunction, Status
 from xhlo.runtime.cuda.abi import Device
@@ -29,8 +29,8 @@ class cu:
 
 class KernelEntry(Struct):
     function: Address
-    grid: Annotated[Items[Uint32], 3]
-    block: Annotated[Items[Uint32], 3]
+    blocks: Uint32
+    threads: Uint32
     shared_bytes: Uint32
     argument_bytes: int
 
@@ -59,10 +59,9 @@ def launch(queue: QueueState, number: int, arguments: Address) -> Int32:
     kernel, extra = queue.kernels[number], on_stack(int, 5)
     extra[0], extra[1] = _BUFFER_POINTER, arguments
     extra[2], extra[3], extra[4] = _BUFFER_SIZE, address_of(kernel.argument_bytes), _END
-    grid, block = kernel.grid, kernel.block
     queue.operations += 1
     code = cu.cuLaunchKernel(
-        kernel.function, grid[0], grid[1], grid[2], block[0], block[1], block[2],
+        kernel.function, kernel.blocks, 1, 1, kernel.threads, 1, 1,
         kernel.shared_bytes, queue.stream, None, extra if kernel.argument_bytes else None,
     )  # fmt: skip
     return _status(queue, code, number)

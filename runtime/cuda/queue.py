@@ -21,7 +21,7 @@ _DEVICE_FUNCTIONS = native.launch, native.copy, native.read
 NATIVE = NativeUnit(*_DEVICE_FUNCTIONS, native.gemm, native.call_on_host, imports=_driver_functions)
 
 
-class Module:
+class GpuModule:
     """The kernels of a program, on a GPU."""
 
     def __init__(self, gpu: Gpu, image: Image) -> None:
@@ -39,7 +39,7 @@ class Module:
                 action = f"giving the kernel {kernel.symbol} {most} bytes of shared memory"
                 raise driver.failure(action, code)
         sizes = kernel.shared_bytes, 8 * len(kernel.parameters)
-        return native.KernelEntry(int(function), kernel.grid, kernel.block, *sizes)
+        return native.KernelEntry(int(function), kernel.blocks, kernel.threads, *sizes)
 
 
 def _unload(gpu: Gpu, handle: Any) -> None:
@@ -48,7 +48,7 @@ def _unload(gpu: Gpu, handle: Any) -> None:
 
 
 class Queue(native.QueueState):
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: GpuModule) -> None:
         super().__init__(*map(NATIVE.address, _DEVICE_FUNCTIONS), module.table)
         self._module = module
 
@@ -58,5 +58,5 @@ class Queue(native.QueueState):
             return cublas.failure("a matrix product", self.code)
         if self.culprit == native.A_COPY:
             return driver.failure("a copy", self.code)
-        symbol, grid, block, *_ = self._module.kernels[self.culprit]
-        return driver.failure(f"launching {symbol} on {grid} blocks of {block} threads", self.code)
+        symbol, blocks, size, *_ = self._module.kernels[self.culprit]
+        return driver.failure(f"launching {symbol} on {blocks} blocks of {size} threads", self.code)

@@ -7,7 +7,7 @@ from typing import Any
 from xhlo.runtime.cuda import cublas
 from xhlo.runtime.cuda.driver import STREAM, Allocation, Gpu, call, cu
 from xhlo.runtime.cuda.host import HostFunction
-from xhlo.runtime.cuda.queue import Module, Queue
+from xhlo.runtime.cuda.queue import GpuModule, Queue
 
 GRAPH_SIZES = range(2, 1 << 15)
 """Launches and copies. One is as quick by itself, and the driver keeps kilobytes for each."""
@@ -27,7 +27,7 @@ class Graph:
 
 class Session:
     def __init__(
-        self, gpu: Gpu, host: HostFunction, module: Module, arena_bytes: int, uses_cublas: bool
+        self, gpu: Gpu, host: HostFunction, module: GpuModule, arena_bytes: int, uses_cublas: bool
     ) -> None:
         self._gpu, self._host = gpu, host
         self._arena = Allocation(gpu, arena_bytes)
@@ -40,9 +40,8 @@ class Session:
 
     def run(self, arguments: Sequence[int], results: Sequence[int]) -> None:
         key = (*arguments, *results)
-        if key in self.graphs and (
-            graph := self.graphs.pop(key) or self._capture(arguments, results)
-        ):
+        is_known = key in self.graphs
+        if is_known and (graph := self.graphs.pop(key) or self._capture(arguments, results)):
             self.graphs[key] = graph
             call(cu.cuGraphLaunch, graph.handle, self._gpu.stream)
             return

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from xhlo.runtime.language.layouts import Items, Prototype, Struct, type_of
 
@@ -44,8 +44,7 @@ class Imported:
 
 
 def _becomes(**fields: Any) -> Callable[[F], F]:
-    define: Any = NativeFunction
-    return lambda python: define(python, **fields)
+    return lambda python: cast(F, NativeFunction(python, **fields))
 
 
 def native(python: F) -> F:
@@ -79,8 +78,7 @@ def instructions(anywhere: str = "", **by_architecture: str) -> Callable[[F], F]
 
 def variable(struct: type[S]) -> S:
     """A global `struct` that starts as zeros. Each `NativeUnit` that uses it has one of its own."""
-    found: Any = GlobalVariable(struct)
-    return found
+    return cast(S, GlobalVariable(struct))
 
 
 def imported(library: type[T]) -> T:

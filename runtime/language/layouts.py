@@ -100,4 +100,5 @@ def type_of(annotation: Any) -> NativeType:
         return NativeType("ptr", ctypes.c_void_p, prototype=prototype)
     if isinstance(annotation, _Layout):
         return NativeType("ptr", annotation, is_embedded=True)
-    return _PLAIN[annotation]
+    is_text = isinstance(annotation, type) and issubclass(annotation, str)
+    return ADDRESS if is_text else _PLAIN[annotation]

@@ -33,7 +33,6 @@ def object_code(ir: str, optimizes: bool) -> bytes:
         manager.add_sroa_pass()
         manager.add_always_inliner_pass()
         manager.add_simplify_cfg_pass()
-        manager.run(
-            module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options())
-        )
+        options = llvm.create_pipeline_tuning_options()
+        manager.run(module, llvm.create_pass_builder(machine, options))
     return machine.emit_object(module)

@@ -11,19 +11,10 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from xhlo.runtime.language import definitions
+from xhlo.runtime.language import definitions, layouts
 from xhlo.runtime.language.body import BodyWriter, Slot, TypedValue, widened
 from xhlo.runtime.language.definitions import GlobalVariable, Imported, NativeFunction
-from xhlo.runtime.language.layouts import (
-    ADDRESS,
-    BOOL,
-    INT,
-    VOID,
-    NativeType,
-    Prototype,
-    Struct,
-    type_of,
-)
+from xhlo.runtime.language.layouts import ADDRESS, BOOL, INT, VOID, NativeType, Struct, type_of
 
 _OPERATORS: dict[type[ast.AST], tuple[str, ...]] = {
     ast.Add: ("add", "fadd"),
@@ -56,7 +47,7 @@ def translate(exports: Mapping[str, Any], architecture: str) -> str:
 
 
 def declaration(name: str, function: Any) -> str:
-    prototype: Prototype = function.prototype
+    prototype: layouts.Prototype = function.prototype
     types = [type.llvm for type in prototype.parameters] + ["..."] * prototype.takes_more
     return f"declare {prototype.result.llvm} @{name}({', '.join(types)})"
 
@@ -104,9 +95,8 @@ class _Module:
                 value = symbol(NativeType("ptr", prototype=thing.prototype), name)
                 part = declaration(name, thing)
             case NativeFunction():
-                value = symbol(
-                    NativeType("ptr", prototype=thing.prototype), f"{thing.__name__}.{number}"
-                )
+                type = NativeType("ptr", prototype=thing.prototype)
+                value = symbol(type, f"{thing.__name__}.{number}")
                 part = f"define {linkage} {_Translator(self, thing).definition(value.name)}"
             case _:
                 raise TypeError(f"{thing!r} is not a constant of native code")
@@ -117,10 +107,8 @@ class _Module:
 class _Translator:
     def __init__(self, module: _Module, function: NativeFunction) -> None:
         self._module, self._function, self._emit = module, function, BodyWriter()
-        self._file, self._globals = (
-            function.python.__code__.co_filename,
-            function.python.__globals__,
-        )
+        self._file = function.python.__code__.co_filename
+        self._globals = function.python.__globals__
         self._tree = _functions_in(self._file)[function.python.__name__]
         self._result = (prototype := function.prototype).result
         names = (argument.arg for argument in self._tree.args.args)

@@ -42,13 +42,8 @@ class Transfer(NamedTuple):
     @staticmethod
     def parse(config: str) -> "Transfer":
         ranks, groups, slots, tag, reduction = json.loads(config)
-        return Transfer(
-            ranks,
-            tuple(tuple[int, ...](group) for group in groups),
-            tuple(slots),
-            tag,
-            tuple(reduction),
-        )
+        groups = tuple(tuple[int, ...](group) for group in groups)
+        return Transfer(ranks, groups, tuple(slots), tag, tuple(reduction))
 
 
 _INEXACT = {"f32": "FLOAT", "f64": "DOUBLE", "c64": "C_FLOAT_COMPLEX", "c128": "C_DOUBLE_COMPLEX"}

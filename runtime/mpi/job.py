@@ -30,9 +30,8 @@ class Job:
         with self.team.step():
             neighbours = communicator.Split_type(MPI.COMM_TYPE_SHARED)
         cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
-        capacity.share_cores(
-            sum(not cores.isdisjoint(each) for each in neighbours.allgather(cores))
-        )
+        sharers = sum(not cores.isdisjoint(each) for each in neighbours.allgather(cores))
+        capacity.share_cores(sharers)
         neighbours.Free()
 
     def own_communicator(self) -> MPI.Intracomm:

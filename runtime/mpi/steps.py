@@ -14,7 +14,7 @@ from mpi4py import MPI
 
 from xhlo.errors import ArgumentError, ExecutionError
 from xhlo.runtime.abi import Extern
-from xhlo.runtime.externs import Entry
+from xhlo.runtime.externs import Binding
 from xhlo.runtime.language.layouts import items
 from xhlo.runtime.mpi.abi import Transfer
 from xhlo.runtime.native import externs as native
@@ -50,15 +50,14 @@ class Transfers:
         self._owned: list[Any] = [communicator]
         weakref.finalize(self, _free, self._owned).atexit = False
 
-    def bind(self, call: Extern) -> Entry:
+    def bind(self, call: Extern) -> Binding:
         transfer = Transfer.parse(call.config)
         if transfer.ranks != self._all.size:
             raise ArgumentError(f"the module was lowered for {transfer.ranks} ranks")
         steps = list(getattr(self, f"_{call.target.rpartition('.')[2]}_steps")(call, transfer))
         table = items(native.WordCall, [_encode(*step) for step in steps])
         state = native.WordCalls(len(steps), table, _raise)
-        function = native.EXTERNS.address(native.run_steps)
-        return Entry(function, ctypes.addressof(state), (self, steps, state))
+        return Binding.of(native.EXTERNS.address(native.run_steps), state, self, steps)
 
     def _rank_steps(self, call: Extern, transfer: Transfer) -> Iterator[Step]:
         yield "memcpy", Buffer(0), np.array(self._rank, np.uint32), 4
@@ -93,10 +92,8 @@ class Transfers:
         source, target = self._partners(transfer)
         if source is None:
             yield "memset", _RESULT, 0, size
-        for name, buffer, partner in (
-            ("MPI_Irecv", _RESULT, source),
-            ("MPI_Isend", _OPERAND, target),
-        ):
+        ends = ("MPI_Irecv", _RESULT, source), ("MPI_Isend", _OPERAND, target)
+        for name, buffer, partner in ends:
             if partner is not None:
                 requests.append(self._request(transfer))
                 yield name, buffer, *self._bytes(size), partner, 0, self._all, requests[-1]
@@ -132,14 +129,10 @@ class Transfers:
         return (("MPI_Wait", request, self._status) for request in requests)
 
     def _collective(self, name: str, transfer: Transfer, *arguments: Any) -> Step:
+        group = self._group(transfer)
         if transfer.slots:
-            return (
-                f"MPI_I{name.lower()}",
-                *arguments,
-                self._group(transfer),
-                self._request(transfer),
-            )
-        return f"MPI_{name}", *arguments, self._group(transfer)
+            return f"MPI_I{name.lower()}", *arguments, group, self._request(transfer)
+        return f"MPI_{name}", *arguments, group
 
     def _request(self, transfer: Transfer) -> Any:
         """Room for a request. While nothing is in flight it is null, and a wait returns at once."""
@@ -151,9 +144,8 @@ class Transfers:
     def _group(self, transfer: Transfer) -> MPI.Intracomm:
         """This rank's group as a communicator, which is null if it has none."""
         if transfer.groups not in self._groups:
-            places = {
-                r: (g, k) for g, group in enumerate(transfer.groups) for k, r in enumerate(group)
-            }
+            groups = enumerate(transfer.groups)
+            places = {rank: (g, k) for g, group in groups for k, rank in enumerate(group)}
             self._owned.append(self._all.Split(*places.get(self._rank, (MPI.UNDEFINED, 0))))
             self._groups[transfer.groups] = self._owned[-1]
         return self._groups[transfer.groups]

@@ -82,11 +82,10 @@ def _in_mounts(setting: _Setting, path: Address, cores: int) -> int:
 def _in_group(setting: _Setting, folder: _Text, group: _Text, cores: int) -> int:
     """With no limit, the quota is `max` or -1, or there is no file."""
     quota = _Quota(-1, 1)
-    _read(folder, group, setting.quota_file, address_of(quota.time), address_of(quota.period))
+    period = address_of(quota.period)
+    _read(folder, group, setting.quota_file, address_of(quota.time), period)
     if setting.period_file:
-        _read(
-            folder, group, setting.period_file, address_of(quota.period), address_of(quota.period)
-        )
+        _read(folder, group, setting.period_file, period, period)
     return min(cores, (quota.time - 1) // max(quota.period, 1) + 1) if quota.time > 0 else cores
 
 

@@ -53,10 +53,8 @@ def listen(context: Context | None) -> Context | None:
     # Ours may fire before we have had the time to note what it replaced, so start with a look.
     if not _signals.their_action.handler:
         libc.sigaction(SIGINT, None, _signals.their_action)
-    found = _SignalAction()
-    libc.sigaction(
-        SIGINT, _SignalAction(_on_interrupt) if context else _signals.their_action, found
-    )
+    found, ours = _SignalAction(), _SignalAction(_on_interrupt)
+    libc.sigaction(SIGINT, ours if context else _signals.their_action, found)
     if found.handler is not _on_interrupt:
         _signals.their_action = found
         if not context:

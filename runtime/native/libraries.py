@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Callable
+from ctypes import c_char_p, c_void_p, py_object
 from importlib import import_module
 from typing import Any, Concatenate
 
@@ -88,10 +89,12 @@ def python_function(name: str, result: Any, *parameters: Any) -> Any:
     return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
 
 
+capsule_name = python_function("PyCapsule_GetName", c_char_p, py_object)
+capsule_pointer = python_function("PyCapsule_GetPointer", c_void_p, py_object, c_char_p)
+
+
 def numpy_addresses() -> dict[str, int]:
     """NumPy exports no symbols, but a table in which each function has a fixed position."""
-    unwrap = python_function(
-        "PyCapsule_GetPointer", ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p
-    )
-    table = unwrap(import_module("numpy._core._multiarray_umath")._ARRAY_API, None)
+    capsule = import_module("numpy._core._multiarray_umath")._ARRAY_API
+    table = ctypes.cast(capsule_pointer(capsule, None), ctypes.POINTER(c_void_p))
     return {"PyArray_NewFromDescr": table[94], "PyArray_SetBaseObject": table[282]}

@@ -94,7 +94,7 @@ def test_a_fault_is_reported(name):
 @pytest.mark.parametrize(("barrier", "partner"), [(BARRIER, 33), (WARP_BARRIER, 1)])
 def test_with_its_barrier_an_exchange_is_right_in_any_order(monkeypatch, order, barrier, partner):
     monkeypatch.setenv("XHLO_SIM_ORDER", order)
-    run = kernel(WRITE + barrier + read_from(partner), WORDS, WORDS, grid=(3, 1, 1))
+    run = kernel(WRITE + barrier + read_from(partner), WORDS, WORDS, blocks=3)
     assert_array_equal(run(X), X ^ partner)
 
 
@@ -109,7 +109,7 @@ def test_the_order_exposes_a_race_in_global_memory(monkeypatch):
       %second = getelementptr i32, ptr %y, i32 1
       store i32 %b, ptr %y
       store i32 %t, ptr %second"""
-    run = kernel(body, WORDS, Array("s32", (2,)), block=(70, 1, 1), grid=(9, 1, 1))
+    run = kernel(body, WORDS, Array("s32", (2,)), threads=70, blocks=9)
     assert run(X).tolist() == [8, 69]
     monkeypatch.setenv("XHLO_SIM_ORDER", "reverse")
     assert run(X).tolist() == [0, 0]
@@ -138,11 +138,11 @@ UNINITIALISED = {
 
 @pytest.mark.parametrize("name", UNINITIALISED)
 def test_uninitialised_memory_is_poison(name):
-    assert np.isnan(kernel(UNINITIALISED[name], WORDS, FLOATS, grid=(2, 1, 1))(X)).all()
+    assert np.isnan(kernel(UNINITIALISED[name], WORDS, FLOATS, blocks=2)(X)).all()
 
 
 @pytest.mark.parametrize(
-    "launch", [{"block": (33, 32, 1)}, {"grid": (1, 1 << 16, 1)}, {"shared_bytes": 1 << 20}]
+    "launch", [{"threads": 1025}, {"blocks": 1 << 31}, {"shared_bytes": 1 << 20}]
 )
 def test_a_launch_that_no_gpu_takes_is_refused(launch):
     with pytest.raises(xhlo.ExecutionError, match="no GPU can launch planted"):
@@ -172,7 +172,7 @@ def test_a_bad_copy_is_reported(shift, size, message):
 
 def single_thread(parameters: str, body: str, sizes: tuple[int, int], host: str = LAUNCH):
     device = f"define ptx_kernel void @k({parameters}) {{\n{body}\nret void\n}}"
-    launch = Kernel("k", (1, 1, 1), (1, 1, 1), sizes)
+    launch = Kernel("k", 1, 1, sizes)
     return load("cuda-sim", [WORDS], WORDS, host, device, [launch])
 
 

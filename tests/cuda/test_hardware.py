@@ -182,7 +182,7 @@ def test_too_little_memory():
 def test_a_launch_that_the_driver_refuses():
     words = Array("f32", (1000,))
     with pytest.raises(xhlo.ExecutionError, match=r"launching planted on .* failed"):
-        kernel("", words, words, "cuda", block=(2048, 1, 1))(X)
+        kernel("", words, words, "cuda", threads=2048)(X)
 
 
 def test_a_kernel_that_fails_points_to_the_simulator():

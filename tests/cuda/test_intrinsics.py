@@ -15,8 +15,8 @@ X = np.random.default_rng(0).integers(-100, 100, 64, np.int32)
 LANES = np.arange(64) % 32
 
 
-def test_positions_in_a_grid_of_three_dimensions(platform):
-    registers = [f"{name}.{axis}" for name in ("ctaid", "tid") for axis in "zyx"]
+def test_positions_in_the_grid(platform):
+    registers = ["ctaid.x", "tid.x"]
     body = "%position0 = add i32 0, 0\n"
     for k, register in enumerate(registers):
         body += f"""
@@ -26,9 +26,9 @@ def test_positions_in_a_grid_of_three_dimensions(platform):
           %position{k + 1} = add i32 %scaled{k}, %id{k}"""
     body += """
       %lane = call i32 @llvm.nvvm.read.ptx.sreg.laneid()
-      %at = getelementptr i32, ptr %y, i32 %position6
+      %at = getelementptr i32, ptr %y, i32 %position2
       store i32 %lane, ptr %at"""
-    run = kernel(body, WORDS, Array("s32", (24, 70)), platform, block=(5, 7, 2), grid=(4, 2, 3))
+    run = kernel(body, WORDS, Array("s32", (24, 70)), platform, threads=70, blocks=24)
     assert_array_equal(run(X), np.tile(np.arange(70) % 32, (24, 1)))
 
 
@@ -68,7 +68,7 @@ def test_votes_and_reductions_in_a_short_warp(platform):
       %three = insertelement <4 x i32> %two, i32 %most, i32 2
       %at = getelementptr <4 x i32>, ptr %y, i32 %t
       store <4 x i32> %three, ptr %at, align 16"""
-    y = kernel(body, WORDS, Array("s32", (20, 4)), platform, block=(20, 1, 1))(X)
+    y = kernel(body, WORDS, Array("s32", (20, 4)), platform, threads=20)(X)
     expected = [(X[:20] > 0) @ (1 << np.arange(20)), X[:20].sum(), X[:20].max(), 0]
     assert_array_equal(y, np.tile(expected, (20, 1)))
 
@@ -149,7 +149,7 @@ def test_matrix_product_through_shared_memory(platform, element, dtype):
           %d{k}.at = getelementptr [32 x [2 x float]], ptr %y, i32 {k // 2}, i32 %t, i32 {k % 2}
           store float %d{k}, ptr %d{k}.at"""
     x = np.random.default_rng(1).integers(-8, 8, (32, 16))
-    run = kernel(body, Array(element, (32, 16)), Array("f32", (16, 8)), platform, block=(32, 1, 1))
+    run = kernel(body, Array(element, (32, 16)), Array("f32", (16, 8)), platform, threads=32)
     assert_array_equal(run(x.astype(dtype)), x[:16] @ x[16:, :8] + 1)
 
 
@@ -195,4 +195,4 @@ def test_narrowing_rounds_once_and_keeps_subnormals(platform, wide, narrow, valu
       %w = fptrunc {wide} %v to {narrow}
       store {narrow} %w, ptr %y"""
     x = Array("f64" if wide == "double" else "f32", ())
-    assert kernel(body, x, Array("u16", ()), platform, block=(1, 1, 1))(value) == bits
+    assert kernel(body, x, Array("u16", ()), platform, threads=1)(value) == bits

@@ -17,7 +17,7 @@ from xhlo.runtime.cuda import cublas, driver, queue
 from xhlo.runtime.cuda.externs import DeviceExternTable
 
 STREAM, HANDLE, FUNCTION = 0x5000_0000_0001, 0x6000_0000_0002, 0x7000_0000_0003
-KERNELS = [Kernel("a", (1, 1, 1), (1, 1, 1), ()), Kernel("b", (2, 3, 4), (5, 6, 7), (8, 8, -1), 96)]
+KERNELS = [Kernel("a", 1, 1, ()), Kernel("b", 2, 5, (8, 8, -1), 96)]
 MATRIX = c_void_p, c_int32, c_int32, c_int64
 PARAMETERS = {
     "cuLaunchKernel": [c_void_p, *[c_uint32] * 7, c_void_p, c_void_p, ctypes.POINTER(c_int64)],
@@ -76,7 +76,7 @@ def mock(monkeypatch):
         SimpleNamespace(discard=lambda *_: None),
         SimpleNamespace(kernels=KERNELS, code=b""),
     )
-    mock.queue = queue.Queue(queue.Module(gpu, image))
+    mock.queue = queue.Queue(queue.GpuModule(gpu, image))
     mock.queue.stream, mock.queue.cublas = STREAM, HANDLE
     return mock
 
@@ -84,7 +84,7 @@ def mock(monkeypatch):
 def test_a_launch_passes_its_shape_and_its_arguments(mock):
     assert mock.ask("launch", 1, 4096) == mock.ask("launch", 0, 4096) == Status.OK
     assert mock.calls == [
-        ("cuLaunchKernel", FUNCTION, 2, 3, 4, 5, 6, 7, 96, STREAM, None, [1, 4096, 2, 24, 0]),
+        ("cuLaunchKernel", FUNCTION, 2, 1, 1, 5, 1, 1, 96, STREAM, None, [1, 4096, 2, 24, 0]),
         ("cuLaunchKernel", FUNCTION, 1, 1, 1, 1, 1, 1, 0, STREAM, None, None),
     ]
     assert (mock.queue.operations, mock.queue.waits) == (2, 0)
@@ -93,7 +93,7 @@ def test_a_launch_passes_its_shape_and_its_arguments(mock):
 def test_a_failed_launch_names_its_kernel(mock):
     mock.codes["cuLaunchKernel"] = 701
     assert mock.ask("launch", 1, 4096) == Status.FAILED
-    assert "launching b on (2, 3, 4)" in str(mock.queue.failure())
+    assert "launching b on 2 blocks of 5 threads" in str(mock.queue.failure())
     assert "LAUNCH_OUT_OF_RESOURCES" in str(mock.queue.failure())
 
 

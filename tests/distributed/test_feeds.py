@@ -87,7 +87,6 @@ def test_a_starved_infeed_can_be_interrupted(way):
         function.outfeed.get()
         function.infeed.close() if way == "close" else os.kill(os.getpid(), signal.SIGINT)
 
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     (thread := threading.Thread(target=interrupt)).start()
     try:
         expected = (
@@ -97,4 +96,3 @@ def test_a_starved_infeed_can_be_interrupted(way):
             function(2)
     finally:
         thread.join()
-        signal.signal(signal.SIGINT, before)

@@ -209,7 +209,6 @@ def test_ctrl_c_is_heard_whichever_thread_gets_the_signal():
             lost.append(True)
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     with ThreadPoolExecutor(1) as executor:
         for _ in range(200):
             go, ended = threading.Event(), threading.Event()
@@ -219,7 +218,6 @@ def test_ctrl_c_is_heard_whichever_thread_gets_the_signal():
                 go.set()
                 search(FAR)
             ended.set()
-    signal.signal(signal.SIGINT, before)
     assert not lost
 
 

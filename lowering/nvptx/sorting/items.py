@@ -35,7 +35,7 @@ class ItemRows:
 
 def item_elements(rows: SortedRows) -> list[Element]:
     """An item is a record's keys, unless they are too wide for registers, and its position."""
-    carried = rows.coded if sum(element.size for element in rows.coded) <= WIDEST_KEY else []
+    carried = rows.coded if sum(element.size for element in rows.coded) <= WIDEST_KEY else ()
     return [*carried, S32 if rows.length < 1 << 31 else S64]
 
 

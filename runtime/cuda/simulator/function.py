@@ -13,7 +13,7 @@ from xhlo.runtime.cuda.host import HostFunction
 from xhlo.runtime.cuda.image import Image
 from xhlo.runtime.cuda.simulator.core.requests import SimulatedDevice
 from xhlo.runtime.cuda.simulator.memory import Bytes, Memory, holding, poisoned
-from xhlo.runtime.cuda.simulator.module import Module
+from xhlo.runtime.cuda.simulator.module import SimulatedModule
 from xhlo.runtime.cuda.simulator.processor import processor
 from xhlo.runtime.executable import Executable
 from xhlo.runtime.externs import ExternTable
@@ -23,7 +23,7 @@ from xhlo.runtime.function import CompiledFunction
 class SimulatedFunction(CompiledFunction):
     def __init__(self, executable: Executable, seed: int) -> None:
         super().__init__(executable.signature)
-        self._module = Module(Image.decode(executable.device_code))
+        self._module = SimulatedModule(Image.decode(executable.device_code))
         self._constants = [holding(np.frombuffer(data, np.uint8)) for data in executable.constants]
         self._externs = ExternTable(executable.externs, seed)
         self._host = HostFunction(executable, _addresses(self._constants), self._externs.address)

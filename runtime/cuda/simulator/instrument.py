@@ -11,6 +11,7 @@ becomes
 Arithmetic and control flow stay as they are. The text must be as LLVM prints it.
 """
 
+import math
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -62,14 +63,6 @@ class Variable(NamedTuple):
     is_writable: bool = True
 
 
-class Instrumented(NamedTuple):
-    ir: str
-    variables: list[Variable]
-    """The regions from 1 on. One that has an initial value is exported as `variable_symbol`."""
-    parameters: dict[str, list[str]]
-    """The declarations of each kernel's parameters. It is exported as `kernel_symbol`."""
-
-
 def variable_symbol(region: int) -> str:
     return f"variable.{region}"
 
@@ -78,16 +71,10 @@ def kernel_symbol(name: str) -> str:
     return f"start.{name}"
 
 
-def instrument(text: str) -> Instrumented:
-    return _Rewriter().rewrite(text.split("\n"))
-
-
 def _size_of(type: str) -> int:
     *counts, scalar = re.findall(r"\w+", _GPU_ONLY.sub("", type).replace(" x ", " "))
-    size = -(-(_FLOAT_BITS.get(scalar) or int(scalar[1:])) // 8)
-    for count in counts:
-        size *= int(count)
-    return size
+    bits = _FLOAT_BITS.get(scalar) or int(scalar[1:])
+    return math.prod(map(int, counts)) * ((bits + 7) // 8)
 
 
 def _match(pattern: re.Pattern[str], line: str) -> re.Match[str]:
@@ -138,19 +125,23 @@ _ACCESSES = {
 }
 
 
-class _Rewriter:
-    def __init__(self) -> None:
+class Instrumented:
+    """A device module, rewritten as `ir`."""
+
+    def __init__(self, source: str) -> None:
+        lines = source.split("\n")
         self.variables: list[Variable] = []
+        """The regions from 1 on. One that has an initial value is exported as `variable_symbol`."""
         self.parameters: dict[str, list[str]] = {}
+        """The declarations of each kernel's parameters. It is exported as `kernel_symbol`."""
         self.symbols: dict[str, str] = {}
         """What stands for each of the module's own."""
 
-    def rewrite(self, lines: list[str]) -> Instrumented:
         definitions = [part for line in lines for part in self._define(line)]
         code = [part for number, line in enumerate(lines) for part in self._code(number, line)]
         text = _SYMBOL.sub(lambda match: self.symbols.get(match[1], match[0]), "\n".join(code))
         text = _GPU_ONLY.sub("", text).replace("addrspacecast", "bitcast")
-        return Instrumented("\n".join([*definitions, text]), self.variables, self.parameters)
+        self.ir = "\n".join([*definitions, text])
 
     def _add(self, variable: Variable) -> str:
         self.variables.append(variable)

@@ -7,84 +7,63 @@ A rule takes the groups of its pattern and gives the body of a function. The par
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeAlias, TypeVar
+from typing import TypeAlias
 
 from xhlo.runtime.cuda.abi import POLL_MARK
 from xhlo.runtime.cuda.simulator.core import warps
 
 Rule: TypeAlias = Callable[..., Iterable[str]]
 
-AnyRule = TypeVar("AnyRule", bound=Rule)
+_NVVM = r"llvm\.nvvm\."
 
-_RULES: list[tuple[re.Pattern[str], Rule]] = []
+_FIXED = {
+    rf"{_NVVM}read\.ptx\.sreg\.tid\.x": "%result = load i32, ptr @sim.thread",
+    rf"{_NVVM}read\.ptx\.sreg\.ctaid\.x": "%result = load i32, ptr @sim.block",
+    rf"{_NVVM}read\.ptx\.sreg\.ntid\.x": "%result = load i32, ptr @sim.thread_count",
+    rf"{_NVVM}read\.ptx\.sreg\.nctaid\.x": "%result = load i32, ptr @sim.block_count",
+    rf"{_NVVM}read\.ptx\.sreg\.laneid": "%result = call i32 @sim.lane()",
+    rf"{_NVVM}barrier\.cta\.sync\.aligned\.all": "call void @sim.barrier()",
+    rf"{_NVVM}bar\.warp\.sync": "call void @sim.warp_barrier(i32 %a0)",
+    rf"{_NVVM}cp\.async\.commit\.group": f"call void @sim.settle(i64 1, i64 {sys.maxsize})",
+    rf"{_NVVM}cp\.async\.wait\.all": "call void @sim.settle(i64 1, i64 0)",
+    rf"{_NVVM}cp\.async\.wait\.group": """
+        %open = zext i32 %a0 to i64
+        call void @sim.settle(i64 0, i64 %open)""",
+    r"llvm\.mem(cpy|move)(\.inline)?\.p\d\.p\d\.i64": """
+        %data = call ptr @sim.load(ptr %a1, i64 %a2, i64 1, i64 0)
+        call void @sim.store(ptr %a0, i64 %a2, i64 1, i64 0, ptr %data)""",
+    r"llvm\.memset(\.inline)?\.p\d\.i64": "call void @sim.fill(ptr %a0, i8 %a1, i64 %a2)",
+    r"llvm\.prefetch(\.p\d)?": "",
+    re.escape(POLL_MARK): """
+        %flag = load volatile i1, ptr @sim.is_cancelled
+        br i1 %flag, label %stop, label %go_on
+        stop: call void @sim.end(ptr null)
+        unreachable
+        go_on:""",
+}
+"""The bodies that do not depend on the name."""
 
-_FLOATS = {"f": "float", "f32": "float", "d": "double", "f64": "double", "": "double"}
+_RULES: dict[str, Rule] = {}
 
 
 def body_of(name: str) -> list[str] | None:
-    for pattern, lines in _RULES:
-        if match := pattern.fullmatch(name):
-            return list(lines(*match.groups()))
+    for pattern, rule in (_FIXED | _RULES).items():
+        if match := re.fullmatch(pattern, name):
+            return [rule] if isinstance(rule, str) else list(rule(*match.groups()))
     return None
 
 
-def _rule(pattern: str) -> Callable[[AnyRule], AnyRule]:
-    def add(rule: AnyRule) -> AnyRule:
-        _RULES.append((re.compile(pattern), rule))
-        return rule
-
-    return add
+def _rule(pattern: str) -> Callable[[Rule], Rule]:
+    return lambda rule: _RULES.setdefault(pattern, rule)
 
 
-def _nvvm(pattern: str) -> Callable[[AnyRule], AnyRule]:
-    return _rule(rf"llvm\.nvvm\.{pattern}")
-
-
-_FIXED = {
-    r"read\.ptx\.sreg\.laneid": "%result = call i32 @sim.lane()",
-    r"read\.ptx\.sreg\.warpsize": "%result = add i32 32, 0",
-    r"barrier\.cta\.sync\.aligned\.all": "call void @sim.barrier()",
-    r"bar\.warp\.sync": "call void @sim.warp_barrier(i32 %a0)",
-    r"membar\.\w+": "",
-    r"cp\.async\.commit\.group": f"call void @sim.settle(i64 1, i64 {sys.maxsize})",
-    r"cp\.async\.wait\.all": "call void @sim.settle(i64 1, i64 0)",
-}
-for _pattern, _line in _FIXED.items():
-    _nvvm(_pattern)(lambda line=_line: [line])
-
-
-@_rule(re.escape(POLL_MARK))
-def _poll() -> Iterator[str]:
-    yield "%flag = load volatile i1, ptr @sim.is_cancelled"
-    yield "br i1 %flag, label %stop, label %go_on"
-    yield "stop: call void @sim.end(i64 0)"
-    yield "unreachable"
-    yield "go_on:"
-
-
-@_nvvm(r"read\.ptx\.sreg\.(ntid|nctaid)\.([xyz])")
-def _size(register: str, axis: str) -> Iterator[str]:
-    yield f"%size = {_load_size(register, axis)}"
-    yield "%result = trunc i64 %size to i32"
-
-
-def _load_size(register: str, axis: str) -> str:
-    return f"load i64, ptr getelementptr (i64, ptr @sim.{register}, i64 {'xyz'.index(axis)})"
-
-
-@_nvvm(r"read\.ptx\.sreg\.(tid|ctaid)\.([xyz])")
-def _position(register: str, axis: str) -> Iterator[str]:
-    yield f"%from.x = load i64, ptr @sim.{'thread' if register == 'tid' else 'block'}"
-    for each, following in ("xy", "yz", "z_")[: "xyz".index(axis) + 1]:
-        yield f"%size.{each} = {_load_size(f'n{register}', each)}"
-        yield f"%from.{following} = udiv i64 %from.{each}, %size.{each}"
-    yield f"%position = urem i64 %from.{axis}, %size.{axis}"
-    yield "%result = trunc i64 %position to i32"
+def _nvvm(pattern: str) -> Callable[[Rule], Rule]:
+    return _rule(_NVVM + pattern)
 
 
 @_nvvm(r"shfl\.sync\.(up|down|bfly|idx)\.(i32|f32)")
 def _shuffle(mode: str, suffix: str) -> Iterator[str]:
-    type = _FLOATS.get(suffix, suffix)
+    type = "float" if suffix == "f32" else "i32"
     operands = f"i64 {warps.Shuffle[mode.upper()]}, i32 %a0, i32 %bits, i32 %a2, i32 %a3"
     yield f"%bits = bitcast {type} %a1 to i32"
     yield f"%slot = call ptr @sim.shuffle({operands})"
@@ -155,42 +134,8 @@ def _copy_later(size: str, is_partial: str | None) -> Iterator[str]:
     yield f"call void @sim.copy(ptr %a0, ptr %a1, i64 {size}, i64 %valid)"
 
 
-@_nvvm(r"cp\.async\.wait\.group")
-def _wait_for_copies() -> Iterator[str]:
-    yield "%open = zext i32 %a0 to i64"
-    yield "call void @sim.settle(i64 0, i64 %open)"
-
-
-@_rule(r"llvm\.mem(?:cpy|move)(?:\.inline)?\.p\d\.p\d\.i64")
-def _copy() -> Iterator[str]:
-    yield "%data = call ptr @sim.load(ptr %a1, i64 %a2, i64 1, i64 0)"
-    yield "call void @sim.store(ptr %a0, i64 %a2, i64 1, i64 0, ptr %data)"
-
-
-@_rule(r"llvm\.memset(?:\.inline)?\.p\d\.i64")
-def _fill() -> Iterator[str]:
-    yield "call void @sim.fill(ptr %a0, i8 %a1, i64 %a2)"
-
-
-@_rule(r"llvm\.(?:prefetch|nvvm\.prefetch\.[\w.]+?)(?:\.p\d)?")
-def _hint() -> list[str]:
-    return []
-
-
-@_nvvm(r"(ex2|lg2|sin|cos|tanh|sqrt)\.(?:approx|rn)(?:\.ftz)?\.(f|f32|d|f64)")
-def _hardware_function(name: str, suffix: str) -> Iterator[str]:
-    type, name = _FLOATS[suffix], {"ex2": "exp2", "lg2": "log2"}.get(name, name)
-    yield f"%result = call {type} @llvm.{name}({type} %a0)"
-
-
-@_nvvm(r"(rcp|div)\.(?:approx|full|rn)(?:\.ftz)?(?:\.f)?")
-def _quotient(name: str) -> Iterator[str]:
-    yield f"%result = fdiv float {'1.0, %a0' if name == 'rcp' else '%a0, %a1'}"
-
-
 @_rule(r"__nv_rsqrt(f?)")
-@_nvvm(r"rsqrt\.approx(?:\.ftz)?\.([fd])")
 def _reciprocal_root(suffix: str) -> Iterator[str]:
-    type = _FLOATS[suffix]
+    type = "float" if suffix else "double"
     yield f"%root = call {type} @llvm.sqrt({type} %a0)"
     yield f"%result = fdiv {type} 1.0, %root"

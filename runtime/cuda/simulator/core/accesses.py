@@ -126,7 +126,7 @@ def _record(pointer: int, real: Address, size: int, access: int, data: Address) 
 
 
 @inlined
-def _require_over(stamp: int, fault: int) -> None:
+def _require_over(stamp: int, fault: Fault) -> None:
     if _is_concurrent(stamp):
         state.other_thread = stamp % (1 << _THREAD_BITS)
         end(fault)

@@ -27,3 +27,6 @@ def copy(device: SimulatedDevice, target: int, source: int, size: int) -> Int32:
 @native
 def read(device: SimulatedDevice, target: int, source: int, size: int) -> Int32:
     return call_with_integers(device.on_read, "nnn", target, source, size)
+
+
+REQUESTS = launch, copy, read

@@ -13,9 +13,8 @@ from xhlo.runtime.native.libraries import libc
 @native
 def run() -> None:
     """The first of the launch's stacks is the scheduler's."""
-    switch(
-        address_of(state.caller_stack), state.launch.stacks + state.launch.stack_bytes, _run_grid
-    )
+    launch = state.launch
+    switch(address_of(state.caller_stack), launch.stacks + launch.stack_bytes, _run_grid)
 
 
 @native
@@ -23,7 +22,7 @@ def _run_grid() -> None:
     for k in range(state.launch.block_count):
         state.block = state.launch.block_order[k]
         _run_block()
-    end(Fault.NONE)
+    end(None)
 
 
 @inlined

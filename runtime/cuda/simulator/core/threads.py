@@ -1,8 +1,8 @@
 """The state of a launch, and how a simulated thread stops. Each runs on a stack of its own."""
 
 from collections.abc import Callable
-from enum import IntEnum
-from typing import Annotated, Never
+from enum import IntEnum, StrEnum
+from typing import Annotated, Never, cast
 
 from xhlo.runtime.language.definitions import (
     address_of,
@@ -17,18 +17,19 @@ from xhlo.runtime.language.layouts import Address, Byte, Items, Struct
 MOST_THREADS = 1024
 
 
-class Fault(IntEnum):
-    NONE = 0
-    DIVERGENT = 1
-    PARTIAL_WARP = 2
-    OUT_OF_BOUNDS = 3
-    MISALIGNED = 4
-    WRONG_SPACE = 5
-    READ_ONLY = 6
-    READ_AFTER_WRITE = 7
-    WRITE_AFTER_WRITE = 8
-    WRITE_AFTER_READ = 9
-    TOO_MANY_COPIES = 10
+class Fault(StrEnum):
+    """What a thread did wrong, as the error says it."""
+
+    DIVERGENT = "divergent barrier: it {waits}, but thread {other} {other_waits}"
+    PARTIAL_WARP = "the mask leaves out lanes of the warp, which cuda-sim cannot simulate"
+    OUT_OF_BOUNDS = "out-of-bounds access to {memory}"
+    MISALIGNED = "misaligned access to {memory}"
+    WRONG_SPACE = "access through the wrong address space to {memory}"
+    READ_ONLY = "write to {memory}, which is read-only, or `noalias` and yet passed twice"
+    READ_AFTER_WRITE = "missing barrier: it reads {memory}, which thread {other} wrote"
+    WRITE_AFTER_WRITE = "missing barrier: it writes {memory}, which thread {other} wrote"
+    WRITE_AFTER_READ = "missing barrier: it writes {memory}, which thread {other} read"
+    TOO_MANY_COPIES = "more asynchronous copies are in flight than cuda-sim can hold"
 
 
 class Stop(IntEnum):
@@ -66,8 +67,6 @@ class Launch(Struct):
     thread_order: Items[int]
     """32 for each warp, of which a short one uses the first."""
     thread_count: int
-    nctaid: Annotated[Items[int], 3]
-    ntid: Annotated[Items[int], 3]
     stacks: Address
     stack_bytes: int
     is_cancelled: bool
@@ -81,7 +80,8 @@ class State(Struct):
     thread: int
     line: int
     """A kernel sets it before anything that may fail or wait."""
-    fault: int
+    fault: Address
+    """A `Fault` as a C string, or 0."""
     other_thread: int
     """The one that had a part in the fault."""
     pointer: int
@@ -160,15 +160,15 @@ def _never() -> Never: ...
 
 
 @native
-def end(fault: int) -> Never:
+def end(fault: Fault | None) -> Never:
     """Ends the launch, from whichever stack."""
-    state.fault = fault
+    state.fault = cast(Address, fault)
     switch(address_of(state.scheduler_stack), state.caller_stack, None)
     _never()
 
 
 @inlined
-def require(holds: bool, fault: int) -> None:
+def require(holds: bool, fault: Fault) -> None:
     if not holds:
         end(fault)
 
