@@ -16,8 +16,8 @@ from xhlo.dialects.hlo.schedules.cpu import (
 from xhlo.dialects.types.arrays import bytes_of, count_of, shape_of
 from xhlo.dialects.types.counts import ceil_div, power_of_two_below
 from xhlo.lowering.cpu.scatter.updates import SHORTEST_VECTOR, Updates
-from xhlo.lowering.cpu.sorting.rows import SortedRows
 from xhlo.lowering.cpu.sorting.top_k import GROUP
+from xhlo.lowering.kernel.sorted_rows import SortedRows
 from xhlo.machine.target import Target
 from xhlo.runtime.abi import KERNEL_STACK_BYTES
 
