@@ -9,7 +9,8 @@ Each block and each part starts afresh, and the totals before it are added last.
 sums accurate. If there are several parts, a first kernel finds their totals.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from typing import TypeAlias
 
 from xdsl.ir import SSAValue
 
@@ -18,7 +19,7 @@ from xhlo.analysis.footprint import Footprint
 from xhlo.analysis.split import Split
 from xhlo.dialects import hlo, loop
 from xhlo.dialects.hlo.schedules.cpu import Scan
-from xhlo.dialects.index import ZERO, Expr, Index, linearize
+from xhlo.dialects.index import ZERO, Expr, Index
 from xhlo.dialects.ir.graph import inputs_of
 from xhlo.dialects.types.arrays import element_of, rank_of, shape_of
 from xhlo.dialects.types.counts import ceil_div
@@ -26,14 +27,16 @@ from xhlo.dialects.types.elements import PRED
 from xhlo.lowering.cpu.spread import piece_of, spread
 from xhlo.lowering.elemental.folder import Folder
 from xhlo.lowering.elemental.folds import inits_at
-from xhlo.lowering.kernel.fusion import FusionLowering
+from xhlo.lowering.kernel.fusion import FusionLowering, Tensors
 from xhlo.lowering.kernel.kernel import Kernel
 from xhlo.lowering.kernel.records import Records
-from xhlo.lowering.scalar.builder import Scalars
-from xhlo.lowering.scalar.values import where
+from xhlo.lowering.scalar.values import Scalars, where
+
+Sink: TypeAlias = Callable[[Index, Expr, Scalars], None]
+"""Takes an index, its column in the tile, and the scan up to there."""
 
 
-def scan_skeleton(fusion: FusionLowering, schedule: Scan) -> Sequence[SSAValue]:
+def scan_skeleton(fusion: FusionLowering, schedule: Scan) -> Tensors:
     scan = _Scan(fusion, schedule)
     return fusion.picked(scan.results(scan.totals() if scan.parts > 1 else ()))
 
@@ -46,13 +49,12 @@ def _is_uniform(init: SSAValue) -> bool:
 class _Monoid:
     """A combiner with no known identity gets one: a flag tells whether a value is there."""
 
-    def __init__(self, folder: Folder, is_reversed: bool) -> None:
-        self.folder, self.is_reversed = folder, is_reversed
-        emit = folder.emit
-        self.flag = [] if folder.identities else [emit.constant(True, PRED)]
-        self.identity = folder.identities or [
-            emit.constant(0, element) for element in (*folder.accumulators, PRED)
-        ]
+    def __init__(self, op: hlo.ReduceWindowOp, kernel: Kernel) -> None:
+        self.kernel, self.folder = kernel, (folder := Folder.of(op.combiner, kernel))
+        _, self.is_reversed = op.scan or (0, False)
+        self.flag = [] if folder.identities else [kernel.constant(True, PRED)]
+        flagged = *folder.accumulators, PRED
+        self.identity = folder.identities or [kernel.constant(0, element) for element in flagged]
         self.elements = [value.element for value in self.identity]
 
     def of(self, values: Scalars) -> Scalars:
@@ -69,54 +71,46 @@ class _Monoid:
 class _Scan:
     def __init__(self, fusion: FusionLowering, schedule: Scan) -> None:
         op = fusion.anchor(hlo.ReduceWindowOp)
-        assert op.scan is not None
         self.fusion, self.op, self.shape = fusion, op, shape_of(op.inputs[0])
-        (self.rows, self.length, self.columns), self.is_reversed = op.scan_shape, op.scan[1]
+        self.rows, self.length, self.columns = op.scan_shape
         self.block, self.threads = schedule.block, schedule.threads
         self.tile = min(schedule.columns, self.columns)
         self.tiles = ceil_div(self.columns, self.tile)
         self.parts, self.blocks = Split.of(ceil_div(self.length, self.block), schedule.split)
 
     def _read_in_place(self) -> list[SSAValue]:
-        op, ops = self.op, self.fusion.ops
+        op, ops = self.op, self.fusion.ops[: self.fusion.ops.index(self.op)]
         extras = [(v, generic_index(shape_of(v), v)) for v in inputs_of(op)[len(op.inputs) :]]
-        return Footprint(
-            self.shape, lambda at: [*((v, at) for v in op.inputs), *extras], ops[: ops.index(op)]
-        ).read_in_place()
+        footprint = Footprint(self.shape, lambda at: [*((v, at) for v in op.inputs), *extras], ops)
+        return footprint.read_in_place()
 
-    def totals(self) -> Sequence[SSAValue]:
+    def totals(self) -> Tensors:
         kernel = Kernel(self.fusion, "totals")
-        monoid = _Monoid(Folder.of(self.op.combiner, kernel), self.is_reversed)
+        monoid = _Monoid(self.op, kernel)
         shape = self.rows, self.parts, self.columns
-        totals = Records.outputs(kernel, shape, monoid.elements)
         with spread(kernel, (self.rows, self.parts, self.tiles), self.threads) as task:
-            sums = self._scan_part(
-                kernel, monoid, task, monoid.identity, lambda at, j, prefix: None
-            )
+            sums = self._scan_part(monoid, task, monoid.identity, lambda at, j, prefix: None)
             with kernel.loop(piece_of(self.columns, self.tile, task[2]), "vector") as j:
-                totals[linearize((*task[:2], task[2] * self.tile + j), shape)] = sums[j]
+                kernel.store_new(sums[j], shape, (*task[:2], task[2] * self.tile + j))
         return kernel.launch()
 
-    def results(self, totals: Sequence[SSAValue]) -> Sequence[SSAValue]:
+    def results(self, totals: Tensors) -> Tensors:
         kernel, op = Kernel(self.fusion), self.op
-        monoid = _Monoid(Folder.of(op.combiner, kernel), self.is_reversed)
+        monoid = _Monoid(op, kernel)
         results = Records.outputs(kernel, self.shape, map(element_of, op.results))
         earlier = Records.scratch(kernel, self.tile, monoid.elements)
 
         # Where it can, the init value joins the outermost total, and so costs the elements nothing.
         is_early = not monoid.flag and all(map(_is_uniform, op.inits))
-        first = (
-            monoid.of(inits_at(op, (ZERO,) * len(self.shape), kernel))
-            if is_early
-            else monoid.identity
-        )
+        origin = (ZERO,) * len(self.shape)
+        first = monoid.of(inits_at(op, origin, kernel)) if is_early else monoid.identity
 
         def store(at: Index, j: Expr, values: Scalars) -> None:
             values = monoid.combine(earlier[j], values) if totals else values
             if not is_early:
                 inits = monoid.folder.widen(inits_at(op, at, kernel))
                 values = monoid.folder.combine(inits, values[: len(inits)])
-            results[linearize(at, self.shape)] = monoid.folder.narrow(values)
+            results[at] = monoid.folder.narrow(values)
 
         with spread(kernel, (self.rows, self.parts, self.tiles), self.threads) as task:
             row, part, tile = task
@@ -128,20 +122,13 @@ class _Scan:
                         return monoid.combine(so_far, [kernel[total, at] for total in totals])
 
                     earlier[j] = kernel.fold(part, first, add_part)
-            self._scan_part(kernel, monoid, task, monoid.identity if totals else first, store)
+            self._scan_part(monoid, task, monoid.identity if totals else first, store)
         kernel.may_overwrite(results.arrays[0], self._read_in_place())
         return kernel.launch()
 
-    def _scan_part(
-        self,
-        kernel: Kernel,
-        monoid: _Monoid,
-        task: Index,
-        first: Scalars,
-        consume: Callable[[Index, Expr, Scalars], None],
-    ) -> Records:
-        """Calls `consume(index, column, prefix)` at each element, and gives each column's total."""
-        row, part, tile = task
+    def _scan_part(self, monoid: _Monoid, task: Index, first: Scalars, consume: Sink) -> Records:
+        """Calls `consume` at each element, and gives each column's total."""
+        kernel, (row, part, tile) = monoid.kernel, task
         columns = piece_of(self.columns, self.tile, tile)
         sums = Records.scratch(kernel, self.tile, monoid.elements)
         with kernel.loop(columns, "vector") as j:

@@ -1,26 +1,47 @@
 """What the passes that expand an op into simpler ones share."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeAlias
 
+from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
+from xdsl.passes import ModulePass
 
 from xhlo.dialects.hlo.builder import Builder, Tensor
 from xhlo.dialects.ir.graph import all_ops, replace
 from xhlo.dialects.types.elements import F32
 
+Replacement: TypeAlias = Tensor | Sequence[Tensor] | None
 
-def expand(
-    module: ModuleOp, kind: type[Operation], rule: Callable[..., Tensor | Sequence[Tensor]]
-) -> None:
-    """Replaces each op of one kind with what `rule(op, *operands)` builds in its place."""
+
+def expand(module: ModuleOp, kind: type[Operation], rule: Callable[..., Replacement]) -> None:
+    """Replaces each op of one kind with what `rule(op, *operands)` builds in its place.
+
+    An op for which the rule gives None stays.
+    """
     for op in all_ops(module):
         if not isinstance(op, kind):
             continue
         builder = Builder.before(op)
         results = rule(op, *(Tensor(builder, operand) for operand in op.operands))
-        results = [results] if isinstance(results, Tensor) else results
-        replace(op, [result.value for result in results])
+        if results is not None:
+            replace(op, [x.value for x in ([results] if isinstance(results, Tensor) else results)])
+
+
+@dataclass(frozen=True)
+class Expansion(ModulePass):
+    """A pass that replaces each op of one `kind` with what its `rule` builds."""
+
+    kind: ClassVar[type[Operation]]
+
+    def rule(self, *args: Any, **kwargs: Any) -> Replacement:
+        """Takes the op, and a `Tensor` for each of its operands."""
+        raise NotImplementedError
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        expand(op, self.kind, self.rule)
 
 
 def widened(x: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from xhlo.dialects.types.arrays import Dims, element_of, shape_of
 from xhlo.dialects.types.elements import S32, Element
 from xhlo.lowering.kernel.kernel import Kernel
 from xhlo.lowering.kernel.orders import Key, Order
-from xhlo.lowering.scalar.builder import Scalars
+from xhlo.lowering.scalar.values import Scalars
 
 
 @dataclass(frozen=True)
@@ -38,9 +38,8 @@ class SortedRows:
             order = Order([Key(elements[0], descends=op.largest)])
             return SortedRows(shape, len(shape) - 1, elements, record, order, op.k)
         assert isinstance(op, hlo.SortOp)
-        return SortedRows(
-            shape, op.dimension, elements, record, Order.of(op.comparator), shape[op.dimension]
-        )
+        order = Order.of(op.comparator)
+        return SortedRows(shape, op.dimension, elements, record, order, shape[op.dimension])
 
     @property
     def length(self) -> int:
@@ -59,9 +58,17 @@ class SortedRows:
     def result_shape(self) -> Dims:
         return *self.shape[: self.dimension], self.kept, *self.shape[self.dimension + 1 :]
 
-    def read(self, kernel: Kernel, row: Sequence[Expr], i: Expr) -> Scalars:
+    @property
+    def coded(self) -> Sequence[Element]:
+        """The elements of what `order.codes` makes of a record."""
+        return [key.integer for key in self.order.keys] or self.elements
+
+    def index(self, row: Sequence[Expr], i: Expr) -> Index:
         before, after = self.shape[: self.dimension], self.shape[self.dimension + 1 :]
-        return self.record(kernel, (*delinearize(row[0], before), i, *delinearize(row[1], after)))
+        return *delinearize(row[0], before), i, *delinearize(row[1], after)
+
+    def read(self, kernel: Kernel, row: Sequence[Expr], i: Expr) -> Scalars:
+        return self.record(kernel, self.index(row, i))
 
     def place(self, row: Sequence[Expr], i: Expr) -> Expr:
         """The row-major position of a record in the result."""
