@@ -44,6 +44,8 @@ def _join(policy: FusionPolicy, producer: PlannedNest, consumer: PlannedNest) ->
     if any(_crosses_rows(made[value], policy) for value, _ in edges):
         return "it is known only after the last row"
     if not edges:
+        if sum(stage.kind == "dot" for stage in stages) == 1:
+            return "a dot gains too little from sharing an input"
         shared = max((value for value in producer.reads if value in consumer.reads), key=count_of)
         edges = [(shared, stage) for stage in stages if shared in stage.reads]
     for dot in (nest for nest in (producer, consumer) if nest.kind == "dot"):

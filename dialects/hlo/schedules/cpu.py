@@ -84,7 +84,7 @@ class Nest(CpuSchedule, name="nest"):
 
 @dataclass(frozen=True, kw_only=True)
 class Rows(CpuSchedule, name="rows"):
-    """A block of rows goes through all stages while it is in cache. Each stage has a schedule too."""
+    """A block of rows goes through all stages while it is in cache. Each has a schedule too."""
 
     kinds = (FusionKind.ROW,)
 

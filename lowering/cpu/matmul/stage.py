@@ -30,7 +30,7 @@ class DotStage:
 
     @contextmanager
     def sums(self, kernel: Kernel, number: Expr, blocks: int) -> Generator[tuple[Scalar, Index]]:
-        """Loops over what one of the `blocks` gives, each sum with its index in the dot's result."""
+        """Loops over the sums for one of the `blocks`, each with its index in the dot's result."""
         count = self.plan.tasks // blocks
         with kernel.loop(count) as k:
             task = Task(kernel, self.plan, number * count + k)
