@@ -21,11 +21,21 @@ from xhlo.analysis.footprint import elements_at
 from xhlo.analysis.fusion import RowStage
 from xhlo.analysis.rows import leading_rank, row_of
 from xhlo.analysis.split import Split
+from xhlo.dialects import hlo
+from xhlo.dialects.hlo.monoids import accumulator_of
 from xhlo.dialects.hlo.schedules.cpu import Nest, Rows
 from xhlo.dialects.index import ZERO, Expr, Index, delinearize, linearize, reshape_index
 from xhlo.dialects.ir.op import require
-from xhlo.dialects.types.arrays import bytes_of, count_of, element_of, row_counts, shape_of
+from xhlo.dialects.types.arrays import (
+    bytes_of,
+    count_of,
+    element_of,
+    row_counts,
+    shape_of,
+    squeezed,
+)
 from xhlo.dialects.types.counts import ceil_div
+from xhlo.dialects.types.elements import BF16, F16, F32, F64, Element
 from xhlo.lowering.cpu.matmul.blocks import digits
 from xhlo.lowering.cpu.matmul.stage import DotStage
 from xhlo.lowering.cpu.nest import LoopNest
@@ -38,6 +48,9 @@ from xhlo.lowering.kernel.kernel import Kernel
 from xhlo.lowering.kernel.records import Records
 from xhlo.lowering.scalar.builder import Scalars
 from xhlo.lowering.scalar.values import Scalar
+
+VANISHING = -800
+"""Below it, an exponential is zero even in f64."""
 
 
 def rows_skeleton(fusion: FusionLowering, schedule: Rows) -> Sequence[SSAValue]:
@@ -97,6 +110,8 @@ class RowFusion:
         kernel, places = self.kernel, [self._place(stage, value, block) for value in stage.outputs]
 
         def store(at: Index) -> None:
+            if self.schedule.skip_vanishing:
+                _skip_vanishing(kernel, stage, at)
             elements = [kernel[request] for request in elements_at(stage.outputs, stage.shape)(at)]
             for element, (buffer, origin) in zip(elements, places, strict=True):
                 kernel.store(element, buffer, linearize(at, stage.shape) - origin)
@@ -156,6 +171,21 @@ class RowFusion:
                 if not is_local and not (other is stage and load.offset == footprint.store):
                     inputs.pop(self.fusion.resolve(load.value), None)
         return list(inputs)
+
+
+def _skip_vanishing(kernel: Kernel, stage: RowStage, at: Index) -> None:
+    """Gives a stage its exponentials at one point, with a branch around those of masked scores."""
+
+    def guarded(op: hlo.ExponentialOp, place: Index, element: Element) -> Scalar:
+        vanishes = convert(kernel[op.operand, place], accumulator_of(element)) < VANISHING
+        zero = kernel.constant(0, element)
+        return kernel.choose(~vanishes, lambda: [kernel[op.result, place]], lambda: [zero])[0]
+
+    for op in (op for op in stage.ops if isinstance(op, hlo.ExponentialOp)):
+        shape, element = shape_of(op.result), element_of(op.result)
+        if squeezed(shape) == stage.shape and element in (F16, BF16, F32, F64):
+            place = reshape_index(at, stage.shape, shape)
+            kernel.cache(op.result, guarded(op, place, element), place)
 
 
 class ColumnSums:

@@ -12,8 +12,8 @@ from xdsl.passes import ModulePass
 from xhlo.analysis.wide import Extents, widening_dots
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Builder, Tensor
-from xhlo.dialects.types.arrays import element_of
-from xhlo.dialects.types.elements import F32, Kind
+from xhlo.dialects.types.arrays import element_of, shape_of, tensor
+from xhlo.dialects.types.elements import F32, PRED, Kind
 from xhlo.passes.simplify.folding import splat_of
 
 HUGE, TAME = 2.0**100, 2.0**40
@@ -77,13 +77,36 @@ def _may_be_huge(bias: SSAValue) -> bool:
 
 def _select(add: hlo.AddOp, addend: SSAValue, dot: Operation, limit: float) -> None:
     assert add.next_op is not None
-    builder, uses = Builder.before(add.next_op), list(add.result.uses)
+    builder, uses = Builder.before(add), list(add.result.uses)
     left, right = (_largest(Tensor(builder, x)) for x in dot.operands)
-    bias = Tensor(builder, addend)
-    is_masked = (bias.convert(F32) <= -HUGE) & (left * right < limit)
-    masked = bias.where(is_masked, Tensor(builder, add.result))
+    bias = _from_predicate(builder, addend) or addend
+    add.operands[add.operands.index(addend)] = bias
+    # Nothing is less than a NaN.
+    threshold = builder.constant(-HUGE, F32).where(left * right < limit, np.nan)
+    is_masked = Tensor(builder, bias).convert(F32) <= threshold
+    after = Builder.before(add.next_op)
+    masked = Tensor(after, bias).where(Tensor(after, is_masked.value), Tensor(after, add.result))
     for use in uses:
         use.operation.operands[use.index] = masked.value
+
+
+def _from_predicate(builder: Builder, bias: SSAValue) -> SSAValue | None:
+    """`view(select(p, a, b))` as `select(view(p), a, b)`, so that only `p` is kept in memory."""
+    views: list[hlo.ViewOp] = []
+    while isinstance(op := bias.owner, hlo.ViewOp):
+        views, bias = [op, *views], op.operand
+    if not isinstance(op, hlo.SelectOp) or shape_of(op.pred) != shape_of(bias):
+        return None
+    a, b, p = splat_of(op.on_true), splat_of(op.on_false), Tensor(builder, op.pred)
+    if a is None or b is None:
+        return None
+    for view in views:
+        (p,) = builder.emit(
+            type(view), p, types=[tensor(shape_of(view.result), PRED)], **view.settings
+        )
+    return (
+        builder.constant(a, element_of(bias)).where(p, builder.constant(b, element_of(bias))).value
+    )
 
 
 def _largest(x: Tensor) -> Tensor:

@@ -94,6 +94,8 @@ class Rows(CpuSchedule, name="rows"):
     its own partial sums of any columns."""
     prefetch: int | None = None
     """The number of a stage that fetches the next block's large arrays for all."""
+    skip_vanishing: bool = False
+    """Whether to test each vector of exponentials first, and skip it if all of them are zero."""
 
     def check(self, fusion: FusionOp) -> None:
         has_stage = self.prefetch is None or 0 <= self.prefetch < len(fusion.stages)

@@ -11,9 +11,9 @@ from typing import NamedTuple
 from xhlo.analysis.contraction import Axes, Moves
 from xhlo.dialects.index import ZERO, Expr, Guard, Index, Var, delinearize, linearize
 from xhlo.dialects.types.arrays import Dims
-from xhlo.dialects.types.counts import ceil_div, round_up
+from xhlo.dialects.types.counts import ceil_div, power_of_two_above, round_up
 from xhlo.lowering.cpu.spread import Span, least
-from xhlo.lowering.scalar.builder import Bound, ScalarBuilder, Scalars
+from xhlo.lowering.scalar.builder import ScalarBuilder, Scalars
 
 
 def digits(emit: ScalarBuilder, number: Expr, counts: Sequence[int]) -> Index:
@@ -58,6 +58,11 @@ class Blocking:
 
     def is_ragged(self, multiple: int) -> bool:
         return self.padded(multiple) != self.axes.size
+
+    def whole_vectors(self, lanes: int) -> int:
+        """The most vectors, up to four, into whose groups every run of every block divides."""
+        lengths = math.gcd(self.box[-1], self.axes.shape[-1]) if len(self.box) == 1 else 1
+        return next((k for k in (4, 3, 2) if lengths % (k * lanes) == 0), 1)
 
     def padded(self, multiple: int) -> int:
         """The points in all, once each block is rounded up to a `multiple`."""
@@ -109,9 +114,11 @@ class Block:
     def _flat_run(self) -> Run:
         return Run(Span(0, self.length), self.nth, self.blocking.size)
 
-    def run(self, first: Expr, count: Bound) -> Run:
-        """One loop over so many points from the `first` on."""
-        return Run(Span(0, (count,)), partial(self.nth, first=first), (ZERO + count).high)
+    def run(self, first: Expr, size: int, is_whole: bool = False) -> Run:
+        """One loop over the `size` points from the `first` on, as far as the block goes."""
+        is_whole = is_whole or not self.blocking.is_ragged(size)
+        ends = () if is_whole else (length - first for length in self.length)
+        return Run(Span(0, (size, *ends)), partial(self.nth, first=first), size)
 
     def holds(self, position: Expr) -> list[Guard]:
         slacks = (length - 1 - position for length in self.length)
@@ -127,10 +134,9 @@ class Block:
         return least(self.emit, *self.length)
 
     @contextmanager
-    def groups(self, size: int, only: Span | None = None) -> Generator[Expr]:
+    def groups(self, size: int) -> Generator[Expr]:
         """Loops over the groups of `size` points that cover the block, by their first positions."""
-        start, stops = only or (0, tuple((length + size - 1) // size for length in self.length))
-        with self.emit.loop(stops, start=start) as number:
+        with self.emit.loop(Span(0, self.length).tiles(size)) as number:
             yield number * size
 
     @contextmanager
@@ -146,7 +152,17 @@ class Block:
 
     @contextmanager
     def each(self, lanes: int = 0) -> Generator[Place]:
-        """Loops over the points. With `lanes`, the innermost loop is a vector one."""
+        """Loops over the points. With `lanes`, the innermost loop is a vector one.
+
+        It takes several vectors at a time if that leaves no tail, so that their latencies overlap.
+        """
+        if lanes and (size := self.blocking.whole_vectors(lanes) * lanes) > lanes:
+            with (
+                self.groups(size) as first,
+                self.emit.loop(size, "vector", lanes=power_of_two_above(size)) as i,
+            ):
+                yield self.nth(i, first)
+            return
         kind = "vector" if lanes else "serial"
         with self.runs() as (span, at, _), self.emit.loop(span.stops, kind, span.start, lanes) as i:
             yield at(i)

@@ -30,9 +30,7 @@ class NextBlock:
 
     def __init__(self, task: Task, reduction: Block) -> None:
         self.task, plan, m = task, task.plan, task.plan.matrices
-        self.across = ceil_div(plan.columns.size, plan.tile.columns)
-        self.tiles = ceil_div(plan.rows.size, plan.tile.rows) * self.across
-        """In a task's block."""
+        self.tiles = math.prod(plan.tiles)
         # Tasks that differ only in their rows share a block, and so the work of fetching the next.
         self.sharers = plan.rows.blocks if plan.keeps_right else 1
         following = reduction.number - task.part * plan.share + 1
@@ -55,9 +53,8 @@ class NextBlock:
 
     def __call__(self, top: Expr, first: Expr, step: Expr) -> None:
         """At this step of the tile that starts at this row and this column of the task's block."""
-        task, tile = self.task, self.task.plan.tile
-        number = top // tile.rows * self.across + first // tile.columns
-        number += task.rows.number % self.sharers * self.tiles
+        task = self.task
+        number = task.rows.number % self.sharers * self.tiles + task.plan.tile_number(top, first)
         turn = number * self.turns + step // self.period
         for k in range(0, min(self.share, MOST_LINES * self.line), self.line):
             panel, run, place = delinearize(turn * self.share + k, self.shape)

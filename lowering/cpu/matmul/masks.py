@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from typing import NamedTuple
 
 from xdsl.ir import SSAValue
@@ -11,13 +12,13 @@ from xhlo.dialects import hlo
 from xhlo.dialects.index import Expr
 from xhlo.dialects.ir.graph import inputs_of
 from xhlo.dialects.types.arrays import shape_of
-from xhlo.dialects.types.elements import S32
+from xhlo.dialects.types.counts import power_of_two_above
+from xhlo.dialects.types.elements import PRED
 from xhlo.lowering.cpu.matmul.plan import Plan
 from xhlo.lowering.cpu.matmul.product import Product
 from xhlo.lowering.cpu.matmul.tasks import Task
-from xhlo.lowering.cpu.spread import Span
 from xhlo.lowering.scalar.builder import Scalars
-from xhlo.lowering.scalar.values import Scalar, where
+from xhlo.lowering.scalar.values import Scalar
 
 
 class Mask(NamedTuple):
@@ -49,40 +50,32 @@ def _mask_of(select: hlo.SelectOp, product: Product) -> Mask | None:
     return None
 
 
-class NeededColumns:
-    """The first and the last column that the mask keeps, for each row of a task's tiles."""
+class NeededTiles:
+    """For each tile of a task, whether the mask keeps any of its sums."""
 
     def __init__(self, mask: Mask, task: Task) -> None:
-        kernel, tile, product = task.kernel, task.plan.tile, task.plan.matrices.product
-        self.kernel, self.tile, self.width = kernel, tile, task.plan.columns.size
-        self.edges = kernel.alloc(2 * task.plan.rows.size, S32)
-        nothing = [kernel.constant(self.width, S32), kernel.constant(0, S32)]
-
-        def union(a: Scalars, b: Scalars) -> Scalars:
-            return [a[0].minimum(b[0]), a[1].maximum(b[1])]
-
+        kernel, plan, product = task.kernel, task.plan, task.plan.matrices.product
+        self.task, tile, no = task, plan.tile, [kernel.constant(False, PRED)]
+        self.flags = kernel.alloc(math.prod(plan.tiles), PRED)
         with task.rows.groups(tile.rows) as top:
             rows = [task.rows.nearest(top + r, tile.rows) for r in range(tile.rows)]
+            with task.columns.groups(tile.columns) as first:
+                (_, stops), column, _ = task.columns.run(first, tile.columns)
 
-            def edges(column: Expr) -> Scalars:
-                moves = task.moves + task.columns.nth(column).moves
-                bits = [
-                    kernel[mask.predicate, product.result(moves + row.moves).at] for row in rows
-                ]
-                is_kept = functools.reduce(Scalar.__or__, (b if mask.keeps else ~b for b in bits))
-                position = kernel.integer(column)
-                return [where(is_kept, position, nothing[0]), where(is_kept, position + 1, 0)]
+                def is_kept(j: Expr) -> Scalars:
+                    points = (task.moves + column(j).moves + row.moves for row in rows)
+                    bits = (kernel[mask.predicate, product.result(moves).at] for moves in points)
+                    return [
+                        functools.reduce(Scalar.__or__, (b if mask.keeps else ~b for b in bits))
+                    ]
 
-            found = kernel.reduce(
-                task.columns.length, nothing, nothing, edges, union, lanes=product.lanes
-            )
-            for k, edge in enumerate(found):
-                kernel.store(edge, self.edges, 2 * top + k)
+                lanes = power_of_two_above(tile.columns)
+                (flag,) = kernel.reduce(stops, no, no, is_kept, either, lanes=lanes)
+                kernel.store(flag, self.flags, plan.tile_number(top, first))
 
-    def __call__(self, top: Expr) -> Span:
-        """The needed columns of the row of tiles at `top`, counted in tiles."""
-        kernel, width = self.kernel, self.tile.columns
-        start, stop = (
-            kernel.bound(kernel.load(self.edges, 2 * top + k), 0, self.width) for k in (0, 1)
-        )
-        return Span(start // width, ((stop + width - 1) // width,))
+    def __call__(self, top: Expr, first: Expr) -> Scalar:
+        return self.task.kernel.load(self.flags, self.task.plan.tile_number(top, first))
+
+
+def either(a: Scalars, b: Scalars) -> Scalars:
+    return [a[0] | b[0]]

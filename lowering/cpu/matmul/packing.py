@@ -95,12 +95,17 @@ class Copy(NamedTuple):
                 with kernel.loop(width, "vector", lanes=source.product.lanes) as lane:
                     target.store(_zeros(source), whole * width + lane, k.position)
                 if target.layout.panel:
-                    rest = free.run(whole * width, free.count() % width)
+                    rest = free.run(whole * width, width)
                     _copy_run(source, target, rest, lambda i: (i, k))
         with self.reduction.each() as k:
             if target.layout.panel:
                 with kernel.loop(whole) as panel:
-                    _copy_run(source, target, free.run(panel * width, width), lambda i: (i, k))
+                    _copy_run(
+                        source,
+                        target,
+                        free.run(panel * width, width, is_whole=True),
+                        lambda i: (i, k),
+                    )
             else:
                 with free.runs(self.has_flat_free) as run:
                     _copy_run(source, target, run, lambda i: (i, k))

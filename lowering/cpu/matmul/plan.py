@@ -5,7 +5,9 @@ import math
 from xhlo.analysis.fusion import RowStage
 from xhlo.analysis.split import Split
 from xhlo.dialects.hlo.schedules.cpu import Along, Packing, Tiled
+from xhlo.dialects.index import Expr
 from xhlo.dialects.ir.op import require
+from xhlo.dialects.types.counts import ceil_div
 from xhlo.lowering.cpu.matmul.blocks import Blocking
 from xhlo.lowering.cpu.matmul.matrices import Matrices
 
@@ -37,6 +39,16 @@ class Plan:
         """The tasks that share each reduction, and the blocks of it that one takes."""
         self.grid = m.batch.size, self.parts, self.columns.blocks, self.rows.blocks
         self.tasks = math.prod(self.grid)
+
+    @property
+    def tiles(self) -> tuple[int, int]:
+        """Down and across a task's block."""
+        tile = self.tile
+        return ceil_div(self.rows.size, tile.rows), ceil_div(self.columns.size, tile.columns)
+
+    def tile_number(self, top: Expr, first: Expr) -> Expr:
+        """Of the tile that starts at this row and this column of a task's block."""
+        return top // self.tile.rows * self.tiles[1] + first // self.tile.columns
 
     def cut_reduction(self, most: int) -> Blocking:
         m = self.matrices

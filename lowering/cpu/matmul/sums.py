@@ -9,7 +9,7 @@ from xhlo.dialects.hlo.schedules.cpu import Packing
 from xhlo.dialects.index import ZERO
 from xhlo.dialects.types.elements import S64, Element
 from xhlo.lowering.cpu.matmul.blocks import Block
-from xhlo.lowering.cpu.matmul.masks import Mask, NeededColumns
+from xhlo.lowering.cpu.matmul.masks import Mask, NeededTiles
 from xhlo.lowering.cpu.matmul.operands import Layout, Operand, Packed
 from xhlo.lowering.cpu.matmul.packing import (
     left_layout,
@@ -32,7 +32,7 @@ def multiply(task: Task, outputs: Sequence[SSAValue] = ()) -> Packed:
         sums = _buffer(task, sums_layout(plan), product.total)
         if mask:
             sums.clear(plan.lanes)  # The consumers still compute on the sums that are skipped.
-    needed = NeededColumns(mask, task) if mask else None
+    needed = NeededTiles(mask, task) if mask else None
     if plan.accumulates:
         sums.clear(plan.lanes)
     with task.reduction_blocks() as reduction:

@@ -60,10 +60,10 @@ class Tiles:
     def emit(
         self,
         outputs: Sequence[SSAValue],
-        needed_columns: Callable[[Expr], Span] | None,
+        is_needed: Callable[[Expr, Expr], Scalar] | None,
         needed_reduction: Callable[[Expr], Expr] | None,
     ) -> None:
-        """`outputs` are where the results will go, and the functions take a tile's first row.
+        """`outputs` are where the results will go, and the functions take a tile's first corner.
 
         Rows past a block's end repeat its last, so that one loop serves the edges as well.
         """
@@ -73,8 +73,10 @@ class Tiles:
         with kernel.outlined() if is_crowded else nullcontext(), self.rows.groups(tile.rows) as top:
             rows = [self.rows.nearest(top + r, tile.rows) for r in range(tile.rows)]
             reach = needed_reduction(top) if needed_reduction else None
-            span = needed_columns(top) if needed_columns else None
-            with self.columns.groups(tile.columns, span) as first:
+            with (
+                self.columns.groups(tile.columns) as first,
+                kernel.when(is_needed(top, first) if is_needed else ()),
+            ):
                 if self.plan.schedule.prefetch_results:
                     prefetch_results(self.task, outputs, top, first)
                 width = tile.columns // tile.vectors

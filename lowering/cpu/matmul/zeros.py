@@ -8,12 +8,15 @@ end of the rows, which stops at once on a full matrix.
 from __future__ import annotations
 
 from xhlo.dialects.hlo.schedules.cpu import Packing
-from xhlo.dialects.index import ZERO, Expr
+from xhlo.dialects.index import Expr
+from xhlo.dialects.types.counts import power_of_two_above
 from xhlo.dialects.types.elements import S32, Kind, signed
 from xhlo.lowering.cpu.matmul.blocks import Block
+from xhlo.lowering.cpu.matmul.masks import either
 from xhlo.lowering.cpu.matmul.operands import Operand
 from xhlo.lowering.cpu.matmul.plan import Plan
 from xhlo.lowering.cpu.matmul.tasks import Task
+from xhlo.lowering.cpu.spread import Span
 from xhlo.lowering.scalar.builder import Scalars
 from xhlo.lowering.scalar.values import Scalar, where
 
@@ -67,7 +70,7 @@ class NeededSteps:
                 return [used]
 
             def any_used() -> Scalars:
-                return kernel.reduce(STEP, no, no, is_used, _either, lanes=self.task.plan.lanes)
+                return kernel.reduce(STEP, no, no, is_used, either, lanes=STEP)
 
             return kernel.choose(stop[0] >= STEP, any_used, lambda: [whole.like(1)])[0].eq(0)
 
@@ -80,24 +83,20 @@ class NeededSteps:
         no = [kernel.constant(0, bits)]
 
         def panel(number: Expr, so_far: Scalars) -> Scalars:
+            (_, stops), place, _ = columns.run(number * width, width)
+
             def column(j: Expr) -> Scalars:
                 def absorb(k: Expr, found: Scalars) -> Scalars:
-                    (x,) = right.read(columns.nth(j, number * width), self.reduction.nth(k))
-                    return _either(found, [(x - x).bitcast(bits)])
+                    (x,) = right.read(place(j), self.reduction.nth(k))
+                    return either(found, [(x - x).bitcast(bits)])
 
                 return kernel.fold(self.reduction.length, no, absorb, start=first)
 
-            stops = width, *(length - number * width for length in columns.length)
-            return kernel.reduce(stops, so_far, no, column, _either, lanes=plan.lanes)
+            return kernel.reduce(stops, so_far, no, column, either, lanes=power_of_two_above(width))
 
-        panels = tuple((ZERO + length + width - 1) // width for length in columns.length)
-        return kernel.fold(panels, no, panel)[0].eq(0)
+        return kernel.fold(Span(0, columns.length).tiles(width), no, panel)[0].eq(0)
 
     def __call__(self, top: Expr) -> Expr:
         return self.kernel.bound(
             self.kernel.load(self.stops, top).maximum(self.floor), 0, self.size
         )
-
-
-def _either(a: Scalars, b: Scalars) -> Scalars:
-    return [a[0] | b[0]]

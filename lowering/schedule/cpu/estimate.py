@@ -23,6 +23,9 @@ TRANSPOSING = 0.5
 PADDING = 0.3
 """For an element that is copied to a padded array."""
 
+PAGE = 4096
+"""Bytes. Addresses that lie so far apart share a set of the L1 cache."""
+
 RANGES = 4
 """A thread gets its tasks in about this many ranges. Within one, it keeps what it has packed."""
 
@@ -100,6 +103,15 @@ class Estimate:
             return runs * (ceil_div(run, tile.lanes) * self._step() + 4 * sums + 15)
         return runs * (run * self._step() + 3) + reduction.blocks * (2 * sums + 20)
 
+    def _conflicts(self, matrix: Matrix) -> bool:
+        """Whether the lines for a block's steps of k crowd into few sets of the L1 cache."""
+        stride = (
+            matrix.stride(self.matrices.reduction.innermost) * self.matrices.product.element.size
+        )
+        if matrix.is_packed or stride == math.inf:
+            return False
+        return self.plan.reduction.size * math.gcd(int(stride), PAGE) > self.target.l1_bytes
+
     def _step(self) -> float:
         """Cycles for one step of a tile's innermost loop."""
         plan, m, is_inner = self.plan, self.matrices, self.plan.tile.is_inner
@@ -116,9 +128,10 @@ class Estimate:
                 misses = min(abs(m.left.stride(m.reduction.innermost) - 1) / 8, 2)
         if plan.right is Packing.NONE:
             right = m.right.cost(along, lanes)
+            misses += vectors * (not is_inner and self._conflicts(m.right))
         products = rows * vectors * parts**2 * (1 if m.product.element.kind in Kind.INEXACT else 2)
         loads, registers = rows * left + vectors * right, ceil_div(lanes, plan.lanes)
-        busy = max(products / 2, loads / 2, (products + loads + 3) / 3.8) + loads / 32
+        busy = max(products / 2, loads / 2, (products + loads + 3) / 4) + loads / 128
         # Loads from an operand itself may straddle cache lines.
         straddling = (
             1.1 if plan.right is Packing.NONE and not (is_inner or m.right.is_packed) else 1

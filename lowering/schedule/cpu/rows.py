@@ -5,6 +5,7 @@ import math
 from xhlo.analysis.contraction import Axes
 from xhlo.analysis.fusion import Fusion, RowStage
 from xhlo.analysis.split import Split
+from xhlo.dialects import hlo
 from xhlo.dialects.hlo.fusion import Schedule
 from xhlo.dialects.hlo.schedules.cpu import Nest, Rows, Tiled
 from xhlo.dialects.types.arrays import bytes_of, count_of
@@ -58,7 +59,9 @@ def _around_dots(fusion: Fusion, tasks: int) -> Rows:
     most = max(min(wanted << sums, KERNEL_STACK_BYTES * 5 // 8 // row_bytes), 1)
     block = Blocking.even(Axes((), (group,)), most, TILE_ROWS).size
     tasks = min(tasks, MOST_PARTIAL_PRODUCTS) if sums else tasks
-    return Rows(block=block, split=min(tasks, fusion.op.rows // group * ceil_div(group, block)))
+    split = min(tasks, fusion.op.rows // group * ceil_div(group, block))
+    may_mask = any(isinstance(op, hlo.SelectOp | hlo.AddOp) for s in fusion.stages for op in s.ops)
+    return Rows(block=block, split=split, skip_vanishing=may_mask)
 
 
 def _row_bytes(fusion: Fusion) -> int:
