@@ -2,13 +2,15 @@
 
 hlo-run model.hlo
 hlo-run model.hlo --inputs x.npy weights.npz --save results.npz --reference_platform=
+hlo-run model.hlo --tune -o tuned.mlir
 """
 
 import argparse
+import math
 import statistics
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,7 +20,7 @@ from xdsl.dialects.builtin import ModuleOp, StringAttr
 
 from xhlo.driver.compiler import compile, module_in, quoting
 from xhlo.driver.options import INTERPRETER, resolve_target
-from xhlo.driver.stages import STAGE
+from xhlo.driver.stages import STAGE, advance
 from xhlo.errors import ArgumentError, ExecutionError
 from xhlo.runtime.feeds import Item
 from xhlo.runtime.function import CompiledFunction
@@ -40,6 +42,12 @@ def main() -> int:
             raise ArgumentError("an error bound cannot be negative")
         if flags.profile and flags.platform != "cpu":
             raise ArgumentError("--profile is for the platform cpu; on a GPU, use Nsight")
+        if flags.tune != bool(flags.output):
+            raise ArgumentError("--tune and -o, the file for the tuned module, need each other")
+        if flags.tune and flags.platform != "cpu":
+            raise ArgumentError("--tune is for the platform cpu")
+        if not 0 < flags.tune_seconds < math.inf:
+            raise ArgumentError("--tune-seconds must be positive")
         resolve_target(cpu=flags.cpu, gpu_arch=flags.gpu_arch)
     return command.exit_status(lambda: (ranks := Ranks()).run(partial(_run, flags, ranks)))
 
@@ -73,10 +81,15 @@ def _parser() -> argparse.ArgumentParser:
     command.add_switch(parser, "--print_literals", "print the inputs and the results")
     command.add_switch(parser, "--profile", "print each kernel's time, GB/s and GFLOP/s")
     command.add_switch(parser, "--no-cache", "do not use the cache of compiled code")
+    command.add_switch(parser, "--tune", "time other schedules for the slowest kernels")
+    add("--tune-seconds", type=float, default=60, help="the time for --tune (default: 60)")
+    add("-o", dest="output", type=Path, metavar="FILE", help="where --tune writes the module")
     return parser
 
 
 def _run(flags: argparse.Namespace, ranks: Ranks) -> bool:
+    if flags.tune and ranks.communicator:
+        raise ArgumentError("--tune takes one process, as each rank would choose for itself")
     text, filename = ranks.read_input(flags.input)
     with quoting(text, filename):
         start = time.perf_counter()
@@ -114,14 +127,46 @@ def _run(flags: argparse.Namespace, ranks: Ranks) -> bool:
             arrays.show("outfeed", _joined(outfeed))
         if flags.reference_platform:
             with progress(f"running on {flags.reference_platform}"):
-                reference = compile_for(flags.reference_platform)
-                expected, _ = _call(reference, inputs, infeed)
-            expected += _joined(feed_files.drain(reference))
+                expected = _outputs(inputs, infeed, compile_for(flags.reference_platform))
             if not _agree(results + _joined(outfeed), expected, flags):
                 return False
+        if flags.tune:
+            _tune(module, flags, partial(_outputs, inputs, infeed), results + _joined(outfeed))
     outputs = [(flags.save, results), *((path, outfeed[k]) for k, path in flags.outfeed)]
     arrays.save((ranks.own(path), data) for path, data in outputs if path and ranks.writes(path))
     return True
+
+
+def _tune(
+    module: ModuleOp,
+    flags: argparse.Namespace,
+    run: Callable[[CompiledFunction], Sequence[NDArray[Any]]],
+    expected: Sequence[NDArray[Any]],
+) -> None:
+    """Writes the module with the best schedules that are found, also after Ctrl-C."""
+    from xhlo.tools.tune import Tuner
+
+    def agrees(results: Sequence[NDArray[Any]]) -> bool:
+        mismatch = partial(
+            arrays.mismatch, absolute=flags.abs_error_bound, relative=flags.rel_error_bound
+        )
+        return len(results) == len(expected) and not any(map(mismatch, results, expected))
+
+    options = {"cpu": flags.cpu, "fast_math": flags.fast_math}
+    resolve_target(**options).attach(module)
+    advance(module, "scheduled")
+    tuner = Tuner(module, partial(compile, cache=False, seed=flags.seed, **options), run, agrees)
+    interrupt = None
+    with command.replacing(flags.output) as draft:
+        try:
+            with progress("tuning", flags.tune_seconds, lambda: tuner.status):
+                tuner.tune(flags.tune_seconds)
+        except KeyboardInterrupt as caught:
+            interrupt = caught
+        draft.write_text(f"{tuner.tuned()!s}\n", "utf-8", "backslashreplace")
+    print(tuner.report())
+    if interrupt:
+        raise interrupt
 
 
 def _require_interpretable(module: ModuleOp, flags: argparse.Namespace) -> None:
@@ -165,6 +210,14 @@ def _call(
     results = function(*arguments)
     seconds = time.perf_counter() - start
     return list(leaves(results)), seconds
+
+
+def _outputs(
+    inputs: Sequence[NDArray[Any]], infeed: dict[int, list[Item]], function: CompiledFunction
+) -> list[NDArray[Any]]:
+    """The flat results of one call, and then what it wrote to the outfeed."""
+    results, _ = _call(function, inputs, infeed)
+    return results + _joined(feed_files.drain(function))
 
 
 def _report_time(times: Sequence[float]) -> None:

@@ -21,7 +21,8 @@ from xhlo.runtime.language.unit import NativeUnit
 from xhlo.runtime.native.libraries import libc
 from xhlo.tools.explanation import where
 
-_TARGET = "hlo-run.lap"
+LAP = "hlo-run.lap"
+"""The custom call that ends a lap of the `Stopwatch`."""
 
 _FLOPS: dict[type[Operation], int] = {
     math.FmaOp: 2,
@@ -35,14 +36,14 @@ class _Time(Struct):
     nanoseconds: int
 
 
-class _Row(Struct):
+class Row(Struct):
     nanoseconds: int
     calls: int
 
 
 class _Laps(Struct):
     latest: int
-    rows: Items[_Row]
+    rows: Items[Row]
 
 
 _laps = variable(_Laps)
@@ -57,6 +58,22 @@ def _end_lap(config: Address, buffers: Address) -> Int32:
     row.calls += 1
     _laps.latest = now
     return 0
+
+
+class Stopwatch:
+    """Serves the calls of `LAP` in the functions that are compiled from now on."""
+
+    def __init__(self, count: int) -> None:
+        self._unit, self._table = NativeUnit(_end_lap, _laps), items(Row, [Row()] * count)
+        _Laps.from_address(self._unit.address(_laps)).rows = self._table
+        self._rows = [self._table[k] for k in range(count)]
+        register_custom_call(LAP, self._unit.address(_end_lap))
+
+    def restart(self) -> list[Row]:
+        """Its `count` rows, set to zero. The laps add their times to them."""
+        for row in self._rows:
+            row.nanoseconds = row.calls = 0
+        return self._rows
 
 
 @dataclass
@@ -88,7 +105,7 @@ class InsertLapsPass(ModulePass):
 
 
 def _lap(row: int) -> loop.ExternOp:
-    return loop.ExternOp.make(target=_TARGET, config=str(row), result_count=0)
+    return loop.ExternOp.make(target=LAP, config=str(row), result_count=0)
 
 
 def _step_of(op: Operation) -> Step:
@@ -119,9 +136,7 @@ def _count(block: Block, times: float, accesses: dict[SSAValue, float]) -> float
 class Profile:
     def __init__(self) -> None:
         self.steps: list[Step] = []
-        self._unit = NativeUnit(_end_lap, _laps)
-        self._rows: list[_Row] = []
-        register_custom_call(_TARGET, self._unit.address(_end_lap))
+        self._rows: list[Row] = []
 
     def passes(self, module: ModuleOp | None = None) -> list[ModulePass]:
         """The CPU's pipeline, or what `module` has left of it, and then the laps."""
@@ -129,9 +144,8 @@ class Profile:
 
     def start(self) -> None:
         """The first row takes the time between runs."""
-        self._table = items(_Row, [_Row()] * (len(self.steps) + 1))
-        _Laps.from_address(self._unit.address(_laps)).rows = self._table
-        self._rows = [self._table[k + 1] for k in range(len(self.steps))]
+        self._stopwatch = Stopwatch(len(self.steps) + 1)
+        self._rows = self._stopwatch.restart()[1:]
 
     @property
     def flops(self) -> float:
