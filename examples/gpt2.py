@@ -1,4 +1,4 @@
-"""GPT-2 in plain JAX, generating text with a key-value cache under `xhlo.jit` and `jax.jit`.
+"""GPT-2 in plain JAX, generating text with a key-value cache under xhlo and under `jax.jit`.
 
     uv run --group gpt2 python examples/gpt2.py "A compiler is"
 
@@ -31,7 +31,7 @@ def dense(x, weights, name):
 
 
 def forward(weights, cache, tokens, start):
-    """Takes in `tokens` from position `start` on. Gives the likeliest next one, and the cache."""
+    """Takes in `tokens` from position `start` on. Gives the next one's logits, and the cache."""
     positions = start + jnp.arange(len(tokens))
     x = weights["wte.weight"][tokens] + weights["wpe.weight"][positions]
     updated = []
@@ -48,21 +48,29 @@ def forward(weights, cache, tokens, start):
         x += dense(heads, weights, f"h.{layer}.attn.c_proj")
         hidden = dense(norm(x, weights, f"h.{layer}.ln_2"), weights, f"h.{layer}.mlp.c_fc")
         x += dense(jax.nn.gelu(hidden), weights, f"h.{layer}.mlp.c_proj")
-    return jnp.argmax(weights["wte.weight"] @ norm(x[-1], weights, "ln_f")), updated
+    return weights["wte.weight"] @ norm(x[-1], weights, "ln_f"), updated
 
 
 def generate(weights, prompt, count):
-    """The `count` tokens that follow `prompt`, chosen greedily."""
+    """The `count` tokens that follow `prompt`, chosen greedily, and the logits of each choice."""
     layers = sum(name.endswith("ln_1.weight") for name in weights)
     heads = weights["wte.weight"].shape[1] // HEAD_WIDTH
     empty = jnp.zeros((heads, len(prompt) + count, HEAD_WIDTH))
 
     def step(state, position):
-        token, cache = state
-        return forward(weights, cache, token[None], position), token
+        logits, cache = state
+        token = jnp.argmax(logits)
+        return forward(weights, cache, token[None], position), (token, logits)
 
     first = forward(weights, [(empty, empty)] * layers, prompt, 0)
     return lax.scan(step, first, len(prompt) + jnp.arange(count))[1]
+
+
+def bound(weights, prompt, count):
+    """`generate` under xhlo, as a function of a prompt of this length. It has its own weights."""
+    lowered = jax.jit(generate, static_argnums=2, keep_unused=True).lower(weights, prompt, count)
+    # JAX passes the arrays of a dict one by one, and the prompt comes after them.
+    return xhlo.compile(lowered.as_text()).bind(dict(enumerate(jax.tree.leaves(weights))))
 
 
 def load(model):
@@ -89,15 +97,18 @@ def main():
     weights, tokenizer = load(options.model)
     prompt = np.array(tokenizer.encode(options.prompt).ids, np.int32)
 
+    runs = {
+        "xhlo": partial(bound(weights, prompt, options.tokens), prompt),
+        "jax.jit": partial(jax.jit(generate, static_argnums=2), weights, prompt, options.tokens),
+    }
     outputs = []
-    for name, jit in (("xhlo.jit", xhlo.jit), ("jax.jit", jax.jit)):
-        run = partial(jit(generate, static_argnums=2), weights, prompt, options.tokens)
-        outputs.append(np.asarray(run()).tolist())
-        seconds = min(timeit.repeat(lambda run=run: np.asarray(run()), number=1, repeat=3))
+    for name, run in runs.items():
+        outputs.append(run()[0].tolist())
+        seconds = min(timeit.repeat(lambda run=run: run()[0].tolist(), number=1, repeat=3))
         print(f"{name}: {options.tokens / seconds:.1f} tokens a second")
     print(options.prompt + tokenizer.decode(outputs[0]))
     if outputs[0] != outputs[1]:
-        raise SystemExit("xhlo.jit and jax.jit chose different tokens")
+        raise SystemExit("xhlo and jax.jit chose different tokens")
 
 
 if __name__ == "__main__":

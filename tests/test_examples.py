@@ -11,8 +11,6 @@ import jax
 import numpy as np
 import pytest
 
-import xhlo
-
 ROOT = Path(__file__).parents[1]
 EXAMPLES = ROOT / "examples"
 
@@ -73,9 +71,21 @@ def test_gpt2_chooses_the_same_tokens_as_jax():
         shapes[f"{name}.weight"] = shapes[f"{name}.bias"] = (width,)
     weights = {name: rng.standard_normal(shape, np.float32) / 4 for name, shape in shapes.items()}
     weights["wpe.weight"] *= 30  # Or the model would repeat one token.
-    generate, prompt = runpy.run_path(str(EXAMPLES / "gpt2.py"))["generate"], np.int32([5, 9, 2])
-    ours, theirs = (
-        jit(generate, static_argnums=2)(weights, prompt, 20) for jit in (xhlo.jit, jax.jit)
-    )
+    example, prompt = runpy.run_path(str(EXAMPLES / "gpt2.py")), np.int32([5, 9, 2])
+    ours, _ = example["bound"](weights, prompt, 20)(prompt)
+    theirs, _ = jax.jit(example["generate"], static_argnums=2)(weights, prompt, 20)
     assert len(set(np.asarray(theirs).tolist())) > 1
     np.testing.assert_array_equal(ours, theirs)
+
+
+def test_the_pretrained_gpt2_gives_the_logits_of_jax():
+    """It downloads the model, 350 MB, unless Hugging Face's cache has it."""
+    example = runpy.run_path(str(EXAMPLES / "gpt2.py"))
+    weights, tokenizer = example["load"]("distilbert/distilgpt2")
+    prompt = np.int32(tokenizer.encode("Monday, Tuesday, Wednesday, Thursday,").ids)
+    tokens, logits = example["bound"](weights, prompt, 4)(prompt)
+    expected = jax.jit(example["generate"], static_argnums=2)(weights, prompt, 4)
+    np.testing.assert_array_equal(tokens, expected[0])
+    # A logit near zero is a sum that cancels, and has the rounding error of the large ones.
+    np.testing.assert_allclose(logits, expected[1], rtol=0, atol=1e-5 * abs(logits).max())
+    assert tokenizer.decode(tokens.tolist()).startswith(" Friday")
