@@ -2,25 +2,23 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
-from dataclasses import replace
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 from xdsl.ir import SSAValue
 
 from xhlo.analysis.fusion import Fusion
 from xhlo.dialects import hlo
-from xhlo.dialects.hlo.schedules.cpu import Packing, Tiled
+from xhlo.dialects.hlo.schedules.cpu import Tiled
 from xhlo.dialects.ir.graph import insert_before
 from xhlo.dialects.ir.structural import region_key
-from xhlo.dialects.types.counts import ceil_div
 from xhlo.dialects.types.elements import Kind
 from xhlo.lowering.binding.fixed import FixedValues
 from xhlo.lowering.cpu.matmul.matrices import Matrices
 from xhlo.lowering.cpu.matmul.plan import Plan
 from xhlo.lowering.cpu.matmul.product import Product
 from xhlo.lowering.schedule.cpu.estimate import Estimate
-from xhlo.lowering.schedule.cpu.matmul import choose_tiled
+from xhlo.lowering.schedule.cpu.matmul import choose_like
 from xhlo.lowering.schedule.pack_weights import Layout, Weight, best_layout, weights_of
 from xhlo.machine.target import Target
 
@@ -89,26 +87,11 @@ class _Trials:
         copy = weight.fusion.op.clone(names)
         _pack_and_unpack(names[weight.value], layout)
         fusion = Fusion(copy, self.target)
-        outcomes = [
-            _Outcome(schedule, Estimate(before).cycles() - Estimate(plan).cycles())
-            for schedule in _schedules(fusion, attribute.data)
-            if (plan := _plan(fusion, schedule)).tile.columns == plan.matrices.right.panel
-            and plan.matrices.right.is_packed
-            and _sum_alike(before, plan)
-        ]
+        plan = _plan(fusion, schedule := choose_like(fusion, attribute.data))
+        right, gain = plan.matrices.right, Estimate(before).cycles() - Estimate(plan).cycles()
+        suits = right.is_packed and plan.tile.columns == right.panel and _sum_alike(before, plan)
         copy.erase()
-        return max(outcomes, key=lambda outcome: outcome.gain, default=None)
-
-
-def _schedules(fusion: Fusion, before: Tiled) -> Iterator[Tiled]:
-    """The old one without its packing, and the chooser's with the old blocks of k."""
-    yield replace(before, pack_right=Packing.NONE, prefetch_right=False, skip_zeros=False)
-    if chosen := choose_tiled(fusion):
-        (rows, columns, steps), fixed_steps = chosen.block, before.block[2]
-        longer = ceil_div(fixed_steps, steps)
-        rows //= 1 if chosen.pack_left is Packing.NONE else longer
-        block = max(rows, 1), max(columns // longer, 1), fixed_steps
-        yield replace(chosen, block=block, split=before.split)
+        return _Outcome(schedule, gain) if suits else None
 
 
 def _plan(fusion: Fusion, schedule: Tiled) -> Plan:

@@ -14,7 +14,7 @@ from xhlo.dialects.index import ZERO, Index, linearize
 from xhlo.dialects.ir.graph import copy_before
 from xhlo.dialects.types.arrays import count_of, element_of, shape_of, tensor
 from xhlo.dialects.types.elements import Kind
-from xhlo.passes.simplify import folding, stacks
+from xhlo.passes.simplify import folding, products, stacks
 from xhlo.passes.simplify.folding import splat_of
 from xhlo.passes.simplify.positions import bounds_of
 
@@ -99,25 +99,6 @@ class ViewsThatBroadcast(RewritePattern):
             rewriter.replace(op, hlo.BroadcastOp.of(x, types=op.result_types, dimensions=dims))
 
 
-class TransposeOfDot(RewritePattern):
-    """(a @ b).T -> b.T @ a.T, which is one dot. The gradient of every weight matrix is such."""
-
-    @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: hlo.TransposeOp, rewriter: PatternRewriter) -> None:
-        if not (isinstance(dot := op.operand.owner, hlo.DotOp) and dot.result.has_one_use()):
-            return
-        batch, rank = len(dot.lhs_batch_dims), len(op.dimensions)
-        split = batch + len(dot.lhs_free_dims)
-        if op.dimensions == (*range(batch), *range(split, rank), *range(batch, split)):
-            dims = {
-                "lhs_batch_dims": dot.rhs_batch_dims,
-                "lhs_contracting_dims": dot.rhs_contracting_dims,
-                "rhs_batch_dims": dot.lhs_batch_dims,
-                "rhs_contracting_dims": dot.lhs_contracting_dims,
-            }
-            rewriter.replace(op, hlo.DotOp.make([dot.rhs, dot.lhs], op.result_types, (), **dims))
-
-
 class ConvertToSameType(RewritePattern):
     """convert(x) -> x, where x already has the result's type."""
 
@@ -180,7 +161,8 @@ PATTERNS: tuple[RewritePattern, ...] = (
     folding.ArithmeticOnConstants(),
     ViewsThatKeepOrder(),
     ViewsThatBroadcast(),
-    TransposeOfDot(),
+    products.TransposeOfDot(),
+    products.DotWithoutSum(),
     ConvertToSameType(),
     KnownComparison(),
     KnownSelect(),

@@ -12,10 +12,11 @@ from xdsl.ir import SSAValue
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.schedules.cpu import Packing
-from xhlo.dialects.index import Expr, Index, delinearize, linearize
+from xhlo.dialects.index import ZERO, Expr, Index, delinearize, linearize
 from xhlo.dialects.types.arrays import bytes_of, element_of, shape_of
 from xhlo.dialects.types.counts import ceil_div, round_up
-from xhlo.lowering.cpu.matmul.blocks import Block
+from xhlo.lowering.cpu.matmul.blocks import Block, Place
+from xhlo.lowering.cpu.matmul.plan import Plan
 from xhlo.lowering.cpu.matmul.tasks import Task
 
 PERIOD = 4
@@ -25,26 +26,52 @@ MOST_LINES = 8
 """At one turn."""
 
 
+BYTES_AHEAD = 4096
+"""Of a stream that is read once. It covers the latency of main memory."""
+
+
+def stream_of(plan: Plan) -> tuple[int, int] | None:
+    """How the right operand's block lies in memory: the distance of its runs, and their length."""
+    m, is_along = plan.matrices, plan.right is Packing.ALONG_K or plan.tile.is_inner
+    if m.right.panel:
+        return m.right.panel, m.right.panel
+    pairs = [(m.reduction, plan.reduction), (m.columns, plan.columns)]
+    (outer, _), (inner, run) = pairs[::-1] if is_along else pairs
+    is_plain = all(len(blocking.box) == 1 or m.right.is_flat(group) for group, blocking in pairs)
+    distance = m.right.stride(outer.innermost)
+    if (
+        m.right.guards
+        or not is_plain
+        or distance == math.inf
+        or m.right.stride(inner.innermost) > 1
+    ):
+        return None
+    return int(distance), run.size
+
+
 class NextBlock:
     """Asks for the right operand's next block, a little after every `period` steps of k."""
 
-    def __init__(self, task: Task, reduction: Block) -> None:
+    def __init__(self, task: Task, reduction: Block, distance: int, run: int) -> None:
         self.task, plan, m = task, task.plan, task.plan.matrices
-        self.tiles = math.prod(plan.tiles)
         # Tasks that differ only in their rows share a block, and so the work of fetching the next.
         self.sharers = plan.rows.blocks if plan.keeps_right else 1
         following = reduction.number - task.part * plan.share + 1
-        self.later = task.later(following // plan.share * self.sharers)
-        number = self.later.part * plan.share + following % plan.share
-        blocks = Block(task.kernel, plan.reduction, number), self.later.columns
-        self.outer, self.inner = blocks[::-1] if plan.right is Packing.ALONG_K else blocks
+        later = task.later(following // plan.share * self.sharers)
+        steps = Block(task.kernel, plan.reduction, later.part * plan.share + following % plan.share)
+        moves = later.moves + later.columns.nth(ZERO).moves + steps.nth(ZERO).moves
+        inputs = _large_inputs(task, *m.product.operand(task.right.side, moves)[:2])
+        self.starts = sorted(inputs, key=lambda start: -bytes_of(start[0]))[:1]
 
-        size = min(element_of(value).size for value, _ in m.right.loads)
-        self.line = ceil_div(task.kernel.target.line_bytes, size)
-        # A run that starts inside a line ends in one more.
-        width = m.right.panel or round_up(self.inner.blocking.size + self.line // 2, self.line)
-        self.shape = ceil_div(self.inner.blocking.size, width), self.outer.blocking.size, width
-        """The block as it lies in memory: its panels, the runs in each, and a run's elements."""
+        self.line = max((_line_of(task, array) for array, _ in self.starts), default=1)
+        if m.right.panel:
+            self.shape = plan.tiles[1], plan.reduction.size * run
+            distance *= m.reduction.size
+        else:
+            # A run that starts inside a line ends in one more.
+            runs = plan.columns.size * plan.reduction.size // run
+            self.shape = runs, round_up(run + self.line // 2, self.line)
+        self.distance, self.tiles = distance, math.prod(plan.tiles)
         self.period = math.gcd(PERIOD, plan.reduction.box[-1], plan.reduction.axes.shape[-1])
         self.turns = plan.reduction.size // self.period
         """In one tile."""
@@ -56,11 +83,23 @@ class NextBlock:
         task = self.task
         number = task.rows.number % self.sharers * self.tiles + task.plan.tile_number(top, first)
         turn = number * self.turns + step // self.period
-        for k in range(0, min(self.share, MOST_LINES * self.line), self.line):
-            panel, run, place = delinearize(turn * self.share + k, self.shape)
-            moves = self.outer.nth(run).moves + self.inner.nth(panel * self.shape[2] + place).moves
-            read = task.plan.matrices.product.operand(task.right.side, self.later.moves + moves)
-            _prefetch_inputs(task, read.operand, read.at)
+        for array, start in self.starts:
+            for k in range(0, min(self.share, MOST_LINES * self.line), self.line):
+                run, place = delinearize(turn * self.share + k, self.shape)
+                task.kernel.prefetch(array, start + linearize((run, place), (1, self.distance)))
+
+
+def prefetch_columns(task: Task, columns: Sequence[Place], k: Place, distance: int) -> None:
+    """In a tile of inner products, asks for this step of the columns that come a few tiles on."""
+    product = task.plan.matrices.product
+    for column in columns:
+        read = product.operand(task.right.side, task.moves + column.moves + k.moves)
+        inputs = _large_inputs(task, read.operand, read.at)
+        for array, offset in sorted(inputs, key=lambda start: -bytes_of(start[0]))[:1]:
+            tile = max(distance, 1) * len(columns)
+            task.kernel.prefetch(
+                array, offset + round_up(BYTES_AHEAD // element_of(array).size, tile)
+            )
 
 
 def prefetch_results(task: Task, outputs: Sequence[SSAValue], top: Expr, first: Expr) -> None:
@@ -72,16 +111,23 @@ def prefetch_results(task: Task, outputs: Sequence[SSAValue], top: Expr, first: 
             requests = product.outputs(product.result(task.moves + moves).at)
             for buffer, (value, at) in zip(outputs, requests, strict=False):
                 kernel.prefetch(buffer, linearize(at, shape_of(value)))
-                _prefetch_inputs(task, value, at)
+                for array, offset in _large_inputs(task, value, at):
+                    kernel.prefetch(array, offset)
 
 
-def _prefetch_inputs(task: Task, value: SSAValue, at: Index) -> None:
-    """The large inputs that an element reads, other than through indices or branches."""
+def _line_of(task: Task, array: SSAValue) -> int:
+    return ceil_div(task.kernel.target.line_bytes, element_of(array).size)
+
+
+def _large_inputs(task: Task, value: SSAValue, at: Index) -> list[tuple[SSAValue, Expr]]:
+    """Where an element reads large arrays, other than through indices or branches."""
     kernel, pending = task.kernel, {value: at}
     for op in reversed(task.plan.matrices.product.fusion.ops):
         if isinstance(op, hlo.ElementwiseOp | hlo.ViewOp) and op.results[0] in pending:
             pending.update(read[:2] for read in kernel.reads(op, pending[op.results[0]]))
-    for array, index in pending.items():
-        is_input = not kernel.fusion.computes(kernel.fusion.resolve(array))
-        if is_input and bytes_of(array) >= kernel.target.l2_bytes // 4:
-            kernel.prefetch(kernel.reach(array), linearize(index, shape_of(array)))
+    return [
+        (kernel.reach(array), linearize(index, shape_of(array)))
+        for array, index in pending.items()
+        if not kernel.fusion.computes(kernel.fusion.resolve(array))
+        and bytes_of(array) >= kernel.target.l2_bytes // 4
+    ]

@@ -13,7 +13,12 @@ from xhlo.dialects.index import Expr
 from xhlo.dialects.types.arrays import element_of
 from xhlo.dialects.types.elements import Kind
 from xhlo.lowering.cpu.matmul.blocks import Block, Place, Run
-from xhlo.lowering.cpu.matmul.lookahead import NextBlock, prefetch_results
+from xhlo.lowering.cpu.matmul.lookahead import (
+    NextBlock,
+    prefetch_columns,
+    prefetch_results,
+    stream_of,
+)
 from xhlo.lowering.cpu.matmul.operands import InPlace, Operand, Packed
 from xhlo.lowering.cpu.matmul.tasks import Task
 from xhlo.lowering.cpu.spread import Span
@@ -46,10 +51,10 @@ class Tiles:
     def __init__(
         self, task: Task, reduction: Block, left: Operand, right: Operand, sums: Packed
     ) -> None:
-        self.task, is_ahead = task, task.plan.schedule.prefetch_right
-        self.next = (
-            NextBlock(task, reduction) if is_ahead and task.plan.matrices.right.loads else None
-        )
+        self.task = task
+        self.stream = stream_of(task.plan) if task.plan.schedule.prefetch_right else None
+        has_blocks = self.stream and not task.plan.tile.is_inner
+        self.next = NextBlock(task, reduction, *self.stream) if has_blocks else None
         self.kernel, self.plan, self.tile = task.kernel, task.plan, task.plan.tile
         self.rows, self.columns, self.reduction = task.rows, task.columns, reduction
         self.left, self.right, self.sums = left, right, sums
@@ -171,6 +176,8 @@ class Tiles:
         add = Folder.summing(self.zeros[0].element, kernel).combine
 
         def products(k: Place) -> Scalars:
+            if self.stream:
+                prefetch_columns(self.task, places, k, self.stream[0])
             left = [self.left.read(row, k) for row in rows]
             right = [self.right.read(place, k) for place in places]
             return [part for a in left for b in right for part in _multiply(a, b)]

@@ -1,6 +1,7 @@
 """How long a plan takes, on a core that starts two vector multiply-adds and two loads a cycle."""
 
 import math
+from functools import cached_property
 
 from xhlo.analysis.contraction import Group
 from xhlo.dialects.hlo.schedules.cpu import Along, Packing
@@ -8,6 +9,7 @@ from xhlo.dialects.types.arrays import count_of
 from xhlo.dialects.types.counts import ceil_div
 from xhlo.dialects.types.elements import Kind
 from xhlo.lowering.cpu.matmul.blocks import Blocking
+from xhlo.lowering.cpu.matmul.lookahead import stream_of
 from xhlo.lowering.cpu.matmul.matrices import Matrix
 from xhlo.lowering.cpu.matmul.plan import Plan
 
@@ -37,6 +39,8 @@ class Estimate:
         along_columns = self._copy(m.result, m.columns, plan.columns)
         along_rows = self._copy(m.result, m.rows, plan.rows) + (plan.columns.size > 1)
         self.stores_along_rows = along_rows < along_columns
+        along_columns += m.result.work / plan.lanes / plan.columns.whole_vectors(plan.lanes)
+        along_rows += m.result.work / plan.lanes
         store = min(along_columns, along_rows) + 0.75 * plan.parts * (plan.parts > 1)
         tiles = plan.rows.padded(tile.rows) * plan.columns.padded(tile.columns)
         tiles /= tile.rows * tile.columns
@@ -69,6 +73,14 @@ class Estimate:
         """A cycle does about ten of the operations that `tasks_for` counts."""
         return self.target.tasks_for(10 * self.cycles()) > 1
 
+    @cached_property
+    def prefetches_right(self) -> bool:
+        """Whether tiles should ask for the next block. With many rows, no wait is worth hiding."""
+        plan, m = self.plan, self.matrices
+        is_cold = m.right.bytes >= self.target.l2_bytes // 4
+        is_kept = plan.stage and plan.keeps_right
+        return is_cold and not is_kept and m.rows.size <= 512 and stream_of(plan) is not None
+
     def _copy(self, matrix: Matrix, group: Group, blocking: Blocking) -> float:
         """Cycles to copy an element, with vectors along the innermost loop of a block."""
         if blocking.axes.shape != group.axes.shape and not matrix.is_flat(group):
@@ -87,7 +99,7 @@ class Estimate:
         waiting = size / BYTES_A_CYCLE if matrix.bytes > self.target.l1_bytes else 0
         if block.box[-1] < group.axes.shape[-1] and not matrix.is_packed:
             # Short runs leave the prefetchers no time to start, which tells most in main memory.
-            start = 4096 if matrix.bytes > 8 * self.target.l2_bytes else 512
+            start = 4096 if matrix.bytes > 2 * self.target.l2_bytes else 512
             waiting *= 1 + start / (block.box[-1] * size + start / 4)
         if packing is Packing.NONE:
             return waiting / (2 if matrix.bytes > self.target.l2_bytes else 8)
@@ -126,6 +138,7 @@ class Estimate:
             if m.left.bytes > self.target.l1_bytes:
                 # Where the reduction is not contiguous, each step touches a new line.
                 misses = min(abs(m.left.stride(m.reduction.innermost) - 1) / 8, 2)
+                misses *= 3 if m.left.bytes > 2 * self.target.l2_bytes else 1
         if plan.right is Packing.NONE:
             right = m.right.cost(along, lanes)
             misses += vectors * (not is_inner and self._conflicts(m.right))

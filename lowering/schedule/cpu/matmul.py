@@ -6,6 +6,7 @@ the best of those. The choice is the same for any number of threads, so it must 
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import compress
 from itertools import product as combinations
 
 from xhlo.analysis.contraction import Group, suits_tiles
@@ -49,6 +50,14 @@ def choose_tiled(fusion: Fusion) -> Tiled | None:
         if _score(padded) < _score(best):
             return replace(_finished(padded), precompute_lhs=True)
     return _finished(best)
+
+
+def choose_like(fusion: Fusion, like: Tiled) -> Tiled:
+    """The best schedule with another's blocks and parts of k, which group the sums."""
+    wanted = like.precompute_lhs, like.precompute_rhs
+    stored = list(compress(fusion.anchor(hlo.ProductOp).operands, wanted))
+    best = _finished(_best(Matrices.of(Product(fusion, stored)), like))
+    return replace(best, precompute_lhs=wanted[0], precompute_rhs=wanted[1])
 
 
 def choose_dot_stage(stage: RowStage, block: int, room: int) -> Tiled:
@@ -107,13 +116,15 @@ def _fitting_panels(sides: Iterable[Matrices]) -> list[Plan]:
     return [p for view in packed for p in drafts(view) if p.tile.columns == view.right.panel]
 
 
-def _best(matrices: Matrices) -> Estimate:
+def _best(matrices: Matrices, like: Tiled | None = None) -> Estimate:
     fitting = _fitting_panels([matrices, matrices.transposed()])
     ranked = by_cycles(fitting or (plan for view in views(matrices) for plan in drafts(view)))
-    if not ranked[0].is_worth_threads:
+    if not (like or ranked[0].is_worth_threads):
         return ranked[0]
     close = [each.plan for each in ranked[:2] if each.cycles() < 1.1 * ranked[0].cycles()]
-    return min((Estimate(plan) for draft in close for plan in _refinements(draft)), key=_score)
+    return min(
+        (Estimate(plan) for draft in close for plan in _refinements(draft, like)), key=_score
+    )
 
 
 def by_cycles(plans: Iterable[Plan]) -> list[Estimate]:
@@ -145,8 +156,14 @@ def _register_tiles(m: Matrices) -> Iterator[Tiled]:
     widths = (2, 4, 8) if rows <= 2 else (2, 3, 4) if registers > 16 else (2, 3)
     along = Along.BATCH if m.is_shared else Along.COLUMNS
     for vectors in sorted({min(n, ceil_div(columns, lanes)) for n in widths}):
-        if height(vectors):
-            yield tiled(along, vectors, min(lanes, power_of_two_above(columns)))
+        if most := height(vectors):
+            full = tiled(along, vectors, min(lanes, power_of_two_above(columns)))
+            yield full
+            # One row less may leave less of the last tile empty, and still hide the latency.
+            if (most - 1) * vectors >= 10 and round_up(rows, most - 1) < 0.97 * round_up(
+                rows, most
+            ):
+                yield replace(full, registers=(most - 1, vectors))
     is_flat = rows <= columns and (rows <= 2 * MOST_ROWS or columns < lanes)
     if is_flat and not (m.is_shared or m.right.is_packed):
         vectors = min(columns, 4 // parts)
@@ -185,7 +202,7 @@ def _reduction_limits(plan: Plan) -> tuple[int, ...]:
     if plan.right is Packing.NONE and is_distant and not m.right.is_packed:
         return (MOST_ROWS,)
     # Short blocks are wide, which suits a large operand that few rows use.
-    limits = (256, 2048, 1024, 32) if m.right.bytes > 8 * target.l2_bytes else (1024, 256)
+    limits = (256, 2048, 1024, 128) if m.right.bytes > 2 * target.l2_bytes else (1024, 256)
     return tuple(dict.fromkeys(min(limit, max(m.reduction.size, 32)) for limit in limits))
 
 
@@ -209,28 +226,25 @@ def _blocked(plan: Plan, most_rows: int, most_columns: int, most_steps: int) -> 
     return Plan(m, replace(plan.schedule, block=(rows, columns, steps)))
 
 
-def _refinements(draft: Plan) -> Iterator[Plan]:
+def _refinements(draft: Plan, like: Tiled | None) -> Iterator[Plan]:
     """Smaller blocks make more tasks. Where they are still few, the reduction is split too."""
     m, tile = draft.matrices, draft.tile
     most_parts = m.product.target.l2_bytes // (count_of(m.product.op.result) * m.product.total.size)
-    for most_steps in _reduction_limits(draft):
+    for most_steps in like.block[2:] if like else _reduction_limits(draft):
         largest = _blocked(draft, UNLIMITED, UNLIMITED, most_steps)
         widths = {max(largest.columns.size >> k, tile.columns) for k in range(4)}
         heights = {min(4 * tile.rows, m.rows.size), m.rows.size}
         for width, height in combinations(sorted(widths), sorted(heights)):
             plan = _blocked(draft, height, width, most_steps)
-            yield plan
-            if (parts := min(most_parts, MANY_THREADS // plan.tasks, plan.reduction.blocks)) > 1:
-                yield Plan(m, replace(plan.schedule, split=parts))
+            parts = min(most_parts, MANY_THREADS // plan.tasks, plan.reduction.blocks)
+            for split in [like.split] if like else {1, max(parts, 1)}:
+                yield plan if split == 1 else Plan(m, replace(plan.schedule, split=split))
 
 
 def _finished(estimate: Estimate) -> Tiled:
     """Adds the choices that the estimate does not weigh, such as prefetches."""
     plan, m = estimate.plan, estimate.matrices
-    large = m.product.target.l2_bytes // 4
     packs = plan.right is not Packing.NONE and not plan.tile.is_inner
-    read_along = m.reduction if plan.right is Packing.ALONG_K else m.columns
-    is_stream = not m.right.guards and m.right.stride(read_along.innermost) == 1
     stores_once = plan.share == plan.parts == 1 and m.result.stride(m.columns.innermost) == 1
     return replace(
         plan.schedule,
@@ -243,15 +257,11 @@ def _finished(estimate: Estimate) -> Tiled:
         and (m.rows.size == m.reduction.size or plan.stage is not None)
         and plan.reduction.size >= 128
         and plan.columns.size >= 32,
-        # With many rows, packing takes no time worth hiding.
-        prefetch_right=(m.right.is_packed or (packs and is_stream))
-        and m.right.bytes >= large
-        and m.rows.size <= 512
-        and not (plan.stage and plan.keeps_right),
+        prefetch_right=estimate.prefetches_right,
         prefetch_results=(packs or m.right.is_packed)
         and stores_once
         and not plan.stage
-        and bytes_of(m.product.op.result) >= large,
+        and bytes_of(m.product.op.result) >= m.product.target.l2_bytes // 4,
     )
 
 
