@@ -68,7 +68,6 @@ def fits(kind: str) -> dict[str, Fit]:
         x = mp.sqrt(-mp.expm1(-w))
         return mp.erfinv(x) / x
 
-    erf_end = 4 if is_single else 6
     erfc_end = 10.1 if is_single else 27.3
     erf_inv_end = float(mp.sqrt(-mp.log(2 * unit))) + 0.01
     common = {
@@ -97,16 +96,6 @@ def fits(kind: str) -> dict[str, Fit]:
         "asin": odd_series(mp.asin, 0.5),
         "atan": odd_series(mp.atan, 1),
         "cbrt": Fit(mp.cbrt, 0.5, 4, tolerance=2**-15 / unit),
-        "erf": Fit(
-            of_root(lambda x: mp.erf(x) / x - 1), 0, 1, of_root(lambda x: x / mp.erf(x)), 0.6
-        ),
-        "erf_tail": Fit(
-            lambda t: mp.erfc(1 + t) ** 0.25,
-            0,
-            erf_end - 1,
-            lambda t: 4 * max(mp.erfc(1 + t), unit) ** 0.75,
-            0.4,
-        ),
         "erfc": Fit(
             lambda u: erfc_excess(u + 0.5) / (u + 0.5),
             -0.5,
@@ -122,7 +111,37 @@ def fits(kind: str) -> dict[str, Fit]:
             1,
         ),
     }
-    return common | (fast_fits(half_ln2) if is_single else special_fits())
+    return (
+        common | erf_fits(is_single, unit) | (fast_fits(half_ln2) if is_single else special_fits())
+    )
+
+
+def erf_fits(is_single: bool, unit: float) -> dict[str, Fit]:
+    if not is_single:
+        near = of_root(lambda x: mp.erf(x) / x - 1)
+        return {
+            "erf": Fit(near, 0, 1, of_root(lambda x: x / mp.erf(x)), 0.6),
+            "erf_tail": Fit(
+                lambda t: mp.erfc(1 + t) ** 0.25,
+                0,
+                5,
+                lambda t: 4 * max(mp.erfc(1 + t), unit) ** 0.75,
+                0.4,
+            ),
+        }
+    slope = float(np.float32(2 / np.sqrt(np.pi) - 1))
+
+    def rest(a: mpf) -> mpf:
+        return (2 * (1 - mp.sqrt(mp.erfc(a))) / a - 1 - slope) / a
+
+    def weight(a: mpf) -> mpf:
+        return a * a * mp.sqrt(max(mp.erfc(a), unit)) / mp.erf(a)
+
+    below = denominator(Fit(rest, 0, 4, weight), 5, 4)
+    return {
+        "erf_numerator": Fit(lambda a: rest(a) * below(a), 0, 4, lambda a: weight(a) / below(a)),
+        "erf_denominator": Fit(below, 0, 4),
+    }
 
 
 def fast_fits(half_ln2: float) -> dict[str, Fit]:
@@ -165,7 +184,9 @@ def minimax(basis: np.ndarray, values: np.ndarray) -> np.ndarray:
     for _ in range(30):
         root = np.sqrt(emphasis / emphasis.max() + 1e-12)
         solution = np.linalg.lstsq(basis * root[:, None], values * root, rcond=1e-15)[0]
-        emphasis *= abs(basis @ solution - values) / abs(values).max() + 1e-30
+        emphasis *= abs(basis @ solution - values) / (abs(values).max() or 1) + 1e-30
+        if not emphasis.any():  # The fit is exact.
+            break
     return solution
 
 
@@ -196,6 +217,23 @@ class Problem:
             powers = np.convolve(powers, node)
             powers[0] += c
         coefficients[first : first + len(powers) - 1] += powers[:-1]
+
+
+def denominator(fit: Fit, above: int, below: int) -> Curve:
+    """That of the best quotient of polynomials of two degrees: monic, and rounded to f32.
+
+    Loeb's method: P - target * Q is linear, and is weighted by the last round's Q.
+    """
+    problem = Problem(fit)
+    x, values = problem.points.astype(float), problem.values.astype(float)
+    powers = x[:, None] ** np.arange(max(above, below) + 1)
+    basis = np.hstack([powers[:, : above + 1], -values[:, None] * powers[:, 1 : below + 1]])
+    coefficients = np.eye(below + 1)[0]
+    for _ in range(10):
+        weights = problem.weights / (powers[:, : below + 1] @ coefficients)
+        coefficients[1:] = minimax(basis * weights[:, None], values * weights)[above + 1 :]
+    monic = (coefficients / coefficients[-1]).astype(np.float32).tolist()
+    return lambda a: mp.polyval(monic[::-1], a)
 
 
 def solve(fit: Fit, kind: str) -> tuple[list[float], float]:

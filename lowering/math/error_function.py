@@ -1,9 +1,10 @@
 """The error function, its complement and its inverse."""
 
-from math import inf
+from math import inf, pi
 
 from xdsl.dialects import math
 
+from xhlo.dialects.types.elements import F32
 from xhlo.lowering.math.exponential import Reduced, far_out
 from xhlo.lowering.math.extended import exact_product
 from xhlo.lowering.math.floats import at_most, copysign, fma, sqrt, unless
@@ -15,6 +16,16 @@ from xhlo.lowering.scalar.values import Scalar, where
 
 @function(math.ErfOp)
 def erf(x: Scalar) -> Scalar:
+    """In f32, d - d²/4 for d = 2 (1 - sqrt(erfc)). That damps the error of d, and stops at 1."""
+    if x.element is not F32:
+        return _erf_in_two_pieces(x)
+    a = at_most(abs(x), domain("erf_numerator", x)[1])
+    rest = polynomial("erf_numerator", a) / polynomial("erf_denominator", a)
+    d = fma(a, fma(rest, a, 2 / pi**0.5 - 1), a)
+    return copysign(fma(d * -0.25, d, d), x)
+
+
+def _erf_in_two_pieces(x: Scalar) -> Scalar:
     near = fma(x, polynomial("erf", x * x), x)
     # The fourth root of erfc is much nearer to a polynomial than erfc is, and needs no exp.
     root = polynomial("erf_tail", at_most(abs(x) - 1, domain("erf_tail", x)[1]))
