@@ -14,9 +14,9 @@ from xhlo.dialects.index import ZERO, Index, linearize
 from xhlo.dialects.ir.graph import copy_before
 from xhlo.dialects.types.arrays import count_of, element_of, shape_of, tensor
 from xhlo.dialects.types.elements import Kind
-from xhlo.passes.simplify import folding, stacks
+from xhlo.passes.simplify import division, folding, stacks
+from xhlo.passes.simplify.bounds import bounds_of
 from xhlo.passes.simplify.folding import splat_of
-from xhlo.passes.simplify.positions import bounds_of
 
 
 class KnownBranch(RewritePattern):
@@ -185,6 +185,8 @@ PATTERNS: tuple[RewritePattern, ...] = (
     KnownComparison(),
     KnownSelect(),
     ElementwiseOfBroadcasts(),
+    division.DivisionInHalfWords(),
+    division.DivisionInFloats(),
     stacks.RowPutBack(),
     stacks.RowsStackedAgain(),
     stacks.ScanOfUpdatedRows(),

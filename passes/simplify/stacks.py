@@ -17,7 +17,8 @@ from xhlo.dialects.hlo.builder import Builder, Tensor, concatenate
 from xhlo.dialects.ir.graph import home_of, yielded
 from xhlo.dialects.types.arrays import Dims, count_of, rank_of, shape_of
 from xhlo.dialects.types.elements import S64
-from xhlo.passes.simplify.positions import Start, assigns, bounds_of, clamped, counts_of, starts_of
+from xhlo.passes.simplify.bounds import bounds_of, counts_of
+from xhlo.passes.simplify.positions import Start, assigns, clamped, starts_of
 
 Update = hlo.DynamicUpdateSliceOp | hlo.ScatterOp
 

@@ -18,7 +18,7 @@ from xhlo.dialects import context
 from xhlo.dialects.ir.dead_code import remove_dead_ops
 from xhlo.dialects.ir.verify import verify
 from xhlo.extend import Builder, SimplifyPass, Tensor, element_of, hlo, pipeline, shape_of
-from xhlo.passes.simplify import folding, patterns, stacks
+from xhlo.passes.simplify import division, folding, patterns, stacks
 
 each_pattern = pytest.mark.parametrize(
     "pattern", SimplifyPass().patterns(), ids=lambda pattern: type(pattern).__name__
@@ -74,7 +74,7 @@ def to_cosine(op, rewriter):
 
 
 def test_the_table_lists_every_pattern():
-    homes = (patterns.__name__, folding.__name__, stacks.__name__)
+    homes = [module.__name__ for module in (patterns, division, folding, stacks)]
     defined = {kind for kind in RewritePattern.__subclasses__() if kind.__module__ in homes}
     assert defined == set(map(type, SimplifyPass().patterns()))
 
@@ -200,3 +200,29 @@ def test_code_made_with_added_patterns_stays_apart_from_the_cache(tmp_path, monk
     assert xhlo.compile(SINE)(zeros).tolist() == [0, 0, 0]
     assert folder.exists()
     assert xhlo.compile(SINE, passes=passes)(zeros).tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize("opcode", ["divide", "remainder"])
+@pytest.mark.parametrize(
+    ("dividend", "type"),
+    [("u8", "u8"), ("s8", "s8"), ("s16", "s16"), ("u16", "u16"), ("s16", "s32"), ("u16", "u32")],
+)
+def test_small_integers_divide_exactly_in_floats(dividend, type, opcode):
+    text = f"""x = {dividend}[65536] parameter(0)  y = {type}[65536] parameter(1)
+    z = {opcode}({type}[65536] convert(x), y)"""
+    assert "f32" in str(simplified(text, SimplifyPass()))
+    arguments = main_block(xhlo.parse(text)).args
+    rng, (narrow, wide) = np.random.default_rng(0), (element_of(x).dtype for x in arguments)
+    x = np.arange(65536).astype(narrow)
+    compiled, interpreted = (xhlo.compile(text, p) for p in ("cpu", "interpreter"))
+    fixed = (np.full(65536, n) for n in (0, 1, -1, 3, -7, 2**31))
+    for y in *fixed, rng.integers(0, 2**32, 65536) >> rng.integers(0, 32, 65536):
+        np.testing.assert_array_equal(compiled(x, y.astype(wide)), interpreted(x, y.astype(wide)))
+
+
+def test_bounds_that_wrap_decide_nothing():
+    text = """x = u8[16] parameter(0)  big = s32[16] broadcast(s32[] constant(16777216))
+    product = multiply(s32[16] convert(x), big)
+    y = compare(product, s32[16] broadcast(s32[] constant(0))), direction=LT"""
+    x = np.arange(120, 136, dtype=np.uint8)
+    np.testing.assert_array_equal(xhlo.compile(text)(x), x >= 128)

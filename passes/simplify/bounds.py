@@ -1,0 +1,58 @@
+"""Which values an integer can take."""
+
+from xdsl.ir import BlockArgument, SSAValue
+
+from xhlo.dialects import hlo
+from xhlo.dialects.ir.graph import yielded
+from xhlo.dialects.types.arrays import count_of, element_of, rank_of, shape_of
+from xhlo.dialects.types.elements import Kind
+from xhlo.passes.simplify.positions import start_of
+
+DEEPEST = 6
+"""Ops that are looked through to bound an integer."""
+
+
+def counts_of(value: SSAValue) -> range | None:
+    """The values that the counter of a loop takes, step by step."""
+    loop = value.block.parent_op() if isinstance(value, BlockArgument) else None
+    if not isinstance(loop, hlo.WhileOp) or value not in loop.body.block.args:
+        return None
+    k = loop.body.block.args.index(value)
+    advance = yielded(loop.body)[k].owner
+    is_integer = element_of(value).kind in Kind.INTEGER
+    if not (is_integer and isinstance(advance, hlo.AddOp) and advance.lhs is value):
+        return None
+    first, step = start_of(loop.initial[k]), start_of(advance.rhs)
+    if not (isinstance(first, int) and isinstance(step, int) and step > 0 and loop.trip_count > 0):
+        return None
+    counts = range(first, first + step * loop.trip_count, step)
+    return counts if counts[-1] <= element_of(value).limits[1] else None
+
+
+def bounds_of(value: SSAValue, depth: int = 0) -> tuple[int, int]:
+    """The least and the greatest that the elements of a tensor of integers can be."""
+    least, greatest = low, high = element_of(value).limits
+    match op := value.owner if depth < DEEPEST and count_of(value) else None:
+        case hlo.ConstantOp():
+            array = op.array.flat[:1] if op.is_splat else op.array
+            low, high = int(array.min()), int(array.max())
+        case hlo.IotaOp():
+            low, high = 0, shape_of(value)[op.iota_dimension] - 1
+        case hlo.ViewOp() | hlo.DynamicSliceOp() | hlo.ConvertOp():
+            if element_of(op.operands[0]).kind in Kind.INTEGER:
+                low, high = bounds_of(op.operands[0], depth + 1)
+        case hlo.AddOp() | hlo.SubtractOp():
+            (a, b), (c, d) = (bounds_of(operand, depth + 1) for operand in op.operands)
+            low, high = (a + c, b + d) if isinstance(op, hlo.AddOp) else (a - d, b - c)
+        case hlo.MultiplyOp():
+            left, right = (bounds_of(operand, depth + 1) for operand in op.operands)
+            low, *_, high = sorted(a * b for a in left for b in right)
+        case hlo.RemainderOp():
+            (a, b), (c, d) = (bounds_of(operand, depth + 1) for operand in op.operands)
+            low, high = (max(min(a, 0), 1 - d), min(max(b, 0), d - 1)) if c > 0 else (low, high)
+        case _ if not rank_of(value) and (counts := counts_of(value)):
+            low, high = counts[0], counts[-1]
+        case _:
+            pass
+    # A result that does not fit its type has wrapped.
+    return (low, high) if least <= low and high <= greatest else (least, greatest)
