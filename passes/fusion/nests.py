@@ -120,6 +120,14 @@ class Planner:
             follows = isinstance(op, hlo.ElementwiseOp) and not self.epilogues.isdisjoint(sources)
             if follows or policy.wide_side(op):
                 self.epilogues.add(op)
+        self.generated: set[object] = set()
+        """The ops that load only small arrays, and so cost the same in any order of loops."""
+        for op in self.ops:
+            if self.kinds[op] is None and all(
+                x.owner in self.generated or TINY * count_of(x) < count_of(op.results[0])
+                for x in op.operands
+            ):
+                self.generated.add(op)
 
     def _kind_of(self, op: Operation) -> str | None:
         """The kind of nest that an op roots whatever its users are."""
@@ -251,10 +259,21 @@ class Planner:
             else weight * policy.evaluations(nest.shape, trips_of(at), self.costs[op])
             for (nest, at), weight in asked.items()
         )
-        stored = count * policy.store_cost + times * policy.load_cost + policy.kernel_cost
+        is_gathered = op in self.generated and any(_is_read_across(*key) for key in asked)
+        load_cost = policy.gather_cost if is_gathered else policy.load_cost
+        stored = count * policy.store_cost + times * load_cost + policy.kernel_cost
         if (times - count) * self.costs[op] > stored:
             return f"each element would be computed {times / count:.3g} times"
         return None
+
+
+def _is_read_across(nest: PlannedNest, at: Index) -> bool:
+    """Whether a loop nest's last counter picks the row of what it reads, and not the column."""
+    if nest.kind != "loop" or len(nest.shape) < 2:
+        return False
+    last = generic_index(nest.shape)[-1].variables()[0]
+    moving = [last in i.variables() for i in at if i.terms]
+    return any(moving) and not moving[-1]
 
 
 def is_tiny(nest: PlannedNest) -> bool:

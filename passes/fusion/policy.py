@@ -32,6 +32,8 @@ class FusionPolicy:
     """Of writing an element to memory."""
     load_cost: float = 2
     """Of reading it back."""
+    gather_cost: float = 24
+    """Of reading it back across the rows, as under a transpose."""
     kernel_cost: float = 200
     """Of one more kernel, in all."""
     most_copies: int = 16
@@ -117,6 +119,7 @@ class GpuFusionPolicy(FusionPolicy):
     store_cost: float = 60
     """It includes the first load. Further ones mostly hit a cache."""
     load_cost: float = 3
+    gather_cost: float = 3
     kernel_cost: float = 2e7
     row_bytes: int = 32 << 10
     """It is passed on in shared memory."""
