@@ -27,6 +27,7 @@ from xhlo.passes.expand.select_and_scatter import ExpandSelectAndScatterPass
 from xhlo.passes.expand.triangular_solve import ExpandTriangularSolvePass
 from xhlo.passes.flatten_tuples import FlattenTuplesPass
 from xhlo.passes.fusion import FusePass
+from xhlo.passes.hoist_stacks import HoistStacksPass
 from xhlo.passes.inline import InlinePass
 from xhlo.passes.lower_collectives import LowerCollectivesPass
 from xhlo.passes.map_loops import MapLoopsPass
@@ -65,6 +66,7 @@ def pipeline(platform: str = "cpu") -> list[ModulePass]:
         ExpandSelectAndScatterPass(),
         SeparateWindowsPass(),
         SimplifyLoopsPass(),
+        HoistStacksPass(),
         AccumulateWindowsPass(),
         MapLoopsPass(),
         SimplifyPass(),
