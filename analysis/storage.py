@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
+from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue
 
 from xhlo.analysis.anchors import anchor_kind
 from xhlo.dialects import hlo, loop
@@ -22,40 +22,39 @@ def origin(value: SSAValue) -> SSAValue:
     return value
 
 
-def updated_by(op: Operation) -> dict[SSAValue, SSAValue]:
-    """For each result that an op can make in place, the tensor that it starts as."""
-    match op:
+def previous_version(value: SSAValue) -> SSAValue | None:
+    """The tensor that a result starts as, if its op can make it in place."""
+    if not isinstance(value, OpResult):
+        return None
+    match op := value.op:
         case loop.LaunchOp() | hlo.CustomCallOp():
-            return op.updated
+            return op.updated.get(value)
         case hlo.WhileOp():
-            return dict(zip(op.results, op.initial, strict=True))
+            return op.initial[value.index]
         case hlo.DynamicUpdateSliceOp() | hlo.ScatterOp() if anchor_kind(op):
-            return dict(zip(op.results, op.operands, strict=False))
+            return op.operands[value.index]
         case hlo.FusionOp() if op.kind in (FusionKind.UPDATE, FusionKind.SCATTER):
             (anchor,) = op.anchors
-            firsts = (origin(anchor.operands[anchor.results.index(x)]) for x in yielded(op.body))
-            pairs = zip(op.results, firsts, strict=True)
-            return {r: op.operands[x.index] for r, x in pairs if isinstance(x, BlockArgument)}
+            first = origin(anchor.operands[anchor.results.index(yielded(op.body)[value.index])])
+            return op.operands[first.index] if isinstance(first, BlockArgument) else None
         case hlo.ConditionalOp():
-            starts = (
-                (result, first)
-                for branch in op.branches
-                for result, value in zip(op.results, yielded(branch), strict=True)
-                if home_of(first := first_version(value)) is not branch.block
-                and not isinstance(first.owner, hlo.ConstantOp)
-            )
-            return dict(starts)
+            firsts = (first_version(yielded(r)[value.index], r.block) for r in op.branches)
+            outer = (first for first in firsts if not op.is_ancestor(first.owner))
+            return next((x for x in outer if not isinstance(x.owner, hlo.ConstantOp)), None)
         case _:
-            return {}
+            return None
 
 
-def first_version(value: SSAValue) -> SSAValue:
-    """The tensor that becomes `value` by renames, and by updates in place within its block."""
-    block = home_of(value)
-    while isinstance(op := (value := origin(value)).owner, Operation) and op.parent is block:
-        if (earlier := updated_by(op).get(value)) is None:
-            break
-        value = earlier
+def updated_by(op: Operation) -> dict[SSAValue, SSAValue]:
+    """The previous version of each result that has one."""
+    return {result: first for result in op.results if (first := previous_version(result))}
+
+
+def first_version(value: SSAValue, block: Block) -> SSAValue:
+    """The tensor that becomes `value` by renames, and by updates in place within a block."""
+    value = origin(value)
+    while home_of(value) is block and (earlier := previous_version(value)):
+        value = origin(earlier)
     return value
 
 

@@ -65,7 +65,7 @@ class _Order:
                 self.readers[value].add(op)
         self.overwrites = {op: list(map(origin, updated_by(op).values())) for op in self.ops}
         for result, old in successions:
-            if (op := first_version(result).owner) in self.overwrites:
+            if (op := first_version(result, block).owner) in self.overwrites:
                 assert isinstance(op, Operation)
                 self.overwrites[op].append(old)
         self.writers: dict[SSAValue, list[Operation]] = defaultdict(list)

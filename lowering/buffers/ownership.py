@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
-from xhlo.analysis.storage import RENAMES, origin, updated_by
+from xhlo.analysis.storage import RENAMES, origin, previous_version
 from xhlo.dialects import loop
 from xhlo.dialects.ir.graph import inputs_of
 from xhlo.dialects.types.arrays import buffer, bytes_of, element_of, shape_of
@@ -43,8 +43,7 @@ class Ownership:
         """Passes the wish on to the values that `value` is an update of."""
         while value is not None and (value := origin(value)) not in self.wanted:
             self.wanted[value] = target
-            op = value.owner
-            value = updated_by(op).get(value) if isinstance(op, Operation) else None
+            op, value = value.owner, previous_version(value)
             if value is not None and self.last_use.get(origin(value)) is not op:
                 return
 

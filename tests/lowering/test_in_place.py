@@ -189,3 +189,67 @@ def test_a_cache_that_is_stacked_over_layers(repeat, layers, step, reads_first, 
 @each_order
 def test_a_cache_in_a_narrower_type(reads_first, platform):
     check(layer(UPDATES["set"], reads_first), CACHE, platform, jnp.bfloat16)
+
+
+def written(row, t):
+    return row.at[t].set(-1.0)
+
+
+def put_back(rows, row, n):
+    return lax.dynamic_update_index_in_dim(rows, row, n, 0)
+
+
+NEAR_MISSES = {
+    "any row": lambda s, n, t: s.at[n].set(written(s[n], t)),
+    "any row, clamped": lambda s, n, t: put_back(s, written(s[n], t), n),
+    "another row": lambda s, n, t: s.at[1].set(written(s[0], t)),
+    "added": lambda s, n, t: s.at[1].add(written(s[1], t)),
+    "changed meanwhile": lambda s, n, t: s.at[1, 2].set(7.0).at[1].set(written(s[1], t)),
+    "maybe changed": lambda s, n, t: s.at[n, 2].set(7.0).at[1].set(written(s[1], t)),
+    "from the first version": lambda s, n, t: (
+        s.at[0].set(written(s[0], t)).at[1].set(written(s[1], t))
+    ),
+    "twice, with all versions read": lambda s, n, t: (
+        put_back(s, written(once := written(s[n], t), t + 1), n) + once + s[n] + s
+    ),
+    "stacked in another order": lambda s, n, t: jnp.stack([written(s[k], t) for k in (1, 0, 2)]),
+    "scanned backwards": lambda s, n, t: lax.scan(
+        lambda c, row: (c + 1, written(row, c)), t, s, reverse=True
+    )[1],
+    "scanned, and read whole": lambda s, n, t: lax.scan(
+        lambda c, row: (c + 1, row.at[c].set(s.max(0)[t])), t, s
+    )[1],
+    "only some rows": lambda s, n, t: lax.fori_loop(
+        0, 2, lambda k, new: put_back(new, written(s[k], t), k), jnp.zeros_like(s)
+    ),
+}
+
+
+@each_platform
+@pytest.mark.parametrize("name", NEAR_MISSES)
+def test_rows_that_are_not_simply_put_back_keep_their_values(name, platform):
+    stack = np.arange(3 * 40, dtype=np.float32).reshape(3, 40)
+    jitted = jax.jit(NEAR_MISSES[name], keep_unused=True)
+    run = xhlo.compile(jitted.lower(stack, 0, 0).as_text(), platform)
+    for n, t in (1, 2), (0, 39), (3, 5), (-7, 40):
+        np.testing.assert_array_equal(run(stack, np.int32(n), np.int32(t)), jitted(stack, n, t))
+
+
+def test_a_read_is_not_merged_with_what_follows_the_update():
+    """Both reads are tiny, and share an index. One kernel for them would need both versions."""
+
+    def run(history, x):
+        def step(history, i):
+            new = history.at[i].set(x)
+            return new, history[7 * i] + new[5 * i]
+
+        return lax.scan(step, history, jnp.arange(50))
+
+    arguments = np.arange(1000, dtype=np.float32), np.float32(-1)
+    module = xhlo.parse(text := jax.jit(run, donate_argnums=0).lower(*arguments).as_text())
+    for step in pipeline("cpu"):
+        step.apply(context(), module)
+    assert all(count_of(op.target) < 1000 for op in all_ops(module) if isinstance(op, loop.CopyOp))
+    expected = run(jnp.array(arguments[0]), arguments[1])
+    for ours, theirs in zip(xhlo.compile(text)(*arguments), expected, strict=True):
+        np.testing.assert_array_equal(ours, theirs)
