@@ -42,7 +42,7 @@ def ragged_dot(
     if ragged[0] in dims["lhs_batch_dims"]:
         return _dot(lhs, rhs, element, dims)
     # The dot with no groups checks the dimensions, and tells the shape.
-    whole = hlo.DotOp.make([lhs.value, rhs.value], **dims)
+    whole = hlo.DotOp.make([lhs.value, rhs.value], (), (), **dims)
     shape = tuple(whole.infer_shape(lhs.shape, rhs.shape))
     whole.erase()
     if ragged[0] in dims["lhs_contracting_dims"]:
@@ -180,8 +180,10 @@ def _over_tiles(
             tile = _Tile(leading, group, start, (first <= places) & (places < end))
             return [n + 1, add_tile(tile, total)]
 
-        last, zero = through[-1], builder.constant(0, S64)
-        return builder.while_loop(lambda n, _: n < last, step, zero, total)[1]
+        def goes_on(n: Tensor, _: Tensor) -> Tensor:
+            return n < through[-1]
+
+        return builder.while_loop(goes_on, step, builder.constant(0, S64), total)[1]
 
     return builder.for_loop(math.prod(lists), add_groups, total)[0]
 

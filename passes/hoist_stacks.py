@@ -55,10 +55,12 @@ def _stacked(loop: hlo.WhileOp, k: int) -> SSAValue | None:
     state, write = loop.body.block.args[k], yielded(loop.body)[k].owner
     if not (isinstance(write, hlo.DynamicUpdateSliceOp) and write.operand is state):
         return None
-    fills = count_of(write.update) == 1 and count_of(state) == loop.trip_count == shape_of(state)[0]
-    counter = write.starts[0] if fills else None
-    is_counted = counter in loop.body.block.args and counts_of(counter) == range(loop.trip_count)
-    return write.update if is_counted else None
+    if count_of(write.update) != 1 or count_of(state) != loop.trip_count:
+        return None
+    counter, places = write.starts[0], range(shape_of(state)[0])
+    return (
+        write.update if counter in loop.body.block.args and counts_of(counter) == places else None
+    )
 
 
 class _AllSteps:

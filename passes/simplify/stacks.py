@@ -211,7 +211,7 @@ class ScanOfUpdatedRows(RewritePattern):
         ):
             return
         if (row := _put_back(op)) and not loop.is_ancestor(row.taken.operand.owner):
-            counter, *others = row.position
-            if not others and counter in states and counts_of(counter) == range(row.counts[0]):
+            counts = counts_of(op.starts[0]) if op.starts[0] in states else None
+            if counts and row.counts == (len(counts),) and counts == range(len(counts)):
                 loop.operands[k], row.taken.operands[0] = row.taken.operand, state
                 rewriter.notify_op_modified(op)
