@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 
 from xhlo.runtime.feeds import Feeds, Infeed, Outfeed
 from xhlo.runtime.float_mode import default_float_mode
-from xhlo.runtime.signature import Leaves, Signature, leaves
+from xhlo.runtime.signature import Signature, leaves
 
 
 class CompiledFunction:
     """Takes arrays, and gives an array or a nested tuple of arrays."""
 
-    binder: Callable[[Signature, Mapping[int, Leaves]], CompiledFunction]
+    binder: Callable[[Signature, Mapping[int, Any]], CompiledFunction]
     """Carries out `bind`. It comes from the driver, since binding compiles."""
 
     def __init__(self, signature: Signature) -> None:
@@ -42,7 +42,7 @@ class CompiledFunction:
 
         What depends on them alone is computed now. The arrays are read only during this call.
         """
-        return self.binder(self.signature, self.signature.pair_some(arguments))
+        return self.binder(self.signature, arguments)
 
     def run(self, arrays: tuple[NDArray[Any], ...]) -> Sequence[NDArray[Any]]:
         """The flat results, for flat arguments that have been checked."""

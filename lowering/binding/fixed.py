@@ -156,14 +156,18 @@ class FixedValues:
 
     def fits(self, value: SSAValue) -> bool:
         """Whether a fixed value is no larger than what it would take the place of."""
-        return bytes_of(value) <= self._allowances[self.twins[value]]
+        return self._fits(self.twins[value])
+
+    def _fits(self, twin: SSAValue) -> bool:
+        return bytes_of(twin) <= self._allowances[twin]
 
     def _is_worth_storing(self, value: OpResult) -> bool:
         maker = (twin := self.twins[value]).owner
         if isinstance(maker, Block | hlo.ConstantOp | hlo.IotaOp | hlo.BroadcastOp | hlo.ReshapeOp):
             return False
         if isinstance(maker, hlo.PackOp):
-            return True
+            # Panels may be a second copy of a weight, but not a wider one.
+            return self._fits(maker.operand) or self._fits(_viewed(maker.operand))
         if not isinstance(value.op.parent_op(), hlo.FusionOp):
             return self.fits(value) or bytes_of(value) <= self.target.uncached_bytes
         # The loops of a sum, and so its order, follow the offsets at which it reads.
@@ -196,6 +200,13 @@ class FixedValues:
             else:
                 pending += inputs_of(value.op)
         return stored
+
+
+def _viewed(value: SSAValue) -> SSAValue:
+    """The array of which a value shows some or all elements, each at most once."""
+    while isinstance(op := value.owner, hlo.ViewOp) and not isinstance(op, hlo.BroadcastOp):
+        value = op.operand
+    return value
 
 
 def _is_dear(op: Operation) -> bool:

@@ -10,10 +10,9 @@ from xdsl.ir import SSAValue
 
 from xhlo.analysis.fusion import Fusion
 from xhlo.dialects import hlo
-from xhlo.dialects.hlo.schedules.cpu import Packing, Tiled
+from xhlo.dialects.hlo.schedules.cpu import Along, Packing, Tiled
 from xhlo.dialects.ir.graph import insert_before
 from xhlo.dialects.ir.structural import region_key
-from xhlo.dialects.types.counts import ceil_div
 from xhlo.dialects.types.elements import Kind
 from xhlo.lowering.binding.fixed import FixedValues
 from xhlo.lowering.cpu.matmul.matrices import Matrices
@@ -23,6 +22,7 @@ from xhlo.lowering.schedule.cpu.estimate import Estimate
 from xhlo.lowering.schedule.cpu.matmul import choose_tiled
 from xhlo.lowering.schedule.pack_weights import Layout, Weight, best_layout, weights_of
 from xhlo.machine.target import Target
+from xhlo.runtime.abi import KERNEL_STACK_BYTES
 
 
 def read_from_panels(fusions: list[hlo.FusionOp], fixed: FixedValues) -> None:
@@ -101,14 +101,17 @@ class _Trials:
 
 
 def _schedules(fusion: Fusion, before: Tiled) -> Iterator[Tiled]:
-    """The old one without its packing, and the chooser's with the old blocks of k."""
-    yield replace(before, pack_right=Packing.NONE, prefetch_right=False, skip_zeros=False)
+    """The chooser's with the old blocks of k, and the old one without its packing."""
     if chosen := choose_tiled(fusion):
-        (rows, columns, steps), fixed_steps = chosen.block, before.block[2]
-        longer = ceil_div(fixed_steps, steps)
-        rows //= 1 if chosen.pack_left is Packing.NONE else longer
-        block = max(rows, 1), max(columns // longer, 1), fixed_steps
-        yield replace(chosen, block=block, split=before.split)
+        (rows, columns, _), steps = chosen.block, before.block[2]
+        # Longer blocks of k leave room for fewer columns in the cache, and rows on the stack.
+        room = min(fusion.target.l2_bytes, KERNEL_STACK_BYTES) // 2
+        lines = max(room // (steps * Product(fusion).total.size), 1)
+        rows = rows if chosen.pack_left is Packing.NONE else min(rows, lines)
+        block = rows, min(columns, lines), steps
+        for outer in Along.COLUMNS, Along.ROWS:
+            yield replace(chosen, block=block, split=before.split, outer=outer)
+    yield replace(before, pack_right=Packing.NONE)
 
 
 def _plan(fusion: Fusion, schedule: Tiled) -> Plan:

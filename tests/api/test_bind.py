@@ -17,6 +17,7 @@ from nvptx.checks import text_of
 
 import xhlo
 from xhlo.dialects import hlo
+from xhlo.dialects.hlo.program import fusions_of
 from xhlo.dialects.ir.verify import verify
 from xhlo.dialects.types.arrays import bytes_of
 from xhlo.driver import compiler
@@ -55,6 +56,7 @@ class Split:
             [op.opcode for op in each.walk() if isinstance(op, hlo.HloOp)]
             for each in (preparation, module)
         )
+        self.kinds = [op.kind for op in fusions_of(module)]
         self.kept = sum(map(bytes_of, hlo.entry_of(module).args[1:]))
         self.growth = self.kept / sum(weight.nbytes for weight in weights)
 
@@ -109,6 +111,17 @@ def test_narrow_weights_stay_narrow(dtype, turn):
 
     parts = Split(decode, normal(384), normal(384, 384, dtype=dtype), normal(384))
     assert "convert" in parts.each_call and parts.growth == 1
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int8])
+def test_the_weights_of_dots_in_a_row_fusion(dtype):
+    def mlp(x, up, down):
+        return jnp.maximum(x @ up.astype(np.float32), 0) @ down.astype(np.float32)
+
+    up, down = normal(48, 1536, dtype=dtype), normal(1536, 48, dtype=dtype)
+    parts = Split(mlp, normal(1024, 48), up, down)
+    assert parts.kinds.count("row") == 1 and parts.growth == 1
+    assert ("pack" in parts.each_call) == (dtype is np.int8)
 
 
 def test_a_cast_that_narrows_and_a_transpose_are_done_once():

@@ -19,7 +19,7 @@ from xhlo.errors import UnsupportedError
 from xhlo.machine.target import Target
 from xhlo.runtime.executable import Executable
 from xhlo.runtime.function import CompiledFunction
-from xhlo.runtime.signature import Leaves, Signature, leaves
+from xhlo.runtime.signature import Signature, leaves
 
 _LOWERING = "hlo-materialize-inits", "hlo-merge-fusions", "hlo-lower-fusions"
 """A user's list of passes is cut before the first of these."""
@@ -35,15 +35,16 @@ class Binding:
     prepared: tuple[Any, ...] = ()
     """The arrays that the code takes after the caller's arguments."""
 
-    def __call__(self, signature: Signature, given: Mapping[int, Leaves]) -> CompiledFunction:
+    def __call__(self, signature: Signature, arguments: Mapping[int, Any]) -> CompiledFunction:
         recipe, platform = self.recipe, PLATFORMS[self.recipe.target.platform]
-        count = len(signature.parameters)
-        splits = *self.splits, (*given, *range(count, count + len(self.prepared)))
-        parts = cache(partial(_parts, recipe, splits))
         with compiling(), quoting(recipe.text, recipe.filename), together(recipe.job):
+            given, count = signature.pair_some(arguments), len(signature.parameters)
+            splits = *self.splits, (*given, *range(count, count + len(self.prepared)))
+            parts = cache(partial(_parts, recipe, splits))
             arrays = [platform.place(*leaf) for argument in given.values() for leaf in argument]
             preparation = recipe.cached(lambda: parts()[0], f"prepares {splits}")
             rest = recipe.cached(lambda: parts()[1], f"follows {splits}")
+        # Outside `compiling`, since this may take long, and other threads want their collector.
         with together(recipe.job):
             results = platform.load(preparation, recipe.seed)(*arrays, *self.prepared)
             types = preparation.signature.flat_results

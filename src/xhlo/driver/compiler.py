@@ -41,7 +41,7 @@ from xhlo.runtime.capacity import MOST_THREADS, memory_bytes
 from xhlo.runtime.executable import Executable
 from xhlo.runtime.float_mode import default_float_mode
 from xhlo.runtime.function import BoundFunction, CompiledFunction
-from xhlo.runtime.signature import Leaves, Signature, as_array
+from xhlo.runtime.signature import Signature, as_array
 
 if TYPE_CHECKING:
     from xhlo.runtime.mpi.job import Job
@@ -109,7 +109,7 @@ def compile(
         if platform == INTERPRETER:
             load = partial(_interpret, load_module, tuple(passes or ()), seed, job, replicas)
             function = load()
-            function.binder = partial(_bind_interpreted, load, {})
+            function.binder = partial(_bind_interpreted, load, job, {})
             return function
 
         from xhlo.driver.binding import Binding
@@ -151,7 +151,8 @@ def jit(
     """`jax.jit`, with xhlo in place of XLA. The last three options are those of `xhlo.compile`."""
     from xhlo.jax_bridge import Jitted
 
-    compiler = partial(compile, platform=platform_named(platform), cache=cache, fast_math=fast_math)
+    options = {"platform": platform_named(platform), "cache": cache, "fast_math": fast_math}
+    compiler = partial(_compile_for_jit, **options)
     statics = {"static_argnums": static_argnums, "static_argnames": static_argnames}
     donations = {"donate_argnums": donate_argnums, "donate_argnames": donate_argnames}
 
@@ -159,6 +160,13 @@ def jit(
         return Jitted(function, compiler, statics, donations)
 
     return decorate if function is None else decorate(function)
+
+
+def _compile_for_jit(text: str, **options: Any) -> CompiledFunction:
+    """Nobody can bind such a function, so it lets go of its text, which may hold whole arrays."""
+    function = compile(text, **options)
+    del function.binder
+    return function
 
 
 @dataclass(frozen=True)
@@ -315,16 +323,19 @@ def _interpret(
 
 def _bind_interpreted(
     load: Callable[[], CompiledFunction],
+    job: "Job | None",
     earlier: Mapping[int, Sequence[Any]],
     signature: Signature,
-    given: Mapping[int, Leaves],
+    arguments: Mapping[int, Any],
 ) -> CompiledFunction:
     """The interpreter computes nothing ahead. `earlier` goes by the module's own positions."""
     free = [k for k in range(len(signature.parameters) + len(earlier)) if k not in earlier]
-    copies = {free[k]: [as_array(*leaf).copy() for leaf in found] for k, found in given.items()}
+    with together(job):
+        given = signature.pair_some(arguments).items()
+        copies = {free[k]: [as_array(*leaf).copy() for leaf in found] for k, found in given}
     with compiling():
         function = BoundFunction(load(), bound := {**earlier, **copies})
-    function.binder = partial(_bind_interpreted, load, bound)
+    function.binder = partial(_bind_interpreted, load, job, bound)
     return function
 
 
