@@ -117,7 +117,7 @@ def _prune(block: Block) -> None:
 
 def _drop_parameters(entry: func.FuncOp, dropped: Sequence[SSAValue]) -> None:
     body, donated = entry.body.block, entry.attributes.get(hlo.DONATED)
-    pairs = donated.data if isinstance(donated, SettingAttr) else ()
+    pairs: Sequence[tuple[int, int]] = donated.data if isinstance(donated, SettingAttr) else ()
     donors = [(body.args[k], result) for k, result in pairs if body.args[k] not in dropped]
     for arg in [arg for arg in body.args if arg in dropped]:
         body.erase_arg(arg)

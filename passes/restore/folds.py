@@ -1,5 +1,6 @@
 """XLA cuts long reductions and scans into trees of short windows. Our skeletons cut their own."""
 
+import numpy as np
 from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
@@ -16,8 +17,8 @@ def _monoid(op: object) -> Monoid | None:
         return None
     if (init := splat_of(op.inits[0])) is None:
         return None
-    identity = identity_of(monoids[0], element_of(op.inits[0]))
-    return monoids[0] if init.item() == identity or (identity == -1 and not ~init) else None
+    identity = np.array(identity_of(monoids[0], element_of(op.inits[0]))).astype(init.dtype)
+    return monoids[0] if init == identity else None
 
 
 def _fold_alike(a: hlo.FoldOp, b: hlo.FoldOp) -> bool:

@@ -147,9 +147,9 @@ def _select_of(combiner: Region) -> Region | None:
             return None
 
     def is_set(test: SSAValue, place: SSAValue) -> bool:
-        op = test.owner
-        is_unequal = isinstance(op, hlo.CompareOp) and op.direction == "NE"
-        return is_unequal and op.operands[0] is place and splat_of(op.operands[1]) == -1
+        if not (isinstance(op := test.owner, hlo.CompareOp) and op.direction == "NE"):
+            return False
+        return op.lhs is place and splat_of(op.rhs) == -1
 
     if not (keeps and isinstance(either := keeps.owner, hlo.OrOp)):
         return None

@@ -43,9 +43,10 @@ class StartOfSort(RewritePattern):
             inputs = [Tensor(builder, value) for value in sort.inputs]
             (keys,) = builder.emit(hlo.MapOp, inputs[0], regions=[key])
             _, places = builder.emit(hlo.TopKOp, keys, k=k, largest=largest)
-            starts = dict(zip(sort.results, (_take(x, places) for x in inputs), strict=True))
-            for reader in readers:
-                rewriter.replace(reader, [], [starts[reader.operands[0]].value])
+            for result, x in zip(sort.results, inputs, strict=True):
+                start = _take(x, places).value
+                for use in list(result.uses):
+                    rewriter.replace(use.operation, [], [start])
 
 
 def _key_of(comparator: Region) -> tuple[Region, bool] | None:

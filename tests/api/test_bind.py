@@ -1,6 +1,7 @@
 """`run.bind` fixes arguments, does the work on them once, and changes no bit of any result."""
 
 import gc
+import sys
 import weakref
 from random import Random
 
@@ -14,6 +15,7 @@ from handwritten import has_gpu
 from jax import lax
 from machines import SMALL, pipeline_on
 from nvptx.checks import text_of
+from talking import SUM, mpiexec
 
 import xhlo
 from xhlo.dialects import hlo
@@ -301,6 +303,27 @@ def test_a_bound_function_counts_its_own_arguments(platform):
         bound(*scaled_arguments())
     with pytest.raises(xhlo.ArgumentError, match=r"parameter 1 must be f32\[100\]"):
         bound(1.0, normal(9))
+
+
+ON_RANKS = f"""
+import numpy as np, xhlo
+from mpi4py import MPI
+
+rank = MPI.COMM_WORLD.rank
+text = "y = all-reduce(negate(f32[2] parameter(0))), {SUM}"
+for platform in "cpu", "interpreter":
+    run = xhlo.compile(text, platform, communicator=MPI.COMM_WORLD)
+    assert run.bind({{0: np.float32([rank, 5])}})().tolist() == [-1, -10]
+    try:
+        run.bind({{rank: np.float32([0, 0])}})
+    except xhlo.Error as error:
+        print("there is no parameter 1" in str(error))
+"""
+
+
+def test_on_ranks():
+    job = mpiexec(2, sys.executable, "-c", ON_RANKS)
+    assert job.returncode == 0 and job.stdout.count("True") == 4, job.stderr
 
 
 def test_the_cache_holds_the_code_but_not_the_arrays(monkeypatch):
