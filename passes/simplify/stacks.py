@@ -17,7 +17,8 @@ from xhlo.dialects.hlo.builder import Builder, Tensor, concatenate
 from xhlo.dialects.ir.graph import home_of, yielded
 from xhlo.dialects.types.arrays import Dims, count_of, rank_of, shape_of
 from xhlo.dialects.types.elements import S64
-from xhlo.passes.simplify.positions import Start, assigns, bounds_of, clamped, counts_of, starts_of
+from xhlo.passes.simplify.bounds import bounds_of, counts_of
+from xhlo.passes.simplify.positions import Start, assigns, clamped, starts_of
 
 Update = hlo.DynamicUpdateSliceOp | hlo.ScatterOp
 
@@ -210,7 +211,7 @@ class ScanOfUpdatedRows(RewritePattern):
         ):
             return
         if (row := _put_back(op)) and not loop.is_ancestor(row.taken.operand.owner):
-            counter, *others = row.position
-            if not others and counter in states and counts_of(counter) == range(row.counts[0]):
+            counts = counts_of(op.starts[0]) if op.starts[0] in states else None
+            if counts and row.counts == (len(counts),) and counts == range(len(counts)):
                 loop.operands[k], row.taken.operands[0] = row.taken.operand, state
                 rewriter.notify_op_modified(op)

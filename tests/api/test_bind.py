@@ -1,6 +1,7 @@
 """`run.bind` fixes arguments, does the work on them once, and changes no bit of any result."""
 
 import gc
+import sys
 import weakref
 from random import Random
 
@@ -14,9 +15,11 @@ from handwritten import has_gpu
 from jax import lax
 from machines import SMALL, pipeline_on
 from nvptx.checks import text_of
+from talking import SUM, mpiexec
 
 import xhlo
 from xhlo.dialects import hlo
+from xhlo.dialects.hlo.program import fusions_of
 from xhlo.dialects.ir.verify import verify
 from xhlo.dialects.types.arrays import bytes_of
 from xhlo.driver import compiler
@@ -55,6 +58,7 @@ class Split:
             [op.opcode for op in each.walk() if isinstance(op, hlo.HloOp)]
             for each in (preparation, module)
         )
+        self.kinds = [op.kind for op in fusions_of(module)]
         self.kept = sum(map(bytes_of, hlo.entry_of(module).args[1:]))
         self.growth = self.kept / sum(weight.nbytes for weight in weights)
 
@@ -109,6 +113,17 @@ def test_narrow_weights_stay_narrow(dtype, turn):
 
     parts = Split(decode, normal(384), normal(384, 384, dtype=dtype), normal(384))
     assert "convert" in parts.each_call and parts.growth == 1
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int8])
+def test_the_weights_of_dots_in_a_row_fusion(dtype):
+    def mlp(x, up, down):
+        return jnp.maximum(x @ up.astype(np.float32), 0) @ down.astype(np.float32)
+
+    up, down = normal(48, 1536, dtype=dtype), normal(1536, 48, dtype=dtype)
+    parts = Split(mlp, normal(1024, 48), up, down)
+    assert parts.kinds.count("row") == 1 and parts.growth == 1
+    assert ("pack" in parts.each_call) == (dtype is np.int8)
 
 
 def test_a_cast_that_narrows_and_a_transpose_are_done_once():
@@ -288,6 +303,27 @@ def test_a_bound_function_counts_its_own_arguments(platform):
         bound(*scaled_arguments())
     with pytest.raises(xhlo.ArgumentError, match=r"parameter 1 must be f32\[100\]"):
         bound(1.0, normal(9))
+
+
+ON_RANKS = f"""
+import numpy as np, xhlo
+from mpi4py import MPI
+
+rank = MPI.COMM_WORLD.rank
+text = "y = all-reduce(negate(f32[2] parameter(0))), {SUM}"
+for platform in "cpu", "interpreter":
+    run = xhlo.compile(text, platform, communicator=MPI.COMM_WORLD)
+    assert run.bind({{0: np.float32([rank, 5])}})().tolist() == [-1, -10]
+    try:
+        run.bind({{rank: np.float32([0, 0])}})
+    except xhlo.Error as error:
+        print("there is no parameter 1" in str(error))
+"""
+
+
+def test_on_ranks():
+    job = mpiexec(2, sys.executable, "-c", ON_RANKS)
+    assert job.returncode == 0 and job.stdout.count("True") == 4, job.stderr
 
 
 def test_the_cache_holds_the_code_but_not_the_arrays(monkeypatch):
