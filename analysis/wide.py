@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 
+from xhlo.analysis.demand import UNROLLED_STEPS
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.program import host_ops
 from xhlo.dialects.types.arrays import element_of, shape_of
@@ -48,7 +49,7 @@ class Extents(NamedTuple):
 
     def widens(self, target: Target) -> bool:
         """Whether the result is at least twice the left operand, and no less than the right."""
-        is_wide = 0 < 2 * self.k <= self.columns and self.k <= DEEPEST
+        is_wide = UNROLLED_STEPS < self.k <= min(self.columns // 2, DEEPEST)
         # Long rows make short blocks. That is worth it only to save memory that grows as a square.
         has_room = (
             FEWEST_ROWS * 4 * self.columns <= target.l2_bytes or 2 * self.rows >= self.columns

@@ -44,6 +44,11 @@ class Span(NamedTuple):
     def longest(self) -> int:
         return min((ZERO + stop - self.start).high for stop in self.stops)
 
+    @property
+    def kind(self) -> str:
+        """Of a loop over it. Two steps are unrolled, so that a choice between them folds away."""
+        return "unrolled" if self.longest == 2 and self.start == 0 else "serial"
+
     def loop(
         self, emit: ScalarBuilder, kind: str = "serial", lanes: int = 0
     ) -> AbstractContextManager[Expr]:

@@ -88,6 +88,12 @@ def _distinct_sources(op: Operation) -> list[SSAValue]:
     return list(sources.values())
 
 
+def _is_streamed(op: Operation, operand: SSAValue) -> bool:
+    """Whether each element of an operand takes part in so few products that it is read in place."""
+    assert isinstance(op, hlo.ProductOp)
+    return count_of(op.result) * math.prod(op.reduction_shape) <= TINY * count_of(operand)
+
+
 def _copies(op: Operation) -> range:
     """How often the code of a read is emitted: once a step, if its reduction is unrolled."""
     steps = math.prod(op.reduction_shape) if isinstance(op, hlo.IndexedOp) else 1
@@ -213,7 +219,7 @@ class Planner:
         # The other skeletons read each element of an operand once; a dot may pack it twice.
         for k, value in enumerate(inputs_of(op)):
             at = generic_index(shape_of(value), (op, k) if nest.kind == "dot" else value)
-            self.asked[value][nest, at] = 1 + (nest.kind == "dot")
+            self.asked[value][nest, at] = 1 + (nest.kind == "dot" and not _is_streamed(op, value))
         if nest.kind in ("update", "scatter"):
             self.pinned.update(
                 dict.fromkeys(op.operands[: len(op.results)], "it is updated in place")

@@ -14,7 +14,7 @@ from xhlo.dialects.index import ZERO, Index, linearize
 from xhlo.dialects.ir.graph import copy_before
 from xhlo.dialects.types.arrays import count_of, element_of, shape_of, tensor
 from xhlo.dialects.types.elements import Kind
-from xhlo.passes.simplify import division, folding, products, stacks
+from xhlo.passes.simplify import division, fields, folding, products, stacks
 from xhlo.passes.simplify.bounds import bounds_of
 from xhlo.passes.simplify.folding import splat_of
 
@@ -163,6 +163,7 @@ PATTERNS: tuple[RewritePattern, ...] = (
     ViewsThatBroadcast(),
     products.TransposeOfDot(),
     products.DotWithoutSum(),
+    fields.ConcatenateOfFields(),
     ConvertToSameType(),
     KnownComparison(),
     KnownSelect(),

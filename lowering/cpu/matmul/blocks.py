@@ -179,7 +179,7 @@ class Block:
             if len(outer) == len(self.spans) - 1:
                 return fold_run(self._last_run(outer), so_far)
             return self.emit.fold(
-                span.stops, so_far, lambda i, carried: nest((*outer, i), carried), start=span.start
+                span.stops, so_far, lambda i, more: nest((*outer, i), more), span.kind, span.start
             )
 
         return nest((), first)

@@ -26,7 +26,7 @@ MOST_LINES = 8
 """At one turn."""
 
 
-BYTES_AHEAD = 4096
+BYTES_AHEAD = 1024
 """Of a stream that is read once. It covers the latency of main memory."""
 
 
@@ -38,6 +38,7 @@ def stream_of(plan: Plan) -> tuple[int, int] | None:
     pairs = [(m.reduction, plan.reduction), (m.columns, plan.columns)]
     (outer, _), (inner, run) = pairs[::-1] if is_along else pairs
     is_plain = all(len(blocking.box) == 1 or m.right.is_flat(group) for group, blocking in pairs)
+    is_plain |= plan.tile.is_inner
     distance = m.right.stride(outer.innermost)
     if (
         m.right.guards
@@ -60,8 +61,7 @@ class NextBlock:
         later = task.later(following // plan.share * self.sharers)
         steps = Block(task.kernel, plan.reduction, later.part * plan.share + following % plan.share)
         moves = later.moves + later.columns.nth(ZERO).moves + steps.nth(ZERO).moves
-        inputs = _large_inputs(task, *m.product.operand(task.right.side, moves)[:2])
-        self.starts = sorted(inputs, key=lambda start: -bytes_of(start[0]))[:1]
+        self.starts = _large_inputs(task, *m.product.operand(task.right.side, moves)[:2])[:1]
 
         self.line = max((_line_of(task, array) for array, _ in self.starts), default=1)
         if m.right.panel:
@@ -89,17 +89,14 @@ class NextBlock:
                 task.kernel.prefetch(array, start + linearize((run, place), (1, self.distance)))
 
 
-def prefetch_columns(task: Task, columns: Sequence[Place], k: Place, distance: int) -> None:
-    """In a tile of inner products, asks for this step of the columns that come a few tiles on."""
-    product = task.plan.matrices.product
+def prefetch_columns(task: Task, columns: Sequence[Place], k: Place) -> None:
+    """In a tile of inner products, asks for what lies a little further on in each column."""
     for column in columns:
-        read = product.operand(task.right.side, task.moves + column.moves + k.moves)
-        inputs = _large_inputs(task, read.operand, read.at)
-        for array, offset in sorted(inputs, key=lambda start: -bytes_of(start[0]))[:1]:
-            tile = max(distance, 1) * len(columns)
-            task.kernel.prefetch(
-                array, offset + round_up(BYTES_AHEAD // element_of(array).size, tile)
-            )
+        read = task.plan.matrices.product.operand(
+            task.right.side, task.moves + column.moves + k.moves
+        )
+        for array, offset in _large_inputs(task, read.operand, read.at)[:1]:
+            task.kernel.prefetch(array, offset + BYTES_AHEAD // element_of(array).size)
 
 
 def prefetch_results(task: Task, outputs: Sequence[SSAValue], top: Expr, first: Expr) -> None:
@@ -120,14 +117,14 @@ def _line_of(task: Task, array: SSAValue) -> int:
 
 
 def _large_inputs(task: Task, value: SSAValue, at: Index) -> list[tuple[SSAValue, Expr]]:
-    """Where an element reads large arrays, other than through indices or branches."""
+    """Where an element reads large arrays, other than through indices. The largest is first."""
     kernel, pending = task.kernel, {value: at}
     for op in reversed(task.plan.matrices.product.fusion.ops):
         if isinstance(op, hlo.ElementwiseOp | hlo.ViewOp) and op.results[0] in pending:
             pending.update(read[:2] for read in kernel.reads(op, pending[op.results[0]]))
     return [
         (kernel.reach(array), linearize(index, shape_of(array)))
-        for array, index in pending.items()
+        for array, index in sorted(pending.items(), key=lambda pair: -bytes_of(pair[0]))
         if not kernel.fusion.computes(kernel.fusion.resolve(array))
         and bytes_of(array) >= kernel.target.l2_bytes // 4
     ]

@@ -16,7 +16,7 @@ from xhlo.analysis.footprint import regroup, stride_of
 from xhlo.analysis.fusion import RowStage
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.schedules.cpu import Along, Side, Tiled
-from xhlo.dialects.index import Expr, Var, linearize
+from xhlo.dialects.index import Expr, Var, linearize, strides
 from xhlo.dialects.ir.op import require
 from xhlo.dialects.types.arrays import bytes_of, element_of, shape_of
 from xhlo.dialects.types.elements import PRED, Kind
@@ -122,15 +122,21 @@ class Matrices(NamedTuple):
     def of(product: Product) -> Matrices:
         kept, summed = product.kept, product.summed
         left, right, result = _matrices(product, kept, summed)
+        finer = _split_by_divisions(summed, left.offsets + right.offsets)
+        if finer and not product.phased:
+            summed = finer
+            left, right, result = _matrices(product, kept, summed)
         taps = [guard.expr for guard in product.in_window(kept.moves + summed.moves)]
         shared, rows, columns = product.roles()
         heights = [math.prod(axis.size for axis, _ in free) for free in (rows, columns)]
         reduction = list(zip(summed.axes.members, summed.variables, strict=False))
 
-        def arrange(axes: Sequence[tuple[Axis, Var]], model: Matrix) -> Axes:
+        def arrange(
+            axes: Sequence[tuple[Axis, Var]], model: Matrix, still: float = math.inf
+        ) -> Axes:
             """Orders axes as `model` lies in memory, in as few loops as suit all three matrices."""
-            # Along an axis that it repeats, nothing is contiguous, so that goes outside.
-            ordered = sorted(axes, key=lambda pair: -(model.stride(pair[1]) or math.inf))
+            # Along an axis that it repeats, nothing is contiguous. Its stride counts as `still`.
+            ordered = sorted(axes, key=lambda pair: -(model.stride(pair[1]) or still))
             ordered = axes if isinstance(product.fusion, RowStage) else ordered  # As rows count.
             members, counters = tuple(axis for axis, _ in ordered), [var for _, var in ordered]
             expressions = left.offsets + right.offsets + result.offsets
@@ -143,7 +149,7 @@ class Matrices(NamedTuple):
         # A tap that a phase lacks is skipped as a whole block.
         optional = Axes.of([axis for axis, var in reduction if _occurs(var, taps)])
         sure = [(axis, var) for axis, var in reduction if not _occurs(var, taps)]
-        deep = arrange(sure, left if heights[0] >= heights[1] else right)
+        deep = arrange(sure, left if heights[0] >= heights[1] else right, still=1.5)
         if single := len(optional.members):
             deep = Axes(optional.members + deep.members, optional.shape + deep.shape, single)
         batch, row, column, deep = groups = [
@@ -179,6 +185,16 @@ def _matrices(product: Product, *groups: Group) -> tuple[Matrix, Matrix, Matrix]
     moves = tuple(chain(*(group.moves for group in groups)))
     left, right = (Matrix(product, product.operand(side, moves)) for side in (0, 1))
     return left, right, Matrix(product, product.result(moves))
+
+
+def _split_by_divisions(group: Group, offsets: Sequence[Expr]) -> Group | None:
+    """Splits the axes that offsets divide, as where a byte holds the weights of two steps."""
+    members: list[Axis] = []
+    for axis, var in zip(group.axes.members, group.variables, strict=False):
+        sizes = regroup([axis.size], [var], offsets)
+        for size, stride in zip(sizes, strides(sizes), strict=True):
+            members.append(Axis(size, {d: step * stride for d, step in axis.step.items()}))
+    return Group(Axes.of(members), "k") if len(members) > len(group.axes.members) else None
 
 
 def _occurs(var: Var, expressions: Sequence[Expr]) -> bool:

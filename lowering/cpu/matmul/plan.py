@@ -85,6 +85,12 @@ class Plan:
         return self.share == 1 and is_inner_loop
 
     @property
+    def keeps_lanes(self) -> bool:
+        """Whether the inner products of a tile go through several runs of whole vectors."""
+        box = self.reduction.box
+        return len(box) > 1 and box[-1] % self.tile.lanes == 0 and not self.has_flat_reduction
+
+    @property
     def has_flat_reduction(self) -> bool:
         """Whether a tile runs through a block of the reduction in one loop."""
         m = self.matrices

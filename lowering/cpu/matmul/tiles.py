@@ -21,7 +21,7 @@ from xhlo.lowering.cpu.matmul.lookahead import (
 )
 from xhlo.lowering.cpu.matmul.operands import InPlace, Operand, Packed
 from xhlo.lowering.cpu.matmul.tasks import Task
-from xhlo.lowering.cpu.spread import Span
+from xhlo.lowering.cpu.spread import Span, least
 from xhlo.lowering.elemental.folder import Folder
 from xhlo.lowering.scalar.builder import Scalars
 from xhlo.lowering.scalar.values import CONTRACT, Scalar, multiply_add
@@ -84,13 +84,15 @@ class Tiles:
             ):
                 if self.plan.schedule.prefetch_results:
                     prefetch_results(self.task, outputs, top, first)
-                width = tile.columns // tile.vectors
-                with kernel.loop(width, "vector", lanes=width) as lane:
-                    columns = [first + v * width + lane for v in range(tile.vectors)]
-                    if tile.is_inner:
-                        self._store(top, columns, self._inner(rows, columns))
-                    else:
-                        self._store(top, columns, self._outer(top, first, rows, columns, reach))
+                if tile.is_inner:
+                    # Far apart, each column is followed in memory by the next tile's.
+                    gap = least(kernel, *Span(0, self.columns.length).tiles(tile.columns))
+                    columns = [first // tile.columns + v * gap for v in range(tile.vectors)]
+                    self._store(top, columns, self._inner(rows, columns))
+                    return
+                with kernel.loop(tile.lanes, "vector", lanes=tile.lanes) as lane:
+                    columns = [first + v * tile.lanes + lane for v in range(tile.vectors)]
+                    self._store(top, columns, self._outer(top, first, rows, columns, reach))
 
     def _store(self, top: Expr, columns: Sequence[Expr], totals: Scalars) -> None:
         slots = [(top + r, column) for r in range(self.tile.rows) for column in columns]
@@ -130,7 +132,7 @@ class Tiles:
             start, stops = run.span
             span = Span(start, stops if reach is None else (start + reach,))
             if not (ahead := self.next):
-                return kernel.fold(span.stops, first_sums, step, start=start)
+                return kernel.fold(span.stops, first_sums, step, span.kind, start)
 
             def turn(number: Expr, sums: Scalars) -> Scalars:
                 k = number * ahead.period + start
@@ -177,7 +179,7 @@ class Tiles:
 
         def products(k: Place) -> Scalars:
             if self.stream:
-                prefetch_columns(self.task, places, k, self.stream[0])
+                prefetch_columns(self.task, places, k)
             left = [self.left.read(row, k) for row in rows]
             right = [self.right.read(place, k) for place in places]
             return [part for a in left for b in right for part in _multiply(a, b)]
@@ -188,4 +190,21 @@ class Tiles:
                 stops, sums, self.zeros, lambda k: products(at(k)), add, "vector", start, tile.lanes
             )
 
+        def lane_sums(lane: Expr) -> Scalars:
+            """Each lane keeps its sums from run to run, so that lanes are added only once."""
+
+            def fold_vectors(run: Run, sums: Scalars) -> Scalars:
+                def step(n: Expr, so_far: Scalars) -> Scalars:
+                    terms = zip(so_far, products(run.place(n * tile.lanes + lane)), strict=True)
+                    return [add([total], [term])[0] for total, term in terms]
+
+                count = run.longest // tile.lanes
+                return kernel.fold(count, sums, step, "unrolled" if count <= 2 else "serial")
+
+            return self.reduction.fold(self.zeros, fold_vectors, is_flat=False)
+
+        if self.plan.keeps_lanes:
+            return kernel.reduce(
+                tile.lanes, self.zeros, self.zeros, lane_sums, add, lanes=tile.lanes
+            )
         return self.reduction.fold(self.zeros, fold_run, self.plan.has_flat_reduction)

@@ -22,6 +22,9 @@ BYTES_A_CYCLE = 24
 TRANSPOSING = 0.5
 """For an element."""
 
+STREAM_START = 1000
+"""Until new streams from main memory run at full speed."""
+
 PADDING = 0.3
 """For an element that is copied to a padded array."""
 
@@ -47,6 +50,8 @@ class Estimate:
         self.steady = m.batch.size * (tiles * self._tile() + m.rows.size * m.columns.size * store)
         # Eight tasks start in the time of a fork. A second kernel waits for cold partial sums.
         self.steady += self.target.fork_cycles * (self.tasks / 8 + 20 * (plan.parts > 1))
+        if tile.is_inner and m.right.bytes > self.target.l2_bytes:
+            self.steady += STREAM_START * self.tasks
         if m.product.padding:
             self.steady += PADDING * count_of(m.product.padded) + 4 * self.target.fork_cycles
         lines = m.batch.size * m.reduction.size
@@ -112,7 +117,8 @@ class Estimate:
         run = reduction.size if self.plan.has_flat_reduction else reduction.box[-1]
         runs, sums = m.reduction.size / run, tile.rows * tile.vectors * m.product.parts
         if tile.is_inner:
-            return runs * (ceil_div(run, tile.lanes) * self._step() + 4 * sums + 15)
+            endings = reduction.blocks if self.plan.keeps_lanes else runs
+            return runs * ceil_div(run, tile.lanes) * self._step() + endings * (4 * sums + 15)
         return runs * (run * self._step() + 3) + reduction.blocks * (2 * sums + 20)
 
     def _conflicts(self, matrix: Matrix) -> bool:

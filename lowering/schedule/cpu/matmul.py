@@ -197,7 +197,7 @@ def _reduction_limits(plan: Plan) -> tuple[int, ...]:
     m, target = plan.matrices, plan.matrices.product.target
     if plan.tile.is_inner:
         return (4096,)
-    stride = m.right.stride(m.reduction.innermost) * m.product.element.size
+    stride = max(map(m.right.stride, m.reduction.variables[-2:])) * m.product.element.size
     is_distant = stride >= 8 * target.line_bytes and m.right.bytes > target.l1_bytes
     if plan.right is Packing.NONE and is_distant and not m.right.is_packed:
         return (MOST_ROWS,)
