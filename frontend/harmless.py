@@ -48,7 +48,7 @@ HARMLESS = (
         "Layouts say how arrays lie in memory, which only a bitcast or a custom call can see.",
     ),
     Harmless(
-        "control-predecessors is_scheduled schedule custom_call_schedule",
+        "control-predecessors schedule custom_call_schedule",
         "*",
         "Side effects keep the order of the text, and no other order can be seen.",
     ),

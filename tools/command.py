@@ -32,6 +32,7 @@ def parser_for(name: str, description: str | None) -> argparse.ArgumentParser:
     add("--format", "--input_format", choices=FORMATS, help="of the input (default: by content)")
     add("--cpu", help="LLVM's name of the processor, such as x86-64-v3 (default: this one)")
     add_switch(parser, "--fast-math", "allow cheaper functions and rewrites that change values")
+    add_switch(parser, "--keep-fusions", "do not fuse an optimised dump again")
     return parser
 
 

@@ -13,9 +13,8 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from xhlo import frontend
 from xhlo.dialects.ir.places import place_of
-from xhlo.driver.compiler import lower, quoting
+from xhlo.driver.compiler import lower, module_in, quoting
 from xhlo.driver.options import resolve_target
 from xhlo.driver.stages import collector_paused
 from xhlo.driver.survey import Survey
@@ -52,7 +51,7 @@ def _name_for(output: Path) -> str:
 def _run(flags: argparse.Namespace, target: Target) -> bool:
     text, filename = command.read_input(flags.input)
     with quoting(text, filename):
-        module = frontend.parse(text, filename, flags.format)
+        module = module_in(text, filename, flags.format, flags.keep_fusions)
         signature, survey = Signature.of(module), Survey.of(module)
         survey.require_constants()
         for call in survey.calls:

@@ -80,7 +80,6 @@ def _parser() -> argparse.ArgumentParser:
         "--print-between-passes": "print the module after each pass, to standard error",
         "--explain-fusion": "say what each kernel holds, and why each edge was not fused",
         "--time-passes": "print how long each pass took, to standard error",
-        "--keep-fusions": "do not fuse an optimised dump again",
     }.items():
         command.add_switch(parser, name, help)
     return parser

@@ -77,7 +77,6 @@ def _parser() -> argparse.ArgumentParser:
     for name, verb in ("--infeed", "read the infeed from"), ("--outfeed", "write the outfeed to"):
         help = f"{verb} .npy or .npz files; CHANNEL=FILE for a host transfer"
         add(name, nargs="+", type=FeedFile.parse, default=[], metavar="FILE", help=help)
-    command.add_switch(parser, "--keep-fusions", "do not fuse an optimised dump again")
     command.add_switch(parser, "--print_literals", "print the inputs and the results")
     command.add_switch(parser, "--profile", "print each kernel's time, GB/s and GFLOP/s")
     command.add_switch(parser, "--no-cache", "do not use the cache of compiled code")

@@ -11,12 +11,13 @@ from difflib import get_close_matches
 from typing import Any
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, UnitAttr
 from xdsl.ir import Block, Region, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.devices import declare_devices
+from xhlo.dialects.hlo.program import OPTIMIZED
 from xhlo.dialects.ir.op import SettingAttr
 from xhlo.dialects.ir.places import location_at, name_hint
 from xhlo.dialects.types.limits import MAX_NESTING, check_limit
@@ -41,7 +42,7 @@ from xhlo.frontend.text.shapes import Shape, describe_shape, leaves, type_of
 from xhlo.frontend.text.sources import Sources
 from xhlo.frontend.text.syntax import Computation, Instruction, Module, Reader
 
-_HEADER = {"input_output_alias", "replica_count", "num_partitions"}
+_HEADER = {"input_output_alias", "is_scheduled", "replica_count", "num_partitions"}
 """The attributes of a module that are read."""
 
 _MESH = re.compile(r"#sdy\.mesh<[^<>]*>")
@@ -111,6 +112,8 @@ class Importer:
             if pairs := read_aliases(self.scanner, entry.parameter_shapes, shape_of_value(root)):
                 main.attributes[hlo.DONATED] = SettingAttr(pairs)
         module = ModuleOp(list(self._functions.values()))
+        if self.header("is_scheduled") == "true":
+            module.attributes[OPTIMIZED] = UnitAttr()
         declare_devices(module, *self.devices)
         return module
 

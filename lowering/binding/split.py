@@ -21,7 +21,7 @@ from xhlo.dialects.ir.graph import body_of, home_of, inputs_of, yielded
 from xhlo.dialects.ir.op import SettingAttr
 from xhlo.lowering.binding.fixed import FixedValues, long_folds
 from xhlo.lowering.binding.panels import read_from_panels
-from xhlo.lowering.kernel.parts import extract, feed
+from xhlo.lowering.kernel.parts import drop_unused_operands, extract, feed
 from xhlo.lowering.schedule.choose import ChooseSchedulesPass
 from xhlo.passes.fusion import FusePass
 
@@ -110,9 +110,7 @@ def _prune(block: Block) -> None:
                 block.erase_op(op)
                 (op := part).set(kind=hlo.FusionKind.LOOP)
             _prune(op.block)
-            op.operands = [op.operands[arg.index] for arg in op.block.args if arg.first_use]
-            for arg in [arg for arg in op.block.args if not arg.first_use]:
-                op.block.erase_arg(arg)
+            drop_unused_operands(op)
 
 
 def _drop_parameters(entry: func.FuncOp, dropped: Sequence[SSAValue]) -> None:

@@ -33,6 +33,13 @@ def feed(fusion: hlo.FusionOp, values: Sequence[SSAValue], tensors: Sequence[SSA
             block.erase_op(op)
 
 
+def drop_unused_operands(fusion: hlo.FusionOp) -> None:
+    block = fusion.block
+    fusion.operands = [fusion.operands[arg.index] for arg in block.args if arg.first_use]
+    for arg in [arg for arg in block.args if not arg.first_use]:
+        block.erase_arg(arg)
+
+
 def _producers(fusion: hlo.FusionOp, values: Sequence[SSAValue]) -> list[Operation]:
     """The ops of the body that `values` come from, in their order."""
     needed, found = set(values), list[Operation]()

@@ -47,7 +47,8 @@ def runners_up(fusion: hlo.FusionOp) -> Iterator[Schedules]:
         sides = (view.with_right_packed() if view.right.panel else view for view in views(matrices))
         for estimate in by_cycles(plan for view in sides for plan in drafts(view))[:RUNNERS_UP]:
             draft = estimate.plan.schedule
-            names = "right", "vectors", "lanes", "registers", "block", "pack_left", "pack_right"
+            names = "right", "vectors", "lanes", "registers", "block", "streams"
+            names += "pack_left", "pack_right"
             yield (replace(chosen, **{name: getattr(draft, name) for name in names}),)
 
 

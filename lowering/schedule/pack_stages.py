@@ -6,7 +6,7 @@ from xhlo.dialects.ir.graph import insert_before, move_before
 from xhlo.dialects.types.arrays import bytes_of
 from xhlo.lowering.cpu.matmul.matrices import Matrices
 from xhlo.lowering.cpu.matmul.product import Product
-from xhlo.lowering.kernel.parts import extract, feed
+from xhlo.lowering.kernel.parts import drop_unused_operands, extract, feed
 from xhlo.lowering.schedule.cpu.matmul import by_cycles, drafts
 
 
@@ -20,11 +20,13 @@ def pack_stage(stage: RowStage) -> None:
     inputs = (stage.whole.resolve(value) for value, _ in matrices.right.loads)
     if is_small or any(map(stage.whole.computes, inputs)):
         return
+    # A ragged last panel would have to be gathered.
+    widths = [each.plan.tile.columns for each in by_cycles(drafts(matrices.with_right_packed()))]
     layout = {
         "batch": dot.rhs_batch_dims,
         "rows": dot.rhs_contracting_dims,
         "columns": dot.rhs_free_dims,
-        "width": by_cycles(drafts(matrices.with_right_packed()))[0].plan.tile.columns,
+        "width": next((n for n in widths if matrices.columns.size % n == 0), widths[0]),
     }
     (packed,) = insert_before(dot, hlo.PackOp.of(dot.rhs, **layout))
     (dot.operands[1],) = insert_before(dot, hlo.UnpackOp.of(packed, types=[dot.rhs.type], **layout))
@@ -35,3 +37,5 @@ def pack_stage(stage: RowStage) -> None:
     part.set(kind=hlo.FusionKind.LOOP)
     whole.operands = [*whole.operands, *part.results]
     feed(stage.op, [packed], [whole.block.insert_arg(packed.type, len(whole.block.args))])
+    drop_unused_operands(stage.op)
+    drop_unused_operands(whole)

@@ -32,6 +32,9 @@ from xhlo.passes.fusion.updates import Updates
 KEPT = ""
 """The kind of a nest that is no fusion: control flow, a custom call, a constant in memory."""
 
+PATTERN_COST, SMALLEST_PATTERN = 16, 1 << 19
+"""To compute a larger one again and again costs about as much as to fetch it, and no memory."""
+
 
 @dataclass(eq=False)
 class PlannedNest:
@@ -118,7 +121,7 @@ class Planner:
         """The values that must be in memory, and why."""
         self.kinds = {op: self._kind_of(op) for op in self.ops}
         self.updates = Updates({op: inputs_of(op) for op in self.ops})
-        self.costs = self._cone_costs()
+        self.costs, self.largest_inputs = self._cone_costs(), self._largest_inputs()
         self.epilogues: set[Operation] = set()
         """Ops that are all that a wide product feeds. To store one of them costs no more."""
         for op in self.ops:
@@ -163,6 +166,20 @@ class Planner:
                 cost += fed * once if operand.has_one_use() else min(fed, 1 + fed / 2) * once
             costs[op] = cost
         return costs
+
+    def _largest_inputs(self) -> dict[Operation, int]:
+        """For each op that could be recomputed, the elements of the largest array under it."""
+        largest: dict[Operation, int] = {}
+        for op in (op for op in self.ops if self.kinds[op] is None):
+            sizes = (largest.get(x.owner, count_of(x)) for x in inputs_of(op))
+            largest[op] = max(sizes, default=0)
+        return largest
+
+    def _is_pattern(self, op: Operation) -> bool:
+        """Whether an op is cheap and made of indices and small arrays, as a causal mask is."""
+        count, largest = count_of(op.results[0]), self.largest_inputs[op]
+        is_large = count >= max(SMALLEST_PATTERN, PATTERN_COST * largest)
+        return self.costs[op] <= PATTERN_COST and (is_large or not largest) and not nesting_of(op)
 
     def run(self) -> list[PlannedNest]:
         assert self.block.last_op is not None
@@ -243,7 +260,7 @@ class Planner:
             return "it reads an array that is then updated in place"
         if nesting_of(op) and self.depths[op.results[0]] >= DEEPEST_NESTING:
             return f"its consumers already nest {DEEPEST_NESTING} levels deep"
-        if _is_free(op):
+        if _is_free(op) or self._is_pattern(op):
             return None
         if any(len(nest.inlined) >= policy.most_ops for nest, _ in asked):
             return f"its consumer's kernel has {policy.most_ops} ops"

@@ -1,20 +1,19 @@
 """The pattern of `hlo-simplify` for numbers that are unpacked from the fields of an integer."""
 
-import numpy as np
 from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from xhlo.analysis.demand import cost_of
 from xhlo.dialects import hlo
 from xhlo.dialects.types.arrays import element_of, rank_of, shape_of, tensor
-from xhlo.dialects.types.elements import Kind
+from xhlo.dialects.types.elements import PRED, S32, Kind
 from xhlo.passes.simplify.folding import splat_of
 
 MOST_STEPS = 5
 
 
 class ConcatenateOfFields(RewritePattern):
-    """concatenate(f(x), g(x)) -> reshape(select([true, false], f(x), g(x))), for short f and g.
+    """concatenate(f(x), g(x)) -> reshape(select(iota, g(x), f(x))), for short f and g.
 
     That is how 4-bit weights are taken from bytes. A select needs no branch, and its indices show
     that both halves read the same integer.
@@ -36,8 +35,9 @@ class ConcatenateOfFields(RewritePattern):
             ).result
 
         others = [k for k in range(rank_of(a) + 1) if k != d]
-        is_first = rewriter.insert(hlo.ConstantOp.holding(np.array([True, False]))).result
-        both = hlo.SelectOp.of(spread(is_first, [d]), spread(a, others), spread(b, others))
+        half = rewriter.insert(hlo.IotaOp.make((), [tensor([2], S32)], iota_dimension=0)).result
+        is_second = rewriter.insert(hlo.ConvertOp.of(half, types=[tensor([2], PRED)])).result
+        both = hlo.SelectOp.of(spread(is_second, [d]), spread(b, others), spread(a, others))
         rewriter.replace(op, [both, hlo.ReshapeOp.of(both.result, types=op.result_types)])
 
 

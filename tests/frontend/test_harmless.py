@@ -16,7 +16,7 @@ from xhlo.frontend.stablehlo.syntax.statements import kind_of
 from xhlo.frontend.text.opcodes import OPS
 
 # What stands between « and » may be left out.
-IN_HLO = """HloModule m«, is_scheduled=true, entry_computation_layout={(f32[2]{0})->f32[2]{0}},
+IN_HLO = """HloModule m«, entry_computation_layout={(f32[2]{0})->f32[2]{0}},
   allow_spmd_sharding_propagation_to_output={true}, buffer_donor={ (0, {}) },
   alias_passthrough_params=true, origin_recovery_table={}, debug_attributes={},
   frontend_attributes={a="b"}»

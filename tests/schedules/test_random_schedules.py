@@ -44,6 +44,19 @@ def rows(rng):
     return traced(function, shape, shape[-1:])
 
 
+def attention(rng):
+    """With a stand-in for the softmax that stays exact, and the dots of a gradient."""
+
+    def function(q, k, v):
+        scores = jnp.einsum("qhd,khd->hqk", q, k)
+        scores = jnp.where(jnp.tri(*scores.shape[1:], 9, dtype=bool), scores, -50)
+        weights = jnp.maximum(scores - scores.max(-1, keepdims=True) + 20, 0)
+        return jnp.einsum("hqk,khd->qhd", weights, v), jnp.einsum("hqk,qhd->khd", weights, q)
+
+    queries, keys, heads, width = (rng.choice(n) for n in ([37, 48], [45, 96], [1, 3], [10, 16]))
+    return traced(function, (queries, heads, width), *[(keys, heads, width)] * 2)
+
+
 def nest(rng):
     def function(x, y):
         return x.T + y, lax.dynamic_update_slice(x, 2 * y[:9, :7], (3, x[0, 0].astype(int)))
@@ -76,6 +89,7 @@ PROGRAMS = {
     special_product: (cpu.Tiled, gpu.BlockTiled),
     reduction: (cpu.Nest, gpu.RowReduce, gpu.ColumnReduce),
     rows: (cpu.Rows, gpu.TeamRows),
+    attention: (cpu.Rows, cpu.Tiled),
     nest: (cpu.Nest, gpu.Grid),
     irregular: (cpu.Scan, cpu.Sort, cpu.Scatter, gpu.WarpScan, gpu.MergeSort, gpu.AtomicScatter),
 }
@@ -91,15 +105,22 @@ def check(make, platform, seed):
     if make is irregular:
         arguments = [x % 5 for x in arguments]
     bits, registers = rng.choice([(128, 16), (256, 16), (512, 32), (128, 32)])
-    machine = OnMachinePass({**SMALL, "vector_bits": bits, "vector_registers": registers})
+    caches = SMALL | {"l2_bytes": 8192} if make is attention else SMALL
+    machine = OnMachinePass({**caches, "vector_bits": bits, "vector_registers": registers})
     run = xhlo.compile(module, platform, passes=[machine, *pipeline_drawing(platform, rng, drawn)])
     expected = xhlo.compile(module, "interpreter")(*arguments)
     np.testing.assert_equal(run(*arguments), expected, f"seed {seed}, with {drawn}")
     return drawn
 
 
-@pytest.mark.parametrize("platform", ["cpu", "cuda-sim"])
-@pytest.mark.parametrize("make", PROGRAMS)
+@pytest.mark.parametrize(
+    ("make", "platform"),
+    [
+        (make, platform)
+        for make, kinds in PROGRAMS.items()
+        for platform in dict.fromkeys("cuda-sim" if kind.for_gpu else "cpu" for kind in kinds)
+    ],
+)
 def test_any_legal_schedule_gives_the_interpreters_values(make, platform):
     drawn = {type(each) for seed in range(20) for each in check(make, platform, seed)}
     assert {kind for kind in PROGRAMS[make] if kind.for_gpu == (platform != "cpu")} <= drawn

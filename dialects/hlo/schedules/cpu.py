@@ -136,6 +136,8 @@ class Tiled(CpuSchedule, name="tiled"):
     """The tile of sums: so many rows of so many vectors."""
     block: tuple[Count, Count, SummedBlock]
     """The most rows, columns and steps of k. Blocks are evened out, and hold whole tiles."""
+    streams: Annotated[int, range(1, 9)] = 1
+    """The equal parts of k that take turns, each a long stream through the right matrix."""
     outer: RowsOrColumns = Along.COLUMNS
     """The outer loop over blocks. A packed block is kept while the inner one runs."""
     pack_left: Packing = Packing.NONE
@@ -160,8 +162,13 @@ class Tiled(CpuSchedule, name="tiled"):
         require_elements(fusion)
         require(element_of(fusion.anchors[0].results[0]) is not PRED, "it cannot sum pred")
         if fusion.is_stage:
-            has_more = self.split > 1 or self.threads or self.precompute_lhs or self.precompute_rhs
-            require(not has_more, "a stage has no tasks and no kernels of its own")
+            has_more = (
+                self.split * self.streams > 1
+                or self.threads
+                or self.precompute_lhs
+                or self.precompute_rhs
+            )
+            require(not has_more, "a stage has no tasks, streams or kernels of its own")
             require(self.vectors is not Along.BATCH, "a stage's vectors cannot run along the batch")
             (dot,) = fusion.anchors
             by_rows = self.right is Side.RHS and self.outer is Along.ROWS

@@ -32,13 +32,14 @@ BYTES_AHEAD = 1024
 
 def stream_of(plan: Plan) -> tuple[int, int] | None:
     """How the right operand's block lies in memory: the distance of its runs, and their length."""
-    m, is_along = plan.matrices, plan.right is Packing.ALONG_K or plan.tile.is_inner
+    m, is_along = plan.matrices, plan.right is Packing.ALONG_K
+    if plan.streams_right or plan.tile.is_inner:
+        return None
     if m.right.panel:
         return m.right.panel, m.right.panel
     pairs = [(m.reduction, plan.reduction), (m.columns, plan.columns)]
     (outer, _), (inner, run) = pairs[::-1] if is_along else pairs
     is_plain = all(len(blocking.box) == 1 or m.right.is_flat(group) for group, blocking in pairs)
-    is_plain |= plan.tile.is_inner
     distance = m.right.stride(outer.innermost)
     if (
         m.right.guards

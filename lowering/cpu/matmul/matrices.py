@@ -171,11 +171,25 @@ class Matrices(NamedTuple):
         require(not self.product.phased, "vectors cannot run along the batch of a dilated input")
         return self._replace(batch=self.columns, columns=self.batch, is_shared=True)
 
+    def in_streams(self, count: int) -> Matrices:
+        """The same product, with k taking one step in each of so many equal parts in turn."""
+        axes = self.reduction.axes
+        require(axes.members and not axes.single, "this k cannot be dealt into streams")
+        (size, step), *others = axes.members
+        require(size % count == 0, f"k cannot be dealt into {count} equal streams")
+        far = Axis(count, {d: n * size // count for d, n in step.items()})
+        members = [axis for axis in (Axis(size // count, step), *others, far) if axis.size > 1]
+        reduction = Group(Axes.of(members), "reduction")
+        *sides, result = _matrices(self.product, self.batch, self.rows, self.columns, reduction)
+        left, right = sides[::-1] if self.left_side else sides
+        return self._replace(reduction=reduction, left=left, right=right, result=result)
+
     def with_right_packed(self) -> Matrices:
         return self._replace(right=self.right.in_panels(self.batch, self.reduction, self.columns))
 
     def viewed(self, schedule: Tiled) -> Matrices:
         view = self.transposed() if schedule.right is Side.LHS else self
+        view = view.in_streams(schedule.streams) if schedule.streams > 1 else view
         if schedule.vectors is Along.BATCH:
             return view.along_batch()
         return view.with_right_packed() if view.right.panel else view

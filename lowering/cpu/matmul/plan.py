@@ -85,6 +85,11 @@ class Plan:
         return self.share == 1 and is_inner_loop
 
     @property
+    def streams_right(self) -> bool:
+        """Whether tiles read the right operand as it lies in memory."""
+        return self.right is Packing.NONE and not self.matrices.right.is_packed
+
+    @property
     def keeps_lanes(self) -> bool:
         """Whether the inner products of a tile go through several runs of whole vectors."""
         box = self.reduction.box

@@ -52,9 +52,8 @@ class Tiles:
         self, task: Task, reduction: Block, left: Operand, right: Operand, sums: Packed
     ) -> None:
         self.task = task
-        self.stream = stream_of(task.plan) if task.plan.schedule.prefetch_right else None
-        has_blocks = self.stream and not task.plan.tile.is_inner
-        self.next = NextBlock(task, reduction, *self.stream) if has_blocks else None
+        stream = stream_of(task.plan) if task.plan.schedule.prefetch_right else None
+        self.next = NextBlock(task, reduction, *stream) if stream else None
         self.kernel, self.plan, self.tile = task.kernel, task.plan, task.plan.tile
         self.rows, self.columns, self.reduction = task.rows, task.columns, reduction
         self.left, self.right, self.sums = left, right, sums
@@ -178,7 +177,7 @@ class Tiles:
         add = Folder.summing(self.zeros[0].element, kernel).combine
 
         def products(k: Place) -> Scalars:
-            if self.stream:
+            if self.plan.schedule.prefetch_right and self.plan.streams_right:
                 prefetch_columns(self.task, places, k)
             left = [self.left.read(row, k) for row in rows]
             right = [self.right.read(place, k) for place in places]

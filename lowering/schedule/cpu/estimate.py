@@ -84,6 +84,8 @@ class Estimate:
         plan, m = self.plan, self.matrices
         is_cold = m.right.bytes >= self.target.l2_bytes // 4
         is_kept = plan.stage and plan.keeps_right
+        if plan.streams_right:
+            return is_cold and plan.tile.is_inner and not m.right.guards
         return is_cold and not is_kept and m.rows.size <= 512 and stream_of(plan) is not None
 
     def _copy(self, matrix: Matrix, group: Group, blocking: Blocking) -> float:

@@ -27,6 +27,9 @@ from xhlo.runtime.abi import KERNEL_STACK_BYTES
 MOST_ROWS = 8
 """In a tile, and that are streamed side by side. Each takes a register and a way of the cache."""
 
+STREAMS = 4
+"""So many long streams come from memory at full speed, and one at two thirds of it."""
+
 FEW_THREADS, MANY_THREADS, MANY_THREADS_WEIGHT = 2, 48, 0.12
 """Twice the speed on many threads is worth 8% on few."""
 
@@ -189,7 +192,18 @@ def drafts(m: Matrices) -> Iterator[Plan]:
         lefts, rights = packings(m.left, m.rows, tiled), packings(m.right, m.columns, tiled)
         for left, right in combinations(lefts, rights):
             plan = Plan(m, replace(tiled, pack_left=left, pack_right=right))
+            outermost = m.reduction.axes.members[0].size if m.reduction.axes.members else 1
+            if _is_streamed(plan) and outermost % STREAMS == 0 and not m.product.phased:
+                plan = Plan(m.in_streams(STREAMS), replace(plan.schedule, streams=STREAMS))
             yield _blocked(plan, UNLIMITED, UNLIMITED, _reduction_limits(plan)[0])
+
+
+def _is_streamed(plan: Plan) -> bool:
+    """Whether tiles read a few long rows of the right matrix side by side, where they lie."""
+    m, target = plan.matrices, plan.matrices.product.target
+    stride = max(map(m.right.stride, m.reduction.variables[-2:])) * m.product.element.size
+    is_distant = stride >= 8 * target.line_bytes and m.right.bytes > target.l1_bytes
+    return plan.streams_right and is_distant and not (plan.tile.is_inner or plan.stage)
 
 
 def _reduction_limits(plan: Plan) -> tuple[int, ...]:
@@ -197,10 +211,8 @@ def _reduction_limits(plan: Plan) -> tuple[int, ...]:
     m, target = plan.matrices, plan.matrices.product.target
     if plan.tile.is_inner:
         return (4096,)
-    stride = max(map(m.right.stride, m.reduction.variables[-2:])) * m.product.element.size
-    is_distant = stride >= 8 * target.line_bytes and m.right.bytes > target.l1_bytes
-    if plan.right is Packing.NONE and is_distant and not m.right.is_packed:
-        return (MOST_ROWS,)
+    if _is_streamed(plan):
+        return (STREAMS if plan.schedule.streams > 1 else MOST_ROWS,)
     # Short blocks are wide, which suits a large operand that few rows use.
     limits = (256, 2048, 1024, 128) if m.right.bytes > 2 * target.l2_bytes else (1024, 256)
     return tuple(dict.fromkeys(min(limit, max(m.reduction.size, 32)) for limit in limits))
@@ -272,5 +284,5 @@ def _has_cheap_mask(plan: Plan) -> bool:
     m = plan.matrices
     _, at, _ = m.product.result(m.batch.moves + m.rows.moves + m.columns.moves)
     reading, count = Matrix(m.product, hlo.Read(mask.predicate, at)), count_of(m.product.op.result)
-    is_cheap = 8 * reading.scalar_cost <= m.reduction.size
+    is_cheap = 3 * reading.scalar_cost <= m.reduction.size
     return is_cheap and all(count_of(value) < count for value, _ in reading.loads)

@@ -5,7 +5,6 @@ to load and few calls need them all.
 """
 
 import os
-import re
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -13,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from xdsl.dialects.builtin import ModuleOp, UnitAttr
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from xhlo import frontend
@@ -47,8 +46,6 @@ if TYPE_CHECKING:
     from xhlo.runtime.mpi.job import Job
 
 Source: TypeAlias = str | bytes | os.PathLike[str]
-
-_OPTIMIZED_HEADER = re.compile(r"^HloModule .*\bis_scheduled=true\b", re.MULTILINE)
 
 
 def parse(source: Source, *, format: str | None = None) -> ModuleOp:
@@ -216,10 +213,7 @@ def read(source: Source) -> tuple[str, str]:
 def module_in(
     text: str, filename: str, format: str | None = None, keep_fusions: bool = False
 ) -> ModuleOp:
-    """Parses a text, and marks a dump from after XLA's passes to be fused again."""
     module = frontend.parse(text, filename, format)
-    if _OPTIMIZED_HEADER.search(text):
-        module.attributes[OPTIMIZED] = UnitAttr()
     return as_it_is(module) if keep_fusions else module
 
 
