@@ -54,14 +54,15 @@ class Footprint:
         domain: Dims | None = None,
         stored: Dims | None = None,
     ) -> None:
-        """`stored` is the shape of the array that the nest writes a part of, if not all."""
+        """`stored` is the shape of the array to which the first request goes, if not `shape`."""
         self.stored = stored
         self.shape, self.requests, self.ops = shape, requests, ops
         self.domain = tuple(n for n in shape if n != 1) if domain is None else domain
         self.at = generic_index(self.domain)
         self.counters = [Var(None, 0, 0) if not i.terms else i.variables()[0] for i in self.at]
-        self.trace = Trace.of(requests(self.point(self.at)), ops)
-        self.store = linearize(self.point(self.at), stored or shape)
+        asked = list(requests(point := self.point(self.at)))
+        self.trace = Trace.of(asked, ops)
+        self.store = linearize(asked[0][1], stored) if stored else linearize(point, shape)
         self.loads = [
             Load(value, at, linearize(at, shape_of(value)), times)
             for value, at, times in self.trace.loads()

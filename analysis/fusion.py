@@ -13,6 +13,7 @@ from xhlo.analysis.footprint import Footprint, elements_at
 from xhlo.analysis.rows import folds_leading_rows, leading_rank, row_of
 from xhlo.dialects import hlo, loop
 from xhlo.dialects.hlo.fusion import Schedule
+from xhlo.dialects.index import Expr, Index, reshape_index
 from xhlo.dialects.ir.graph import body_of, inputs_of, yielded
 from xhlo.dialects.ir.op import OpT
 from xhlo.dialects.types.arrays import (
@@ -142,6 +143,9 @@ class RowStage(Fusion):
             if any(isinstance(use.operation, hlo.FusionOp) for use in result.uses)
         ]
         """The results that later stages read."""
+        self.transpose = None
+        self.transpose = op.turned if op.turned and not self._has_own_rows() else None
+        """The last op, if the stage has rows only before that."""
         self.dot = next((anchor for anchor in self.anchors if isinstance(anchor, hlo.DotOp)), None)
         self.batch = (
             math.prod(shape_of(dot.lhs)[: len(dot.lhs_batch_dims)]) if (dot := self.dot) else 1
@@ -149,6 +153,20 @@ class RowStage(Fusion):
         self.sums_columns = self.dot.sums_rows if self.dot else self._sums_columns()
         self.width = math.prod(self.shape) // (1 if self.sums_columns else self.rows)
         """The results that a row has, or adds to."""
+
+    @property
+    def shape(self) -> Dims:
+        return squeezed(shape_of(self.transpose.operand)) if self.transpose else super().shape
+
+    def requests(self, at: Index) -> list[tuple[SSAValue, Index]]:
+        """The element of each result that a point of its shape makes."""
+        if not (op := self.transpose):
+            return list(elements_at(self.outputs, self.shape)(at))
+        index = reshape_index(at, self.shape, shape_of(op.operand))
+        return [(op.result, tuple(index[d] for d in op.dimensions))]
+
+    def footprint(self, loops: Dims | None = None) -> Footprint:
+        return Footprint(self.shape, self.requests, self.ops, loops, shape_of(self.outputs[0]))
 
     @property
     def row_shape(self) -> Dims:
@@ -164,6 +182,12 @@ class RowStage(Fusion):
         assert self.op.schedule is not None and isinstance(self.op.schedule.data, kind)
         return self.op.schedule.data
 
+    def _has_own_rows(self) -> bool:
+        """Whether a row of its results takes only that row from earlier stages."""
+        if self.rows not in row_counts(self.shape):
+            return False
+        return self._takes_only([row_of(generic_index(self.shape), self.shape, self.rows)])
+
     def _sums_columns(self) -> bool:
         if self.passed or self.rows == 1 or not self.reductions:
             return False
@@ -175,9 +199,12 @@ class RowStage(Fusion):
         # Of a square, the rows could be either dimension. What it takes from earlier stages tells.
         count = math.prod(self.shape)
         own = [row_of(generic_index(steps, op, count), steps, rows) for op in self.reductions]
+        return self._takes_only(own)
+
+    def _takes_only(self, rows: list[Expr]) -> bool:
         return all(
-            rows in row_counts(shape := shape_of(load.value))
-            and row_of(load.at, shape, rows) in own
+            self.rows in row_counts(shape := shape_of(load.value))
+            and row_of(load.at, shape, self.rows) in rows
             for load in self.footprint().loads
             if self.whole.computes(self.whole.resolve(load.value))
         )

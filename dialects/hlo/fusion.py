@@ -20,7 +20,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from xhlo.dialects.hlo.base import HloOp, IndexedOp, require_signature
 from xhlo.dialects.hlo.indexed import ScatterOp
-from xhlo.dialects.hlo.movement import DynamicUpdateSliceOp
+from xhlo.dialects.hlo.movement import DynamicUpdateSliceOp, TransposeOp
 from xhlo.dialects.hlo.ordering import SortOp, TopKOp
 from xhlo.dialects.hlo.products import DotOp, ProductOp
 from xhlo.dialects.hlo.reductions import ReduceOp, ReduceWindowOp
@@ -147,11 +147,22 @@ class FusionOp(HloOp):
         """Into how many rows the leading dimensions of its results, or of a reduction, cut it."""
         if self.kind == FusionKind.DOT:
             # A sum over the rows is complete only after the last, so no stage can read it.
-            is_read = any(isinstance(u.operation, FusionOp) for r in self.results for u in r.uses)
             dots = (op for op in self.anchors if isinstance(op, DotOp))
-            return {op.rows for op in dots if not (op.sums_rows and is_read)} - {0}
+            return {op.rows for op in dots if not (op.sums_rows and self._feeds_stage)} - {0}
         shapes = [op.reduction_shape for op in self.anchors if isinstance(op, ReduceOp)]
+        shapes += [shape_of(self.turned.operand)] if self.turned else []
         return row_counts(shape_of(self.results[0])).union(*map(row_counts, shapes))
+
+    @property
+    def turned(self) -> TransposeOp | None:
+        """The transpose that makes a last stage's only result. The rows may be its operand's."""
+        last = yielded(self.body)[0].owner if len(self.results) == 1 else None
+        is_free = self.kind == FusionKind.LOOP and not self._feeds_stage
+        return last if is_free and isinstance(last, TransposeOp) else None
+
+    @property
+    def _feeds_stage(self) -> bool:
+        return any(isinstance(use.operation, FusionOp) for x in self.results for use in x.uses)
 
     def infer(self) -> Sequence[Attribute]:
         return require_signature("the fused computation", self.body, self.operand_types, None)

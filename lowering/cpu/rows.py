@@ -17,7 +17,6 @@ from dataclasses import replace
 from xdsl.ir import SSAValue
 
 from xhlo.analysis.demand import UNROLLED_STEPS
-from xhlo.analysis.footprint import elements_at
 from xhlo.analysis.fusion import RowStage
 from xhlo.analysis.rows import leading_rank, row_of
 from xhlo.analysis.split import Split
@@ -112,9 +111,9 @@ class RowFusion:
         def store(at: Index) -> None:
             if self.schedule.skip_vanishing:
                 _skip_vanishing(kernel, stage, at)
-            elements = [kernel[request] for request in elements_at(stage.outputs, stage.shape)(at)]
-            for element, (buffer, origin) in zip(elements, places, strict=True):
-                kernel.store(element, buffer, linearize(at, stage.shape) - origin)
+            elements = [(kernel[x, i], linearize(i, shape_of(x))) for x, i in stage.requests(at)]
+            for (element, position), (buffer, origin) in zip(elements, places, strict=True):
+                kernel.store(element, buffer, position - origin)
             if self.fusion.stages.index(stage) == self.schedule.prefetch:
                 self._prefetch(stage, linearize(at, stage.shape))
 
@@ -150,7 +149,21 @@ class RowFusion:
             if is_large and count_of(value) == math.prod(stage.shape):
                 is_ahead = value not in self.outputs or value in stage.outputs
                 array = self.outputs.get(value) or kernel.reach(value)
-                kernel.prefetch(array, position + ahead * is_ahead)
+                kernel.prefetch(array, self._offset(value, position + ahead * is_ahead))
+
+    def _offset(self, value: SSAValue, position: Expr) -> Expr:
+        """Where a position of the rows lies in an array, which stages may see transposed."""
+        resolve = self.fusion.resolve
+        for stage in self.fusion.stages:
+            footprint = stage.by_rows
+            offsets = [
+                load.offset for load in footprint.loads if resolve(load.value) is resolve(value)
+            ]
+            for offset in offsets + [footprint.store] * (value in stage.outputs):
+                is_plain = set(offset.variables()) <= set(footprint.counters)
+                if is_plain and math.prod(footprint.domain) == count_of(value):
+                    return footprint.moved(offset, delinearize(position, footprint.domain))
+        return position
 
     def _last_read_by(self, stage: RowStage) -> list[SSAValue]:
         """The inputs that earlier stages read row by row, this one in place, and none later."""

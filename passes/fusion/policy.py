@@ -77,8 +77,7 @@ class FusionPolicy:
 
     def wide_side(self, op: Operation) -> int:
         """The size of the value through which a dot may join a row fusion, or else 0."""
-        is_eligible = self.machine and isinstance(op, hlo.DotOp)
-        return wide_side(op, self.machine) if is_eligible else 0
+        return wide_side(op, self.machine) if self.machine and isinstance(op, hlo.DotOp) else 0
 
     def sums_columns(self, op: Operation) -> bool:
         """Whether an op folds many leading rows into partial sums that are few beside its input."""

@@ -43,6 +43,8 @@ def _join(policy: FusionPolicy, producer: PlannedNest, consumer: PlannedNest) ->
     edges = [(value, stage) for stage in later for value in stage.reads if value in made]
     if any(_crosses_rows(made[value], policy) for value, _ in edges):
         return "it is known only after the last row"
+    if any(_turned(made[value], policy) for value, _ in edges):
+        return "it is stored in another order than it is made"
     if not edges:
         if sum(stage.kind == "dot" for stage in stages) == 1:
             return "a dot gains too little from sharing an input"
@@ -65,6 +67,14 @@ def _crosses_rows(nest: PlannedNest, policy: FusionPolicy) -> bool:
     if nest.kind == "dot":
         return isinstance(dot := nest.anchors[0], hlo.DotOp) and dot.sums_rows
     return nest.kind == "reduce" and all(map(policy.sums_columns, nest.anchors))
+
+
+def _turned(nest: PlannedNest, policy: FusionPolicy) -> hlo.TransposeOp | None:
+    """The transpose that a nest ends in, if it moves whole runs. Its operand then has the rows."""
+    last, *others = nest.roots
+    if others or not (policy.machine and isinstance(last, hlo.TransposeOp)):
+        return None
+    return last if last.dimensions[-1:] == (len(last.dimensions) - 1,) else None
 
 
 def _as_row(nest: PlannedNest, policy: FusionPolicy) -> PlannedNest:
@@ -94,7 +104,7 @@ def _rows_of(nest: PlannedNest, policy: FusionPolicy) -> set[int]:
         )
     if _reads_transposed(nest) or not nest.is_uniform:
         return set()
-    counts = row_counts(nest.shape)
+    counts = row_counts(shape_of(last.operand) if (last := _turned(nest, policy)) else nest.shape)
     return {count for count in counts if all(policy.suits_rows(op, count) for op in nest.roots)}
 
 
@@ -130,7 +140,11 @@ def _is_local(value: SSAValue, stage: PlannedNest, rows: int, policy: FusionPoli
     if rows not in row_counts(shape_of(value)):
         return False
     own: list[Expr] = []
-    if not _crosses_rows(stage, policy):
+    if last := _turned(stage, policy):
+        own.append(
+            row_of(last.source(generic_index(shape_of(last.result))), shape_of(last.operand), rows)
+        )
+    elif not _crosses_rows(stage, policy):
         own.append(row_of(generic_index(stage.shape), stage.shape, rows))
     for op in stage.anchors:
         if isinstance(op, hlo.DotOp):

@@ -1,10 +1,11 @@
 """The patterns of `hlo-simplify` for dots."""
 
 import numpy as np
+from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from xhlo.dialects import hlo
-from xhlo.dialects.types.arrays import element_of, shape_of, tensor
+from xhlo.dialects.types.arrays import Dims, element_of, rank_of, shape_of, tensor
 from xhlo.dialects.types.elements import F32, F64
 
 
@@ -47,10 +48,16 @@ class DotWithoutSum(RewritePattern):
         elements = set(map(element_of, (*op.operands, op.result)))
         if op.reduction_shape or elements not in ({F32}, {F64}):
             return
-        a, b = (
-            rewriter.insert(hlo.BroadcastOp.of(x, types=op.result_types, dimensions=dims)).result
-            for x, dims in zip(op.operands, op.dimension_roles, strict=False)
-        )
+
+        def spread(x: SSAValue, dims: Dims) -> SSAValue:
+            if len(dims) == rank_of(op.result):
+                order = list(map(dims.index, range(len(dims))))
+                return rewriter.insert(hlo.TransposeOp.of(x, dimensions=order)).result
+            return rewriter.insert(
+                hlo.BroadcastOp.of(x, types=op.result_types, dimensions=dims)
+            ).result
+
+        a, b = map(spread, op.operands, op.dimension_roles)
         nothing = np.zeros((), element_of(op.result).dtype)
         zero = rewriter.insert(hlo.ConstantOp.holding(nothing, shape_of(op.result))).result
         product = rewriter.insert(hlo.MultiplyOp.of(a, b)).result

@@ -59,7 +59,7 @@ def keys_first(q, k, v):
 
 def scaled_heads(q, k, v):
     weights = jax.nn.softmax(jnp.einsum("bqhd,bkhd->bhqk", q / 4, k))
-    weights = jnp.einsum("h,bhqk->bhqk", v[0, 0, :, 0], weights)
+    weights = jnp.einsum("h,bhqk->bhqk", jnp.arange(4.0), weights)
     return jnp.einsum("bhqk,bkhd->bqhd", weights, v)
 
 
