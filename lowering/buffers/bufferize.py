@@ -18,10 +18,10 @@ from xhlo.dialects.hlo.program import host_ops
 from xhlo.dialects.index import ZERO
 from xhlo.dialects.ir.graph import all_ops, captured, replace, yielded
 from xhlo.dialects.ir.places import place_of
-from xhlo.dialects.types.arrays import element_of, shape_of
+from xhlo.dialects.types.arrays import shape_of
 from xhlo.dialects.types.elements import PRED, U32
 from xhlo.errors import InvalidProgramError
-from xhlo.lowering.buffers.ownership import Holders, Moves, Ownership, buffer_type
+from xhlo.lowering.buffers.ownership import Holders, Moves, Ownership, buffer_type, overwritable_by
 from xhlo.lowering.buffers.rotation import Rotation
 from xhlo.lowering.scalar.builder import INDEX, ScalarBuilder, Scalars
 from xhlo.machine.target import Target
@@ -106,12 +106,9 @@ class Bufferization(Ownership):
     def _launch(self, op: loop.LaunchOp) -> None:
         inputs, updated = [origin(value) for value in op.inputs], op.updated
         self.take_over(updated, op, inputs)
-        for number, result in enumerate(op.results):
+        for result in op.results:
             if result not in updated:
-                reusable = [k for each, k in op.reuses if each == number]
-                needed = {value for k, value in enumerate(inputs) if k not in reusable}
-                given_up = [inputs[k] for k in reusable if inputs[k] not in needed]
-                self.place(result, op, [v for v in given_up if element_of(v) is element_of(result)])
+                self.place(result, op, overwritable_by(result))
         operands = [self[value] for value in (*inputs, *op.results)]
         self.emit.insert(loop.LaunchOp.make(operands, kernel=op.kernel)).location = op.location
 

@@ -23,6 +23,17 @@ def buffer_type(value: SSAValue) -> Attribute:
     return buffer(shape_of(value), element_of(value))
 
 
+def overwritable_by(result: SSAValue) -> list[SSAValue]:
+    """The inputs of a launch that it reads nowhere once it has written `result` there."""
+    if not isinstance(op := result.owner, loop.LaunchOp):
+        return []
+    inputs = [origin(value) for value in op.inputs]
+    reusable = [k for number, k in op.reuses if op.results[number] is result]
+    needed = {value for k, value in enumerate(inputs) if k not in reusable}
+    spare = (inputs[k] for k in reusable if inputs[k] not in needed)
+    return [value for value in spare if element_of(value) is element_of(result)]
+
+
 class Ownership:
     """The state of the buffers as one block runs."""
 
@@ -40,12 +51,13 @@ class Ownership:
         return self.buffers[origin(value)]
 
     def want(self, value: SSAValue | None, target: SSAValue) -> None:
-        """Passes the wish on to the values that `value` is an update of."""
+        """Passes the wish on to a value that `value` can be written over, and so on."""
         while value is not None and (value := origin(value)) not in self.wanted:
-            self.wanted[value] = target
-            op, value = value.owner, previous_version(value)
-            if value is not None and self.last_use.get(origin(value)) is not op:
-                return
+            self.wanted[value], op = target, value.owner
+            earlier = [first] if (first := previous_version(value)) else overwritable_by(value)
+            dying = (x for x in map(origin, earlier) if self.last_use.get(x) is op)
+            made = (x for x in dying if x.owner in self.positions and x not in self.wanted)
+            value = next(made, None)
 
     def is_free(self, buffer: SSAValue, op: Operation, given_up: Collection[SSAValue]) -> bool:
         """Whether `op` may write to a buffer. It can do without the tensors that are `given_up`."""
