@@ -9,6 +9,7 @@ from xhlo.lowering.elemental.expand import ExpandElementsPass
 from xhlo.lowering.kernel.lower_fusions import LowerFusionsPass
 from xhlo.lowering.math.expand import ExpandMathPass
 from xhlo.lowering.math.narrow_floats import LegalizeTypesPass
+from xhlo.lowering.schedule.cached_loops import ScheduleLoopsPass
 from xhlo.lowering.schedule.choose import ChooseSchedulesPass
 from xhlo.lowering.schedule.pack_weights import PackWeightsPass
 from xhlo.lowering.vector.choose_lanes import VectorizePass
@@ -78,6 +79,7 @@ def pipeline(platform: str = "cpu") -> list[ModulePass]:
         # scheduled
         PackWeightsPass(),
         OrderOpsPass(),
+        ScheduleLoopsPass(),
         ChooseSchedulesPass(),
         # loops
         MaterializeInitsPass(),

@@ -1,0 +1,65 @@
+"""Keeps a loop on one thread where sharing it would only move its vectors from cache to cache."""
+
+from dataclasses import dataclass, replace
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, SSAValue
+from xdsl.passes import ModulePass
+
+from xhlo.analysis.fusion import Fusion
+from xhlo.analysis.storage import origin
+from xhlo.dialects import hlo
+from xhlo.dialects.hlo.program import host_ops
+from xhlo.dialects.hlo.schedules.cpu import Nest, Tiled
+from xhlo.dialects.ir.graph import home_of
+from xhlo.dialects.types.arrays import bytes_of
+from xhlo.lowering.schedule.choose import Scheduler
+from xhlo.machine.target import Target
+
+CROSSING_WORK = 8
+"""Operations on elements that a core could do while a byte comes from another's cache, on Zen 3."""
+
+
+@dataclass(frozen=True)
+class ScheduleLoopsPass(ModulePass):
+    """Chooses the schedules in the body of a loop together, on the CPU.
+
+    In conjugate gradients on 50,000 elements, an update alone is worth threads and a dot product is
+    not. Each vector would then cross between cores twice a step, which takes longer than the work.
+    """
+
+    name = "hlo-schedule-loops"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        target = Target.of(op)
+        scheduler = Scheduler(target)
+        for loop in () if target.is_gpu else host_ops(hlo.entry_of(op).body.block):
+            if isinstance(loop, hlo.WhileOp):
+                _schedule(loop.body.block, scheduler)
+
+
+def _schedule(body: Block, scheduler: Scheduler) -> None:
+    fusions = [op for op in body.ops if isinstance(op, hlo.FusionOp)]
+    if any(op.schedule for op in fusions):
+        return
+    nests: dict[hlo.FusionOp, Nest] = {}
+    """The element-wise kernels that would use threads."""
+    on_one_thread: set[SSAValue] = set()
+    """What products and reductions without threads read."""
+    for op in [part for fusion in fusions for part in scheduler.schedule(fusion)]:
+        schedule = op.schedule and op.schedule.data
+        if op.kind in ("dot", "reduce") and isinstance(schedule, Tiled | Nest):
+            on_one_thread.update(() if schedule.threads else map(origin, op.operands))
+        elif isinstance(schedule, Nest) and op.kind == "loop":
+            nests[op] = schedule
+    shared = {origin(value) for op in nests for value in (*op.operands, *op.results)}
+    crossing = sum(
+        bytes_of(value)
+        for value in shared & on_one_thread
+        if home_of(value) is body and bytes_of(value) <= scheduler.target.l2_bytes
+    )
+    work = sum(Fusion(op, scheduler.target).footprint().work for op in nests if crossing)
+    if work < CROSSING_WORK * crossing:
+        for op, nest in nests.items():
+            op.schedule = Nest.attribute(replace(nest, threads=False))
