@@ -69,6 +69,21 @@ class AllocOp(Op):
         require(is_array(self.result.type), f"{self.result.type} is not a buffer")
 
 
+@operation
+class BorrowOp(Op):
+    """A buffer with unknown contents, `offset` bytes into one that is not in use yet."""
+
+    name = "loop.borrow"
+    lender = operand_def(MemRefType)
+    result = result_def(MemRefType)
+    offset = setting(int, 0)
+
+    def check(self) -> None:
+        require(is_array(self.lender.type) and is_array(self.result.type), "expected two buffers")
+        last = bytes_of(self.lender) - bytes_of(self.result)
+        require(0 <= self.offset <= last, f"{self.result.type} does not fit at {self.offset}")
+
+
 class AccessOp(IndexingOp):
     """Touches one element of the `array` that each subclass declares, as its last input."""
 

@@ -155,6 +155,11 @@ def alloc(op: loop.AllocOp, host: Host) -> Value | None:
     host.addresses[op.result] = partial(host.code.offset, ARENA, "i8", integer(op.offset))
 
 
+@RULES.of(loop.BorrowOp)
+def borrow(op: loop.BorrowOp, host: Host) -> None:
+    host.addresses[op.result] = lambda: host.code.offset(host[op.lender], "i8", integer(op.offset))
+
+
 @RULES.of(hlo.ConstantOp)
 def constant(op: hlo.ConstantOp, host: Host) -> None:
     position = len(host.program.constants)

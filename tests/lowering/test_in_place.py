@@ -253,3 +253,24 @@ def test_a_read_is_not_merged_with_what_follows_the_update():
     expected = run(jnp.array(arguments[0]), arguments[1])
     for ours, theirs in zip(xhlo.compile(text)(*arguments), expected, strict=True):
         np.testing.assert_array_equal(ours, theirs)
+
+
+@each_platform
+def test_temporaries_borrow_results_that_are_yet_to_be_written(platform):
+    def run(x, w):
+        rolled = lax.fori_loop(0, 3, lambda _, x: jnp.cumsum(x[::-1], 0) % 5, x)
+        small = jnp.sort(rolled, 1)[:, :3]
+        return jnp.tile(small, (1, 256)), w + small.sum(), jnp.tile(x, (3, 1)) - small[0, 0]
+
+    def arguments():
+        return [np.random.default_rng(k).integers(0, 5, (64, 64)).astype("f4") for k in range(2)]
+
+    module = xhlo.parse(text := jax.jit(run, donate_argnums=1).lower(*arguments()).as_text())
+    Target(platform=platform).attach(module)
+    for step in pipeline(platform):
+        step.apply(context(), module)
+    lenders = {op.lender for op in all_ops(module) if isinstance(op, loop.BorrowOp)}
+    assert lenders and hlo.entry_of(module).args[3] not in lenders
+    found = xhlo.compile(text, platform)(*arguments())
+    for ours, theirs in zip(found, run(*arguments()), strict=True):
+        np.testing.assert_array_equal(ours, theirs)

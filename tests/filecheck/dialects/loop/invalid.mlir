@@ -240,3 +240,10 @@ loop.kernel symbol = "k" {
   "loop.poll"(%n) : (i32) -> ()
   loop.yield
 }
+
+// -----
+// CHECK: error: loop.borrow: memref<4xf32> does not fit at 20
+func.func @f(%y: memref<8xf32>) {
+  loop.borrow %y offset = 20 : memref<4xf32>
+  return
+}

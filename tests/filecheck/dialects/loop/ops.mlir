@@ -5,6 +5,7 @@
 builtin.module {
   func.func @main(%x: tensor<8xf32>, %y: memref<8xf32>) {
     %t = loop.alloc space = "arena" offset = 256 : memref<8xf32>
+    %part = loop.borrow %y offset = 16 : memref<4xf32>
     loop.copy %x, %t
     %r = loop.launch %x, %x kernel = "k" updates = [0] : tensor<8xf32>
     loop.extern %t, %y target = "f" result_count = 1 operand_shapes = [[8], [2, 4]]
