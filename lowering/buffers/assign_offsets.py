@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from bisect import bisect, insort
-from collections import defaultdict
+from bisect import insort
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import MemRefType, ModuleOp
@@ -14,7 +15,7 @@ from xdsl.passes import ModulePass
 
 from xhlo.analysis.storage import donations_of
 from xhlo.dialects import hlo, loop
-from xhlo.dialects.ir.graph import insert_before, replace
+from xhlo.dialects.ir.graph import home_of, insert_before, replace
 from xhlo.dialects.ir.op import SettingAttr
 from xhlo.dialects.ir.places import place_of
 from xhlo.dialects.types.arrays import bytes_of, element_of
@@ -43,105 +44,114 @@ class AssignOffsetsPass(ModulePass):
         entry = hlo.entry_of(op)
         if entry.function_type.outputs:
             raise InvalidProgramError("loop-bufferize must run first", place_of(entry))
-        layout = Layout(entry, stack=0 if Target.of(op).is_gpu else STACK_BYTES)
-        layout.lay_out(entry.body.block, is_repeated=False)
-        entry.attributes[loop.ARENA] = SettingAttr(layout.arena.size)
+        stack = 0 if Target.of(op).is_gpu else STACK_BYTES
+        times = _Times(entry.body.block)
+        arena, lenders, end = _Memory(), _lenders(entry, times), 0
+        temporaries: list[tuple[loop.AllocOp, range]] = []
+        for alloc in times.starts:
+            if isinstance(alloc, loop.AllocOp) and alloc.space == "arena":
+                is_small = 0 < bytes_of(alloc.result) <= min(LARGEST_ON_STACK, stack)
+                if is_small and _is_in_loop(alloc):
+                    stack -= bytes_of(alloc.result)
+                    alloc.set(space="private")
+                else:
+                    temporaries.append((alloc, times.life_of(alloc)))
+        # The small then fill the gaps between the large.
+        for alloc, life in sorted(temporaries, key=lambda each: -bytes_of(each[0].result)):
+            size = round_up(bytes_of(alloc.result), ALIGNMENT)
+            offset = arena.find(size, life)
+            if offset + size <= end or not _borrow(alloc, size, life, lenders):
+                arena.take(offset, size, life)
+                alloc.set(offset=offset)
+                end = max(end, offset + size)
+        entry.attributes[loop.ARENA] = SettingAttr(end)
 
 
-class Layout:
-    def __init__(self, entry: FuncOp, stack: int) -> None:
-        self.arena, self.stack, block = Memory(0), stack, entry.body.block
-        times = {op: position for position, op in enumerate(block.ops)}
-        results = [arg for arg in block.args if isinstance(arg.type, MemRefType)]
-        donated = {results[k] for _, k in donations_of(entry)}
-        lenders = [
-            (min(map(times.__getitem__, _users(result, block)), default=0), result, Memory(size))
-            for result in results
-            if result not in donated and (size := bytes_of(result)) >= SMALLEST_BORROWED
-        ]
-        self.lenders = sorted(lenders, key=lambda lender: lender[0])
-        """When each result is first written, and its memory."""
+class _Times:
+    """Numbers the ops of a function in order, with those of a region after the op that has it."""
 
-    def lay_out(self, block: Block, is_repeated: bool, until: int | None = None) -> None:
-        """A buffer lives until the last op of its own block that uses it, however deep inside.
+    def __init__(self, block: Block) -> None:
+        self.starts: dict[Operation, int] = {}
+        self.ends: dict[Operation, int] = {}
+        self._number(block)
 
-        For a nested block, `until` is the time of the function's op that holds it.
-        """
-        positions = {op: position for position, op in enumerate(block.ops)}
-        dying: dict[int, list[tuple[Memory, int, int]]] = defaultdict(list)
-        for op, position in positions.items():
-            if isinstance(op, loop.AllocOp) and op.space == "arena":
-                users, size = _users(op.result, block), bytes_of(op.result)
-                in_loop = is_repeated or any(user.regions for user in users)
-                if in_loop and 0 < size <= min(LARGEST_ON_STACK, self.stack):
-                    self.stack -= size
-                    op.set(space="private")
-                    continue
-                # A loop that swaps buffers gives them back as its results.
-                loops = [user for user in users if user.regions]
-                users += [use.operation for user in loops for r in user.results for use in r.uses]
-                last = max((positions[user] for user in users), default=position)
-                size = round_up(size, ALIGNMENT)
-                memory, start = self._place(op, size, last if until is None else until)
-                dying[last].append((memory, start, start + size))
+    def _number(self, block: Block) -> None:
+        for op in block.ops:
+            self.starts[op] = len(self.starts)
             for region in op.regions:
-                repeats = is_repeated or not isinstance(op, loop.IfOp)
-                self.lay_out(region.block, repeats, position if until is None else until)
-            for memory, start, end in dying.pop(position, ()):
-                memory.give_back(start, end)
+                self._number(region.block)
+            self.ends[op] = len(self.starts)
 
-    def _place(self, op: loop.AllocOp, size: int, death: int) -> tuple[Memory, int]:
-        """Borrows from the result that is needed soonest, which leaves the others for longer."""
-        if size >= SMALLEST_BORROWED and not self.arena.has_room(size):
-            for written, result, memory in self.lenders:
-                # A result is only as well aligned as its elements.
-                is_aligned = element_of(result).part.size >= element_of(op.result).part.size
-                if written > death and is_aligned and memory.has_room(size):
-                    borrow = loop.BorrowOp.make([result], op.result_types, offset=memory.take(size))
-                    borrow.result.name_hint = op.result.name_hint
-                    replace(op, insert_before(op, borrow))
-                    return memory, borrow.offset
-        op.set(offset=self.arena.take(size))
-        return self.arena, op.offset
+    def life_of(self, alloc: loop.AllocOp) -> range:
+        """A buffer lives until the last op of its own block that uses it, however deep inside."""
+        users = _users(alloc.result)
+        # A loop that swaps buffers gives them back as its results.
+        users += [later for user in users for result in user.results for later in _users(result)]
+        return range(self.starts[alloc], max(map(self.ends.__getitem__, [alloc, *users])))
 
 
-def _users(buffer: SSAValue, block: Block) -> list[Operation]:
-    """The ops of the block that use a buffer, however deep inside."""
-    return list(filter(None, (block.find_ancestor_op_in_block(u.operation) for u in buffer.uses)))
+def _users(buffer: SSAValue) -> list[Operation]:
+    """The ops of its own block that use a buffer, however deep inside."""
+    users = (home_of(buffer).find_ancestor_op_in_block(use.operation) for use in buffer.uses)
+    return list(filter(None, users))
 
 
-class Memory:
-    """Hands out ranges of bytes, and grows if it must."""
+def _is_in_loop(alloc: loop.AllocOp) -> bool:
+    """Whether a buffer is made in a loop, or is used by control flow."""
+    around = alloc.parent_op()
+    while isinstance(around, loop.IfOp):
+        around = around.parent_op()
+    return not isinstance(around, FuncOp) or any(user.regions for user in _users(alloc.result))
 
-    def __init__(self, size: int) -> None:
-        self.size = size
-        self.holes = [(0, size)] if size else list[tuple[int, int]]()
-        """The start and the end of each free range, in order."""
 
-    def has_room(self, size: int) -> bool:
-        return any(end - start >= size for start, end in self.holes)
+class _Memory:
+    def __init__(self) -> None:
+        self.taken: list[tuple[int, int, int, int]] = []
+        """The start, the end, the birth and the death of each buffer, in order."""
 
-    def take(self, size: int) -> int:
-        """The smallest hole that fits, or else the end, with any hole that touches it."""
-        if not size:
-            return 0
-        fitting = [hole for hole in self.holes if hole[1] - hole[0] >= size]
-        if not fitting:
-            touches = bool(self.holes) and self.holes[-1][1] == self.size
-            start = self.holes.pop()[0] if touches else self.size
-            self.size = start + size
-            return start
-        start, end = min(fitting, key=lambda hole: hole[1] - hole[0])
-        self.holes.remove((start, end))
-        self.give_back(start + size, end)
-        return start
+    def find(self, size: int, life: range) -> int:
+        """The lowest offset at which `size` bytes are free for all of a `life`."""
+        offset, first, last = 0, life.start, life.stop
+        for start, end, birth, death in self.taken:
+            if start >= offset + size:
+                break
+            if birth < last and first < death:
+                offset = max(offset, end)
+        return offset
 
-    def give_back(self, start: int, end: int) -> None:
-        if start == end:
-            return
-        k = bisect(self.holes, (start, end))
-        if k < len(self.holes) and self.holes[k][0] == end:
-            end = self.holes.pop(k)[1]
-        if k and self.holes[k - 1][1] == start:
-            start = self.holes.pop(k - 1)[0]
-        insort(self.holes, (start, end))
+    def take(self, offset: int, size: int, life: range) -> None:
+        insort(self.taken, (offset, offset + size, life.start, life.stop))
+
+
+class _Lender(NamedTuple):
+    written: int
+    """The time at which the result is first needed."""
+    result: SSAValue
+    memory: _Memory
+
+
+def _lenders(entry: FuncOp, times: _Times) -> list[_Lender]:
+    """The one that is needed soonest comes first, which leaves the others to longer lives."""
+    results = [arg for arg in entry.args if isinstance(arg.type, MemRefType)]
+    donated = {results[k] for _, k in donations_of(entry)}
+    lenders = (
+        _Lender(min(map(times.starts.__getitem__, _users(result)), default=0), result, _Memory())
+        for result in results
+        if result not in donated and bytes_of(result) >= SMALLEST_BORROWED
+    )
+    return sorted(lenders, key=lambda lender: lender.written)
+
+
+def _borrow(alloc: loop.AllocOp, size: int, life: range, lenders: Sequence[_Lender]) -> bool:
+    """Puts a buffer into a result, if one has room for it."""
+    for written, result, memory in lenders if size >= SMALLEST_BORROWED else ():
+        # A result is only as well aligned as its elements.
+        if written < life.stop or element_of(result).part.size < element_of(alloc.result).size:
+            continue
+        if (offset := memory.find(size, life)) + size <= bytes_of(result):
+            memory.take(offset, size, life)
+            borrow = loop.BorrowOp.make([result], alloc.result_types, offset=offset)
+            borrow.result.name_hint = alloc.result.name_hint
+            replace(alloc, insert_before(alloc, borrow))
+            return True
+    return False
