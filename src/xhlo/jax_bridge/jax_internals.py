@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from jax._src import api_util, config, core, dispatch, pjit, sharding_impls, source_info_util, util
+from jax._src.interpreters import mlir
+from jax._src.lax import lax
 from jax._src.lib import jax_jit
 from jax._src.mesh import get_concrete_mesh
 from jax._src.tree_util import tracing_registry
@@ -77,6 +79,9 @@ def new_cache() -> dict[Any, Any]:
 
 # Tracing and lowering
 
+_RULES: Any = ((lax.ragged_dot_general_p, lax._ragged_dot_general_lower),)
+"""JAX's rule for the CPU would write a ragged dot as one dense product for each group."""
+
 
 class Lowering:
     """A function of `jax.jit`, traced for some arguments and lowered for the CPU."""
@@ -86,7 +91,8 @@ class Lowering:
             raise RuntimeError(f"re-tracing {jitted.__name__}, but 'no_tracing' is set")
         self._traced = jitted.trace(*args, **kwargs)
         _require_arrays(self._traced.jaxpr)
-        lowered = self._traced.lower(lowering_platforms=("cpu",))
+        parameters = mlir.LoweringParameters(override_lowering_rules=_RULES)
+        lowered = self._traced.lower(lowering_platforms=("cpu",), _private_parameters=parameters)
         self._computation = lowered._lowering
         self._details = details = self._computation.compile_args
         self.text: str = lowered.as_text()
