@@ -1,6 +1,5 @@
 """Has products read their fixed operands from panels, and sum in the order that they had."""
 
-import math
 from collections import defaultdict
 from collections.abc import Hashable
 from typing import Any, NamedTuple
@@ -89,7 +88,10 @@ class _Trials:
         fusion = Fusion(copy, self.target)
         plan = _plan(fusion, schedule := choose_like(fusion, attribute.data))
         right, gain = plan.matrices.right, Estimate(before).cycles() - Estimate(plan).cycles()
-        suits = right.is_packed and plan.tile.columns == right.panel and _sum_alike(before, plan)
+        is_same = (
+            before.grouping == plan.grouping or plan.matrices.product.total.kind in Kind.INTEGER
+        )
+        suits = right.is_packed and plan.tile.columns == right.panel and is_same
         copy.erase()
         return _Outcome(schedule, gain) if suits else None
 
@@ -99,20 +101,6 @@ def _plan(fusion: Fusion, schedule: Tiled) -> Plan:
     wanted = schedule.precompute_lhs, schedule.precompute_rhs
     stored = [value for value, is_wanted in zip(operands, wanted, strict=True) if is_wanted]
     return Plan(Matrices.of(Product(fusion, stored)).viewed(schedule), schedule)
-
-
-def _sum_alike(a: Plan, b: Plan) -> bool:
-    """Whether two plans add the terms of each sum in one order, and in the same groups."""
-
-    def grouping(plan: Plan) -> object:
-        blocks = plan.reduction
-        ragged = math.prod(blocks.axes.shape[blocks.cut :])
-        period = ragged if ragged % blocks.size else blocks.size
-        return blocks.axes.members, blocks.size, period, plan.parts, plan.share
-
-    if a.matrices.product.total.kind not in Kind.INEXACT:
-        return True
-    return not (a.tile.is_inner or b.tile.is_inner) and grouping(a) == grouping(b)
 
 
 def _pack_and_unpack(value: SSAValue, layout: Layout) -> None:

@@ -35,7 +35,10 @@ def store(op: loop.StoreOp, t: Translator) -> None:
 @RULES.of(loop.PrefetchOp)
 def prefetch(op: loop.PrefetchOp, t: Translator, bytes_ahead: int = 0) -> None:
     line = t.code.offset(t.address(op.array, op.offset), "i8", integer(bytes_ahead))
-    t.code.call("void", 0, "llvm.prefetch.p0", [line, *(integer(k, "i32") for k in (0, 3, 1))])
+    # A line that is to be written must also be taken from the other cores' caches.
+    writes = any(isinstance(use.operation, loop.StoreOp) for use in op.array.uses)
+    hints = (integer(k, "i32") for k in (int(writes), 3, 1))
+    t.code.call("void", 0, "llvm.prefetch.p0", [line, *hints])
 
 
 @RULES.of(loop.AllocOp)

@@ -104,6 +104,8 @@ def _exact_function(op: hlo.ElementwiseOp) -> Callable[..., Any] | None:
         return None
     if isinstance(op, hlo.CompareOp) and not op.total_order:
         return getattr(operator, op.direction.lower())
-    if isinstance(op, hlo.ConvertOp) and elements[0].kind is not Kind.FLOAT:
-        return np.asarray
+    if isinstance(op, hlo.ConvertOp):
+        # NumPy does not saturate, but every type holds 0 and 1.
+        is_exact = elements[0].kind is not Kind.FLOAT or splat_of(op.operand) in (0, 1)
+        return np.asarray if is_exact else None
     return _ARITHMETIC.get(type(op))

@@ -20,8 +20,8 @@ from xhlo.runtime.native.processor import enter_default_float_mode, relax
 _APART = 128
 """Bytes between what different threads write: two cache lines, which are fetched together."""
 
-_PIECES_PER_THREAD = 16
-"""With so many, the last thread to finish is at most about 6% late."""
+_PIECES_PER_THREAD = 64
+"""With so many, the last thread to finish is at most about 2% late."""
 
 _SPINS_BEFORE_YIELD = 256
 _SPINS_BEFORE_SLEEP = 8192

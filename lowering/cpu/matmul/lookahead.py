@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
@@ -25,69 +26,63 @@ PERIOD = 4
 MOST_LINES = 8
 """At one turn."""
 
-
 BYTES_AHEAD = 1024
 """Of a stream that is read once. It covers the latency of main memory."""
 
 
-def stream_of(plan: Plan) -> tuple[int, int] | None:
-    """How the right operand's block lies in memory: the distance of its runs, and their length."""
-    m, is_along = plan.matrices, plan.right is Packing.ALONG_K
-    if plan.streams_right or plan.tile.is_inner:
+class Runs(NamedTuple):
+    """How a block of the right operand lies in memory."""
+
+    number: int
+    length: int
+    distance: int
+
+    @staticmethod
+    def of(plan: Plan) -> Runs | None:
+        """None if it has no such form, or if tiles use it up as fast as it could be fetched."""
+        m, right = plan.matrices, plan.matrices.right
+        if plan.streams_right or plan.tile.is_inner or right.guards:
+            return None
+        if width := right.panel:
+            return Runs(plan.tiles[1], plan.reduction.size * width, m.reduction.size * width)
+        pairs = [(m.reduction, plan.reduction), (m.columns, plan.columns)]
+        (outer, runs), (inner, run) = pairs[::-1] if plan.right is Packing.ALONG_K else pairs
+        is_even = all(len(blocking.box) == 1 or right.is_flat(group) for group, blocking in pairs)
+        distance = right.stride(outer.innermost)
+        if is_even and right.stride(inner.innermost) == 1 and distance < math.inf:
+            return Runs(runs.size, run.size, int(distance))
         return None
-    if m.right.panel:
-        return m.right.panel, m.right.panel
-    pairs = [(m.reduction, plan.reduction), (m.columns, plan.columns)]
-    (outer, _), (inner, run) = pairs[::-1] if is_along else pairs
-    is_plain = all(len(blocking.box) == 1 or m.right.is_flat(group) for group, blocking in pairs)
-    distance = m.right.stride(outer.innermost)
-    if (
-        m.right.guards
-        or not is_plain
-        or distance == math.inf
-        or m.right.stride(inner.innermost) > 1
-    ):
-        return None
-    return int(distance), run.size
 
 
 class NextBlock:
     """Asks for the right operand's next block, a little after every `period` steps of k."""
 
-    def __init__(self, task: Task, reduction: Block, distance: int, run: int) -> None:
-        self.task, plan, m = task, task.plan, task.plan.matrices
+    def __init__(self, task: Task, reduction: Block, runs: Runs) -> None:
+        self.kernel, self.runs, plan = task.kernel, runs, task.plan
         # Tasks that differ only in their rows share a block, and so the work of fetching the next.
-        self.sharers = plan.rows.blocks if plan.keeps_right else 1
+        sharers = plan.rows.blocks if plan.keeps_right else 1
         following = reduction.number - task.part * plan.share + 1
-        later = task.later(following // plan.share * self.sharers)
+        later = task.later(following // plan.share * sharers)
         steps = Block(task.kernel, plan.reduction, later.part * plan.share + following % plan.share)
         moves = later.moves + later.columns.nth(ZERO).moves + steps.nth(ZERO).moves
-        self.starts = _large_inputs(task, *m.product.operand(task.right.side, moves)[:2])[:1]
-
+        corner = plan.matrices.product.operand(task.right.side, moves)
+        self.starts = _large_inputs(task, corner.operand, corner.at)[:1]
         self.line = max((_line_of(task, array) for array, _ in self.starts), default=1)
-        if m.right.panel:
-            self.shape = plan.tiles[1], plan.reduction.size * run
-            distance *= m.reduction.size
-        else:
-            # A run that starts inside a line ends in one more.
-            runs = plan.columns.size * plan.reduction.size // run
-            self.shape = runs, round_up(run + self.line // 2, self.line)
-        self.distance, self.tiles = distance, math.prod(plan.tiles)
+        # A run that starts inside a line ends in one more.
+        self.shape = runs.number, round_up(runs.length + self.line // 2, self.line)
         self.period = math.gcd(PERIOD, plan.reduction.box[-1], plan.reduction.axes.shape[-1])
-        self.turns = plan.reduction.size // self.period
-        """In one tile."""
-        self.share = ceil_div(math.prod(self.shape), self.sharers * self.tiles * self.turns)
+        tiles, self.turns = math.prod(plan.tiles), plan.reduction.size // self.period
+        self.earlier_tiles = task.rows.number % sharers * tiles
+        self.share = ceil_div(math.prod(self.shape), sharers * tiles * self.turns)
         """The elements for one turn."""
 
-    def __call__(self, top: Expr, first: Expr, step: Expr) -> None:
-        """At this step of the tile that starts at this row and this column of the task's block."""
-        task = self.task
-        number = task.rows.number % self.sharers * self.tiles + task.plan.tile_number(top, first)
-        turn = number * self.turns + step // self.period
+    def __call__(self, tile: Expr, step: Expr) -> None:
+        """At this step of this tile of the task's block."""
+        turn = (self.earlier_tiles + tile) * self.turns + step // self.period
         for array, start in self.starts:
             for k in range(0, min(self.share, MOST_LINES * self.line), self.line):
-                run, place = delinearize(turn * self.share + k, self.shape)
-                task.kernel.prefetch(array, start + linearize((run, place), (1, self.distance)))
+                at = delinearize(turn * self.share + k, self.shape)
+                self.kernel.prefetch(array, start + linearize(at, (1, self.runs.distance)))
 
 
 def prefetch_columns(task: Task, columns: Sequence[Place], k: Place) -> None:

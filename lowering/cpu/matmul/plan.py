@@ -1,6 +1,7 @@
 """A `tiled` schedule laid over one product: the blocks and the tasks that it comes to."""
 
 import math
+from collections.abc import Hashable
 
 from xhlo.analysis.fusion import RowStage
 from xhlo.analysis.split import Split
@@ -83,6 +84,20 @@ class Plan:
         """Whether one block of the right operand serves neighbouring tasks."""
         is_inner_loop = self.schedule.outer is Along.COLUMNS or self.columns.blocks == 1
         return self.share == 1 and is_inner_loop
+
+    @property
+    def keeps_left(self) -> bool:
+        return self.share == 1 and (self.schedule.outer is Along.ROWS or self.rows.blocks == 1)
+
+    @property
+    def grouping(self) -> Hashable:
+        """Equal for the plans that add the terms of each sum in one order and in the same groups."""
+        blocks = self.reduction
+        ragged = math.prod(blocks.axes.shape[blocks.cut :])
+        period = ragged if ragged % blocks.size else blocks.size
+        order = [(axis.size, *axis.step.items()) for axis in blocks.axes.members]
+        lanes = self.tile.is_inner and (self.tile.lanes, blocks.box, self.has_flat_reduction)
+        return *order, blocks.size, period, self.parts, self.share, lanes
 
     @property
     def streams_right(self) -> bool:

@@ -15,9 +15,9 @@ from xhlo.dialects.types.elements import Kind
 from xhlo.lowering.cpu.matmul.blocks import Block, Place, Run
 from xhlo.lowering.cpu.matmul.lookahead import (
     NextBlock,
+    Runs,
     prefetch_columns,
     prefetch_results,
-    stream_of,
 )
 from xhlo.lowering.cpu.matmul.operands import InPlace, Operand, Packed
 from xhlo.lowering.cpu.matmul.tasks import Task
@@ -51,9 +51,8 @@ class Tiles:
     def __init__(
         self, task: Task, reduction: Block, left: Operand, right: Operand, sums: Packed
     ) -> None:
-        self.task = task
-        stream = stream_of(task.plan) if task.plan.schedule.prefetch_right else None
-        self.next = NextBlock(task, reduction, *stream) if stream else None
+        runs = Runs.of(task.plan) if task.plan.schedule.prefetch_right else None
+        self.task, self.next = task, runs and NextBlock(task, reduction, runs)
         self.kernel, self.plan, self.tile = task.kernel, task.plan, task.plan.tile
         self.rows, self.columns, self.reduction = task.rows, task.columns, reduction
         self.left, self.right, self.sums = left, right, sums
@@ -130,15 +129,16 @@ class Tiles:
 
             start, stops = run.span
             span = Span(start, stops if reach is None else (start + reach,))
-            if not (ahead := self.next):
+            if not (fetch := self.next):
                 return kernel.fold(span.stops, first_sums, step, span.kind, start)
+            period = fetch.period
 
             def turn(number: Expr, sums: Scalars) -> Scalars:
-                k = number * ahead.period + start
-                ahead(top, first, run.place(k).position)
-                return kernel.fold(ahead.period, sums, lambda u, s: step(k + u, s), "unrolled")
+                k = number * period + start
+                fetch(self.plan.tile_number(top, first), run.place(k).position)
+                return kernel.fold(period, sums, lambda u, more: step(k + u, more), "unrolled")
 
-            return kernel.fold(span.tiles(ahead.period), first_sums, turn)
+            return kernel.fold(span.tiles(period), first_sums, turn)
 
         def accumulate(is_edge: bool) -> Scalars:
             return self.reduction.fold(

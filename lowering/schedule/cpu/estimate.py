@@ -1,7 +1,6 @@
 """How long a plan takes, on a core that starts two vector multiply-adds and two loads a cycle."""
 
 import math
-from functools import cached_property
 
 from xhlo.analysis.contraction import Group
 from xhlo.dialects.hlo.schedules.cpu import Along, Packing
@@ -9,7 +8,7 @@ from xhlo.dialects.types.arrays import count_of
 from xhlo.dialects.types.counts import ceil_div
 from xhlo.dialects.types.elements import Kind
 from xhlo.lowering.cpu.matmul.blocks import Blocking
-from xhlo.lowering.cpu.matmul.lookahead import stream_of
+from xhlo.lowering.cpu.matmul.lookahead import Runs
 from xhlo.lowering.cpu.matmul.matrices import Matrix
 from xhlo.lowering.cpu.matmul.plan import Plan
 
@@ -30,6 +29,12 @@ PADDING = 0.3
 
 PAGE = 4096
 """Bytes. Addresses that lie so far apart share a set of the L1 cache."""
+
+CROSSING = 0.3
+"""For an element that comes from main memory or from another core."""
+
+MOST_USES = 512
+"""With more products for each element that is fetched, the wait for it is not worth hiding."""
 
 RANGES = 4
 """A thread gets its tasks in about this many ranges. Within one, it keeps what it has packed."""
@@ -65,28 +70,37 @@ class Estimate:
         lefts, rights = columns, rows
         if self.plan.keeps_right:
             rights = min(rows, 1 + RANGES * threads / (batch * parts * columns))
-        is_inner_loop = rows == 1 or self.plan.schedule.outer is Along.ROWS
-        if self.plan.share == 1 and is_inner_loop and self.plan.left is not Packing.NONE:
+        if self.plan.keeps_left and self.plan.left is not Packing.NONE:
             lefts = min(columns, 1 + RANGES * threads / (batch * parts * rows))
-        total = self.steady + lefts * self.left + rights * self.right
-        return total * ceil_div(self.tasks, threads) / self.tasks + self.target.fork_cycles * (
-            threads - 1
-        )
+        total = self.steady + lefts * self.left + rights * self.right + self._crossing(threads)
+        share = ceil_div(self.tasks, threads) / self.tasks
+        return total * share + self.target.fork_cycles * (threads - 1)
+
+    def _crossing(self, threads: int) -> float:
+        """For what several threads must each fetch. Kernels before and after divide by rows."""
+        m, (batch, parts, columns, rows) = self.matrices, self.plan.grid
+        by_rows = self.plan.schedule.outer is Along.ROWS or columns == 1
+        readers = min(ceil_div(threads, batch * parts), rows if by_rows else columns)
+        lines = m.columns.size if by_rows else m.rows.size
+        moved = m.reduction.size * (readers - 1) + m.columns.size * (readers > 1 and not by_rows)
+        return CROSSING * m.batch.size * lines * moved
 
     @property
     def is_worth_threads(self) -> bool:
         """A cycle does about ten of the operations that `tasks_for` counts."""
         return self.target.tasks_for(10 * self.cycles()) > 1
 
-    @cached_property
+    @property
     def prefetches_right(self) -> bool:
-        """Whether tiles should ask for the next block. With many rows, no wait is worth hiding."""
+        """Whether tiles should ask for what comes next. The left matrix was slower that way."""
         plan, m = self.plan, self.matrices
-        is_cold = m.right.bytes >= self.target.l2_bytes // 4
-        is_kept = plan.stage and plan.keeps_right
-        if plan.streams_right:
-            return is_cold and plan.tile.is_inner and not m.right.guards
-        return is_cold and not is_kept and m.rows.size <= 512 and stream_of(plan) is not None
+        is_only_block = plan.columns.blocks * plan.reduction.blocks * m.batch.size == 1
+        if m.right.bytes < self.target.l2_bytes // 4 or (plan.stage and plan.keeps_right):
+            return False
+        if plan.tile.is_inner:
+            return plan.streams_right and not m.right.guards
+        uses = m.rows.size if plan.keeps_right else plan.rows.size
+        return uses <= MOST_USES and not is_only_block and Runs.of(plan) is not None
 
     def _copy(self, matrix: Matrix, group: Group, blocking: Blocking) -> float:
         """Cycles to copy an element, with vectors along the innermost loop of a block."""

@@ -1,7 +1,8 @@
 """Chooses the `tiled` schedule of a dot or a convolution: the one with the fewest estimated cycles.
 
 First come the register tile and the packing, each with a likely blocking, and then the blocks for
-the best of those. The choice is the same for any number of threads, so it must suit few and many.
+the best of those. How sums are grouped must not depend on the number of cores, so that is chosen to
+suit few and many. The other blocks suit this machine.
 """
 
 from collections.abc import Iterable, Iterator
@@ -125,9 +126,10 @@ def _best(matrices: Matrices, like: Tiled | None = None) -> Estimate:
     if not (like or ranked[0].is_worth_threads):
         return ranked[0]
     close = [each.plan for each in ranked[:2] if each.cycles() < 1.1 * ranked[0].cycles()]
-    return min(
-        (Estimate(plan) for draft in close for plan in _refinements(draft, like)), key=_score
-    )
+    estimates = [Estimate(plan) for draft in close for plan in _refinements(draft, like)]
+    grouping = min(estimates, key=_score).plan.grouping
+    alike = (each for each in estimates if each.plan.grouping == grouping)
+    return min(alike, key=lambda each: each.cycles(max(matrices.product.target.cores, FEW_THREADS)))
 
 
 def by_cycles(plans: Iterable[Plan]) -> list[Estimate]:
@@ -249,8 +251,10 @@ def _refinements(draft: Plan, like: Tiled | None) -> Iterator[Plan]:
         for width, height in combinations(sorted(widths), sorted(heights)):
             plan = _blocked(draft, height, width, most_steps)
             parts = min(most_parts, MANY_THREADS // plan.tasks, plan.reduction.blocks)
+            has_order = min(plan.rows.blocks, plan.columns.blocks) > 1
             for split in [like.split] if like else {1, max(parts, 1)}:
-                yield plan if split == 1 else Plan(m, replace(plan.schedule, split=split))
+                for outer in [Along.COLUMNS] + [Along.ROWS] * has_order:
+                    yield Plan(m, replace(plan.schedule, split=split, outer=outer))
 
 
 def _finished(estimate: Estimate) -> Tiled:
