@@ -74,7 +74,7 @@ def _arrange_product(dot: hlo.DotOp, target: Target) -> list[SSAValue]:
         for op in [use.operation for use in value.uses] + [value.owner] * is_wide:
             if not (isinstance(op, Operation) and op.parent is dot.parent):
                 continue
-            if isinstance(op, hlo.DotOp) and is_wide:
+            if isinstance(op, hlo.DotOp) and is_wide and _suits_stage(op, value, target):
                 family.ops.add(op)
                 sums = {op.lhs: op.lhs_contracting_dims, op.rhs: op.rhs_contracting_dims}
                 contracted.append(flat([labels[d] for d in sums.get(value, ())]))
@@ -84,10 +84,19 @@ def _arrange_product(dot: hlo.DotOp, target: Target) -> list[SSAValue]:
                 if (is_wide or relative in op.results) and relative not in family.labels:
                     family.labels[relative] = its_labels
                     pending.append(relative)
-    if (columns := next((axes for axes in reduced + contracted if axes in wide), None)) is None:
+    sums = reduced + sorted(contracted, key=lambda axes: axes != right)
+    if (columns := next((axes for axes in sums if axes in wide), None)) is None:
         return []
     family.arrange(batch + (left + right if columns == right else right + left))
     return list(family.labels)
+
+
+def _suits_stage(op: hlo.DotOp, wide: SSAValue, target: Target) -> bool:
+    """Whether a dot might be a stage once that operand or result has the right layout."""
+    rows, k, columns = Extents.of(op)
+    sides = {op.lhs: (rows, columns, k), op.rhs: (k, rows, columns), op.result: (rows, k, columns)}
+    extents = Extents(*sides[wide])
+    return extents.widens(target) or extents.transposed.widens(target)
 
 
 def _arrange_strips(

@@ -91,7 +91,7 @@ class Plan:
 
     @property
     def grouping(self) -> Hashable:
-        """Equal for the plans that add the terms of each sum in one order and in the same groups."""
+        """Equal for plans that add the terms of each sum in one order, and in the same groups."""
         blocks = self.reduction
         ragged = math.prod(blocks.axes.shape[blocks.cut :])
         period = ragged if ragged % blocks.size else blocks.size

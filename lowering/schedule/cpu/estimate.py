@@ -120,8 +120,8 @@ class Estimate:
         waiting = size / BYTES_A_CYCLE if matrix.bytes > self.target.l1_bytes else 0
         if block.box[-1] < group.axes.shape[-1] and not matrix.is_packed:
             # Short runs leave the prefetchers no time to start, which tells most in main memory.
-            start = 4096 if matrix.bytes > 2 * self.target.l2_bytes else 512
-            waiting *= 1 + start / (block.box[-1] * size + start / 4)
+            start = 1024 if matrix.bytes > 2 * self.target.l2_bytes else 256
+            waiting *= 1 + start / (block.box[-1] * size + self.target.line_bytes)
         if packing is Packing.NONE:
             return waiting / (2 if matrix.bytes > self.target.l2_bytes else 8)
         transposes = is_along and matrix is m.right and not self.plan.tile.is_inner

@@ -5,20 +5,20 @@ the best of those. How sums are grouped must not depend on the number of cores, 
 suit few and many. The other blocks suit this machine.
 """
 
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import compress
 from itertools import product as combinations
 
 from xhlo.analysis.contraction import Group, suits_tiles
-from xhlo.analysis.fusion import Fusion, RowStage
+from xhlo.analysis.fusion import Fusion
 from xhlo.dialects import hlo
-from xhlo.dialects.hlo.schedules.cpu import SQUARE, Along, Packing, Side, Tiled
+from xhlo.dialects.hlo.schedules.cpu import Along, Packing, Side, Tiled
 from xhlo.dialects.types.arrays import bytes_of, count_of
 from xhlo.dialects.types.counts import ceil_div, power_of_two_above, power_of_two_below, round_up
 from xhlo.lowering.cpu.matmul.masks import Mask
 from xhlo.lowering.cpu.matmul.matrices import Matrices, Matrix
-from xhlo.lowering.cpu.matmul.packing import left_layout, right_layout, sums_layout
 from xhlo.lowering.cpu.matmul.plan import Plan
 from xhlo.lowering.cpu.matmul.product import Product
 from xhlo.lowering.cpu.matmul.zeros import can_skip_zeros
@@ -43,93 +43,52 @@ UNLIMITED = 1 << 30
 def choose_tiled(fusion: Fusion) -> Tiled | None:
     if not suits_tiles(op := fusion.anchor(hlo.ProductOp)):
         return None
-    best = _best(Matrices.of(Product(fusion)))
-    plan, side = best.plan, best.matrices.left_side
+    found = _best(Matrices.of(Product(fusion)))
+    # All that may change a sum is decided without the number of cores.
+    typical = min(found, key=lambda each: _score([each]))
+    plan, side = typical.plan, typical.matrices.left_side
     is_repeated = plan.matrices.left.work * (plan.columns.blocks - 1) > MOST_REPEATED_WORK
     if plan.left is not Packing.NONE and is_repeated and fusion.computes(op.operands[side]):
-        best = _best(Matrices.of(Product(fusion, stored=[op.operands[side]])))
-        return replace(_finished(best), precompute_lhs=side == 0, precompute_rhs=side == 1)
-    if best.is_worth_threads and (product := Product(fusion, stored=[op.lhs])).padding:
+        found = _best(Matrices.of(Product(fusion, stored=[op.operands[side]])))
+        return replace(finished(found), precompute_lhs=side == 0, precompute_rhs=side == 1)
+    if typical.is_worth_threads and (product := Product(fusion, stored=[op.lhs])).padding:
         padded = _best(Matrices.of(product))
-        if _score(padded) < _score(best):
-            return replace(_finished(padded), precompute_lhs=True)
-    return _finished(best)
+        if _score(padded) < _score(found):
+            return replace(finished(padded), precompute_lhs=True)
+    return finished(found)
 
 
 def choose_like(fusion: Fusion, like: Tiled) -> Tiled:
     """The best schedule with another's blocks and parts of k, which group the sums."""
     wanted = like.precompute_lhs, like.precompute_rhs
     stored = list(compress(fusion.anchor(hlo.ProductOp).operands, wanted))
-    best = _finished(_best(Matrices.of(Product(fusion, stored)), like))
+    best = finished(_best(Matrices.of(Product(fusion, stored)), like))
     return replace(best, precompute_lhs=wanted[0], precompute_rhs=wanted[1])
 
 
-def choose_dot_stage(stage: RowStage, block: int, room: int) -> Tiled:
-    """For a row fusion's `block`, with so many bytes for buffers."""
-    return replace(
-        _finished(best_dot_stage(Matrices.of(Product(stage)), block, room)), split=1, threads=False
-    )
+def _score(estimates: Sequence[Estimate]) -> float:
+    """Of plans that group their sums alike, so that each machine may take its own."""
+    few, many = (min(each.cycles(n) for each in estimates) for n in (FEW_THREADS, MANY_THREADS))
+    return few * many**MANY_THREADS_WEIGHT
 
 
-def best_dot_stage(matrices: Matrices, block: int, room: int) -> Estimate:
-    stage = matrices.product.fusion
-    assert isinstance(stage, RowStage)
-    sides = [matrices, matrices.transposed()] if stage.sums_columns else [matrices]
-    estimates: list[Estimate] = []
-    for draft in _fitting_panels(sides) or [plan for m in sides for plan in drafts(m)]:
-        m, (rows, columns, steps) = draft.matrices, (block, draft.matrices.columns.size, block)
-        if stage.sums_columns:
-            rows = 4 * block
-        else:
-            steps = min(m.reduction.size, 1024)
-        if m.right.is_packed:
-            columns = min(columns, 8 * draft.tile.columns)
-        schedule = replace(draft.schedule, outer=Along.ROWS)
-        while (
-            _buffer_bytes(plan := Plan(m, replace(schedule, block=(rows, columns, steps)))) > room
-        ):
-            longest = max(columns, rows if stage.sums_columns else steps)
-            if longest == 1:
-                break
-            if longest == columns:
-                columns //= 2
-            elif stage.sums_columns:
-                rows //= 2
-            else:
-                steps //= 2
-        estimates.append(Estimate(plan))
-    return min(estimates, key=Estimate.cycles)
-
-
-def _buffer_bytes(plan: Plan) -> int:
-    """Those of the sums and the packed blocks, with some to spare for small buffers."""
-    layouts = [sums_layout(plan)]
-    layouts += [left_layout(plan)] if plan.left is not Packing.NONE else []
-    layouts += [right_layout(plan)] if plan.right is not Packing.NONE else []
-    size = plan.matrices.product.total.part.size
-    return (sum(layout.size for layout in layouts) + 2 * SQUARE * (plan.reduction.size + 64)) * size
-
-
-def _score(estimate: Estimate) -> float:
-    return estimate.cycles(FEW_THREADS) * estimate.cycles(MANY_THREADS) ** MANY_THREADS_WEIGHT
-
-
-def _fitting_panels(sides: Iterable[Matrices]) -> list[Plan]:
+def fitting_panels(sides: Iterable[Matrices]) -> list[Plan]:
     """An operand that was packed ahead was packed for tiles of its width."""
     packed = [view.with_right_packed() for view in sides if view.right.panel]
     return [p for view in packed for p in drafts(view) if p.tile.columns == view.right.panel]
 
 
-def _best(matrices: Matrices, like: Tiled | None = None) -> Estimate:
-    fitting = _fitting_panels([matrices, matrices.transposed()])
+def _best(matrices: Matrices, like: Tiled | None = None) -> list[Estimate]:
+    """The plans with the best grouping of the sums."""
+    fitting = fitting_panels([matrices, matrices.transposed()])
     ranked = by_cycles(fitting or (plan for view in views(matrices) for plan in drafts(view)))
     if not (like or ranked[0].is_worth_threads):
-        return ranked[0]
+        return ranked[:1]
     close = [each.plan for each in ranked[:2] if each.cycles() < 1.1 * ranked[0].cycles()]
-    estimates = [Estimate(plan) for draft in close for plan in _refinements(draft, like)]
-    grouping = min(estimates, key=_score).plan.grouping
-    alike = (each for each in estimates if each.plan.grouping == grouping)
-    return min(alike, key=lambda each: each.cycles(max(matrices.product.target.cores, FEW_THREADS)))
+    alike: dict[Hashable, list[Estimate]] = defaultdict(list)
+    for plan in (plan for draft in close for plan in _refinements(draft, like)):
+        alike[plan.grouping].append(Estimate(plan))
+    return min(alike.values(), key=_score)
 
 
 def by_cycles(plans: Iterable[Plan]) -> list[Estimate]:
@@ -257,8 +216,9 @@ def _refinements(draft: Plan, like: Tiled | None) -> Iterator[Plan]:
                     yield Plan(m, replace(plan.schedule, split=split, outer=outer))
 
 
-def _finished(estimate: Estimate) -> Tiled:
-    """Adds the choices that the estimate does not weigh, such as prefetches."""
+def finished(estimates: Sequence[Estimate]) -> Tiled:
+    """Takes the best for this machine, and adds what no estimate weighs, such as prefetches."""
+    estimate = min(estimates, key=lambda each: each.cycles(max(each.target.cores, FEW_THREADS)))
     plan, m = estimate.plan, estimate.matrices
     packs = plan.right is not Packing.NONE and not plan.tile.is_inner
     stores_once = plan.share == plan.parts == 1 and m.result.stride(m.columns.innermost) == 1

@@ -11,7 +11,7 @@ from xhlo.dialects.hlo.schedules.cpu import Nest, Rows, Tiled
 from xhlo.dialects.types.arrays import bytes_of, count_of
 from xhlo.dialects.types.counts import ceil_div, power_of_two_below
 from xhlo.lowering.cpu.matmul.blocks import Blocking
-from xhlo.lowering.schedule.cpu.matmul import choose_dot_stage
+from xhlo.lowering.schedule.cpu.dot_stage import choose_dot_stage
 from xhlo.lowering.schedule.cpu.nest import choose_nest
 from xhlo.runtime.abi import KERNEL_STACK_BYTES
 
