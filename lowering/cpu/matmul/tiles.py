@@ -9,7 +9,7 @@ from functools import partial
 from xdsl.dialects import arith
 from xdsl.ir import SSAValue
 
-from xhlo.dialects.index import Expr
+from xhlo.dialects.index import Expr, Guard
 from xhlo.dialects.types.arrays import element_of
 from xhlo.dialects.types.elements import Kind
 from xhlo.lowering.cpu.matmul.blocks import Block, Place, Run
@@ -81,7 +81,9 @@ class Tiles:
                 kernel.when(is_needed(top, first) if is_needed else ()),
             ):
                 if self.plan.schedule.prefetch_results:
-                    prefetch_results(self.task, outputs, top, first)
+                    blocks = self.plan.reduction.blocks
+                    with kernel.when([Guard(self.reduction.number, blocks - 1, blocks - 1)]):
+                        prefetch_results(self.task, outputs, top, first)
                 if tile.is_inner:
                     # Far apart, each column is followed in memory by the next tile's.
                     gap = least(kernel, *Span(0, self.columns.length).tiles(tile.columns))

@@ -221,7 +221,7 @@ def finished(estimates: Sequence[Estimate]) -> Tiled:
     estimate = min(estimates, key=lambda each: each.cycles(max(each.target.cores, FEW_THREADS)))
     plan, m = estimate.plan, estimate.matrices
     packs = plan.right is not Packing.NONE and not plan.tile.is_inner
-    stores_once = plan.share == plan.parts == 1 and m.result.stride(m.columns.innermost) == 1
+    stores_once = plan.parts == 1 and m.result.stride(m.columns.innermost) == 1
     return replace(
         plan.schedule,
         split=plan.parts,
