@@ -15,7 +15,7 @@ from xhlo.dialects import hlo
 from xhlo.dialects.hlo.schedules.cpu import Packing
 from xhlo.dialects.index import ZERO, Expr, Index, delinearize, linearize
 from xhlo.dialects.types.arrays import bytes_of, element_of, shape_of
-from xhlo.dialects.types.counts import ceil_div, round_up
+from xhlo.dialects.types.counts import ceil_div
 from xhlo.lowering.cpu.matmul.blocks import Block, Place
 from xhlo.lowering.cpu.matmul.plan import Plan
 from xhlo.lowering.cpu.matmul.tasks import Task
@@ -69,20 +69,22 @@ class NextBlock:
         self.starts = _large_inputs(task, corner.operand, corner.at)[:1]
         self.line = max((_line_of(task, array) for array, _ in self.starts), default=1)
         # A run that starts inside a line ends in one more.
-        self.shape = runs.number, round_up(runs.length + self.line // 2, self.line)
+        length = runs.length + self.line // 2
         self.period = math.gcd(PERIOD, plan.reduction.box[-1], plan.reduction.axes.shape[-1])
         tiles, self.turns = math.prod(plan.tiles), plan.reduction.size // self.period
         self.earlier_tiles = task.rows.number % sharers * tiles
-        self.share = ceil_div(math.prod(self.shape), sharers * tiles * self.turns)
+        turns_for_a_run = max(sharers * tiles * self.turns // runs.number, 1)
+        self.share = ceil_div(length, turns_for_a_run)
         """The elements for one turn."""
+        self.shape = runs.number, turns_for_a_run * self.share
 
     def __call__(self, tile: Expr, step: Expr) -> None:
         """At this step of this tile of the task's block."""
         turn = (self.earlier_tiles + tile) * self.turns + step // self.period
+        offset = linearize(delinearize(turn * self.share, self.shape), (1, self.runs.distance))
         for array, start in self.starts:
             for k in range(0, min(self.share, MOST_LINES * self.line), self.line):
-                at = delinearize(turn * self.share + k, self.shape)
-                self.kernel.prefetch(array, start + linearize(at, (1, self.runs.distance)))
+                self.kernel.prefetch(array, start + offset + k)
 
 
 def prefetch_columns(task: Task, columns: Sequence[Place], k: Place) -> None:

@@ -176,6 +176,7 @@ def _reduction_limits(plan: Plan) -> tuple[int, ...]:
         return (STREAMS if plan.schedule.streams > 1 else MOST_ROWS,)
     # Short blocks are wide, which suits a large operand that few rows use.
     limits = (256, 2048, 1024, 128) if m.right.bytes > 2 * target.l2_bytes else (1024, 256)
+    limits = (2048, 1024) if m.right.is_packed else limits
     return tuple(dict.fromkeys(min(limit, max(m.reduction.size, 32)) for limit in limits))
 
 
