@@ -13,6 +13,7 @@ import statistics
 import timeit
 from pathlib import Path
 
+import hard_cases
 import jax
 import more_workloads
 import numpy as np
@@ -149,19 +150,23 @@ def chart(rows):
     )
 
 
+def write_tables(tables):
+    """Prints each, and puts it between its markers in the manual and the README."""
+    for path in DOCS / "performance.md", DOCS.parent / "README.md":
+        page = path.read_text()
+        for marker, text in tables.items():
+            page = re.sub(rf"(?s)(?<=<!-- {marker} -->\n).*?(?=<!-- end -->)", f"{text}\n", page)
+        path.write_text(page)
+    print(*tables.values(), sep="\n\n")
+
+
 def main():
     limits = bandwidth(), peak_flops()
-    rows, more = measure(workloads), measure(more_workloads)
-    page = (DOCS / "performance.md").read_text()
-    for marker, text in {
-        "limits": f"The limits are {limits[0] / 1e9:.0f} GB/s and {limits[1] / 1e9:.0f} GFLOP/s.",
-        "scoreboard": table(rows, *limits),
-        "more": table(more, *limits),
-    }.items():
-        print(text, end="\n\n")
-        page = re.sub(rf"(?s)(?<=<!-- {marker} -->\n).*?(?=<!-- end -->)", f"{text}\n", page)
-    (DOCS / "performance.md").write_text(page)
-    (DOCS / "speedups.svg").write_text(chart(rows))
+    suites = {"scoreboard": workloads, "more": more_workloads, "hard": hard_cases}
+    rows = {marker: measure(suite) for marker, suite in suites.items()}
+    sentence = f"The limits are {limits[0] / 1e9:.0f} GB/s and {limits[1] / 1e9:.0f} GFLOP/s."
+    write_tables({"limits": sentence} | {marker: table(rows[marker], *limits) for marker in rows})
+    (DOCS / "speedups.svg").write_text(chart(rows["scoreboard"]))
 
 
 if __name__ == "__main__":
