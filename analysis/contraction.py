@@ -93,7 +93,7 @@ class Contraction:
         """The values that are `stored` count as if they were already in memory."""
         op = fusion.anchor(hlo.ProductOp)
         self.fusion, self.op, self.shape = fusion, op, shape_of(op.result)
-        loaded = {op, *(value.owner for value in stored)}
+        loaded = {*fusion.anchors, *(value.owner for value in stored)}
         self.ops = [o for o in fusion.ops if o not in loaded and not isinstance(o, hlo.UnpackOp)]
         """The producers and the consumers."""
         self.origin = [0] * (len(self.shape) + len(op.reduction_shape))

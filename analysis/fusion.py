@@ -35,6 +35,8 @@ class Fusion:
 
     def __init__(self, op: hlo.FusionOp, target: Target) -> None:
         self.op, self.target, self.kind, self.anchors = op, target, op.kind, op.anchors
+        if target.is_gpu and op.kind == hlo.FusionKind.DOT:
+            del self.anchors[1:]  # Its skeletons take one product. Any other is a consumer's.
 
     @property
     def ops(self) -> list[Operation]:

@@ -15,12 +15,14 @@ class Vectors(NamedTuple):
     has_fma: bool
     l2_bytes: int = 512 << 10
     """The least that processors with these vectors commonly have."""
+    dot_fields: int = 2
 
 
 SSE = Vectors(128, 16, False)
 AVX2 = Vectors(256, 16, True)
 AVX512 = Vectors(512, 32, True, 1 << 20)
-NEON = Vectors(128, 32, True)
+NEON = Vectors(128, 32, True, dot_fields=1)
+NEON_DOT = NEON._replace(dot_fields=4)
 
 
 def _all(vectors: Vectors, names: str) -> dict[str, Vectors]:
@@ -38,9 +40,10 @@ PROCESSORS = {
         **_all(AVX512, "graniterapids znver4 znver5"),
     },
     "aarch64": {
-        **_all(NEON, "generic cortex-a53 cortex-a55 cortex-a57 cortex-a72 cortex-a76 cortex-a78"),
-        **_all(NEON, "cortex-x1 neoverse-n1 neoverse-n2 neoverse-v1 neoverse-v2 ampere1 grace"),
-        **_all(NEON, "apple-m1 apple-m2 apple-m3 apple-m4"),
+        **_all(NEON, "generic cortex-a53 cortex-a57 cortex-a72"),
+        **_all(NEON_DOT, "cortex-a55 cortex-a76 cortex-a78 cortex-x1 ampere1 grace"),
+        **_all(NEON_DOT, "neoverse-n1 neoverse-n2 neoverse-v1 neoverse-v2"),
+        **_all(NEON_DOT, "apple-m1 apple-m2 apple-m3 apple-m4"),
     },
 }
 """By architecture. The first of each is its baseline, which all the others extend."""

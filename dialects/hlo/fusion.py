@@ -42,7 +42,7 @@ class FusionKind(StrEnum):
     REDUCE = "reduce"
     """Reductions that are all alike, and what follows from them element by element."""
     DOT = "dot"
-    """A dot or a convolution, and what follows from it element by element."""
+    """A convolution, or dots that are all alike, and what follows element by element."""
     ROW = "row"
     """Fusions, its *stages*, which each of `rows` slices of the data goes through in turn."""
     UPDATE = "update"
@@ -135,7 +135,7 @@ class FusionOp(HloOp):
             and squeezed(shape_of(op.results[0])) == shape
         ]
         longest = max(folds, key=lambda op: math.prod(op.reduction_shape), default=None)
-        return [op for op in folds if op is longest or _are_alike(op, longest)]
+        return [op for op in folds if op is longest or are_alike(op, longest)]
 
     @property
     def is_uniform(self) -> bool:
@@ -147,7 +147,7 @@ class FusionOp(HloOp):
         """Into how many rows the leading dimensions of its results, or of a reduction, cut it."""
         if self.kind == FusionKind.DOT:
             # A sum over the rows is complete only after the last, so no stage can read it.
-            dots = (op for op in self.anchors if isinstance(op, DotOp))
+            dots = (op for op in self.anchors if isinstance(op, DotOp) and self.anchors == [op])
             return {op.rows for op in dots if not (op.sums_rows and self._feeds_stage)} - {0}
         shapes = [op.reduction_shape for op in self.anchors if isinstance(op, ReduceOp)]
         shapes += [shape_of(self.turned.operand)] if self.turned else []
@@ -221,7 +221,12 @@ class FusionOp(HloOp):
             ) from None
 
 
-def _are_alike(a: Operation, b: Operation | None) -> bool:
+def are_alike(a: Operation, b: Operation | None) -> bool:
+    """Whether two reductions, or two dots that share an operand, can run in the same loops."""
+    if isinstance(a, DotOp) and isinstance(b, DotOp):
+        is_shared = a.lhs is b.lhs or a.rhs is b.rhs
+        types = [(*op.operand_types, op.result.type) for op in (a, b)]
+        return is_shared and a.settings == b.settings and types[0] == types[1]
     if not (isinstance(a, ReduceOp) and isinstance(b, ReduceOp)):
         return False
     return (a.reduction_shape, a.dimensions) == (b.reduction_shape, b.dimensions)

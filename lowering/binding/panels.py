@@ -1,7 +1,7 @@
 """Has products read their fixed operands from panels, and sum in the order that they had."""
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 from xdsl.ir import SSAValue
@@ -9,7 +9,7 @@ from xdsl.ir import SSAValue
 from xhlo.analysis.fusion import Fusion
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.schedules.cpu import Tiled
-from xhlo.dialects.ir.graph import insert_before
+from xhlo.dialects.ir.graph import home_of, insert_before
 from xhlo.dialects.ir.structural import region_key
 from xhlo.dialects.types.elements import Kind
 from xhlo.lowering.binding.fixed import FixedValues
@@ -27,26 +27,28 @@ def read_from_panels(fusions: list[hlo.FusionOp], fixed: FixedValues) -> None:
 
     All its readers must be products that take one layout, or it would be in memory twice.
     """
-    uses: dict[SSAValue, list[Weight]] = defaultdict(list)
+    uses: dict[tuple[SSAValue, ...], list[Weight]] = defaultdict(list)
     for op in fusions:
         if op.schedule and isinstance(op.schedule.data, Tiled):
             weights = weights_of(Fusion(op, fixed.target))
-            found = [weight for weight in weights if weight.value in fixed.twins]
+            found = [weight for weight in weights if fixed.twins.keys() >= set(weight.values)]
             if len(found) == 1 and not any(isinstance(o, hlo.UnpackOp) for o in op.block.ops):
-                uses[fixed.twins[found[0].value]] += found
+                uses[tuple(fixed.twins[value] for value in found[0].values)] += found
 
     trials = _Trials(fixed.target)
-    for twin, weights in uses.items():
-        packs = [op for op in fixed.readers[twin] if isinstance(op, hlo.PackOp)]
-        is_only_use = len(fixed.readers[twin]) == len(weights) + len(packs)
-        if not (is_only_use and fixed.fits(weights[0].value)):
+    for twins, weights in uses.items():
+        readers = {op for twin in twins for op in fixed.readers[twin]}
+        packs = [op for op in readers if isinstance(op, hlo.PackOp)]
+        own = {use.operation for weight in weights for x in weight.values for use in x.uses}
+        if not (readers <= own.union(packs) and all(map(fixed.fits, weights[0].values))):
             continue
-        if not (layout := Layout(**packs[0].settings) if packs else trials.layout(weights[0])):
+        layouts = {Layout(**pack.settings) for pack in packs}
+        if not (layout := min(layouts) if packs else trials.layout(weights[0])):
             continue
         outcomes = [each for weight in weights if (each := trials.outcome(weight, layout))]
         if len(outcomes) == len(weights) and (packs or sum(each.gain for each in outcomes) > 0):
             for weight, (schedule, _) in zip(weights, outcomes, strict=True):
-                _pack_and_unpack(weight.value, layout)
+                _pack_and_unpack(weight.values, layout)
                 weight.fusion.op.schedule = schedule.attribute(schedule)
 
 
@@ -84,7 +86,7 @@ class _Trials:
         assert attribute and isinstance(attribute.data, Tiled)
         before, names = _plan(weight.fusion, attribute.data), dict[SSAValue, SSAValue]()
         copy = weight.fusion.op.clone(names)
-        _pack_and_unpack(names[weight.value], layout)
+        _pack_and_unpack([names[value] for value in weight.values], layout)
         fusion = Fusion(copy, self.target)
         plan = _plan(fusion, schedule := choose_like(fusion, attribute.data))
         right, gain = plan.matrices.right, Estimate(before).cycles() - Estimate(plan).cycles()
@@ -97,15 +99,14 @@ class _Trials:
 
 
 def _plan(fusion: Fusion, schedule: Tiled) -> Plan:
-    operands = fusion.anchor(hlo.ProductOp).operands
-    wanted = schedule.precompute_lhs, schedule.precompute_rhs
-    stored = [value for value, is_wanted in zip(operands, wanted, strict=True) if is_wanted]
-    return Plan(Matrices.of(Product(fusion, stored)).viewed(schedule), schedule)
+    return Plan(Matrices.of(Product.under(fusion, schedule)).viewed(schedule), schedule)
 
 
-def _pack_and_unpack(value: SSAValue, layout: Layout) -> None:
-    (use,) = value.uses
-    reader, settings = use.operation, layout._asdict()
-    (packed,) = insert_before(reader, hlo.PackOp.of(value, **settings))
-    unpack = hlo.UnpackOp.of(packed, types=[value.type], **settings)
-    (reader.operands[use.index],) = insert_before(reader, unpack)
+def _pack_and_unpack(values: Sequence[SSAValue], layout: Layout) -> None:
+    for value in values:
+        uses, settings = list(value.uses), layout._asdict()
+        first = next(op for op in home_of(value).ops if value in op.operands)
+        (packed,) = insert_before(first, hlo.PackOp.of(value, **settings))
+        (unpacked,) = insert_before(first, hlo.UnpackOp.of(packed, types=[value.type], **settings))
+        for use in uses:
+            use.operation.operands[use.index] = unpacked

@@ -36,6 +36,7 @@ from xhlo.dialects.types.arrays import (
 from xhlo.dialects.types.counts import ceil_div
 from xhlo.dialects.types.elements import BF16, F16, F32, F64, Element
 from xhlo.lowering.cpu.matmul.blocks import digits
+from xhlo.lowering.cpu.matmul.consumers import give_totals
 from xhlo.lowering.cpu.matmul.stage import DotStage
 from xhlo.lowering.cpu.nest import LoopNest
 from xhlo.lowering.cpu.spread import Span, combine
@@ -90,9 +91,9 @@ class RowFusion:
                     elif stage in self.nests:
                         sums[stage].add_rows(self.nests[stage], block)
                     else:
-                        with self._sums(stage, number) as (total, at):
+                        with self._sums(stage, number) as (totals, at):
                             sums[stage].add(
-                                [total], linearize(at, shape_of(stage.anchors[0].results[0]))
+                                totals, linearize(at, shape_of(stage.anchors[0].results[0]))
                             )
         launched = iter(kernel.launch())
         tensors = {value: next(launched) for value in self.outputs}
@@ -102,7 +103,7 @@ class RowFusion:
             tensors.update(zip(stage.outputs, totals, strict=True))
         return [tensors[fusion.resolve(value)] for value in fusion.outputs]
 
-    def _sums(self, stage: RowStage, number: Expr) -> AbstractContextManager[tuple[Scalar, Index]]:
+    def _sums(self, stage: RowStage, number: Expr) -> AbstractContextManager[tuple[Scalars, Index]]:
         return self.dots[stage].sums(self.kernel, number, self.groups * self.blocks)
 
     def _run(self, stage: RowStage, block: Span, number: Expr) -> None:
@@ -118,10 +119,9 @@ class RowFusion:
                 self._prefetch(stage, linearize(at, stage.shape))
 
         if stage.dot:
-            with self._sums(stage, number) as (total, at):
-                result = stage.dot.result
-                kernel.cache(result, convert(total, element_of(result)), at)
-                store(reshape_index(at, shape_of(result), stage.shape))
+            with self._sums(stage, number) as (totals, at):
+                give_totals(kernel, stage, totals, at)
+                store(reshape_index(at, shape_of(stage.dot.result), stage.shape))
         else:
             nest = self.nests[stage]
             has_rows = 0 in nest.schedule.order and nest.loops[0] % self.rows == 0

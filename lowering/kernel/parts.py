@@ -10,7 +10,7 @@ from xhlo.dialects.ir.graph import body_of, inputs_of, insert_before
 
 def extract(fusion: hlo.FusionOp, values: Sequence[SSAValue]) -> hlo.FusionOp:
     """Puts a new fusion before this one, which computes some of its values again."""
-    ops = _producers(fusion, values)
+    ops = producers(fusion, values)
     used = {*values, *(value for op in ops for value in inputs_of(op))}
     arguments = [arg for arg in fusion.block.args if arg in used]
     body = Block(arg_types=[arg.type for arg in arguments])
@@ -24,7 +24,7 @@ def extract(fusion: hlo.FusionOp, values: Sequence[SSAValue]) -> hlo.FusionOp:
 
 def feed(fusion: hlo.FusionOp, values: Sequence[SSAValue], tensors: Sequence[SSAValue]) -> None:
     """Has a fusion take `tensors` as operands, where it computed `values`."""
-    ops, block = _producers(fusion, values), fusion.block
+    ops, block = producers(fusion, values), fusion.block
     fusion.operands = [*fusion.operands, *tensors]
     for value in values:
         value.replace_all_uses_with(block.insert_arg(value.type, len(block.args)))
@@ -40,7 +40,7 @@ def drop_unused_operands(fusion: hlo.FusionOp) -> None:
         block.erase_arg(arg)
 
 
-def _producers(fusion: hlo.FusionOp, values: Sequence[SSAValue]) -> list[Operation]:
+def producers(fusion: hlo.FusionOp, values: Sequence[SSAValue]) -> list[Operation]:
     """The ops of the body that `values` come from, in their order."""
     needed, found = set(values), list[Operation]()
     for op in reversed(body_of(fusion.block)):

@@ -10,6 +10,7 @@ from xdsl.ir import Operation
 from xhlo.dialects import loop
 from xhlo.dialects.ir.places import place_of
 from xhlo.errors import InvalidProgramError
+from xhlo.lowering.llvm.machine import has_byte_dots
 from xhlo.lowering.llvm.storage import NATIVE_NARROW, llvm_type
 from xhlo.lowering.llvm.text import Value, integer
 from xhlo.lowering.llvm.translator import Rules, Translator
@@ -136,6 +137,22 @@ def complex_part(op: Operation, t: Translator) -> Value:
         return part
     pair = t.code.cast("bitcast", t[op.operands[0]], llvm_type(op.results[0].type), 2)
     return t.code.lane(pair, integer(isinstance(op, complex.ImOp)))
+
+
+@RULES.of(loop.DotOp)
+def dot(op: loop.DotOp, t: Translator) -> Value:
+    """LLVM finds x86's instructions in the plain form, but not NEON's."""
+    code, fields = t.code, op.fields
+    a, b, total = code.alike(*(t[operand] for operand in op.operands))
+    count = max(total.lanes, 1) * fields
+    a, b = (code.cast("bitcast", word, f"i{32 // fields}", count) for word in (a, b))
+    if total.lanes == fields == 4 and has_byte_dots(t.unit.target):
+        return code.call("i32", 4, "llvm.aarch64.neon.sdot.v4i32.v16i8", [total, a, b])
+    terms = code.binary("mul", code.resize(a, "i32"), code.resize(b, "i32"))
+    first, *others = (code.shuffle(terms, range(k, count, fields)) for k in range(fields))
+    for other in others:
+        first = code.binary("add", first, other)
+    return code.binary("add", total, code.cast("bitcast", first, "i32", total.lanes))
 
 
 @RULES.of(loop.IndexOp)

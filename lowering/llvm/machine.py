@@ -43,7 +43,7 @@ def describe_host() -> str:
 
 def _host_vectors() -> Vectors:
     if architecture_of(llvm.get_process_triple()) == "aarch64":
-        return processors.NEON
+        return processors.NEON_DOT if host_features().get("dotprod") else processors.NEON
     if all(host_features().get(f"avx512{part}") for part in ("f", "bw", "dq", "vl")):
         return processors.AVX512
     if all(map(host_features().get, ("avx2", "fma"))):
@@ -69,8 +69,15 @@ def with_processor(target: Target, cpu: str = "", triple: str = "") -> Target:
         vector_bits=vectors.bits,
         vector_registers=vectors.registers,
         has_fma=vectors.has_fma,
+        dot_fields=vectors.dot_fields,
         **sizes,
     )
+
+
+@cache
+def has_byte_dots(target: Target) -> bool:
+    """Of the processor, whatever the model says: LLVM aborts on an intrinsic that it lacks."""
+    return not target.is_gpu and with_processor(target, target.cpu, target.triple).dot_fields == 4
 
 
 def require_runnable(target: Target) -> None:

@@ -43,7 +43,7 @@ def runners_up(fusion: hlo.FusionOp) -> Iterator[Schedules]:
     """The plans for a product that its chooser thinks best. They differ in many fields at once."""
     chosen = schedules_of(fusion)[0]
     if isinstance(chosen, Tiled):
-        matrices = Matrices.of(Product(Fusion(fusion, Target.of(fusion))))
+        matrices = Matrices.of(Product.under(Fusion(fusion, Target.of(fusion)), chosen))
         sides = (view.with_right_packed() if view.right.panel else view for view in views(matrices))
         for estimate in by_cycles(plan for view in sides for plan in drafts(view))[:RUNNERS_UP]:
             draft = estimate.plan.schedule

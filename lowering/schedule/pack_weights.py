@@ -56,7 +56,7 @@ class PackWeightsPass(ModulePass):
             [
                 each
                 for each in weights_of(Fusion(f, target))
-                if isinstance(each.value, BlockArgument)
+                if all(isinstance(value, BlockArgument) for value in each.values)
             ]
             for f in ops
         ]
@@ -64,9 +64,10 @@ class PackWeightsPass(ModulePass):
         choices = [choice for weights in products if (choice := _choose(weights, sharers))]
         packs: dict[tuple[SSAValue, Layout], SSAValue] = {}
         for weight, layout in choices:
-            if (key := (weight.source, layout)) not in packs:
-                packs[key] = _pack(*key)
-            _read_packed(weight, packs[key], layout)
+            for value, source in zip(weight.values, weight.sources, strict=True):
+                if (source, layout) not in packs:
+                    packs[source, layout] = _pack(source, layout)
+                _read_packed(weight.fusion.op, value, packs[source, layout], layout)
         for source in {source for source, _ in packs}:
             if isinstance(source.owner, hlo.ConstantOp) and not source.first_use:
                 home_of(source).erase_op(source.owner)
@@ -82,38 +83,46 @@ class Layout(NamedTuple):
 
 
 class Weight(NamedTuple):
-    """A value in a fusion that only its product reads, as it is or transposed and widened."""
+    """One side of a fusion's products: values that only they read, maybe transposed or widened."""
 
     fusion: Fusion
     side: int
-    value: SSAValue
+    values: tuple[SSAValue, ...]
     dimensions: Dims
-    """The value's dimension for each of the operand's."""
+    """The values' dimension for each of the operand's."""
 
     @property
-    def source(self) -> SSAValue:
-        return self.fusion.resolve(self.value)
+    def sources(self) -> tuple[SSAValue, ...]:
+        return tuple(map(self.fusion.resolve, self.values))
 
     @property
     def form(self) -> Hashable:
         """Equal for the products that would want the same packed copy."""
         op = self.fusion.anchor(hlo.ProductOp)
-        return self.source, self.side, self.dimensions, op.operand_types, *op.settings.values()
+        return self.sources, self.side, self.dimensions, op.operand_types, *op.settings.values()
 
 
 def weights_of(fusion: Fusion) -> list[Weight]:
-    op, found = fusion.anchor(hlo.ProductOp), list[Weight]()
-    for side, value in enumerate(op.operands if suits_tiles(op) else ()):
-        dimensions = tuple(range(rank_of(value)))
-        while value.has_one_use():
-            if isinstance(view := value.owner, hlo.TransposeOp):
-                value, dimensions = view.operand, tuple(view.dimensions[d] for d in dimensions)
-            elif isinstance(view, hlo.ConvertOp) and bytes_of(view.operand) < bytes_of(value):
-                value = view.operand
-            else:
-                found.append(Weight(fusion, side, value, dimensions))
-                break
-    return found
+    weights: list[Weight] = []
+    for side in (0, 1) if suits_tiles(fusion.anchor(hlo.ProductOp)) else ():
+        operands = Counter(op.operands[side] for op in fusion.anchors)
+        found = [_behind_views(value, uses) for value, uses in operands.items()]
+        if None not in found and len({each[1] for each in filter(None, found)}) == 1:
+            values, dimensions = zip(*filter(None, found), strict=True)
+            weights.append(Weight(fusion, side, values, dimensions[0]))
+    return weights
+
+
+def _behind_views(value: SSAValue, uses: int) -> tuple[SSAValue, Dims] | None:
+    """What an operand transposes or widens, unless more than so many `uses` see that."""
+    dimensions = tuple(range(rank_of(value)))
+    while value.uses.get_length() == uses:
+        if isinstance(view := value.owner, hlo.TransposeOp):
+            dimensions = tuple(view.dimensions[d] for d in dimensions)
+        elif not (isinstance(view, hlo.ConvertOp) and bytes_of(view.operand) < bytes_of(value)):
+            return value, dimensions
+        value, uses = view.operand, 1
+    return None
 
 
 def best_layout(weight: Weight) -> tuple[Layout, float] | None:
@@ -135,7 +144,9 @@ def best_layout(weight: Weight) -> tuple[Layout, float] | None:
 
 def _choose(weights: list[Weight], sharers: Counter[Hashable]) -> tuple[Weight, Layout] | None:
     """The operand with which a product gains most, if it gains with either."""
-    uses = [(each, count) for each in weights if (count := sharers[each.form] * _runs(each)) > 1]
+    runs = (min(_runs(each.fusion.op, source) for source in each.sources) for each in weights)
+    counts = (sharers[each.form] * n for each, n in zip(weights, runs, strict=True))
+    uses = [(each, count) for each, count in zip(weights, counts, strict=True) if count > 1]
     if not uses:
         return None
     matrices = Matrices.of(Product(weights[0].fusion))
@@ -143,15 +154,15 @@ def _choose(weights: list[Weight], sharers: Counter[Hashable]) -> tuple[Weight, 
     least, best = unpacked.cycles() * (1 - LEAST_GAIN), None
     for weight, count in uses[::-1]:
         if found := best_layout(weight):
-            cycles = found[1] + PACKING_CYCLES * count_of(weight.value) / count
+            cycles = found[1] + PACKING_CYCLES * count_of(weight.values[0]) / count
             if cycles < least:
                 least, best = cycles, (weight, found[0])
     return best
 
 
-def _runs(weight: Weight) -> float:
+def _runs(fusion: Operation, value: SSAValue) -> float:
     """How often a fusion runs on one value of an operand. A constant's packing is free."""
-    source, loop = weight.source.owner, weight.fusion.op
+    source, loop = value.owner, fusion
     runs = math.inf if isinstance(source, hlo.ConstantOp) else 1
     while isinstance(loop := loop.parent_op(), hlo.WhileOp) and not loop.is_ancestor(source):
         runs *= max(loop.trip_count, 1) if loop.trip_count >= 0 else UNKNOWN_TRIPS
@@ -179,8 +190,9 @@ def _first_reader(value: SSAValue) -> Operation:
     return next(op for op in block.ops if op in readers)
 
 
-def _read_packed(weight: Weight, packed: SSAValue, layout: Layout) -> None:
-    fusion, argument = weight.fusion.op, weight.value
+def _read_packed(
+    fusion: hlo.FusionOp, argument: SSAValue, packed: SSAValue, layout: Layout
+) -> None:
     assert isinstance(argument, BlockArgument) and fusion.block.first_op is not None
     fusion.operands[argument.index] = packed
     panels = fusion.block.insert_arg(packed.type, argument.index)

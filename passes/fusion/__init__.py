@@ -51,7 +51,7 @@ class FusePass(ModulePass):
                     self._fuse(region.block, policy)
         nests = plan_nests(block, policy, self.merge)
         if self.merge:
-            nests = merge_rows(merge_siblings(nests), policy)
+            nests = merge_rows(merge_siblings(nests, policy), policy)
         rewrite(block, nests, self.explain)
 
 

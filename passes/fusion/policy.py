@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import combinations
 
 from xdsl.ir import Operation
 
@@ -18,6 +20,9 @@ SCALAR_COST = 8
 """Of an instruction on one element, beside one on a vector."""
 
 MOST_SUMMED_COLUMNS = 1 << 14
+
+MOST_PRODUCTS = 3
+"""In one kernel. They share the cache, so each has smaller blocks."""
 
 MANY_ROWS, UNROLLED_ROW, SHORT_ROW = 256, 4, 32
 """On Zen 3, `f(a)[:, None] * x` takes a third of the time on rows of 6 to 32 if `f(a)` is
@@ -78,6 +83,12 @@ class FusionPolicy:
     def wide_side(self, op: Operation) -> int:
         """The size of the value through which a dot may join a row fusion, or else 0."""
         return wide_side(op, self.machine) if self.machine and isinstance(op, hlo.DotOp) else 0
+
+    def runs_as_one(self, products: Sequence[Operation]) -> bool:
+        """Whether products may share a kernel, as attention's three projections do."""
+        are_alike = all(hlo.are_alike(a, b) for a, b in combinations(products, 2))
+        is_open = self.machine is not None and not any(map(self.wide_side, products))
+        return is_open and are_alike and len(products) <= MOST_PRODUCTS
 
     def sums_columns(self, op: Operation) -> bool:
         """Whether an op folds many leading rows into partial sums that are few beside its input."""

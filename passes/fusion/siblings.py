@@ -8,13 +8,14 @@ from xhlo.dialects import hlo
 from xhlo.dialects.types.arrays import count_of, shape_of
 from xhlo.passes.fusion.graph import coalesce, union
 from xhlo.passes.fusion.nests import PlannedNest, is_tiny
+from xhlo.passes.fusion.policy import FusionPolicy
 from xhlo.passes.fusion.updates import Updates
 
 MOST_ARRAYS, MOST_OPS = 24, 1000
 """For one nest. More streams than that outrun the registers and the prefetchers."""
 
 
-def merge_siblings(nests: Sequence[PlannedNest]) -> list[PlannedNest]:
+def merge_siblings(nests: Sequence[PlannedNest], policy: FusionPolicy) -> list[PlannedNest]:
     updates = Updates({nest.roots[0]: nest.reads for nest in nests})
     awaited = updates.awaiting()
 
@@ -25,12 +26,12 @@ def merge_siblings(nests: Sequence[PlannedNest]) -> list[PlannedNest]:
     def join(producer: PlannedNest, consumer: PlannedNest) -> PlannedNest | str:
         if must_precede(producer, consumer) or must_precede(consumer, producer):
             return "an update in place must run in between"
-        return _join(producer, consumer)
+        return _join(producer, consumer, policy)
 
     return coalesce(nests, join, lambda value: True)
 
 
-def _join(producer: PlannedNest, consumer: PlannedNest) -> PlannedNest | str:
+def _join(producer: PlannedNest, consumer: PlannedNest, policy: FusionPolicy) -> PlannedNest | str:
     passed = [value for value in producer.results if value in consumer.reads]
     is_in_step = all(consumer.reads[value] == {generic_index(shape_of(value))} for value in passed)
     too_large = "their kernel would be too large"
@@ -46,7 +47,7 @@ def _join(producer: PlannedNest, consumer: PlannedNest) -> PlannedNest | str:
 
     if not (producer.is_uniform and consumer.is_uniform and producer.shape == consumer.shape):
         return "their shapes differ"
-    if not _shares_loops(producer, consumer, bool(passed)):
+    if not _shares_loops(producer, consumer, bool(passed), policy):
         return f"a {producer.kind} and a {consumer.kind} kernel cannot share loops"
     if not is_in_step:
         return "it is read at another index than it is made at"
@@ -63,7 +64,9 @@ def _tiny_union(producer: PlannedNest, consumer: PlannedNest, is_in_step: bool) 
     return joined
 
 
-def _shares_loops(producer: PlannedNest, consumer: PlannedNest, is_fed: bool) -> bool:
+def _shares_loops(
+    producer: PlannedNest, consumer: PlannedNest, is_fed: bool, policy: FusionPolicy
+) -> bool:
     shares_input = any(
         count_of(v) >= count_of(producer.results[0]) for v in producer.reads if v in consumer.reads
     )
@@ -73,12 +76,8 @@ def _shares_loops(producer: PlannedNest, consumer: PlannedNest, is_fed: bool) ->
         case "reduce" | "dot", "loop":
             return is_fed
         case "reduce", "reduce":
-            first, second = producer.anchors[0], consumer.anchors[0]
-            assert isinstance(first, hlo.ReduceOp) and isinstance(second, hlo.ReduceOp)
-            is_alike = (first.reduction_shape, first.dimensions) == (
-                second.reduction_shape,
-                second.dimensions,
-            )
-            return is_alike and not is_fed
+            return hlo.are_alike(producer.anchors[0], consumer.anchors[0]) and not is_fed
+        case "dot", "dot":
+            return policy.runs_as_one([*producer.anchors, *consumer.anchors])
         case _:
             return False

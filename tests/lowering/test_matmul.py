@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pytest
 from contractions import einsum, masked_scores, numbers
+from machines import pipeline_on
 from xdsl.dialects.builtin import ModuleOp
 
 import xhlo
@@ -26,12 +27,14 @@ from xhlo.dialects.types.elements import (
     F64,
     PRED,
     S8,
+    S16,
     S32,
     U8,
     U32,
     Element,
 )
 from xhlo.driver import compiler
+from xhlo.lowering.llvm.machine import Machine, with_processor
 from xhlo.machine.target import Target
 from xhlo.runtime import abi
 
@@ -84,6 +87,61 @@ def test_bytes_sum_exactly_beyond_the_precision_of_f32(element: Element, value: 
     check(module, *(np.full(shape, value, element.dtype) for shape in ((7, 5001), (5001, 20))))
 
 
+@pytest.mark.parametrize("fields", [1, 2, 4])
+@pytest.mark.parametrize("element", [S8, U8, S16], ids=str)
+@pytest.mark.parametrize("formula", ["ik,kj->ij", "ki,jk->ij"])
+def test_small_integers_in_words(formula: str, element: Element, fields: int) -> None:
+    module, rng = dot(formula, element, S32, i=33, j=50, k=600), np.random.default_rng(0)
+    a, b = (numbers(arg.type, rng) for arg in hlo.entry_of(module).args)
+    a[:3, :3] = b[:3, :3] = element.limits[0]
+    run = xhlo.compile(module, passes=pipeline_on(dot_fields=fields))
+    np.testing.assert_equal(run(a, b), xhlo.compile(module, "interpreter")(a, b))
+
+
+@pytest.mark.parametrize(
+    ("triple", "cpu", "instruction"),
+    [
+        ("x86_64-linux-gnu", "haswell", "vpmaddwd"),
+        ("x86_64-linux-gnu", "cascadelake", "vpdpwssd"),
+        ("x86_64-linux-gnu", "alderlake", "vpdpwssd"),
+        ("aarch64-linux-gnu", "neoverse-n1", "sdot"),
+        ("aarch64-linux-gnu", "cortex-a72", "fmla"),
+    ],
+)
+def test_bytes_take_the_processors_dot_product(triple: str, cpu: str, instruction: str) -> None:
+    target = with_processor(Target(), cpu, triple)
+    program, machine = (
+        compiler.lower(dot("ik,kj->ij", S8, S32, i=64, j=64, k=256), target),
+        Machine(target),
+    )
+    assert instruction in machine.assembly(machine.optimize(machine.parse(program.host_ir)))
+
+
+@pytest.mark.parametrize("rows", [1, 70])
+def test_products_that_share_an_operand_are_one_kernel(rows: int) -> None:
+    def main(x: Tensor, gate: Tensor, up: Tensor, third: Tensor) -> list[Tensor]:
+        return [(x @ gate).maximum(0) * (x @ up), x @ third + 1]
+
+    module = build_module(main, tensor((rows, 300), F32), *[tensor((300, 270), F32)] * 3)
+    check(module)
+    arguments = [
+        numbers(arg.type, np.random.default_rng(1)) + k
+        for k, arg in enumerate(hlo.entry_of(module).args)
+    ]
+    run = xhlo.compile(module, cache=False)
+    np.testing.assert_equal(
+        run.bind(dict(enumerate(arguments[1:], 1)))(arguments[0]), run(*arguments)
+    )
+    assert sum(name.startswith("dot") for name in loop.kernels_of(lowered(module, Target()))) == 1
+
+
+def test_a_product_of_its_siblings_result_waits_for_it() -> None:
+    def main(x: Tensor, w: Tensor) -> Tensor:
+        return ((x @ w) & 7) @ w + x @ w
+
+    check(build_module(main, tensor((90, 90), S32), tensor((90, 90), S32)))
+
+
 def test_infinities_stay_in_their_rows_and_columns() -> None:
     a, b = np.ones((13, 20), np.float32), np.ones((20, 19), np.float32)
     a[-1, -1], b[0, -1] = np.inf, np.nan
@@ -104,7 +162,7 @@ def test_producers_and_several_consumers() -> None:
 def test_tiles_are_skipped_only_where_a_mask_discards_them(rule: str) -> None:
     check(masked_scores(rule))
     ops = all_ops(lowered(masked_scores(rule), Target()))
-    searches = any(isinstance(op, loop.ReduceOp) and S32.type in op.result_types for op in ops)
+    searches = any(isinstance(op, loop.ReduceOp) and PRED.type in op.result_types for op in ops)
     assert searches == (rule != "unmasked too")
 
 

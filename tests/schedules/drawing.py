@@ -55,6 +55,11 @@ def candidate(kind, op, rng):
     schedule = kind(**{field.name: value_for(hints[field.name], rng) for field in fields(kind)})
     if kind is gpu.Transpose:
         return replace(schedule, loops=loops_for(op, rng), transposed=rng.randrange(2))
+    if kind is cpu.Tiled and rng.random() < 0.6:  # Few products allow anything else.
+        return replace(schedule, streams=1, fields=1 if rng.random() < 0.7 else schedule.fields)
+    if kind is cpu.Tiled and op.is_stage:
+        alone = {"split": 1, "threads": False, "precompute_lhs": False, "precompute_rhs": False}
+        return replace(schedule, streams=1, fields=1, **alone)
     if kind is cpu.Nest:
         loops = loops_for(op, rng)
         order = [d for d in range(len(loops)) if loops[d] > 5 or rng.random() < 0.7]

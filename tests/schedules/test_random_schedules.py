@@ -78,6 +78,15 @@ def irregular(rng):
     return traced(function, shape, dtype=np.int32)
 
 
+def siblings(rng):
+    def function(x, a, b, c):
+        return (x + 1) @ a * ((x + 1) @ b.T), abs((x + 1) @ c)
+
+    rows, k, columns = rng.choice([1, 7, 40]), rng.choice([12, 52]), rng.choice([5, 18])
+    dtype = rng.choice([np.float32, np.int8, np.int16])
+    return traced(function, (rows, k), (k, columns), (columns, k), (k, columns), dtype=dtype)
+
+
 def special_product(rng):
     narrow = traced(jnp.matmul, (70, 40), (40, 33), dtype=jnp.bfloat16)
     return rng.choice([masked_scores("causal"), recurrence(is_weight_updated=False), narrow])
@@ -87,6 +96,7 @@ PROGRAMS = {
     contraction: (cpu.Tiled, gpu.BlockTiled),
     convolution: (cpu.Tiled, gpu.BlockTiled),
     special_product: (cpu.Tiled, gpu.BlockTiled),
+    siblings: (cpu.Tiled,),
     reduction: (cpu.Nest, gpu.RowReduce, gpu.ColumnReduce),
     rows: (cpu.Rows, gpu.TeamRows),
     attention: (cpu.Rows, cpu.Tiled),

@@ -136,6 +136,8 @@ class Tiled(CpuSchedule, name="tiled"):
     """The tile of sums: so many rows of so many vectors."""
     block: tuple[Count, Count, SummedBlock]
     """The most rows, columns and steps of k. Blocks are evened out, and hold whole tiles."""
+    fields: Annotated[int, (1, 2, 4)] = 1
+    """The steps of k that a lane takes at once, as small integers in one word."""
     streams: Annotated[int, range(1, 9)] = 1
     """The equal parts of k that take turns, each a long stream through the right matrix."""
     outer: RowsOrColumns = Along.COLUMNS
@@ -163,12 +165,12 @@ class Tiled(CpuSchedule, name="tiled"):
         require(element_of(fusion.anchors[0].results[0]) is not PRED, "it cannot sum pred")
         if fusion.is_stage:
             has_more = (
-                self.split * self.streams > 1
+                self.split * self.streams * self.fields > 1
                 or self.threads
                 or self.precompute_lhs
                 or self.precompute_rhs
             )
-            require(not has_more, "a stage has no tasks, streams or kernels of its own")
+            require(not has_more, "a stage has no tasks, streams, fields or kernels of its own")
             require(self.vectors is not Along.BATCH, "a stage's vectors cannot run along the batch")
             (dot,) = fusion.anchors
             by_rows = self.right is Side.RHS and self.outer is Along.ROWS

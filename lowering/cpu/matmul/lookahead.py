@@ -65,7 +65,7 @@ class NextBlock:
         later = task.later(following // plan.share * sharers)
         steps = Block(task.kernel, plan.reduction, later.part * plan.share + following % plan.share)
         moves = later.moves + later.columns.nth(ZERO).moves + steps.nth(ZERO).moves
-        corner = plan.matrices.product.operand(task.right.side, moves)
+        corner = task.right.element(moves)
         self.starts = _large_inputs(task, corner.operand, corner.at)[:1]
         self.line = max((_line_of(task, array) for array, _ in self.starts), default=1)
         # A run that starts inside a line ends in one more.
@@ -90,9 +90,7 @@ class NextBlock:
 def prefetch_columns(task: Task, columns: Sequence[Place], k: Place) -> None:
     """In a tile of inner products, asks for what lies a little further on in each column."""
     for column in columns:
-        read = task.plan.matrices.product.operand(
-            task.right.side, task.moves + column.moves + k.moves
-        )
+        read = task.right.element(task.moves + column.moves + k.moves)
         for array, offset in _large_inputs(task, read.operand, read.at)[:1]:
             task.kernel.prefetch(array, offset + BYTES_AHEAD // element_of(array).size)
 

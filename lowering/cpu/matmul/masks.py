@@ -31,6 +31,8 @@ class Mask(NamedTuple):
         product = plan.matrices.product
         if plan.tile.is_inner or len(plan.matrices.columns.axes.shape) > 1 or product.phased:
             return None
+        if len(product.fusion.anchors) > 1:
+            return None
         selects = (op for op in product.ops if isinstance(op, hlo.SelectOp))
         return next(filter(None, (_mask_of(op, product) for op in selects)), None)
 

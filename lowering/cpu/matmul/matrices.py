@@ -40,9 +40,10 @@ class Matrix:
         for value, elements in trace.needs.items():
             if value in computed:
                 self.work += cost_of(computed[value]) * sum(elements.values())
-            elif value is not product.op.result:
+            elif value.owner not in product.fusion.anchors:
                 self.loads += [(value, linearize(at, shape_of(value))) for at in elements]
         self.work += 2 * (product.element.kind is Kind.COMPLEX)
+        self.work += (self.work + 4) * (len(product.fields) - 1) * (not is_result)
         by_size = sorted(self.loads, key=lambda load: -bytes_of(load[0]))
         self.offsets = [self.own] * is_result + [offset for _, offset in by_size]
         """The one that matters most is the first."""

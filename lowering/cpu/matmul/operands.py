@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Sequence
 from typing import NamedTuple, Protocol
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from xhlo.analysis.contraction import Moves, product_type
+from xhlo.dialects import hlo
 from xhlo.dialects.index import ZERO, Expr, Guard
 from xhlo.dialects.types.arrays import element_of
 from xhlo.dialects.types.counts import ceil_div, round_up
 from xhlo.dialects.types.elements import Element
 from xhlo.lowering.cpu.matmul.blocks import Place
-from xhlo.lowering.cpu.matmul.product import Product, parts_of
+from xhlo.lowering.cpu.matmul.product import Product
 from xhlo.lowering.elemental.arithmetic import convert
 from xhlo.lowering.elemental.folds import multiplicand
 from xhlo.lowering.kernel.kernel import Kernel
 from xhlo.lowering.scalar.builder import Scalars
+from xhlo.lowering.scalar.values import Scalar
 
 ROWS_AHEAD = 8
 
@@ -37,17 +40,31 @@ class InPlace(NamedTuple):
     product: Product
     side: int
     batch: Moves
+    op: Operation
+    """Of the fusion's products, the one whose operand this is."""
+
+    def element(self, moves: Moves) -> hlo.Read:
+        read = self.product.operand(self.side, moves)
+        is_first = self.op is self.product.op
+        return read if is_first else read._replace(operand=self.op.operands[self.side])
 
     def guards(self, free: Place, reduction: Place) -> Sequence[Guard]:
-        return self.product.operand(self.side, self.batch + free.moves + reduction.moves).guards
+        return self.element(self.batch + free.moves + reduction.moves).guards
 
     def read(self, free: Place, reduction: Place, /, known: Collection[Guard] = ()) -> Scalars:
-        product = self.product
-        read = product.operand(self.side, self.batch + free.moves + reduction.moves)
+        moves, fields = self.batch + free.moves + reduction.moves, self.product.fields
+        values = [self._value(moves + field, known) for field in fields]
+        if len(values) > 1:
+            bits = 32 // len(values)
+            shifted = ((value & (1 << bits) - 1) << k * bits for k, value in enumerate(values))
+            return [functools.reduce(Scalar.__or__, shifted)]
+        return [values[0].real, values[0].imag] if self.product.parts > 1 else values
+
+    def _value(self, moves: Moves, known: Collection[Guard]) -> Scalar:
+        product, read = self.product, self.element(moves)
         read = read._replace(guards=tuple(guard for guard in read.guards if guard not in known))
         direct = product.element if product.exact_steps else product_type(product.op)
-        value = convert(multiplicand(read, direct, self.kernel), product.element)
-        return [value.real, value.imag] if parts_of(value.element) > 1 else [value]
+        return convert(multiplicand(read, direct, self.kernel), product.element)
 
 
 class Layout(NamedTuple):

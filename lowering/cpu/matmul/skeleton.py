@@ -27,9 +27,9 @@ from xhlo.lowering.cpu.matmul.product import Product
 from xhlo.lowering.cpu.matmul.sums import multiply
 from xhlo.lowering.cpu.matmul.tasks import Task
 from xhlo.lowering.cpu.spread import combine, spread
-from xhlo.lowering.elemental.arithmetic import convert
 from xhlo.lowering.kernel.fusion import FusionLowering
 from xhlo.lowering.kernel.kernel import Kernel
+from xhlo.lowering.kernel.records import Records
 
 
 def tiled_skeleton(fusion: FusionLowering, schedule: Tiled) -> Sequence[SSAValue]:
@@ -40,28 +40,26 @@ def tiled_skeleton(fusion: FusionLowering, schedule: Tiled) -> Sequence[SSAValue
         results = Results(kernel, plan.matrices)
         with spread(kernel, [plan.tasks], schedule.threads) as (number,):
             task = Task(kernel, plan, number)
-            with each_sum(task, multiply(task, results.buffers), holes) as (total, at):
-                results.store(total, at)
+            with each_sum(task, multiply(task, results.buffers), holes) as (totals, at):
+                results.store(totals, at)
         return kernel.launch()
-    element = product_type(product.op)
-    partials = kernel.output([plan.parts, count_of(product.op.result)], element)
+    shape, elements = [plan.parts, count_of(product.op.result)], [product_type(product.op)]
+    partials = Records.outputs(kernel, shape, elements * len(fusion.anchors))
     with spread(kernel, [plan.tasks], schedule.threads) as (number,):
         task = Task(kernel, plan, number)
-        with each_sum(task, multiply(task), holes) as (total, at):
-            place = task.part, linearize(at, product.shape)
-            kernel.store(convert(total, element), partials, place)
+        with each_sum(task, multiply(task), holes) as (totals, at):
+            partials[task.part * shape[1] + linearize(at, product.shape)] = totals
     return combine(fusion, fusion, kernel.launch(), schedule.threads)
 
 
 def _with_precomputed_operands(fusion: FusionLowering, schedule: Tiled) -> Product:
-    op = fusion.anchor(hlo.ProductOp)
-    if schedule.precompute_rhs:
-        fusion.precompute(op.rhs)
-    product = Product(fusion, [op.lhs] * schedule.precompute_lhs)
-    if product.padding:
-        padded = Tensor(Builder.before(op), op.lhs).pad(*product.padding)
-        (product.padded,) = fusion.compute([padded.value])
-    elif schedule.precompute_lhs:
-        fusion.precompute(op.lhs)
-        return Product(fusion)
+    op, wanted = fusion.anchor(hlo.ProductOp), (schedule.precompute_lhs, schedule.precompute_rhs)
+    padding = Product.under(fusion, schedule).padding if schedule.precompute_lhs else None
+    padded = padding and fusion.compute([Tensor(Builder.before(op), op.lhs).pad(*padding).value])
+    for side in (0, 1):
+        for each in fusion.anchors if wanted[side] and (side or not padded) else ():
+            fusion.precompute(each.operands[side])
+    product = Product.under(fusion, schedule)
+    if padded:
+        (product.padded,) = padded
     return product

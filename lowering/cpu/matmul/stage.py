@@ -4,7 +4,6 @@ from collections.abc import Generator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from xhlo.analysis.contraction import product_type
 from xhlo.analysis.fusion import RowStage
 from xhlo.dialects.hlo.schedules.cpu import Tiled
 from xhlo.dialects.index import Expr, Index
@@ -14,9 +13,8 @@ from xhlo.lowering.cpu.matmul.plan import Plan
 from xhlo.lowering.cpu.matmul.product import Product
 from xhlo.lowering.cpu.matmul.sums import multiply
 from xhlo.lowering.cpu.matmul.tasks import Task
-from xhlo.lowering.elemental.arithmetic import convert
 from xhlo.lowering.kernel.kernel import Kernel
-from xhlo.lowering.scalar.values import Scalar
+from xhlo.lowering.scalar.values import Scalars
 
 
 class DotStage:
@@ -26,13 +24,13 @@ class DotStage:
         rows, columns, steps = schedule.block
         sizes = (rows, columns, block) if stage.sums_columns else (block, columns, steps)
         matrices = Matrices.of(Product(stage)).viewed(schedule)
-        self.plan, self.op = Plan(matrices, replace(schedule, block=sizes)), matrices.product.op
+        self.plan = Plan(matrices, replace(schedule, block=sizes))
 
     @contextmanager
-    def sums(self, kernel: Kernel, number: Expr, blocks: int) -> Generator[tuple[Scalar, Index]]:
+    def sums(self, kernel: Kernel, number: Expr, blocks: int) -> Generator[tuple[Scalars, Index]]:
         """Loops over the sums for one of the `blocks`, each with its index in the dot's result."""
         count = self.plan.tasks // blocks
         with kernel.loop(count) as k:
             task = Task(kernel, self.plan, number * count + k)
-            with each_sum(task, multiply(task), None) as (total, at):
-                yield convert(total, product_type(self.op)), at
+            with each_sum(task, multiply(task)) as found:
+                yield found

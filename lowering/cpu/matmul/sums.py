@@ -24,32 +24,44 @@ from xhlo.lowering.cpu.matmul.zeros import NeededSteps, can_skip_zeros
 from xhlo.lowering.kernel.kernel import Kernel
 
 
-def multiply(task: Task, outputs: Sequence[SSAValue] = ()) -> Packed:
-    """Gives the buffer of the task's sums. `outputs` are where they will go, for prefetching."""
-    plan, schedule, product = task.plan, task.plan.schedule, task.plan.matrices.product
+def multiply(task: Task, outputs: Sequence[SSAValue] = ()) -> list[Packed]:
+    """Gives a buffer of sums for each product. `outputs` are where they will go, to prefetch."""
+    plan, schedule, tasks = task.plan, task.plan.schedule, task.siblings()
     mask = Mask.of(plan) if schedule.skip_masked else None
     with _before_tasks(task.kernel):
-        sums = _buffer(task, sums_layout(plan), product.total)
+        buffers = [_buffer(task, sums_layout(plan), plan.matrices.product.total) for _ in tasks]
         if mask:
-            sums.clear(plan.lanes)  # The consumers still compute on the sums that are skipped.
+            buffers[0].clear(plan.lanes)  # The consumers still compute on sums that are skipped.
     needed = NeededTiles(mask, task) if mask else None
-    if plan.accumulates:
+    for sums in buffers if plan.accumulates else ():
         sums.clear(plan.lanes)
     with task.reduction_blocks() as reduction:
-        left: Operand = task.left
-        if plan.left is not Packing.NONE:
-            left = _buffer(task, left_layout(plan), product.element)
-            with _unless_held(task, task.rows, reduction):
-                pack_left(plan, task.left, left, task.rows, reduction)
-        right: Operand = task.right
-        if plan.right is not Packing.NONE:
-            right = _buffer(task, right_layout(plan), product.element)
-            with _unless_held(task, task.columns, reduction):
-                pack_right(plan, task.right, right, task.columns, reduction)
-        skips_zeros = schedule.skip_zeros and can_skip_zeros(plan)
-        reach = NeededSteps(task, reduction, left, right) if skips_zeros else None
-        Tiles(task, reduction, left, right, sums).emit(outputs, needed, reach)
-    return sums
+        shared: dict[tuple[bool, SSAValue], Operand] = {}
+        for each, sums in zip(tasks, buffers, strict=True):
+            keys = [(x is each.right, each.op.operands[x.side]) for x in (each.left, each.right)]
+            for key in (key for key in keys if key not in shared):
+                shared[key] = _operand(each, reduction, is_right=key[0])
+            left, right = (shared[key] for key in keys)
+            skips_zeros = schedule.skip_zeros and can_skip_zeros(plan)
+            reach = NeededSteps(each, reduction, left, right) if skips_zeros else None
+            coming = outputs if each is tasks[-1] else ()
+            Tiles(each, reduction, left, right, sums).emit(coming, needed, reach)
+    return buffers
+
+
+def _operand(task: Task, reduction: Block, is_right: bool) -> Operand:
+    plan = task.plan
+    source, free, packing, layout, pack = (
+        (task.right, task.columns, plan.right, right_layout, pack_right)
+        if is_right
+        else (task.left, task.rows, plan.left, left_layout, pack_left)
+    )
+    if packing is Packing.NONE:
+        return source
+    packed = _buffer(task, layout(plan), plan.matrices.product.element)
+    with _unless_held(task, free, reduction):
+        pack(plan, source, packed, free, reduction)
+    return packed
 
 
 def _buffer(task: Task, layout: Layout, element: Element) -> Packed:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Generator
 from contextlib import contextmanager
 
+from xdsl.ir import Operation
+
 from xhlo.dialects.hlo.schedules.cpu import Along
 from xhlo.dialects.index import ZERO, Expr, linearize
 from xhlo.lowering.cpu.matmul.blocks import Block, digits
@@ -16,7 +18,10 @@ from xhlo.lowering.kernel.kernel import Kernel
 class Task:
     """One block of the result, over one part of the reduction."""
 
-    def __init__(self, kernel: Kernel, plan: Plan, number: Expr) -> None:
+    def __init__(
+        self, kernel: Kernel, plan: Plan, number: Expr, op: Operation | None = None
+    ) -> None:
+        self.op = op or plan.matrices.product.op
         self.kernel, self.plan, self.number = kernel, plan, number
         m = plan.matrices
         if plan.schedule.outer is Along.COLUMNS:
@@ -30,11 +35,17 @@ class Task:
         )
         self.moves = m.batch.axes.moves(digits(kernel, self.batch, m.batch.axes.shape))
         self.left, self.right = (
-            InPlace(kernel, m.product, side, self.moves) for side in (m.left_side, 1 - m.left_side)
+            InPlace(kernel, m.product, side, self.moves, self.op)
+            for side in (m.left_side, 1 - m.left_side)
         )
 
     def later(self, steps: int) -> Task:
-        return Task(self.kernel, self.plan, self.number + steps)
+        return Task(self.kernel, self.plan, self.number + steps, self.op)
+
+    def siblings(self) -> list[Task]:
+        """This task for each of the fusion's products."""
+        others = self.plan.matrices.product.fusion.anchors[1:]
+        return [self, *(Task(self.kernel, self.plan, self.number, op) for op in others)]
 
     @contextmanager
     def reduction_blocks(self) -> Generator[Block]:

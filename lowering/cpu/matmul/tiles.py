@@ -9,7 +9,9 @@ from functools import partial
 from xdsl.dialects import arith
 from xdsl.ir import SSAValue
 
+from xhlo.dialects import loop
 from xhlo.dialects.index import Expr, Guard
+from xhlo.dialects.ir.op import SettingAttr
 from xhlo.dialects.types.arrays import element_of
 from xhlo.dialects.types.elements import Kind
 from xhlo.lowering.cpu.matmul.blocks import Block, Place, Run
@@ -27,22 +29,22 @@ from xhlo.lowering.scalar.builder import Scalars
 from xhlo.lowering.scalar.values import CONTRACT, Scalar, multiply_add
 
 
-def _multiply_add(a: Scalars, b: Scalars, sums: Scalars) -> Scalars:
+def _multiply_add(a: Scalars, b: Scalars, sums: Scalars, fields: int) -> Scalars:
+    if fields > 1:
+        return [a[0].apply(loop.DotOp, b[0], sums[0], fields=SettingAttr(fields))]
     if len(a) == 1:
         return [multiply_add(a[0], b[0], sums[0])]
     real = multiply_add(-a[1], b[1], multiply_add(a[0], b[0], sums[0]))
     return [real, multiply_add(a[1], b[0], multiply_add(a[0], b[1], sums[1]))]
 
 
-def _multiply(a: Scalars, b: Scalars) -> Scalars:
-    def times(x: Scalar, y: Scalar) -> Scalar:
-        is_float = x.element.kind is Kind.FLOAT
-        return x.apply(arith.MulfOp, y, fastmath=CONTRACT) if is_float else x * y
-
+def _multiply(a: Scalars, b: Scalars, fields: int) -> Scalars:
+    if a[0].element.kind is not Kind.FLOAT:
+        return _multiply_add(a, b, [a[0].like(0)], fields)
+    products = [a[0].apply(arith.MulfOp, part, fastmath=CONTRACT) for part in b]
     if len(a) == 1:
-        return [times(a[0], b[0])]
-    real, imag = times(a[0], b[0]), times(a[0], b[1])
-    return [multiply_add(-a[1], b[1], real), multiply_add(a[1], b[0], imag)]
+        return products
+    return [multiply_add(-a[1], b[1], products[0]), multiply_add(a[1], b[0], products[1])]
 
 
 class Tiles:
@@ -118,6 +120,7 @@ class Tiles:
         Columns that are read in place have no padding, so the last tile gets a loop with masks.
         """
         kernel, width, places = self.kernel, self.tile.columns, list(map(self.columns.nth, columns))
+        fields = self.plan.schedule.fields
 
         def fold_run(is_edge: bool, run: Run, first_sums: Scalars) -> Scalars:
             def step(k: Expr, sums: Scalars) -> Scalars:
@@ -127,7 +130,9 @@ class Tiles:
                 terms = zip(
                     self._pairs(rows, places, place, is_edge), self._grouped(sums), strict=True
                 )
-                return [part for pair, so_far in terms for part in _multiply_add(*pair, so_far)]
+                return [
+                    part for pair, so_far in terms for part in _multiply_add(*pair, so_far, fields)
+                ]
 
             start, stops = run.span
             span = Span(start, stops if reach is None else (start + reach,))
@@ -174,7 +179,7 @@ class Tiles:
 
     def _inner(self, rows: Sequence[Place], columns: Sequence[Expr]) -> Scalars:
         """Each sum is the inner product of a row and a column, with lanes along both."""
-        kernel, tile = self.kernel, self.tile
+        kernel, tile, fields = self.kernel, self.tile, self.plan.schedule.fields
         places = [self.columns.nearest(column, tile.columns) for column in columns]
         add = Folder.summing(self.zeros[0].element, kernel).combine
 
@@ -183,7 +188,7 @@ class Tiles:
                 prefetch_columns(self.task, places, k)
             left = [self.left.read(row, k) for row in rows]
             right = [self.right.read(place, k) for place in places]
-            return [part for a in left for b in right for part in _multiply(a, b)]
+            return [part for a in left for b in right for part in _multiply(a, b, fields)]
 
         def fold_run(run: Run, sums: Scalars) -> Scalars:
             (start, stops), at, _ = run

@@ -164,9 +164,10 @@ class Estimate:
         if plan.right is Packing.NONE:
             right = m.right.cost(along, lanes)
             misses += vectors * (not is_inner and self._conflicts(m.right))
-        products = rows * vectors * parts**2 * (1 if m.product.element.kind in Kind.INEXACT else 2)
+        is_fused = m.product.element.kind in Kind.INEXACT or len(m.product.fields) > 1
+        products = rows * vectors * parts**2 * (1 if is_fused else 2)
         loads, registers = rows * left + vectors * right, ceil_div(lanes, plan.lanes)
-        busy = max(products / 2, loads / 2, (products + loads + 3) / 4) + loads / 128
+        busy = max(products / 2, loads / 2, (products + loads + 3) / 4) + loads / 32
         # Loads from an operand itself may straddle cache lines.
         straddling = (
             1.1 if plan.right is Packing.NONE and not (is_inner or m.right.is_packed) else 1

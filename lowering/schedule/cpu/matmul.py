@@ -5,10 +5,10 @@ the best of those. How sums are grouped must not depend on the number of cores, 
 suit few and many. The other blocks suit this machine.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import compress
 from itertools import product as combinations
 
 from xhlo.analysis.contraction import Group, suits_tiles
@@ -43,15 +43,17 @@ UNLIMITED = 1 << 30
 def choose_tiled(fusion: Fusion) -> Tiled | None:
     if not suits_tiles(op := fusion.anchor(hlo.ProductOp)):
         return None
-    found = _best(Matrices.of(Product(fusion)))
+    product = Product(fusion)
+    fields = _fields(product)
+    found = _best(Matrices.of(Product(fusion, (), fields) if fields > 1 else product))
     # All that may change a sum is decided without the number of cores.
     typical = min(found, key=lambda each: _score([each]))
     plan, side = typical.plan, typical.matrices.left_side
     is_repeated = plan.matrices.left.work * (plan.columns.blocks - 1) > MOST_REPEATED_WORK
     if plan.left is not Packing.NONE and is_repeated and fusion.computes(op.operands[side]):
-        found = _best(Matrices.of(Product(fusion, stored=[op.operands[side]])))
+        found = _best(Matrices.of(Product(fusion, [op.operands[side]], fields)))
         return replace(finished(found), precompute_lhs=side == 0, precompute_rhs=side == 1)
-    if typical.is_worth_threads and (product := Product(fusion, stored=[op.lhs])).padding:
+    if typical.is_worth_threads and (product := Product(fusion, [op.lhs], fields)).padding:
         padded = _best(Matrices.of(product))
         if _score(padded) < _score(found):
             return replace(finished(padded), precompute_lhs=True)
@@ -60,10 +62,21 @@ def choose_tiled(fusion: Fusion) -> Tiled | None:
 
 def choose_like(fusion: Fusion, like: Tiled) -> Tiled:
     """The best schedule with another's blocks and parts of k, which group the sums."""
-    wanted = like.precompute_lhs, like.precompute_rhs
-    stored = list(compress(fusion.anchor(hlo.ProductOp).operands, wanted))
-    best = finished(_best(Matrices.of(Product(fusion, stored)), like))
-    return replace(best, precompute_lhs=wanted[0], precompute_rhs=wanted[1])
+    best = finished(_best(Matrices.of(Product.under(fusion, like)), like))
+    return replace(best, precompute_lhs=like.precompute_lhs, precompute_rhs=like.precompute_rhs)
+
+
+def _fields(product: Product) -> int:
+    """Words have to be packed, which pays only if each is used in several products."""
+    fields, op = product.target.dot_fields, product.op
+    uses = count_of(op.result) * math.prod(op.reduction_shape) // max(map(count_of, op.operands))
+    import os
+
+    if os.environ.get("F") == "0":
+        return 1
+    return (
+        fields if fields in (2, 4) and uses >= 2 * MOST_ROWS and product.fits_fields(fields) else 1
+    )
 
 
 def _score(estimates: Sequence[Estimate]) -> float:
@@ -106,7 +119,9 @@ def views(matrices: Matrices) -> Iterator[Matrices]:
 def _register_tiles(m: Matrices) -> Iterator[Tiled]:
     """The tiles to try: those that fill the registers, as far as the matrices reach."""
     parts, lanes, rows, columns = m.product.parts, m.product.lanes, m.rows.size, m.columns.size
-    registers = m.product.target.vector_registers // parts
+    fields = len(m.product.fields)
+    # Without VNNI, the products of two fields take a register before they are added.
+    registers = m.product.target.vector_registers // parts - (fields == 2)
 
     def height(vectors: int) -> int:
         most = min((registers - 1 - vectors * (rows > 1)) // vectors, MOST_ROWS)
@@ -114,7 +129,9 @@ def _register_tiles(m: Matrices) -> Iterator[Tiled]:
 
     def tiled(along: Along, vectors: int, lanes: int) -> Tiled:
         right, shape = Side.LHS if m.left_side else Side.RHS, (height(vectors), vectors)
-        return Tiled(right=right, vectors=along, lanes=lanes, registers=shape, block=(1, 1, 1))
+        return Tiled(
+            right=right, vectors=along, lanes=lanes, registers=shape, block=(1, 1, 1), fields=fields
+        )
 
     # A single row needs eight vectors to hide the latency of its sums.
     widths = (2, 4, 8) if rows <= 2 else (2, 3, 4) if registers > 16 else (2, 3)
@@ -186,11 +203,9 @@ def _blocked(plan: Plan, most_rows: int, most_columns: int, most_steps: int) -> 
     The right block may take half of either; the left block and the sums a sixth each.
     """
     m, tile = plan.matrices, plan.tile
-    room = min(m.product.target.l2_bytes, KERNEL_STACK_BYTES) // m.product.total.size
-    wide, narrow = (
-        room // 2,
-        min(room * 5 // 16, KERNEL_STACK_BYTES * 5 // 32 // m.product.total.size),
-    )
+    size = m.product.total.size * len(m.product.fusion.anchors)
+    room = min(m.product.target.l2_bytes, KERNEL_STACK_BYTES) // size
+    wide, narrow = room // 2, min(room * 5 // 16, KERNEL_STACK_BYTES * 5 // 32 // size)
     steps = plan.cut_reduction(
         max(min(most_steps, wide // tile.columns, narrow // tile.rows), 1)
     ).size
