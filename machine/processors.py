@@ -15,13 +15,15 @@ class Vectors(NamedTuple):
     has_fma: bool
     l2_bytes: int = 512 << 10
     """The least that processors with these vectors commonly have."""
-    dot_fields: int = 2
+    dot_fields: int = 1
+    """Without VNNI, pairs of integers were no faster than floats on Zen 2."""
 
 
 SSE = Vectors(128, 16, False)
 AVX2 = Vectors(256, 16, True)
 AVX512 = Vectors(512, 32, True, 1 << 20)
-NEON = Vectors(128, 32, True, dot_fields=1)
+NEON = Vectors(128, 32, True)
+AVX2_VNNI, AVX512_VNNI = (vectors._replace(dot_fields=2) for vectors in (AVX2, AVX512))
 NEON_DOT = NEON._replace(dot_fields=4)
 
 
@@ -33,11 +35,11 @@ PROCESSORS = {
     "x86_64": {
         **_all(SSE, "x86-64 x86-64-v2 core2 nehalem westmere sandybridge ivybridge"),
         **_all(SSE, "silvermont goldmont tremont"),
-        **_all(AVX2, "x86-64-v3 haswell broadwell skylake alderlake raptorlake meteorlake"),
-        **_all(AVX2, "arrowlake lunarlake sierraforest znver1 znver2 znver3"),
-        **_all(AVX512, "x86-64-v4 skylake-avx512 cascadelake cooperlake icelake-client"),
-        **_all(AVX512, "icelake-server tigerlake rocketlake sapphirerapids emeraldrapids"),
-        **_all(AVX512, "graniterapids znver4 znver5"),
+        **_all(AVX2, "x86-64-v3 haswell broadwell skylake znver1 znver2 znver3"),
+        **_all(AVX2_VNNI, "alderlake raptorlake meteorlake arrowlake lunarlake sierraforest"),
+        **_all(AVX512, "x86-64-v4 skylake-avx512"),
+        **_all(AVX512_VNNI, "cascadelake cooperlake icelake-client icelake-server tigerlake"),
+        **_all(AVX512_VNNI, "rocketlake sapphirerapids emeraldrapids graniterapids znver4 znver5"),
     },
     "aarch64": {
         **_all(NEON, "generic cortex-a53 cortex-a57 cortex-a72"),

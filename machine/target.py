@@ -33,7 +33,7 @@ class Target:
     vector_bits: int = 256
     vector_registers: int = 16
     has_fma: bool = True
-    dot_fields: int = 2
+    dot_fields: int = 1
     """The small integers in a word of 32 bits whose products one instruction adds up."""
     gpu_arch: str = "sm_80"
     has_cublas: bool = False

@@ -135,7 +135,8 @@ class RowFusion:
     def _place(self, stage: RowStage, value: SSAValue, block: Span) -> tuple[SSAValue, Expr]:
         """The buffer for a stage's result, and the position in the result at which that starts."""
         if value in self.outputs:
-            self.kernel.may_overwrite(self.outputs[value], self._last_read_by(stage))
+            spent = () if stage.transpose else self._last_read_by(stage)
+            self.kernel.may_overwrite(self.outputs[value], spent)
             return self.outputs[value], ZERO
         if (owner := self.fusion.row_buffers[value]) not in self.buffers:
             self.buffers[owner] = self.kernel.alloc(self.block * stage.width, element_of(value))

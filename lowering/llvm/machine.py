@@ -45,9 +45,9 @@ def _host_vectors() -> Vectors:
     if architecture_of(llvm.get_process_triple()) == "aarch64":
         return processors.NEON_DOT if host_features().get("dotprod") else processors.NEON
     if all(host_features().get(f"avx512{part}") for part in ("f", "bw", "dq", "vl")):
-        return processors.AVX512
+        return processors.AVX512_VNNI if host_features().get("avx512vnni") else processors.AVX512
     if all(map(host_features().get, ("avx2", "fma"))):
-        return processors.AVX2
+        return processors.AVX2_VNNI if host_features().get("avxvnni") else processors.AVX2
     return processors.SSE
 
 

@@ -17,6 +17,7 @@ from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Builder, Tensor
 from xhlo.dialects.ir.graph import insert_before
 from xhlo.dialects.types.arrays import Dims, count_of, element_of, shape_of, tensor
+from xhlo.passes.simplify.folding import splat_of
 
 Labels: TypeAlias = tuple[Dims, ...]
 """For each dimension of a value, the axes that it spans. One of size 1 spans none."""
@@ -100,10 +101,13 @@ class Family:
         return _reshaped(x, tuple(shape)).value
 
     def _twin(self, value: SSAValue, labels: Labels, reader: Operation) -> SSAValue:
-        is_view = isinstance(view := value.owner, hlo.TransposeOp | hlo.ReshapeOp)
         if (value, labels) in self._twins:
             return self._twins[value, labels]
-        if is_view and self.labels.get(value) == labels:
+        if (splat := splat_of(value)) is not None:
+            shape = tuple(self.sizes[axis] for axis in flat(self._new(labels)))
+            return Builder.before(reader).constant(splat, element_of(value), shape).value
+        view = value.owner
+        if isinstance(view, hlo.TransposeOp | hlo.ReshapeOp) and self.labels.get(value) == labels:
             for operand, inner in self.relatives(view, value):
                 return self._twin(operand, inner, reader)
         return self._viewed(Tensor(Builder.before(reader), value), flat(labels), self._new(labels))

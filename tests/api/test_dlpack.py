@@ -42,7 +42,7 @@ def test_a_versioned_capsule_is_viewed_with_its_strides():
 
     def export(**options):
         capsule = array.view(np.uint16).__dlpack__(max_version=(1, 0))
-        pointer = dlpack._unwrap(capsule, b"dltensor_versioned")
+        pointer = dlpack.capsule_pointer(capsule, b"dltensor_versioned")
         ctypes.c_uint8.from_address(pointer + 52).value = 4  # dl_tensor.dtype.code = kDLBfloat
         return capsule
 

@@ -101,7 +101,7 @@ def test_small_integers_in_words(formula: str, element: Element, fields: int) ->
 @pytest.mark.parametrize(
     ("triple", "cpu", "instruction"),
     [
-        ("x86_64-linux-gnu", "haswell", "vpmaddwd"),
+        ("x86_64-linux-gnu", "haswell", "vfmadd"),
         ("x86_64-linux-gnu", "cascadelake", "vpdpwssd"),
         ("x86_64-linux-gnu", "alderlake", "vpdpwssd"),
         ("aarch64-linux-gnu", "neoverse-n1", "sdot"),

@@ -57,15 +57,19 @@ class Runs(NamedTuple):
 class NextBlock:
     """Asks for the right operand's next block, a little after every `period` steps of k."""
 
-    def __init__(self, task: Task, reduction: Block, runs: Runs) -> None:
+    def __init__(self, task: Task, siblings: Sequence[Task], reduction: Block, runs: Runs) -> None:
+        """The `siblings` are the task for each of the fusion's products, in their turn."""
         self.kernel, self.runs, plan = task.kernel, runs, task.plan
         # Tasks that differ only in their rows share a block, and so the work of fetching the next.
-        sharers = plan.rows.blocks if plan.keeps_right else 1
-        following = reduction.number - task.part * plan.share + 1
-        later = task.later(following // plan.share * sharers)
+        sharers, turn = plan.rows.blocks if plan.keeps_right else 1, siblings.index(task) + 1
+        is_last = sharers > 1 or turn == len(siblings)
+        following = reduction.number - task.part * plan.share + is_last
+        later = task if sharers > 1 else siblings[turn % len(siblings)]
+        later = later.later(following // plan.share * sharers)
         steps = Block(task.kernel, plan.reduction, later.part * plan.share + following % plan.share)
-        moves = later.moves + later.columns.nth(ZERO).moves + steps.nth(ZERO).moves
-        corner = task.right.element(moves)
+        corner = later.right.element(
+            later.moves + later.columns.nth(ZERO).moves + steps.nth(ZERO).moves
+        )
         self.starts = _large_inputs(task, corner.operand, corner.at)[:1]
         self.line = max((_line_of(task, array) for array, _ in self.starts), default=1)
         # A run that starts inside a line ends in one more.

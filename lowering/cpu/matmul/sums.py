@@ -1,7 +1,7 @@
 """One task of a product, up to its sums: it packs blocks, and has the tiles multiply them."""
 
-from collections.abc import Generator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from xdsl.ir import SSAValue
 
@@ -9,6 +9,7 @@ from xhlo.dialects.hlo.schedules.cpu import Packing
 from xhlo.dialects.index import ZERO
 from xhlo.dialects.types.elements import S64, Element
 from xhlo.lowering.cpu.matmul.blocks import Block
+from xhlo.lowering.cpu.matmul.lookahead import NextBlock, Runs
 from xhlo.lowering.cpu.matmul.masks import Mask, NeededTiles
 from xhlo.lowering.cpu.matmul.operands import Layout, Operand, Packed
 from xhlo.lowering.cpu.matmul.packing import (
@@ -36,32 +37,38 @@ def multiply(task: Task, outputs: Sequence[SSAValue] = ()) -> list[Packed]:
     for sums in buffers if plan.accumulates else ():
         sums.clear(plan.lanes)
     with task.reduction_blocks() as reduction:
-        shared: dict[tuple[bool, SSAValue], Operand] = {}
-        for each, sums in zip(tasks, buffers, strict=True):
-            keys = [(x is each.right, each.op.operands[x.side]) for x in (each.left, each.right)]
-            for key in (key for key in keys if key not in shared):
-                shared[key] = _operand(each, reduction, is_right=key[0])
-            left, right = (shared[key] for key in keys)
+        lefts = _operands(tasks, reduction, is_right=False)
+        rights = _operands(tasks, reduction, is_right=True)
+        runs = Runs.of(plan) if schedule.prefetch_right else None
+        for each, sums, left, right in zip(tasks, buffers, lefts, rights, strict=True):
             skips_zeros = schedule.skip_zeros and can_skip_zeros(plan)
             reach = NeededSteps(each, reduction, left, right) if skips_zeros else None
+            fetch = runs and NextBlock(each, tasks, reduction, runs)
             coming = outputs if each is tasks[-1] else ()
-            Tiles(each, reduction, left, right, sums).emit(coming, needed, reach)
+            Tiles(each, reduction, left, right, sums, fetch).emit(coming, needed, reach)
     return buffers
 
 
-def _operand(task: Task, reduction: Block, is_right: bool) -> Operand:
-    plan = task.plan
-    source, free, packing, layout, pack = (
-        (task.right, task.columns, plan.right, right_layout, pack_right)
-        if is_right
-        else (task.left, task.rows, plan.left, left_layout, pack_left)
+def _operands(tasks: Sequence[Task], reduction: Block, is_right: bool) -> Iterator[Operand]:
+    """One side for each product, packed when its turn comes. One that they share is packed once."""
+    plan, free = tasks[0].plan, tasks[0].columns if is_right else tasks[0].rows
+    packing, layout, pack = (
+        (plan.right, right_layout, pack_right) if is_right else (plan.left, left_layout, pack_left)
     )
+    sources = [task.right if is_right else task.left for task in tasks]
     if packing is Packing.NONE:
-        return source
-    packed = _buffer(task, layout(plan), plan.matrices.product.element)
-    with _unless_held(task, free, reduction):
-        pack(plan, source, packed, free, reduction)
-    return packed
+        yield from sources
+        return
+    is_shared = len({source.op.operands[source.side] for source in sources}) == 1
+    is_kept = is_shared or plan.reduction.blocks == 1
+    packed = None
+    for task, source in zip(tasks, sources, strict=True):
+        if not (packed and is_shared):
+            if is_kept or not packed:
+                packed = _buffer(task, layout(plan), plan.matrices.product.element)
+            with _unless_held(task, free, reduction) if is_kept else nullcontext():
+                pack(plan, source, packed, free, reduction)
+        yield packed
 
 
 def _buffer(task: Task, layout: Layout, element: Element) -> Packed:

@@ -17,7 +17,6 @@ from xhlo.dialects.types.elements import Kind
 from xhlo.lowering.cpu.matmul.blocks import Block, Place, Run
 from xhlo.lowering.cpu.matmul.lookahead import (
     NextBlock,
-    Runs,
     prefetch_columns,
     prefetch_results,
 )
@@ -51,10 +50,15 @@ class Tiles:
     """Multiplies one block of each operand, into `sums`, whose lines are the rows."""
 
     def __init__(
-        self, task: Task, reduction: Block, left: Operand, right: Operand, sums: Packed
+        self,
+        task: Task,
+        reduction: Block,
+        left: Operand,
+        right: Operand,
+        sums: Packed,
+        fetch: NextBlock | None,
     ) -> None:
-        runs = Runs.of(task.plan) if task.plan.schedule.prefetch_right else None
-        self.task, self.next = task, runs and NextBlock(task, reduction, runs)
+        self.task, self.next = task, fetch
         self.kernel, self.plan, self.tile = task.kernel, task.plan, task.plan.tile
         self.rows, self.columns, self.reduction = task.rows, task.columns, reduction
         self.left, self.right, self.sums = left, right, sums

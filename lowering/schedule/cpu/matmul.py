@@ -70,10 +70,7 @@ def _fields(product: Product) -> int:
     """Words have to be packed, which pays only if each is used in several products."""
     fields, op = product.target.dot_fields, product.op
     uses = count_of(op.result) * math.prod(op.reduction_shape) // max(map(count_of, op.operands))
-    import os
-
-    if os.environ.get("F") == "0":
-        return 1
+    return 1
     return (
         fields if fields in (2, 4) and uses >= 2 * MOST_ROWS and product.fits_fields(fields) else 1
     )
@@ -119,9 +116,7 @@ def views(matrices: Matrices) -> Iterator[Matrices]:
 def _register_tiles(m: Matrices) -> Iterator[Tiled]:
     """The tiles to try: those that fill the registers, as far as the matrices reach."""
     parts, lanes, rows, columns = m.product.parts, m.product.lanes, m.rows.size, m.columns.size
-    fields = len(m.product.fields)
-    # Without VNNI, the products of two fields take a register before they are added.
-    registers = m.product.target.vector_registers // parts - (fields == 2)
+    registers, fields = m.product.target.vector_registers // parts, len(m.product.fields)
 
     def height(vectors: int) -> int:
         most = min((registers - 1 - vectors * (rows > 1)) // vectors, MOST_ROWS)
@@ -203,12 +198,16 @@ def _blocked(plan: Plan, most_rows: int, most_columns: int, most_steps: int) -> 
     The right block may take half of either; the left block and the sums a sixth each.
     """
     m, tile = plan.matrices, plan.tile
-    size = m.product.total.size * len(m.product.fusion.anchors)
-    room = min(m.product.target.l2_bytes, KERNEL_STACK_BYTES) // size
-    wide, narrow = room // 2, min(room * 5 // 16, KERNEL_STACK_BYTES * 5 // 32 // size)
-    steps = plan.cut_reduction(
-        max(min(most_steps, wide // tile.columns, narrow // tile.rows), 1)
-    ).size
+    size, products = m.product.total.size, len(m.product.fusion.anchors)
+    room, stack = (
+        min(m.product.target.l2_bytes, KERNEL_STACK_BYTES) // size,
+        KERNEL_STACK_BYTES // size,
+    )
+    wide, narrow = room // 2, min(room * 5 // 16, stack * 5 // 16 // (products + 1))
+    most_steps = min(most_steps, wide // products // tile.columns, narrow // tile.rows)
+    steps = plan.cut_reduction(max(most_steps, 1)).size
+    # With one block of k, each product keeps its own right block. Otherwise they take turns.
+    wide //= products if steps >= m.reduction.size else 1
     columns = plan.cut_columns(min(most_columns, wide // steps, narrow // MOST_ROWS - 32)).size
     widest = max(round_up(columns, tile.columns), steps * (plan.left is not Packing.NONE))
     rows = plan.cut_rows(min(most_rows, narrow // (widest + 2 * plan.lanes))).size
