@@ -187,7 +187,7 @@ def _reduction_limits(plan: Plan) -> tuple[int, ...]:
     if _is_streamed(plan):
         return (STREAMS if plan.schedule.streams > 1 else MOST_ROWS,)
     # Short blocks are wide, which suits a large operand that few rows use.
-    limits = (256, 2048, 1024, 128) if m.right.bytes > 2 * target.l2_bytes else (1024, 256)
+    limits = (256, 1024, 512, 128) if m.right.bytes > 2 * target.l2_bytes else (1024, 256)
     limits = (2048, 1024) if m.right.is_packed else limits
     return tuple(dict.fromkeys(min(limit, max(m.reduction.size, 32)) for limit in limits))
 
