@@ -70,7 +70,6 @@ def _fields(product: Product) -> int:
     """Words have to be packed, which pays only if each is used in several products."""
     fields, op = product.target.dot_fields, product.op
     uses = count_of(op.result) * math.prod(op.reduction_shape) // max(map(count_of, op.operands))
-    return 1
     return (
         fields if fields in (2, 4) and uses >= 2 * MOST_ROWS and product.fits_fields(fields) else 1
     )
