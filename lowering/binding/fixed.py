@@ -13,8 +13,9 @@ from xhlo.dialects import hlo
 from xhlo.dialects.hlo.base import has_effects
 from xhlo.dialects.ir.graph import all_ops, body_of, home_of, inputs_of, yielded
 from xhlo.dialects.ir.structural import structural_key
-from xhlo.dialects.types.arrays import bytes_of, count_of
+from xhlo.dialects.types.arrays import bytes_of, count_of, element_of
 from xhlo.dialects.types.counts import ceil_div
+from xhlo.dialects.types.elements import Kind
 from xhlo.machine.target import Target
 
 
@@ -168,8 +169,10 @@ class FixedValues:
         if isinstance(maker, hlo.PackOp):
             # Panels may be a second copy of a weight, but not a wider one.
             return self._fits(maker.operand) or self._fits(_viewed(maker.operand))
-        if not isinstance(value.op.parent_op(), hlo.FusionOp):
+        if not isinstance(fusion := value.op.parent_op(), hlo.FusionOp):
             return self.fits(value) or bytes_of(value) <= self.target.uncached_bytes
+        if _must_compute(fusion, value):
+            return False
         # The loops of a sum, and so its order, follow the offsets at which it reads.
         is_free = isinstance(maker, hlo.ViewOp) and not isinstance(maker, hlo.TransposeOp)
         if is_free or value in self._rearranged or not self._allowances[twin]:
@@ -200,6 +203,14 @@ class FixedValues:
             else:
                 pending += inputs_of(value.op)
         return stored
+
+
+def _must_compute(fusion: hlo.FusionOp, value: OpResult) -> bool:
+    """A stage makes its own results, and a product's schedule relies on what it sees widened."""
+    if fusion.is_stage and value in yielded(fusion.body):
+        return True
+    is_integer = all(element_of(x).kind in Kind.INTEGER for x in (value, *value.op.operands))
+    return fusion.kind == hlo.FusionKind.DOT and isinstance(value.op, hlo.ConvertOp) and is_integer
 
 
 def _viewed(value: SSAValue) -> SSAValue:

@@ -150,6 +150,22 @@ def test_the_stages_of_a_row_fusion():
     assert "exponential" not in Split(norm, normal(64, 500), normal(500)).each_call
 
 
+def test_a_whole_stage_that_is_fixed():
+    def weighted(x, w):
+        weights = jnp.exp(w)
+        return weights, (x * weights).sum(1)
+
+    assert Split(weighted, normal(64, 500), normal(64, 500)).kinds == ["row"]
+
+
+@pytest.mark.parametrize("fields", [2, 4])
+def test_bytes_that_are_multiplied_in_words_stay_bytes(fields):
+    x, w = normal(40, 32, dtype=np.int8), normal(32, 48, dtype=np.int8)
+    text = text_of(lambda x, w: x.astype(np.int32) @ w.astype(np.int32), (x, w))
+    run = xhlo.compile(text, passes=pipeline_on(dot_fields=fields))
+    np.testing.assert_equal(run.bind({1: w})(x), x.astype(np.int32) @ w)
+
+
 def test_values_inside_loops_and_branches():
     def recurrent(x, w, b):
         def step(i, x):
