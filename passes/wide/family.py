@@ -115,7 +115,8 @@ class Family:
     def _copy(self, op: Operation) -> list[tuple[SSAValue, Dims, Labels]]:
         """An element-wise op or a reduction in the new layout."""
         inputs = op.inputs if isinstance(op, hlo.ReduceOp) else op.operands
-        labels = kept = self.labels[inputs[0] if isinstance(op, hlo.ReduceOp) else op.results[0]]
+        spanning = inputs if isinstance(op, hlo.ReduceOp) else op.results
+        labels = kept = next(self.labels[x] for x in spanning if x in self.labels)
         operands = [self._twin(x, labels, op) for x in inputs] + list(op.operands[len(inputs) :])
         assert isinstance(op, hlo.HloOp)
         settings = op.settings

@@ -102,3 +102,18 @@ def test_strips_of_a_normalisation(shape, axis):
     arguments = [rng.integers(-5, 6, each).astype(np.float32) for each in (shape, shape[-1:])]
     run = xhlo.compile(text_of(normalise, arguments), passes=pipeline_on(l2_bytes=32 << 10))
     np.testing.assert_equal(run(*arguments), jax.device_get(normalise(*arguments)))
+
+
+def test_a_reduction_whose_first_input_is_no_relative():
+    def function(q, k, other):
+        scores, zero = k @ q.T, np.float32(0)
+        tops = scores.max(0)
+        sums = jax.lax.reduce(
+            (other, tops), (zero, zero), lambda a, b: (a[0] + b[0], a[1] + b[1]), [0]
+        )
+        return (scores - tops).T @ k, *sums
+
+    rng, shapes = np.random.default_rng(0), [(53, 10), (64, 10), (53,)]
+    arguments = [rng.integers(-2, 3, shape).astype(np.float32) for shape in shapes]
+    run = xhlo.compile(text_of(function, arguments))
+    np.testing.assert_equal(run(*arguments), jax.device_get(function(*arguments)))
