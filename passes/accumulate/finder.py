@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Operation, OpResult, SSAValue, SSAValues
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Builder, Tensor
 from xhlo.dialects.hlo.monoids import operators_of
-from xhlo.dialects.ir.graph import replace as replace_op
 from xhlo.dialects.ir.graph import yielded
 from xhlo.dialects.types.arrays import Dims, count_of, element_of, rank_of, shape_of, squeezed
 from xhlo.dialects.types.elements import PRED, S32, S64
@@ -223,7 +222,7 @@ class _Finder:
                 for part in parts_of(term)
             ]
             end.operands = [*end.operands, *extra]
-        parts = iter(self._rebuilt(op.operands))
+        parts = iter(_more_results(op, [part for term in terms for part in parts_of(term)]))
         return _sum(*(with_parts(term, parts) for term in terms))
 
     def _while(self, op: hlo.WhileOp, number: int) -> Sparse | None:
@@ -257,19 +256,16 @@ class _Finder:
             for stack, x in zip(stacks, parts, strict=True)
         ]
         end.operands = [*end.operands, *(x.value for x in following)]
-        _, *stacked = self._rebuilt([*op.initial, *(first.value for first in firsts)])
+        op.operands = [*op.initial, *(first.value for first in firsts)]
+        _, *stacked = _more_results(op, op.initial[len(op.results) :])
         return with_parts(each_step, iter(stacked))
 
-    def _rebuilt(self, operands: Sequence[SSAValue]) -> Sequence[SSAValue]:
-        """Replaces the op, whose regions now yield more, and gives the new results."""
-        old = self.op
-        assert isinstance(old, hlo.HloOp)
-        regions = [old.detach_region(region) for region in old.regions]
-        results = [
-            x.value for x in self.builder.insert(old.of(*operands, regions=regions, **old.settings))
-        ]
-        replace_op(old, results[: len(old.results)])
-        return results[len(old.results) :]
+
+def _more_results(op: Operation, like: Sequence[SSAValue]) -> Sequence[SSAValue]:
+    """Adds results to an op. To build it anew would erase those that other windows still hold."""
+    new = [OpResult(value.type, op, k) for k, value in enumerate(like, len(op.results))]
+    op.results = SSAValues((*op.results, *new))
+    return new
 
 
 def _zeros(builder: Builder, like: SSAValue, stack: Dims = ()) -> Tensor:

@@ -84,6 +84,21 @@ def one_element(zeros, k, w):
     return zeros.at[k[0], k[1]].set(w[0].astype(zeros.dtype))
 
 
+def two_results_of_a_branch(zeros, k, w):
+    def both(k):
+        return one_element(zeros, k, w), one_element(zeros, k[1:], w[1:])
+
+    return jnp.add(*lax.cond(k[2] > 1, lambda: both(k), lambda: both(k[::-1])))
+
+
+def reshaped_in_a_branch(zeros, k, w):
+    def block(n):
+        return lax.dynamic_update_slice(jnp.zeros(6), w[n, None], [k[n]]).reshape(2, 3)
+
+    part = lax.cond(k[2] > 1, lambda: block(0), lambda: block(1))
+    return lax.dynamic_update_slice(zeros, part, k[:2])
+
+
 def in_integers(x, ks, ws):
     return adds_in_a_loop(one_element, first=lambda x: x)((x * 9).astype(np.int32), ks, ks)
 
@@ -104,6 +119,8 @@ PROGRAMS = {name: reads_in_a_loop(read) for name, read in GRADIENTS.items()} | {
     "flattened": adds_in_a_loop(lambda z, k, w: z.ravel().at[k].add(w).reshape(SHAPE)),
     "converted": adds_in_a_loop(lambda z, k, w: one_element(z.astype("f2"), k, w).astype("f4")),
     "selected": adds_in_a_loop(lambda z, k, w: jnp.where(k[2] > 1, one_element(z, k, w), 0)),
+    "two results of a branch": adds_in_a_loop(two_results_of_a_branch),
+    "reshaped in a branch": adds_in_a_loop(reshaped_in_a_branch),
     "byte indices": adds_in_a_loop(
         lambda z, k, w: lax.dynamic_update_slice(z.ravel(), w, [k[0].astype("u1")]).reshape(SHAPE)
     ),
