@@ -1,5 +1,7 @@
 """Packs the right operand of a dot in a row fusion ahead, where a thread could not keep it."""
 
+from typing import Any
+
 from xhlo.analysis.fusion import RowStage
 from xhlo.dialects import hlo
 from xhlo.dialects.ir.graph import insert_before, move_before
@@ -22,7 +24,7 @@ def pack_stage(stage: RowStage) -> None:
         return
     # A ragged last panel would have to be gathered.
     widths = [each.plan.tile.columns for each in by_cycles(drafts(matrices.with_right_packed()))]
-    layout = {
+    layout: dict[str, Any] = {
         "batch": dot.rhs_batch_dims,
         "rows": dot.rhs_contracting_dims,
         "columns": dot.rhs_free_dims,

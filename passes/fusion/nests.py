@@ -167,9 +167,9 @@ class Planner:
             costs[op] = cost
         return costs
 
-    def _largest_inputs(self) -> dict[Operation, int]:
+    def _largest_inputs(self) -> dict[Operation | Block, int]:
         """For each op that could be recomputed, the elements of the largest array under it."""
-        largest: dict[Operation, int] = {}
+        largest: dict[Operation | Block, int] = {}
         for op in (op for op in self.ops if self.kinds[op] is None):
             sizes = (largest.get(x.owner, count_of(x)) for x in inputs_of(op))
             largest[op] = max(sizes, default=0)

@@ -57,7 +57,9 @@ def _join(policy: FusionPolicy, producer: PlannedNest, consumer: PlannedNest) ->
     if not rows:
         return "a row of the consumer needs other rows of it"
     passed = {value for s in stages for value in s.results if any(value in t.reads for t in stages)}
-    rows = {count for count in rows if sum(map(bytes_of, passed)) <= policy.row_bytes * count}
+    # Wide values that were not fused would take memory that grows as a square.
+    room = policy.row_bytes * (2 if any(stage.kind == "dot" for stage in stages) else 1)
+    rows = {count for count in rows if sum(map(bytes_of, passed)) <= room * count}
     if not rows:
         return "its rows are too long to stay in cache"
     return replace(union("row", producer, consumer), stages=stages, rows=rows)

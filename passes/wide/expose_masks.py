@@ -1,6 +1,7 @@
 """Turns a mask that is added to a wide product into a `select`, whose tiles can be skipped."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -47,7 +48,8 @@ def _expose(dot: hlo.DotOp) -> None:
     """Follows the product through conversions and scales, up to an addition."""
     value, gain, limit = dot.result, 2.0 * Extents.of(dot).k, TAME
     while (user := value.get_user_of_unique_use()) and element_of(value).kind is Kind.FLOAT:
-        limit = min(limit, float(ml_dtypes.finfo(element_of(value).dtype).max))
+        limits: Any = ml_dtypes.finfo(element_of(value).dtype)
+        limit = min(limit, float(limits.max))
         other = next((x for x in user.operands if x is not value), value)
         factor = None if (splat := splat_of(other)) is None else abs(float(splat))
         if isinstance(user, hlo.AddOp) and _may_be_huge(other):
@@ -110,4 +112,5 @@ def _from_predicate(builder: Builder, bias: SSAValue) -> SSAValue | None:
 
 
 def _largest(x: Tensor) -> Tensor:
-    return x.convert(F32).apply(hlo.AbsOp).reduce(Tensor.maximum, 0, range(len(x.shape)))
+    """A bound that is large enough not to underflow, even in a product with another."""
+    return x.convert(F32).apply(hlo.AbsOp).reduce(Tensor.maximum, 2.0**-60, range(len(x.shape)))

@@ -39,7 +39,7 @@ class Task:
             for side in (m.left_side, 1 - m.left_side)
         )
 
-    def later(self, steps: int) -> Task:
+    def later(self, steps: Expr) -> Task:
         return Task(self.kernel, self.plan, self.number + steps, self.op)
 
     def siblings(self) -> list[Task]:
