@@ -247,3 +247,10 @@ func.func @f(%y: memref<8xf32>) {
   loop.borrow %y offset = 20 : memref<4xf32>
   return
 }
+
+// -----
+// CHECK: error: loop.dot: a word has 2 or 4 fields, not 3
+func.func @f(%x: i32) {
+  %0 = loop.dot %x, %x, %x fields = 3 : i32
+  return
+}

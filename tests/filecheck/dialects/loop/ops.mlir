@@ -54,6 +54,8 @@ builtin.module {
       loop.store %prefix, %row[%o]
       loop.yield
     }
+    %word = arith.constant 65537 : i32
+    %products = loop.dot %word, %word, %word fields = 2 : i32
     loop.poll
     loop.outline {
       loop.transpose %row, %y[0, 4] side = 2 pitches = [8, 2]
