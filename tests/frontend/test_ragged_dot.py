@@ -99,7 +99,7 @@ def test_a_product_covers_one_tile_of_one_group():
 def test_jit_keeps_the_op():
     """In JAX's dense form, an infinity in the matrix of an empty group reaches every row."""
     x, w, sizes = numbers(20, 4), numbers(3, 4, 2), np.int32([5, 0, 15])
-    expected = with_gradients(x, w, sizes)
+    expected = jax.block_until_ready(with_gradients(x, w, sizes))  # JAX may read `w` in place.
     w[1] = np.inf
     for ours, theirs in zip(xhlo.jit(with_gradients)(x, w, sizes), expected, strict=True):
         np.testing.assert_array_equal(ours, theirs)

@@ -79,8 +79,8 @@ def new_cache() -> dict[Any, Any]:
 
 # Tracing and lowering
 
-_RULES: Any = ((lax.ragged_dot_general_p, lax._ragged_dot_general_lower),)
-"""JAX's rule for the CPU would write a ragged dot as one dense product for each group."""
+_RULES: Any = ((lax.ragged_dot_general_p, partial(lax._ragged_dot_general_lower, platform="cpu")),)
+"""JAX's default rule would write a ragged dot as one dense product for each group."""
 
 
 class Lowering:
