@@ -13,6 +13,7 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import FunctionType, ModuleOp
 from xdsl.ir import Block, Region, SSAValue
 
+from xhlo.analysis.storage import donations_of
 from xhlo.dialects import context, hlo
 from xhlo.dialects.hlo.base import leaf_types
 from xhlo.dialects.hlo.program import fusions_of
@@ -114,9 +115,8 @@ def _prune(block: Block) -> None:
 
 
 def _drop_parameters(entry: func.FuncOp, dropped: Sequence[SSAValue]) -> None:
-    body, donated = entry.body.block, entry.attributes.get(hlo.DONATED)
-    pairs: Sequence[tuple[int, int]] = donated.data if isinstance(donated, SettingAttr) else ()
-    donors = [(body.args[k], result) for k, result in pairs if body.args[k] not in dropped]
+    body = entry.body.block
+    donors = [(body.args[k], n) for k, n in donations_of(entry) if body.args[k] not in dropped]
     for arg in [arg for arg in body.args if arg in dropped]:
         body.erase_arg(arg)
     entry.attributes[hlo.DONATED] = SettingAttr(tuple((arg.index, k) for arg, k in donors))
