@@ -9,11 +9,9 @@ from xdsl.dialects.builtin import ArrayAttr, NoneAttr, TensorType, TupleType
 from xdsl.ir import (
     Attribute,
     Operation,
-    OpResult,
     ParametrizedAttribute,
     Region,
     SSAValue,
-    SSAValues,
     TypeAttribute,
 )
 from xdsl.irdl import irdl_attr_definition, result_def, traits_def, var_operand_def
@@ -23,6 +21,7 @@ from xdsl.utils.hints import isa
 from xhlo.dialects.index import Expr, Guard, Index
 from xhlo.dialects.ir.graph import yielded
 from xhlo.dialects.ir.op import Op, operation, require
+from xhlo.dialects.ir.shortcuts import set_results
 from xhlo.dialects.types.arrays import Dims, describe, element_of, is_array, shape_of, tensor
 from xhlo.dialects.types.elements import PRED, Element
 
@@ -71,7 +70,7 @@ class HloOp(Op):
         """Builds the op. Pass `types` only where operands and settings leave the result open."""
         op = cls.make(operands, types, regions, **settings)
         if not types:
-            op.results = SSAValues(OpResult(type, op, k) for k, type in enumerate(op.infer()))
+            set_results(op, op.infer())
         return op
 
     @classmethod
@@ -80,7 +79,7 @@ class HloOp(Op):
         op = cls.make(operands, (), regions, **settings)
         op.verify_operand_count()
         op.verify_settings()
-        op.results = SSAValues(OpResult(type, op, k) for k, type in enumerate(op.infer()))
+        set_results(op, op.infer())
         return op
 
     @property

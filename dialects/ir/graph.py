@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from xdsl.ir import Block, Operation, Region, SSAValue
-from xdsl.rewriter import InsertPoint, Rewriter
 
 
 def yielded(region: Region) -> Sequence[SSAValue]:
@@ -47,21 +46,28 @@ def all_ops(root: Operation) -> list[Operation]:
     ops = [root]
     for op in ops:
         for region in op.regions:
-            for block in region.blocks:
+            block = region.first_block
+            while block is not None:
                 ops.extend(iter(block.ops))  # Without `iter`, Python first walks them to count.
+                block = block.next_block
     return ops[1:]
+
+
+def _block_of(op: Operation) -> Block:
+    assert op.parent is not None
+    return op.parent
 
 
 def insert_before(anchor: Operation, op: Operation) -> Sequence[SSAValue]:
     """Adds a new op, which takes the anchor's location, and gives its results."""
     op.location = anchor.location
-    Rewriter.insert_op(op, InsertPoint.before(anchor))
+    _block_of(anchor).insert_op_before(op, anchor)
     return op.results
 
 
 def move_before(anchor: Operation, op: Operation) -> None:
     op.detach()
-    Rewriter.insert_op(op, InsertPoint.before(anchor))
+    _block_of(anchor).insert_op_before(op, anchor)
 
 
 def replace(op: Operation, values: Sequence[SSAValue]) -> None:
@@ -75,7 +81,5 @@ def replace(op: Operation, values: Sequence[SSAValue]) -> None:
 def copy_before(anchor: Operation, region: Region, arguments: Sequence[SSAValue]) -> list[SSAValue]:
     """Copies the ops of a region to just before `anchor`, and gives the values that it yields."""
     names: dict[SSAValue, SSAValue] = dict(zip(region.block.args, arguments, strict=True))
-    Rewriter.insert_op(
-        [op.clone(names) for op in body_of(region.block)], InsertPoint.before(anchor)
-    )
+    _block_of(anchor).insert_ops_before([op.clone(names) for op in body_of(region.block)], anchor)
     return [names.get(value, value) for value in yielded(region)]

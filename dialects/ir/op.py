@@ -12,7 +12,8 @@ import sys
 from abc import ABCMeta
 from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import Any, NamedTuple, Self, TypeVar, cast
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, cast
 
 from xdsl.ir import Attribute, Block, Data, Operation, Region, SSAValue
 from xdsl.irdl import (
@@ -27,6 +28,17 @@ from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.hints import isa
+
+from xhlo.dialects.ir.shortcuts import (
+    copy_of,
+    defaults_of,
+    new_op,
+    quicken_accessors,
+    quicken_xdsl,
+    set_operands,
+)
+
+quicken_xdsl()
 
 T = TypeVar("T")
 OpT = TypeVar("OpT", bound="Op")
@@ -105,6 +117,7 @@ def operation(cls: type[OpT]) -> type[OpT]:
     irdl_op_definition(cls)
     for name in _SETTINGS[cls]:
         setattr(cls, name, property(lambda op, name=name: op.properties[name].data))
+    quicken_accessors(cls)
     return cls
 
 
@@ -125,9 +138,11 @@ def require(condition: object, message: str) -> None:
         raise VerifyException(message)
 
 
+_LISTS = list, tuple, range
+
+
 def _frozen(value: Any) -> Any:
-    is_list = isinstance(value, list | tuple | range)
-    return tuple(map(_frozen, cast(Any, value))) if is_list else value
+    return tuple(map(_frozen, cast(Any, value))) if isinstance(value, _LISTS) else value
 
 
 def _property(value: Any) -> Attribute:
@@ -159,6 +174,9 @@ class _Nominal(ABCMeta):
 class Op(IRDLOperation, metaclass=_Nominal):
     """The base of the ops of `hlo` and `loop`."""
 
+    if not TYPE_CHECKING:
+        operands = property(attrgetter("_operands"), set_operands)
+
     @classmethod
     def make(
         cls,
@@ -167,10 +185,21 @@ class Op(IRDLOperation, metaclass=_Nominal):
         regions: Sequence[Region] = (),
         **settings: Any,
     ) -> Self:
-        properties = {name: _property(value) for name, value in settings.items()}
-        return cls.create(
-            operands=operands, result_types=types, properties=properties, regions=regions
-        )
+        properties = defaults_of(cls).copy()
+        for name, value in settings.items():
+            properties[name] = _property(value)
+        return new_op(cls, operands, types, properties, regions)
+
+    def clone(
+        self,
+        value_mapper: dict[SSAValue, SSAValue] | None = None,
+        block_mapper: dict[Block, Block] | None = None,
+        *,
+        clone_name_hints: bool = True,
+        clone_operands: bool = True,
+    ) -> Self:
+        """xDSL's own `clone` of a region sets the operands once more, to the same values."""
+        return copy_of(self, {} if value_mapper is None else value_mapper, clone_name_hints)
 
     @classmethod
     def declared_settings(cls) -> Mapping[str, Setting]:

@@ -2,7 +2,9 @@
 
 from collections.abc import Hashable
 
-from xdsl.ir import Operation, Region, SSAValue
+from xdsl.ir import Attribute, Operation, Region, SSAValue
+
+from xhlo.dialects.ir.op import SettingAttr
 
 
 def structural_key(op: Operation, numbers: dict[SSAValue, int] | None = None) -> Hashable:
@@ -12,10 +14,21 @@ def structural_key(op: Operation, numbers: dict[SSAValue, int] | None = None) ->
     regions = tuple([region_key(region, numbers) for region in op.regions])
     for result in op.results:
         numbers[result] = len(numbers)
-    return type(op), operands, op.result_types, frozenset(op.properties.items()), regions
+    properties = sorted(op.properties.items())
+    plain = [(name, p.data if type(p) is SettingAttr else p) for name, p in properties]
+    return type(op), operands, regions, *[_spelling(result.type) for result in op.results], *plain
 
 
 def region_key(region: Region, numbers: dict[SSAValue, int]) -> Hashable:
-    for arg in region.block.args:
+    block = region.block
+    for arg in block.args:
         numbers[arg] = len(numbers)
-    return region.block.arg_types, tuple([structural_key(op, numbers) for op in region.block.ops])
+    types = [_spelling(arg.type) for arg in block.args]
+    return *types, *[structural_key(op, numbers) for op in block.ops]
+
+
+def _spelling(type: Attribute) -> str:
+    """To hash or compare an xDSL type is slow, so its text stands for it, and is kept on it."""
+    if (text := vars(type).get("spelling")) is None:
+        text = vars(type)["spelling"] = str(type)
+    return text

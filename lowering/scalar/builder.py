@@ -15,6 +15,7 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from xhlo.dialects import loop
 from xhlo.dialects.index import Expr, Guard, Index, linearize, variable
+from xhlo.dialects.ir.shortcuts import defaults_of, new_op
 from xhlo.dialects.loop import scalar_type
 from xhlo.dialects.types.arrays import buffer, element_of, shape_of
 from xhlo.dialects.types.elements import F32, F64, PRED, S32, S64, Element, Kind, unsigned
@@ -87,8 +88,9 @@ class ScalarBuilder:
         element: Element,
         properties: Mapping[str, Attribute],
     ) -> Scalar:
-        types = (scalar_type(element),)
-        op = op_class.create(operands=operands, result_types=types, properties=properties)
+        op = new_op(
+            op_class, operands, (scalar_type(element),), {**defaults_of(op_class), **properties}
+        )
         return Scalar(self, self.insert(op).results[0], element)
 
     def constant(self, value: Any, element: Element) -> Scalar:

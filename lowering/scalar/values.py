@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, TypeAlias
 from xdsl.dialects import arith, complex, math
 from xdsl.dialects.builtin import IntegerAttr, i64
 from xdsl.dialects.utils import FastMathFlag
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.ir import Attribute, SSAValue
+from xdsl.irdl import IRDLOperation
 
 from xhlo.dialects.loop import scalar_type
 from xhlo.dialects.types.elements import F32, F64, PRED, Element, Kind, complex_of
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 Operand: TypeAlias = "Scalar | int | float"
 Scalars: TypeAlias = Sequence["Scalar"]
-OpClass: TypeAlias = type[Operation]
+OpClass: TypeAlias = type[IRDLOperation]
 
 CONTRACT = arith.FastMathFlagsAttr([FastMathFlag.ALLOW_CONTRACT])
 """Lets a multiplication and an addition that both have it become one FMA."""
