@@ -9,12 +9,13 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from xdsl.ir import Operation, OpResult, SSAValue
 
 from xhlo.dialects.hlo import elementwise, functions
-from xhlo.dialects.hlo.base import IndexedOp, Read
+from xhlo.dialects.hlo.base import IndexedOp, Read, no_lookup
 from xhlo.dialects.hlo.indexed import GatherOp, ScatterOp
 from xhlo.dialects.hlo.movement import (
     ConcatenateOp,
@@ -28,7 +29,7 @@ from xhlo.dialects.hlo.sources import ConstantOp, known_index
 from xhlo.dialects.hlo.structure import WhileOp
 from xhlo.dialects.index import ZERO, Expr, Guard, Index, variable
 from xhlo.dialects.ir.graph import captured
-from xhlo.dialects.types.arrays import element_of, rank_of, shape_of, squeezed
+from xhlo.dialects.types.arrays import Dims, element_of, rank_of, shape_of, squeezed
 from xhlo.dialects.types.elements import Kind
 
 UNROLLED_STEPS = 9
@@ -49,9 +50,14 @@ _COSTS: Sequence[tuple[Any, float]] = (
 )
 
 
+@cache
+def _cost_of_class(op_class: type[Operation]) -> float:
+    return next((cost for kinds, cost in _COSTS if issubclass(op_class, kinds)), 1)
+
+
 def cost_of(op: Operation) -> float:
     """Roughly, the vector instructions that one element of an op takes, without its operands."""
-    cost = next((cost for kinds, cost in _COSTS if isinstance(op, kinds)), 1)
+    cost = _cost_of_class(type(op))
     if op.regions:
         cost = sum(cost_of(inner) for r in op.regions for inner in r.block.ops if inner.results)
         cost *= max(op.trip_count, 1) if isinstance(op, WhileOp) else 1
@@ -62,6 +68,8 @@ def cost_of(op: Operation) -> float:
 
 def nesting_of(op: Operation) -> int:
     """Inside how many branches, loops or divisions an op may ask for its operands' elements."""
+    if isinstance(op, elementwise.ElementwiseOp):
+        return 0
     if isinstance(op, ReshapeOp):
         return 2 * (squeezed(shape_of(op.operand)) != squeezed(shape_of(op.result)))
     if isinstance(op, ConcatenateOp):
@@ -91,6 +99,16 @@ def trips_of(index: Index) -> float:
 
 def generic_index(shape: Sequence[int], name: Hashable = None, outer: float = 1) -> Index:
     """The counters of a loop nest over `shape`. Dimensions of size 1 make no difference to them."""
+    return _unnamed_index(tuple(shape), outer) if name is None else _counters(shape, name, outer)
+
+
+@lru_cache(maxsize=1024)
+def _unnamed_index(shape: Dims, outer: float) -> Index:
+    """Only these are remembered, since a name may be an op, which keeps its module alive."""
+    return _counters(shape, None, outer)
+
+
+def _counters(shape: Sequence[int], name: Hashable, outer: float) -> Index:
     index: list[Expr] = []
     level = 0
     for size in shape:
@@ -99,8 +117,10 @@ def generic_index(shape: Sequence[int], name: Hashable = None, outer: float = 1)
     return tuple(index)
 
 
-def demands(op: Operation, at: Index) -> list[Read]:
+def demands(op: Operation, at: Index) -> Sequence[Read]:
     """All that element `at` of an op reads at any step of its reduction, indices included."""
+    if isinstance(op, elementwise.ElementwiseOp | ViewOp) and not op.regions:
+        return op.reads(at, (), no_lookup)
     if not isinstance(op, IndexedOp):
         reads = [Read(operand, generic_index(shape_of(operand))) for operand in op.operands]
     else:
@@ -148,9 +168,10 @@ class Trace:
             trace.needs.setdefault(value, {})[at] = 1
         for op in reversed(ops):
             wanted = {at: s for r in op.results for at, s in trace.needs.get(r, {}).items()}
+            cost = cost_of(op) if wanted else 0
             trace.is_complete &= len(wanted) <= MOST_FOLLOWED
             for at, share in list(wanted.items())[:MOST_FOLLOWED]:
-                trace.work_at[at] += trips_of(at) * share * cost_of(op)
+                trace.work_at[at] += trips_of(at) * share * cost
                 for value, index, guards in demands(op, at):
                     trace.needs.setdefault(value, {})[index] = share * share_of(guards)
                     trace.guards += guards

@@ -9,35 +9,26 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 
-class Var:
+class Var(NamedTuple):
     """An unknown in [low, high]: a loop's counter or a run-time term. `key` is its identity."""
 
-    __slots__ = ("high", "key", "low")
-
-    def __init__(self, key: Hashable, low: int, high: int) -> None:
-        self.key, self.low, self.high = key, low, high
-
-    def __eq__(self, other: object) -> bool:
-        return (
-            isinstance(other, Var)
-            and self.key == other.key
-            and (self.low, self.high) == (other.low, other.high)
-        )
-
-    def __hash__(self) -> int:
-        return hash(self.key)
+    key: Hashable
+    low: int
+    high: int
 
 
 class Division:
     """What the quotient and the remainder have in common."""
 
-    __slots__ = ("dividend", "divisor", "high", "low")
+    __slots__ = ("_hash", "dividend", "divisor", "high", "low")
 
     def __init__(self, dividend: Expr, divisor: int, low: int, high: int) -> None:
         self.dividend, self.divisor, self.low, self.high = dividend, divisor, low, high
+        self._hash = hash((type(self), dividend, divisor))
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -47,7 +38,7 @@ class Division:
         )
 
     def __hash__(self) -> int:
-        return hash((type(self), self.dividend, self.divisor))
+        return self._hash
 
 
 class Quotient(Division):
@@ -93,15 +84,17 @@ class Expr:
     def __add__(self, other: Expr | int) -> Expr:
         if isinstance(other, int):
             return Expr(self.constant + other, self.terms) if other else self
-        return weighted_sum(((self, 1), (other, 1)))
+        if not self.terms:
+            return other + self.constant
+        return weighted_sum(((self, 1), (other, 1))) if other.terms else self + other.constant
 
     __radd__ = __add__
 
     def __sub__(self, other: Expr | int) -> Expr:
-        return self + other * -1
+        return self + -other if isinstance(other, int) else weighted_sum(((self, 1), (other, -1)))
 
     def __rsub__(self, other: int) -> Expr:
-        return self * -1 + other
+        return weighted_sum(((self, -1),), other)
 
     def __mul__(self, factor: int) -> Expr:
         return self if factor == 1 else weighted_sum(((self, factor),))
@@ -109,6 +102,10 @@ class Expr:
     __rmul__ = __mul__
 
     def __floordiv__(self, divisor: int) -> Expr:
+        if divisor == 1:
+            return self
+        if not self.terms:
+            return Expr(self.constant // divisor)
         whole, rest = self._split(divisor)
         if rest.low // divisor == rest.high // divisor:
             return whole + rest.low // divisor
@@ -124,6 +121,10 @@ class Expr:
         return whole + _of(Quotient(rest, divisor))
 
     def __mod__(self, divisor: int) -> Expr:
+        if self.low >= 0 and self.high < divisor:
+            return self
+        if divisor == 1 or not self.terms:
+            return Expr(self.constant % divisor)
         _, rest = self._split(divisor)
         if rest.low // divisor == rest.high // divisor:
             return rest - rest.low // divisor * divisor
@@ -137,8 +138,13 @@ class Expr:
 
     def _split(self, divisor: int) -> tuple[Expr, Expr]:
         """`whole` and `rest` such that self is `whole * divisor + rest`."""
-        whole = {atom: k // divisor for atom, k in self.terms.items() if k % divisor == 0}
-        rest = {atom: k for atom, k in self.terms.items() if k % divisor}
+        whole: dict[Atom, int] = {}
+        rest: dict[Atom, int] = {}
+        for atom, factor in self.terms.items():
+            if factor % divisor:
+                rest[atom] = factor
+            else:
+                whole[atom] = factor // divisor
         return Expr(self.constant // divisor, whole), Expr(self.constant % divisor, rest)
 
     def _digits(self, divisor: int) -> tuple[int, Expr, Expr] | None:
@@ -239,12 +245,15 @@ def weighted_sum(parts: Iterable[tuple[Expr, int]], constant: int = 0) -> Expr:
 
 def strides(shape: Sequence[int]) -> list[int]:
     """Row-major strides, in elements."""
-    return [math.prod(shape[d + 1 :]) for d in range(len(shape))]
+    steps = [1] * len(shape)
+    for d in range(len(shape) - 1, 0, -1):
+        steps[d - 1] = steps[d] * shape[d]
+    return steps
 
 
 def linearize(index: Sequence[Expr], shape: Sequence[int]) -> Expr:
     """The row-major position of an element."""
-    offset = weighted_sum(zip(index, strides(shape), strict=True))
+    offset = index[0] if len(shape) == 1 else weighted_sum(zip(index, strides(shape), strict=True))
     while (joined := _join_digits(offset)) is not None:
         offset = joined
     return offset
@@ -254,15 +263,13 @@ def delinearize(offset: Expr, shape: Sequence[int]) -> Index:
     """The index of the element at a row-major position, which must lie inside the shape."""
     if 0 in shape:
         return (ZERO,) * len(shape)
-    total = math.prod(shape)
-    return tuple(
-        ZERO
-        if size == 1
-        else offset // stride
-        if size * stride == total
-        else offset // stride % size
-        for size, stride in zip(shape, strides(shape), strict=True)
-    )
+    index, total = list[Expr](), math.prod(shape)
+    stride = total
+    for size in shape:
+        stride //= size
+        digit = ZERO if size == 1 else offset // stride
+        index.append(digit if size * stride == total else digit % size)
+    return tuple(index)
 
 
 def reshape_index(at: Sequence[Expr], shape: Sequence[int], other: Sequence[int]) -> Index:
@@ -273,18 +280,28 @@ def reshape_index(at: Sequence[Expr], shape: Sequence[int], other: Sequence[int]
     """
     if 0 in other:
         return (ZERO,) * len(other)
-    index: list[Expr] = []
-    i = 0
-    while (j := len(index)) < len(other):
+    index = [ZERO] * len(other)
+    for old, new in _groups(tuple(shape), tuple(other)):
+        index[new] = delinearize(linearize(at[old], shape[old]), other[new])
+    return tuple(index)
+
+
+@lru_cache(maxsize=1024)
+def _groups(shape: tuple[int, ...], other: tuple[int, ...]) -> Sequence[tuple[slice, slice]]:
+    """The shortest runs of dimensions that hold the same elements in two shapes, if several."""
+    groups: list[tuple[slice, slice]] = []
+    i = j = 0
+    while j < len(other):
         end, other_end, size, other_size = i, j + 1, 1, other[j]
         while size != other_size:
             if size < other_size:
                 size, end = size * shape[end], end + 1
             else:
                 other_size, other_end = other_size * other[other_end], other_end + 1
-        index += delinearize(linearize(at[i:end], shape[i:end]), other[j:other_end])
-        i = end
-    return tuple(index)
+        if size > 1:
+            groups.append((slice(i, end), slice(j, other_end)))
+        i, j = end, other_end
+    return groups
 
 
 def _join_digits(expr: Expr) -> Expr | None:
@@ -323,5 +340,5 @@ class Guard(NamedTuple):
 
 def inside(index: Sequence[Expr], shape: Sequence[int]) -> tuple[Guard, ...]:
     """What must be checked before `index` is known to lie in `shape`."""
-    guards = (Guard(expr, 0, size - 1) for expr, size in zip(index, shape, strict=True))
-    return tuple(guard for guard in guards if not guard.always)
+    sides = zip(index, shape, strict=True)
+    return tuple([Guard(i, 0, size - 1) for i, size in sides if i.low < 0 or i.high >= size])
