@@ -12,7 +12,8 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
+from itertools import accumulate, chain, pairwise
+from operator import mul
 from typing import NamedTuple, TypeAlias
 
 from xdsl.ir import Block, SSAValue
@@ -22,7 +23,7 @@ from xhlo.analysis.fusion import Fusion
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.base import no_lookup
 from xhlo.dialects.hlo.monoids import accumulator_of
-from xhlo.dialects.index import Expr, Guard, Index, Var, inside, reshape_index, weighted_sum
+from xhlo.dialects.index import ZERO, Expr, Guard, Index, Var, inside, reshape_index
 from xhlo.dialects.types.arrays import Dims, count_of, element_of, shape_of, tensor
 from xhlo.dialects.types.counts import ceil_div
 from xhlo.dialects.types.elements import F32, F64, PRED, Element
@@ -48,7 +49,7 @@ class Axis(NamedTuple):
     """What one step along it adds to each coordinate."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Axes:
     """Axes that have one role, and the `shape` of the loops that run over them."""
 
@@ -65,23 +66,49 @@ class Axes:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @cached_property
     def flattened(self) -> Axes:
-        return Axes(self.members, (self.size,))
+        return Axes(self.members, (self.size,)) if len(self.shape) > 1 else self
 
     def moves(self, at: Sequence[Expr]) -> Moves:
-        steps = reshape_index(at, self.shape, [axis.size for axis in self.members])
+        sizes = tuple([axis.size for axis in self.members])
+        steps = at if sizes == self.shape else reshape_index(at, self.shape, sizes)
         pairs = zip(self.members, steps, strict=True)
         return tuple((d, i * weight) for axis, i in pairs for d, weight in axis.step.items())
 
 
 class Group:
-    """Axes, and the counters that stand for their loops in an analysis."""
+    """Axes, and the counters that run through their points in an analysis.
 
-    def __init__(self, axes: Axes, name: str) -> None:
-        counters = self.counters = generic_index(axes.shape, name)
-        self.axes, self.size, self.moves = axes, axes.size, axes.moves(counters)
-        self.variables = [(*i.variables(), Var(None, 0, 0))[0] for i in counters]
-        self.innermost = self.variables[-1]
+    One loop may have several counters, so axes can be joined without a new analysis.
+    """
+
+    def __init__(self, axes: Axes, variables: Sequence[Var]) -> None:
+        self.axes, self.size, self.variables = axes, axes.size, variables
+        self.extents = tuple([var.high + 1 for var in variables])
+        self.innermost = variables[-1] if variables else Var(None, 0, 0)
+
+    @staticmethod
+    def of(axes: Axes, name: str) -> Group:
+        """With a new counter for each loop."""
+        return Group(axes, [var for i in generic_index(axes.shape, name) for var in i.variables()])
+
+    @property
+    def counters(self) -> Index:
+        return tuple([Expr(0, {var: 1}) for var in self.variables])
+
+    @cached_property
+    def moves(self) -> Moves:
+        return Axes(self.axes.members, self.extents).moves(self.counters)
+
+    @cached_property
+    def loops(self) -> list[Sequence[Var]]:
+        """The counters of each loop. There are none if some counter spans two loops."""
+        points = list(accumulate(self.extents, mul, initial=1))
+        ends = list(accumulate(self.axes.shape, mul, initial=1))
+        if not set(ends) <= set(points):
+            return []
+        return [self.variables[a:b] for a, b in pairwise(map(points.index, ends))]
 
 
 class Contraction:
@@ -96,7 +123,8 @@ class Contraction:
         loaded = {*fusion.anchors, *(value.owner for value in stored)}
         self.ops = [o for o in fusion.ops if o not in loaded and not isinstance(o, hlo.UnpackOp)]
         """The producers and the consumers."""
-        self.origin = [0] * (len(self.shape) + len(op.reduction_shape))
+        self._reads: dict[Moves, Sequence[hlo.Read]] = {}
+        self.origin = [ZERO] * (len(self.shape) + len(op.reduction_shape))
         self.spacings: dict[int, int] = {}
         """The spatial dimensions along which holes are stepped over, each with its dilation."""
         self.phased: list[int] = []
@@ -109,8 +137,8 @@ class Contraction:
             if skips_holes:
                 self._split_phases(op, splits)
         axes = [[axis for axis in found if axis.size > 1] for found in splits.values()]
-        self.kept = Group(Axes.of(list(chain(*axes[: len(self.shape)]))), "kept")
-        self.summed = Group(Axes.of(list(chain(*axes[len(self.shape) :]))), "k")
+        self.kept = Group.of(Axes.of(list(chain(*axes[: len(self.shape)]))), "kept")
+        self.summed = Group.of(Axes.of(list(chain(*axes[len(self.shape) :]))), "k")
         self.padding = self._overhang() if op.lhs in stored else None
         """The zeros before and after a stored `lhs`, which spare its readers all tests."""
         shape = map(sum, zip(shape_of(op.lhs), *self.padding or (), strict=True))
@@ -132,8 +160,9 @@ class Contraction:
         """
         for k, (d, spacing) in enumerate(zip(op.result_dims[2:], op.base_dilations, strict=True)):
             if spacing > 1 and op.strides[k] == op.window_dilations[k] == 1:
-                tap, self.origin[d] = len(self.shape) + k, op.low[k] % spacing
-                places = ceil_div(self.shape[d] - self.origin[d] + spacing - 1, spacing)
+                tap, first = len(self.shape) + k, op.low[k] % spacing
+                self.origin[d] = Expr(first)
+                places = ceil_div(self.shape[d] - first + spacing - 1, spacing)
                 splits[d] = [Axis(spacing, {d: -1, tap: 1}), Axis(places, {d: spacing})]
                 splits[tap] = [Axis(ceil_div(op.reduction_shape[k], spacing), {tap: spacing})]
                 self.phased += [d, tap]
@@ -157,11 +186,10 @@ class Contraction:
         return found
 
     def _point(self, moves: Moves) -> tuple[Index, Index]:
-        point = tuple(
-            weighted_sum(((move, 1) for d, move in moves if d == k), start)
-            for k, start in enumerate(self.origin)
-        )
-        return point[: len(self.shape)], point[len(self.shape) :]
+        point = self.origin.copy()
+        for d, move in moves:
+            point[d] = move if point[d] is ZERO else point[d] + move
+        return tuple(point[: len(self.shape)]), tuple(point[len(self.shape) :])
 
     def _guards(self, index: Index, first: int) -> tuple[Guard, ...]:
         sizes = *self.shape, *self.op.reduction_shape
@@ -190,7 +218,9 @@ class Contraction:
         return [d for read in reads for d, i in enumerate(read.at) if i != origin[d]]
 
     def _read(self, side: int, moves: Moves) -> hlo.Read:
-        return self.op.reads(*self._point(moves), no_lookup)[side]
+        if moves not in self._reads:
+            self._reads[moves] = self.op.reads(*self._point(moves), no_lookup)
+        return self._reads[moves][side]
 
     @cached_property
     def _safe_dimensions(self) -> list[list[int]]:

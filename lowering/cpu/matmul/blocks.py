@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from xhlo.analysis.contraction import Axes, Moves
@@ -37,6 +37,7 @@ class Blocking:
         self.size, self.blocks = math.prod(self.box), math.prod(self.grid)
 
     @staticmethod
+    @lru_cache(maxsize=256)  # A chooser asks for the same few again and again.
     def even(axes: Axes, limit: int, multiple: int = 1, is_run: bool = False) -> Blocking:
         """Even blocks of at most `limit` points, and a whole `multiple` of them if that can be.
 

@@ -30,17 +30,14 @@ class Matrix:
     def __init__(self, product: Product, read: hlo.Read) -> None:
         is_result = read.operand is product.op.result
         trace = Trace.of(product.outputs(read.at) if is_result else [read[:2]], product.ops)
-        computed: dict[SSAValue, Operation] = {
-            value: op for op in product.ops for value in op.results
-        }
         self.own = linearize(read.at, shape_of(read.operand))
         self.loads: list[tuple[SSAValue, Expr]] = []
         self.work = 2.0 * (element_of(read.operand) not in (product.element, PRED))
         """Instructions for an element, besides its loads."""
         for value, elements in trace.needs.items():
-            if value in computed:
-                self.work += cost_of(computed[value]) * sum(elements.values())
-            elif value.owner not in product.fusion.anchors:
+            if isinstance(op := value.owner, Operation) and op in product.ops:
+                self.work += cost_of(op) * sum(elements.values())
+            elif op not in product.fusion.anchors:
                 self.loads += [(value, linearize(at, shape_of(value))) for at in elements]
         self.work += 2 * (product.element.kind is Kind.COMPLEX)
         self.work += (self.work + 4) * (len(product.fields) - 1) * (not is_result)
@@ -56,7 +53,7 @@ class Matrix:
     def _forget(self) -> None:
         self._strides: dict[Var, float] = {}
         self._is_flat: dict[Group, bool] = {}
-        self._costs: dict[tuple[Var, int], float] = {}
+        self._costs: dict[tuple[Group, int], float] = {}
 
     @property
     def panel(self) -> int:
@@ -68,7 +65,7 @@ class Matrix:
         """This matrix once it is packed: contiguous, along these groups in their order."""
         packed = copy.copy(self)
         counters = [counter for group in groups for counter in group.counters]
-        packed.offsets = [linearize(counters, [n for group in groups for n in group.axes.shape])]
+        packed.offsets = [linearize(counters, [n for group in groups for n in group.extents])]
         packed.is_packed = True
         packed._forget()
         return packed
@@ -82,21 +79,21 @@ class Matrix:
     def is_flat(self, group: Group) -> bool:
         """Whether one loop over all of a group's axes would do for this matrix."""
         if group not in self._is_flat:
-            loops = regroup(group.axes.shape, group.variables, self.offsets + self.guards)
-            self._is_flat[group] = len(loops) == 1
+            loops = regroup(group.extents, group.variables, self.offsets + self.guards)
+            self._is_flat[group] = len(loops) <= 1
         return self._is_flat[group]
 
-    def cost(self, var: Var, lanes: int) -> float:
-        """Instructions for a vector of elements along `var`."""
-        if (var, lanes) in self._costs:
-            return self._costs[var, lanes]
-        masks = sum(stride_of(expr, var) != 0 for expr in self.guards)
+    def cost(self, group: Group, lanes: int) -> float:
+        """Instructions for a vector of elements along a group's innermost loop."""
+        if (group, lanes) in self._costs:
+            return self._costs[group, lanes]
+        masks = sum(any(stride_of(x, var) != 0 for var in group.loops[-1]) for x in self.guards)
         cost = self.work + 2 * len(self.guards) + 3 * masks
         for offset in self.offsets:
-            stride = stride_of(offset, var)
+            stride = stride_of(offset, group.innermost)
             gap = math.inf if stride is None else abs(stride)
             cost += 2.5 * lanes if gap > WIDEST_STRIDE else max(3 * gap - 2, 1)
-        return self._costs.setdefault((var, lanes), max(cost, 1))
+        return self._costs.setdefault((group, lanes), max(cost, 1))
 
     @property
     def scalar_cost(self) -> float:
@@ -134,7 +131,7 @@ class Matrices(NamedTuple):
 
         def arrange(
             axes: Sequence[tuple[Axis, Var]], model: Matrix, still: float = math.inf
-        ) -> Axes:
+        ) -> Group:
             """Orders axes as `model` lies in memory, in as few loops as suit all three matrices."""
             # Along an axis that it repeats, nothing is contiguous. Its stride counts as `still`.
             ordered = sorted(axes, key=lambda pair: -(model.stride(pair[1]) or still))
@@ -145,21 +142,24 @@ class Matrices(NamedTuple):
                 # For a shorter loop, to mask more lanes is better than to leave them empty.
                 expressions += left.guards + right.guards + result.guards
             shape = regroup([axis.size for axis in members], counters, expressions)
-            return Axes(members, shape or (1,))
+            return Group(Axes(members, shape or (1,)), counters)
 
         # A tap that a phase lacks is skipped as a whole block.
-        optional = Axes.of([axis for axis, var in reduction if _occurs(var, taps)])
-        sure = [(axis, var) for axis, var in reduction if not _occurs(var, taps)]
+        optional = [(axis, var) for axis, var in reduction if _occurs(var, taps)]
+        sure = [pair for pair in reduction if pair not in optional]
         deep = arrange(sure, left if heights[0] >= heights[1] else right, still=1.5)
-        if single := len(optional.members):
-            deep = Axes(optional.members + deep.members, optional.shape + deep.shape, single)
-        batch, row, column, deep = groups = [
-            Group(arrange(shared, result), "batch"),
-            Group(arrange(rows, left), "row"),
-            Group(arrange(columns, right), "column"),
-            Group(deep, "reduction"),
-        ]
-        return Matrices(product, batch, row, column, deep, *_matrices(product, *groups))
+        if optional:
+            members, counters = zip(*optional, strict=True)
+            shape = *(axis.size for axis in members), *deep.axes.shape
+            axes = Axes(members + deep.axes.members, shape, len(members))
+            deep = Group(axes, [*counters, *deep.variables])
+        groups = [arrange(shared, result), arrange(rows, left), arrange(columns, right), deep]
+        if not all(group.loops for group in groups):
+            names = "batch", "row", "column", "reduction"
+            groups = list(map(Group.of, (group.axes for group in groups), names))
+            left, right, result = _matrices(product, *groups)
+        batch, row, column, deep = groups
+        return Matrices(product, batch, row, column, deep, left, right, result)
 
     def transposed(self) -> Matrices:
         """The same product, with the operands' roles swapped."""
@@ -180,7 +180,7 @@ class Matrices(NamedTuple):
         require(size % count == 0, f"k cannot be dealt into {count} equal streams")
         far = Axis(count, {d: n * size // count for d, n in step.items()})
         members = [axis for axis in (Axis(size // count, step), *others, far) if axis.size > 1]
-        reduction = Group(Axes.of(members), "reduction")
+        reduction = Group.of(Axes.of(members), "reduction")
         *sides, result = _matrices(self.product, self.batch, self.rows, self.columns, reduction)
         left, right = sides[::-1] if self.left_side else sides
         return self._replace(reduction=reduction, left=left, right=right, result=result)
@@ -209,7 +209,7 @@ def _split_by_divisions(group: Group, offsets: Sequence[Expr]) -> Group | None:
         sizes = regroup([axis.size], [var], offsets)
         for size, stride in zip(sizes, strides(sizes), strict=True):
             members.append(Axis(size, {d: step * stride for d, step in axis.step.items()}))
-    return Group(Axes.of(members), "k") if len(members) > len(group.axes.members) else None
+    return Group.of(Axes.of(members), "k") if len(members) > len(group.axes.members) else None
 
 
 def _occurs(var: Var, expressions: Sequence[Expr]) -> bool:

@@ -71,7 +71,7 @@ class Plan:
             return Blocking.in_groups(m.rows.axes, self.stage.whole.group, most)
         is_boxed = self.left is Packing.ACROSS_K or m.result.stride(m.rows.innermost) == 1
         return Blocking.even(
-            m.rows.axes if is_boxed else m.rows.axes.flattened(), max(most, height), height
+            m.rows.axes if is_boxed else m.rows.axes.flattened, max(most, height), height
         )
 
     @property

@@ -34,7 +34,7 @@ class Product(Contraction):
             require(self.fits_fields(fields), f"its k does not go into words of {fields} integers")
             *outer, (size, step) = self.summed.axes.members
             words = Axis(size // fields, {d: n * fields for d, n in step.items()})
-            self.summed = Group(Axes.of([*outer, words] if words.size > 1 else outer), "k")
+            self.summed = Group.of(Axes.of([*outer, words] if words.size > 1 else outer), "k")
             self.fields = [tuple((d, Expr(k)) for d in step) for k in range(fields)]
 
     @staticmethod

@@ -24,9 +24,9 @@ class FlatProduct(Contraction):
     def __init__(self, fusion: Fusion) -> None:
         super().__init__(fusion)
         roles = (Axes.of([axis for axis, _ in role]) for role in self.roles())
-        self.batch, *own = (axes.flattened() for axes in roles)
+        self.batch, *own = (axes.flattened for axes in roles)
         in_memory = sorted(self.summed.axes.members, key=lambda axis: self.dimensions(0, [axis]))
-        self.reduction = Axes.of(in_memory).flattened()
+        self.reduction = Axes.of(in_memory).flattened
         """It runs as the `lhs` lies in memory."""
         self.length, self.total = self.reduction.size, product_type(self.op)
         sources = [_unwidened(operand) for operand in self.op.operands]

@@ -1,5 +1,7 @@
 """How long a plan takes, on a core that starts two vector multiply-adds and two loads a cycle."""
 
+from __future__ import annotations
+
 import math
 
 from xhlo.analysis.contraction import Group
@@ -11,6 +13,7 @@ from xhlo.lowering.cpu.matmul.blocks import Blocking
 from xhlo.lowering.cpu.matmul.lookahead import Runs
 from xhlo.lowering.cpu.matmul.matrices import Matrix
 from xhlo.lowering.cpu.matmul.plan import Plan
+from xhlo.lowering.schedule.cpu.altered import altered
 
 LATENCY = 4
 """Of a multiply-add. All times here are in cycles."""
@@ -41,9 +44,11 @@ RANGES = 4
 
 
 class Estimate:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, like: Estimate | None = None) -> None:
+        """One that is `like` it has the same tiles, packing and blocks of k, and saves work."""
         self.plan, self.matrices, self.target = plan, plan.matrices, plan.matrices.product.target
         m, tile, self.tasks = plan.matrices, plan.tile, plan.tasks
+        self.tile_cycles: float = like.tile_cycles if like else self._tile()
         along_columns = self._copy(m.result, m.columns, plan.columns)
         along_rows = self._copy(m.result, m.rows, plan.rows) + (plan.columns.size > 1)
         self.stores_along_rows = along_rows < along_columns
@@ -52,7 +57,9 @@ class Estimate:
         store = min(along_columns, along_rows) + 0.75 * plan.parts * (plan.parts > 1)
         tiles = plan.rows.padded(tile.rows) * plan.columns.padded(tile.columns)
         tiles /= tile.rows * tile.columns
-        self.steady = m.batch.size * (tiles * self._tile() + m.rows.size * m.columns.size * store)
+        self.steady = m.batch.size * (
+            tiles * self.tile_cycles + m.rows.size * m.columns.size * store
+        )
         # Eight tasks start in the time of a fork. A second kernel waits for cold partial sums.
         self.steady += self.target.fork_cycles * (self.tasks / 8 + 20 * (plan.parts > 1))
         if tile.is_inner and m.right.bytes > self.target.l2_bytes:
@@ -64,6 +71,13 @@ class Estimate:
         self.right = (
             lines * m.columns.size * self._fetch(m.right, plan.right, m.columns, plan.columns)
         )
+
+    def in_each_order(self) -> list[Estimate]:
+        """Itself and, if that differs, the estimate with the rows as the outer loop."""
+        if min(self.plan.rows.blocks, self.plan.columns.blocks) == 1:
+            return [self]
+        schedule = altered(self.plan.schedule, outer=Along.ROWS)
+        return [self, altered(self, plan=altered(self.plan, schedule=schedule))]
 
     def cycles(self, threads: int = 1) -> float:
         batch, parts, columns, rows = self.plan.grid
@@ -108,7 +122,7 @@ class Estimate:
             return math.inf
         is_flat = matrix is not self.matrices.result and matrix.is_flat(group)
         run, lanes = blocking.size if is_flat else blocking.box[-1], self.plan.lanes
-        return (ceil_div(run, lanes) * (matrix.cost(group.innermost, lanes) / 2 + 1) + 4) / run
+        return (ceil_div(run, lanes) * (matrix.cost(group, lanes) / 2 + 1) + 4) / run
 
     def _fetch(self, matrix: Matrix, packing: Packing, free: Group, blocking: Blocking) -> float:
         """Cycles for an element of an operand to come near the registers."""
@@ -150,7 +164,7 @@ class Estimate:
         """Cycles for one step of a tile's innermost loop."""
         plan, m, is_inner = self.plan, self.matrices, self.plan.tile.is_inner
         (rows, vectors), lanes = plan.schedule.registers, plan.schedule.lanes
-        parts, along = m.product.parts, (m.reduction if is_inner else m.columns).innermost
+        parts, along = m.product.parts, m.reduction if is_inner else m.columns
         left = right = float(parts)
         misses = 0.0
         if plan.left is Packing.NONE and (is_inner or m.is_shared):

@@ -5,10 +5,12 @@ the best of those. How sums are grouped must not depend on the number of cores, 
 suit few and many. The other blocks suit this machine.
 """
 
+from __future__ import annotations
+
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from functools import cached_property
 from itertools import product as combinations
 
 from xhlo.analysis.contraction import Group, suits_tiles
@@ -22,7 +24,9 @@ from xhlo.lowering.cpu.matmul.matrices import Matrices, Matrix
 from xhlo.lowering.cpu.matmul.plan import Plan
 from xhlo.lowering.cpu.matmul.product import Product
 from xhlo.lowering.cpu.matmul.zeros import can_skip_zeros
+from xhlo.lowering.schedule.cpu.altered import altered
 from xhlo.lowering.schedule.cpu.estimate import Estimate
+from xhlo.lowering.vector.memory import WIDEST_STRIDE
 from xhlo.runtime.abi import KERNEL_STACK_BYTES
 
 MOST_ROWS = 8
@@ -37,6 +41,9 @@ FEW_THREADS, MANY_THREADS, MANY_THREADS_WEIGHT = 2, 48, 0.12
 MOST_REPEATED_WORK = 24
 """Instructions for an element. A producer that packing would repeat for more is computed first."""
 
+CLOSE, FAR = 1.1, 1.2
+"""Ratios of cycles. Other blocks seldom make up for the first, and hardly ever for the second."""
+
 UNLIMITED = 1 << 30
 
 
@@ -45,25 +52,86 @@ def choose_tiled(fusion: Fusion) -> Tiled | None:
         return None
     product = Product(fusion)
     fields = _fields(product)
-    found = _best(Matrices.of(Product(fusion, (), fields) if fields > 1 else product))
-    # All that may change a sum is decided without the number of cores.
-    typical = min(found, key=lambda each: _score([each]))
-    plan, side = typical.plan, typical.matrices.left_side
-    is_repeated = plan.matrices.left.work * (plan.columns.blocks - 1) > MOST_REPEATED_WORK
-    if plan.left is not Packing.NONE and is_repeated and fusion.computes(op.operands[side]):
-        found = _best(Matrices.of(Product(fusion, [op.operands[side]], fields)))
-        return replace(finished(found), precompute_lhs=side == 0, precompute_rhs=side == 1)
-    if typical.is_worth_threads and (product := Product(fusion, [op.lhs], fields)).padding:
-        padded = _best(Matrices.of(product))
-        if _score(padded) < _score(found):
-            return replace(finished(padded), precompute_lhs=True)
-    return finished(found)
+    search = _Search(Product(fusion, (), fields) if fields > 1 else product)
+    if (side := search.repeated_side()) is not None:
+        found = _Search(Product(fusion, [op.operands[side]], fields)).best
+        return altered(finished(found), precompute_lhs=side == 0, precompute_rhs=side == 1)
+    if search.first.is_worth_threads and isinstance(op, hlo.ConvolutionOp):
+        product = Product(fusion, [op.lhs], fields)
+        if product.padding and (padded := _Search(product)).beats(search):
+            return altered(finished(padded.best), precompute_lhs=True)
+    return finished(search.best)
 
 
 def choose_like(fusion: Fusion, like: Tiled) -> Tiled:
     """The best schedule with another's blocks and parts of k, which group the sums."""
-    best = finished(_best(Matrices.of(Product.under(fusion, like)), like))
-    return replace(best, precompute_lhs=like.precompute_lhs, precompute_rhs=like.precompute_rhs)
+    best = finished(_Search(Product.under(fusion, like), like).best)
+    return altered(best, precompute_lhs=like.precompute_lhs, precompute_rhs=like.precompute_rhs)
+
+
+class _Search:
+    """Ranks the drafts of a product at once, and tries their blocks only if asked."""
+
+    def __init__(self, product: Product, like: Tiled | None = None) -> None:
+        matrices, self.like = Matrices.of(product), like
+        fitting = fitting_panels([matrices, matrices.transposed()])
+        plans = fitting or (plan for view in views(matrices) for plan in drafts(view))
+        self.ranked = by_cycles(plans)
+        self.first = self.ranked[0]
+
+    @cached_property
+    def best(self) -> list[Estimate]:
+        """The plans with the best grouping of the sums."""
+        if not (self.like or self.first.is_worth_threads):
+            return [self.first]
+        alike: dict[Hashable, list[Estimate]] = defaultdict(list)
+        for orders in (orders for whole in self._largest() for orders in self._smaller(whole)):
+            alike[orders[0].plan.grouping] += orders
+        return min(alike.values(), key=_score) if len(alike) > 1 else alike.popitem()[1]
+
+    def _largest(self) -> Iterator[Estimate]:
+        """The largest blocks of the best two drafts, for the best two lengths of a block of k."""
+        by_steps: dict[int, list[Estimate]] = defaultdict(list)
+        for draft in self.ranked[:2]:
+            plan, is_close = draft.plan, draft.cycles() < CLOSE * self.first.cycles()
+            limits = self.like.block[2:] if self.like else _reduction_limits(plan)
+            for steps in limits if is_close else ():
+                is_draft = not self.like and steps == limits[0]
+                whole = draft if is_draft else Estimate(_blocked(plan, UNLIMITED, UNLIMITED, steps))
+                by_steps[whole.plan.reduction.size].append(whole)
+        least = {steps: min(map(Estimate.cycles, each)) for steps, each in by_steps.items()}
+        bar = min([*sorted(least.values())[1:2], CLOSE * min(least.values())])
+        return (whole for steps in least if least[steps] <= bar for whole in by_steps[steps])
+
+    def _smaller(self, whole: Estimate) -> Iterator[list[Estimate]]:
+        """Smaller blocks make more tasks. Where they are still few, the reduction is split too."""
+        m, tile, steps = whole.matrices, whole.plan.tile, whole.plan.schedule.block[2]
+        sums = count_of(m.product.op.result) * m.product.total.size
+        most_parts = min(whole.target.l2_bytes // sums, whole.plan.reduction.blocks)
+        widths = {max(whole.plan.columns.size >> k, tile.columns) for k in range(4)}
+        heights = {min(4 * tile.rows, m.rows.size), m.rows.size}
+        for width, height in combinations(sorted(widths), sorted(heights)):
+            plan = _blocked(whole.plan, height, width, steps)
+            parts = max(min(most_parts, MANY_THREADS // plan.tasks), 1)
+            for split in [self.like.split] if self.like else {1, parts}:
+                shared = plan if split == 1 else Plan(m, altered(plan.schedule, split=split))
+                yield Estimate(shared, whole).in_each_order()
+
+    def beats(self, other: _Search) -> bool:
+        """Whether its best plans are better. The drafts tell that, unless they are close."""
+        ratio = self.first.cycles() / other.first.cycles()
+        return _score(self.best) < _score(other.best) if 1 / FAR < ratio < FAR else ratio < 1
+
+    def repeated_side(self) -> int | None:
+        """The operand, if any, whose producers would run again for too many blocks of columns."""
+        fusion, op = self.first.matrices.product.fusion, self.first.matrices.product.op
+        if not any(map(fusion.computes, op.operands)):
+            return None
+        # All that may change a sum is decided without the number of cores.
+        plan = min(self.best, key=lambda each: _score([each])).plan
+        side, work = plan.matrices.left_side, plan.matrices.left.work * (plan.columns.blocks - 1)
+        is_repeated = plan.left is not Packing.NONE and work > MOST_REPEATED_WORK
+        return side if is_repeated and fusion.computes(op.operands[side]) else None
 
 
 def _fields(product: Product) -> int:
@@ -85,19 +153,6 @@ def fitting_panels(sides: Iterable[Matrices]) -> list[Plan]:
     """An operand that was packed ahead was packed for tiles of its width."""
     packed = [view.with_right_packed() for view in sides if view.right.panel]
     return [p for view in packed for p in drafts(view) if p.tile.columns == view.right.panel]
-
-
-def _best(matrices: Matrices, like: Tiled | None = None) -> list[Estimate]:
-    """The plans with the best grouping of the sums."""
-    fitting = fitting_panels([matrices, matrices.transposed()])
-    ranked = by_cycles(fitting or (plan for view in views(matrices) for plan in drafts(view)))
-    if not (like or ranked[0].is_worth_threads):
-        return ranked[:1]
-    close = [each.plan for each in ranked[:2] if each.cycles() < 1.1 * ranked[0].cycles()]
-    alike: dict[Hashable, list[Estimate]] = defaultdict(list)
-    for plan in (plan for draft in close for plan in _refinements(draft, like)):
-        alike[plan.grouping].append(Estimate(plan))
-    return min(alike.values(), key=_score)
 
 
 def by_cycles(plans: Iterable[Plan]) -> list[Estimate]:
@@ -138,7 +193,7 @@ def _register_tiles(m: Matrices) -> Iterator[Tiled]:
             if (most - 1) * vectors >= 10 and round_up(rows, most - 1) < 0.97 * round_up(
                 rows, most
             ):
-                yield replace(full, registers=(most - 1, vectors))
+                yield altered(full, registers=(most - 1, vectors))
     is_flat = rows <= columns and (rows <= 2 * MOST_ROWS or columns < lanes)
     if is_flat and not (m.is_shared or m.right.is_packed):
         vectors = min(columns, 4 // parts)
@@ -153,29 +208,40 @@ def drafts(m: Matrices) -> Iterator[Plan]:
     def packings(matrix: Matrix, free: Group, tiled: Tiled) -> tuple[Packing, ...]:
         def cost(group: Group) -> float:
             run = group.size if matrix.is_flat(group) else group.axes.shape[-1]
-            return matrix.cost(group.innermost, lanes) / min(run, lanes)
+            return matrix.cost(group, lanes) / min(run, lanes)
 
         if matrix.is_packed or (matrix is m.left and m.is_shared):
             return (Packing.NONE,)
         is_along = tiled.vectors is Along.K or cost(m.reduction) < cost(free)
         return Packing.NONE, Packing.ALONG_K if is_along else Packing.ACROSS_K
 
+    # Each tile would wait again for what is far apart, so with many rows that cannot win.
+    is_scattered = _is_distant(m) or m.right.stride(m.columns.innermost) > WIDEST_STRIDE
+    must_pack = m.rows.size > 4 * MOST_ROWS and is_scattered and not m.right.is_packed
     for tiled in _register_tiles(m):
         lefts, rights = packings(m.left, m.rows, tiled), packings(m.right, m.columns, tiled)
         for left, right in combinations(lefts, rights):
-            plan = Plan(m, replace(tiled, pack_left=left, pack_right=right))
+            is_in_place = right is Packing.NONE and tiled.vectors is Along.COLUMNS
+            if is_in_place and must_pack:
+                continue
+            plan = Plan(m, altered(tiled, pack_left=left, pack_right=right))
             outermost = m.reduction.axes.members[0].size if m.reduction.axes.members else 1
             if _is_streamed(plan) and outermost % STREAMS == 0 and not m.product.phased:
-                plan = Plan(m.in_streams(STREAMS), replace(plan.schedule, streams=STREAMS))
+                plan = Plan(m.in_streams(STREAMS), altered(plan.schedule, streams=STREAMS))
             yield _blocked(plan, UNLIMITED, UNLIMITED, _reduction_limits(plan)[0])
+
+
+def _is_distant(m: Matrices) -> bool:
+    """Whether the right matrix is large, and its steps of k lie far apart."""
+    strides = (m.right.stride(loop[-1]) for loop in m.reduction.loops[-2:] if loop)
+    gap, target = max(strides, default=0) * m.product.element.size, m.product.target
+    return gap >= 8 * target.line_bytes and m.right.bytes > target.l1_bytes
 
 
 def _is_streamed(plan: Plan) -> bool:
     """Whether tiles read a few long rows of the right matrix side by side, where they lie."""
-    m, target = plan.matrices, plan.matrices.product.target
-    stride = max(map(m.right.stride, m.reduction.variables[-2:])) * m.product.element.size
-    is_distant = stride >= 8 * target.line_bytes and m.right.bytes > target.l1_bytes
-    return plan.streams_right and is_distant and not (plan.tile.is_inner or plan.stage)
+    is_outer = not (plan.tile.is_inner or plan.stage)
+    return plan.streams_right and is_outer and _is_distant(plan.matrices)
 
 
 def _reduction_limits(plan: Plan) -> tuple[int, ...]:
@@ -210,24 +276,7 @@ def _blocked(plan: Plan, most_rows: int, most_columns: int, most_steps: int) -> 
     columns = plan.cut_columns(min(most_columns, wide // steps, narrow // MOST_ROWS - 32)).size
     widest = max(round_up(columns, tile.columns), steps * (plan.left is not Packing.NONE))
     rows = plan.cut_rows(min(most_rows, narrow // (widest + 2 * plan.lanes))).size
-    return Plan(m, replace(plan.schedule, block=(rows, columns, steps)))
-
-
-def _refinements(draft: Plan, like: Tiled | None) -> Iterator[Plan]:
-    """Smaller blocks make more tasks. Where they are still few, the reduction is split too."""
-    m, tile = draft.matrices, draft.tile
-    most_parts = m.product.target.l2_bytes // (count_of(m.product.op.result) * m.product.total.size)
-    for most_steps in like.block[2:] if like else _reduction_limits(draft):
-        largest = _blocked(draft, UNLIMITED, UNLIMITED, most_steps)
-        widths = {max(largest.columns.size >> k, tile.columns) for k in range(4)}
-        heights = {min(4 * tile.rows, m.rows.size), m.rows.size}
-        for width, height in combinations(sorted(widths), sorted(heights)):
-            plan = _blocked(draft, height, width, most_steps)
-            parts = min(most_parts, MANY_THREADS // plan.tasks, plan.reduction.blocks)
-            has_order = min(plan.rows.blocks, plan.columns.blocks) > 1
-            for split in [like.split] if like else {1, max(parts, 1)}:
-                for outer in [Along.COLUMNS] + [Along.ROWS] * has_order:
-                    yield Plan(m, replace(plan.schedule, split=split, outer=outer))
+    return Plan(m, altered(plan.schedule, block=(rows, columns, steps)))
 
 
 def finished(estimates: Sequence[Estimate]) -> Tiled:
@@ -236,7 +285,7 @@ def finished(estimates: Sequence[Estimate]) -> Tiled:
     plan, m = estimate.plan, estimate.matrices
     packs = plan.right is not Packing.NONE and not plan.tile.is_inner
     stores_once = plan.parts == 1 and m.result.stride(m.columns.innermost) == 1
-    return replace(
+    return altered(
         plan.schedule,
         split=plan.parts,
         store=Along.ROWS if estimate.stores_along_rows else Along.COLUMNS,
