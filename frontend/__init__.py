@@ -20,10 +20,11 @@ def parse(source: str | bytes, filename: str = "<input>", format: str | None = N
     if format is not None and format not in FORMATS:
         raise ArgumentError(f"there is no format {format!r}; choose from {', '.join(FORMATS)}")
     text = decode(source, filename)
-    parser = import_module(f"{__name__}.{FORMATS[format or detect_format(text)]}")
+    format = format or detect_format(text)
+    parser = import_module(f"{__name__}.{FORMATS[format]}")
     try:
         module: ModuleOp = parser.parse(text, filename)
-        verify(module)
+        verify(module, trusts_foreign_ops=format != "xhlo")
     except Error as error:
         error.place = error.place or Place(filename, 1, 1)
         if error.place.file == filename:

@@ -18,7 +18,9 @@ class Lines:
 
     def __init__(self, text: str, filename: str) -> None:
         self.filename = filename
-        self._starts = [0, *(end.end() for end in re.finditer("\n", text))]
+        self._starts, start = [0], 0
+        while start := text.find("\n", start) + 1:
+            self._starts.append(start)
 
     def place(self, offset: int, instruction: str = "") -> Place:
         line = bisect_right(self._starts, offset)
@@ -85,7 +87,8 @@ class Cursor:
         return items
 
     def check_limit(self, what: str, value: int, limit: int, at: int) -> None:
-        check_limit(what, value, limit, self.lines.place(at))
+        if value > limit:
+            check_limit(what, value, limit, self.lines.place(at))
 
     def fail(self, message: str, at: int | None = None, kind: type[Error] = ParseError) -> NoReturn:
         offset = self.offset if at is None else at

@@ -25,14 +25,18 @@ def decode(source: str | bytes, filename: str) -> str:
     string, so that a string that holds bytes gives them back when it is encoded.
     """
     try:
-        data = source if isinstance(source, bytes) else source.encode(errors="surrogateescape")
-        text = data.decode(json.detect_encoding(data), "surrogateescape")
+        text = source if isinstance(source, str) and source.isascii() else _decoded(source)
     except UnicodeError as error:
         raise ParseError(f"this is not text: {error}", Place(filename)) from None
     start = text[:256]
     if _FOREIGN.search(start):
         raise ParseError(_BYTECODE if start.startswith("ML") else _NOT_HLO, Place(filename))
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def _decoded(source: str | bytes) -> str:
+    data = source if isinstance(source, bytes) else source.encode(errors="surrogateescape")
+    return data.decode(json.detect_encoding(data), "surrogateescape")
 
 
 _COMMENTS = r"(?:\s+|//.*|/\*(?s:.*?)\*/|#(?=[\s#!]).*)*+"

@@ -6,17 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol, Self, cast
 
 from xdsl.dialects.builtin import ArrayAttr, NoneAttr, TensorType, TupleType
-from xdsl.ir import (
-    Attribute,
-    Operation,
-    ParametrizedAttribute,
-    Region,
-    SSAValue,
-    TypeAttribute,
-)
+from xdsl.ir import Attribute, Operation, ParametrizedAttribute, Region, SSAValue, TypeAttribute
 from xdsl.irdl import irdl_attr_definition, result_def, traits_def, var_operand_def
 from xdsl.traits import IsTerminator, Pure
-from xdsl.utils.hints import isa
 
 from xhlo.dialects.index import Expr, Guard, Index
 from xhlo.dialects.ir.graph import yielded
@@ -34,10 +26,10 @@ class TokenType(ParametrizedAttribute, TypeAttribute):
 
 
 def is_value_type(type: Attribute) -> bool:
+    if type.name == "tensor":
+        return is_array(type) and isinstance(vars(type)["encoding"], NoneAttr)
     if isinstance(type, TupleType):
         return all(map(is_value_type, type.types))
-    if isa(type, TensorType):
-        return is_array(type) and isinstance(type.encoding, NoneAttr)
     return isinstance(type, TokenType)
 
 
@@ -90,7 +82,8 @@ class HloOp(Op):
     @property
     def has_effects(self) -> bool:
         """Whether the op must run, in its order among such ops, even if its results are unused."""
-        return any(has_effects(op) for region in self.regions for op in region.ops)
+        regions = self.regions
+        return bool(regions) and any(has_effects(op) for region in regions for op in region.ops)
 
     def infer(self) -> Sequence[Attribute]:
         """Checks the op's constraints, and returns the types that its results must have."""
@@ -190,11 +183,10 @@ def require_same_element(*values: SSAValue) -> Element:
 
 
 def require_dimensions(name: str, dimensions: Dims, rank: int) -> None:
-    require(
-        all(0 <= d < rank for d in dimensions),
-        f"{name} {list(dimensions)} must lie in [0, {rank})",
-    )
-    require(len(set(dimensions)) == len(dimensions), f"{name} {list(dimensions)} has a repeat")
+    if dimensions and not 0 <= min(dimensions) <= max(dimensions) < rank:
+        require(False, f"{name} {list(dimensions)} must lie in [0, {rank})")
+    if len(set(dimensions)) != len(dimensions):
+        require(False, f"{name} {list(dimensions)} has a repeat")
 
 
 def require_lengths(rank: int, **lists: Sequence[object]) -> None:
@@ -223,7 +215,7 @@ def scalars_of(values: Sequence[SSAValue]) -> list[Attribute]:
 
 
 def other_dimensions(rank: int, *taken: Dims) -> Dims:
-    return tuple(d for d in range(rank) if not any(d in dimensions for dimensions in taken))
+    return tuple(sorted(set(range(rank)).difference(*taken)))
 
 
 def assemble(*parts: tuple[Dims, Sequence[Expr]]) -> Index:

@@ -20,7 +20,7 @@ from numpy.typing import ArrayLike
 from xdsl.dialects import func
 from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr, ModuleOp, TupleType
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.rewriter import InsertPoint
 from xdsl.utils.exceptions import VerifyException
 
 from xhlo.dialects import hlo
@@ -60,13 +60,16 @@ class Builder:
         return Builder(InsertPoint.before(op), op.location)
 
     def insert(self, op: Operation) -> list[Tensor]:
-        op.location = self.location
-        Rewriter.insert_op(op, self.point)
+        op.location, point = self.location, self.point
+        if point.insert_before is None:
+            point.block.add_op(op)
+        else:
+            point.block.insert_op_before(op, point.insert_before)
         return [Tensor(self, result) for result in op.results]
 
     def emit(self, kind: type[hlo.HloOp], *operands: Tensor, **settings: Any) -> list[Tensor]:
         """Adds any op. The keywords are those of `HloOp.of`."""
-        return self.insert(kind.of(*(operand.value for operand in operands), **settings))
+        return self.insert(kind.of(*[operand.value for operand in operands], **settings))
 
     def constant(self, values: ArrayLike, element: Element, shape: Dims | None = None) -> Tensor:
         """An array or, with `shape`, a repeated scalar."""
@@ -129,7 +132,7 @@ def _reflected(kind: type[hlo.HloOp]) -> Callable[[Tensor, Operand], Tensor]:
     return lambda x, y: x.like(y).apply(kind, x)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Tensor:
     """An SSA value with operators. Operands broadcast as in NumPy, and types never promote."""
 
@@ -158,11 +161,13 @@ class Tensor:
     def apply(self, kind: type[hlo.HloOp], *others: Operand, **settings: Any) -> Tensor:
         """An element-wise op on this tensor and `others`: `x.apply(hlo.TanhOp)`."""
         operands = [self, *map(self.like, others)]
+        if len(shapes := {operand.shape for operand in operands}) == 1:
+            return self.builder.emit(kind, *operands, **settings)[0]
         try:
-            shape = np.broadcast_shapes(*(operand.shape for operand in operands))
+            shape = np.broadcast_shapes(*shapes)
         except ValueError:
-            shapes = " and ".join(describe(operand.value) for operand in operands)
-            raise VerifyException(f"{shapes} do not broadcast together") from None
+            types = " and ".join(describe(operand.value) for operand in operands)
+            raise VerifyException(f"{types} do not broadcast together") from None
         return self.builder.emit(kind, *(x.broadcast(shape) for x in operands), **settings)[0]
 
     __add__, __radd__ = _operator(hlo.AddOp), _reflected(hlo.AddOp)

@@ -5,7 +5,7 @@ program, such as a JAX function, that the text was made from.
 """
 
 import re
-from typing import TypeVar
+from typing import cast
 
 from xdsl.dialects.builtin import (
     CallSiteLoc,
@@ -15,37 +15,45 @@ from xdsl.dialects.builtin import (
     NameLoc,
     StringAttr,
 )
-from xdsl.ir import Attribute, Operation
+from xdsl.ir import Attribute, BuiltinAttribute, Operation
+from xdsl.printer import Printer
 
 from xhlo.errors import Place
 
-A = TypeVar("A", bound=Attribute)
 
+class _Origin(BuiltinAttribute):
+    """Stands for xDSL's nest of location attributes, which costs more to make than an op does."""
 
-def _make(kind: type[A], **fields: object) -> A:
-    """An attribute, without xDSL's checks. They would cost as much as the op that it locates."""
-    attribute = object.__new__(kind)
-    vars(attribute).update(fields)
-    return attribute
+    name = "xhlo.origin"
+    place: Place
+    source: Place | None
+
+    def __init__(self, place: Place, source: Place | None) -> None:
+        vars(self).update(place=place, source=source)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Origin) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash(self.place)
+
+    def print_builtin(self, printer: Printer) -> None:
+        here = NameLoc(StringAttr(self.place.instruction), _position(self.place))
+        printer.print_attribute(CallSiteLoc(here, _position(self.source)) if self.source else here)
 
 
 def _position(place: Place) -> FileLineColLoc:
-    return _make(
-        FileLineColLoc,
-        filename=_make(StringAttr, data=place.file),
-        line=_make(IntAttr, data=place.line),
-        column=_make(IntAttr, data=place.column),
-    )
+    return FileLineColLoc(StringAttr(place.file), IntAttr(place.line), IntAttr(place.column))
 
 
 def location_at(place: Place, source: Place | None = None) -> LocationAttr:
-    name = _make(StringAttr, data=place.instruction)
-    here = _make(NameLoc, desc=name, location=_position(place))
-    return here if source is None else _make(CallSiteLoc, callee=here, caller=_position(source))
+    return cast(LocationAttr, _Origin(place, source))
 
 
 def _place_in(location: Attribute, name: str = "") -> Place | None:
     match location:
+        case _Origin():
+            return location.place
         case CallSiteLoc():
             return _place_in(location.callee)
         case NameLoc():
@@ -67,13 +75,22 @@ def place_of(op: Operation | None) -> Place | None:
 
 def source_of(op: Operation) -> Place | None:
     """The line of the user's own program that `op` came from, if the input told."""
-    return _place_in(op.location.caller) if isinstance(op.location, CallSiteLoc) else None
+    match cast(Attribute, op.location):
+        case _Origin(source=source):
+            return source
+        case CallSiteLoc(caller=caller):
+            return _place_in(caller)
+        case _:
+            return None
 
 
+_PLAIN = re.compile(r"[A-Za-z][A-Za-z0-9_.-]*\.[0-9]+|[A-Za-z]+[0-9]*")
 _FOREIGN = re.compile(r"^[^A-Za-z_]+|[^A-Za-z0-9_.-]")
 _COUNTER = re.compile(r"_(?=\d+$)")
 
 
 def name_hint(name: str) -> str | None:
     """`name` in a form that xDSL prints and reads back unchanged: it keeps `_1` for its own use."""
+    if _PLAIN.fullmatch(name):
+        return name
     return _COUNTER.sub(".", _FOREIGN.sub("", name)) or None

@@ -4,13 +4,16 @@ Beyond each op's own verifier, this checks what xDSL leaves out: that values are
 they are used, that a fusion is isolated, and that calls match their callees and do not recurse.
 """
 
-from collections.abc import Hashable, Iterable
+import sys
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from graphlib import CycleError, TopologicalSorter
 
 from xdsl.dialects.builtin import FunctionType, ModuleOp, TupleType
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
+from xdsl.irdl import VariadicDef
 from xdsl.traits import IsTerminator, NoTerminator
 from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.hints import isa
@@ -24,9 +27,12 @@ from xhlo.dialects.types.limits import MAX_EXPANSION, MAX_NESTING, check_limit, 
 from xhlo.errors import Error, InvalidProgramError
 
 
-def verify(module: ModuleOp) -> None:
-    """Raises an `xhlo.Error`, with a place, unless `module` is well formed."""
-    verifier = _Verifier()
+def verify(module: ModuleOp, trusts_foreign_ops: bool = False) -> None:
+    """Raises an `xhlo.Error`, with a place, unless `module` is well formed.
+
+    An importer makes the functions, their returns and the module itself, and gets them right.
+    """
+    verifier = _Verifier(trusts_foreign_ops)
     verifier.visit(module, set(), 0)
     _check_calls(hlo.functions_of(module), verifier.outlines)
 
@@ -41,7 +47,8 @@ class _Outline:
 
 
 class _Verifier:
-    def __init__(self) -> None:
+    def __init__(self, trusts_foreign_ops: bool) -> None:
+        self.trusts_foreign_ops = trusts_foreign_ops
         self.outlines: dict[str, _Outline] = {}
         self.outline = _Outline()
         self.known: set[Hashable] = set()
@@ -59,8 +66,11 @@ class _Verifier:
                 require(len(region.blocks) == 1, "a region must have exactly one block")
                 is_isolated = isinstance(op, hlo.FusionOp | FuncOp)
                 self.visit_block(op, region.block, set() if is_isolated else visible, depth + 1)
-            require(depth != 1 or not isinstance(op, hlo.HloOp), "this must be in a function")
-            self.check_op(op)
+            if depth == 1:
+                require(not isinstance(op, hlo.HloOp), "this must be in a function")
+            if (form := _form(op)) not in self.known:
+                self.check_op(op)
+                self.known.add(form)
         except VerifyException as failure:
             raise InvalidProgramError(str(failure), place_of(op)) from None
         except Error as error:
@@ -91,18 +101,54 @@ class _Verifier:
                 self.known.add(id(value.type))
 
     def check_op(self, op: Operation) -> None:
-        form = _form(op) if isinstance(op, hlo.IndexedOp) and not op.regions else op
-        if form in self.known:
-            return
         self.check_types(op.results)
-        if isinstance(op, Op):
+        if isinstance(op, hlo.HloOp) and _is_as_defined(op):
+            Op.verify_(op)
+        elif isinstance(op, Op):
             op.verify_operand_count()
             op.verify_()
-        else:
+        elif not self.trusts_foreign_ops:
             _check_foreign(op)
         if isinstance(op, FuncOp):
             _check_function(op)
-        self.known.add(form)
+
+
+def _is_as_defined(op: hlo.HloOp) -> bool:
+    """Whether an op of ours has tensors, regions and settings where its definition has them.
+
+    xDSL's own check of that says what is wrong, but takes longer than all else that we do here.
+    """
+    if (parts := _parts_of(type(op))) is None:
+        return False
+    operands, results, regions, properties = parts
+    return (
+        len(op.operands) in operands
+        and len(op.results) in results
+        and len(op.regions) in regions
+        and {(name, type(value)) for name, value in op.properties.items()} == properties
+        and {value.type.name for value in (*op.operands, *op.results)} <= {"tensor"}
+        and (type(op) is not hlo.ReturnOp or op.next_op is None)
+        and not op.successors
+    )
+
+
+@cache
+def _parts_of(kind: type[hlo.HloOp]) -> tuple[range, range, range, set[tuple[str, type]]] | None:
+    """The possible numbers of an op's operands, results and regions, and its properties."""
+    if not kind.__module__.startswith(hlo.__name__):
+        return None  # A user's op may have any constraints.
+
+    def counts(parts: Sequence[tuple[str, object]]) -> range:
+        lists = sum(isinstance(part, VariadicDef) for _, part in parts)
+        least = len(parts) - lists
+        return range(least, sys.maxsize, lists) if lists else range(least, least + 1)
+
+    definition = kind.get_irdl_definition()
+    properties: set[tuple[str, type]] = {(name, SettingAttr) for name in kind.declared_settings()}
+    if kind is hlo.ConstantOp:
+        properties.add(("literal", hlo.LiteralAttr))
+    operands, results = counts(definition.operands), counts(definition.results)
+    return operands, results, counts(definition.regions), properties
 
 
 def _check_foreign(op: Operation) -> None:
@@ -113,21 +159,26 @@ def _check_foreign(op: Operation) -> None:
         raise VerifyException(f"this op or one around it is malformed ({error!r})") from None
 
 
-def _form(op: hlo.HloOp) -> Hashable:
-    """All that decides whether an op without regions is valid. Programs repeat a few forms."""
-    types = [id(value.type) for value in (*op.operands, *op.results)]
-    # The text of a setting tells 1 from 1.0 and from true.
-    settings = [repr(p.data) if type(p) is SettingAttr else p for p in op.properties.values()]
-    return type(op), len(op.results), *types, *op.properties, *settings
+def _form(op: Operation) -> Hashable:
+    """All that decides whether an op is valid. Programs repeat a few forms of the simple ops."""
+    if op.regions or not isinstance(op, hlo.IndexedOp):
+        return op
+    form: list[Hashable] = [type(op), len(op.results), *op.properties]
+    for value in *op.operands, *op.results:
+        form.append(id(value.type))
+    for each in op.properties.values():
+        # The text of a setting tells 1 from 1.0 and from true.
+        form.append(repr(each.data) if type(each) is SettingAttr else each)
+    return tuple(form)
 
 
 def _check_type(type: Attribute, depth: int = 0) -> None:
     check_limit("the nesting of tuples", depth, MAX_NESTING)
-    if isinstance(type, TupleType):
+    if is_array(type):
+        check_shape(shape_of(type), element_of(type).size)
+    elif isinstance(type, TupleType):
         for item in type.types:
             _check_type(item, depth + 1)
-    elif is_array(type):
-        check_shape(shape_of(type), element_of(type).size)
 
 
 def _check_function(function: FuncOp) -> None:
@@ -149,7 +200,8 @@ def _check_function(function: FuncOp) -> None:
         raise VerifyException(f"{hlo.SIGNATURE} must be a function type")
     if function.sym_name.data == hlo.ENTRY:
         for type in (*signature.inputs, *signature.outputs):
-            require(is_value_type(type) or is_array(type), f"{type} is not a type of HLO")
+            if not (is_array(type) or is_value_type(type)):
+                require(False, f"{type} is not a type of HLO")
     if (donated := function.attributes.get(hlo.DONATED)) is not None:
         inputs, outputs = (list(flattened(ts)) for ts in (signature.inputs, signature.outputs))
         pairs = donated.data if isinstance(donated, SettingAttr) else None

@@ -3,15 +3,22 @@
 import math
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias, TypeVar
 
-from xdsl.dialects.builtin import MemRefType, TensorType, TupleType
+from xdsl.dialects.builtin import ArrayAttr, IntAttr, MemRefType, NoneAttr, TensorType, TupleType
 from xdsl.ir import Attribute, SSAValue
 
 from xhlo.dialects.types.elements import BY_TYPE, Element
 from xhlo.dialects.types.limits import check_shape
 
+A = TypeVar("A", bound=Attribute)
+
 Dims: TypeAlias = tuple[int, ...]
+
+_UNUSED: dict[type, dict[str, Attribute]] = {
+    TensorType: {"encoding": NoneAttr()},
+    MemRefType: {"layout": NoneAttr(), "memory_space": NoneAttr()},
+}
 
 
 def tensor(shape: Sequence[int], element: Element) -> Attribute:
@@ -23,13 +30,18 @@ def buffer(shape: Sequence[int], element: Element) -> Attribute:
 
 
 @lru_cache(maxsize=4096)
-def _array_type(kind: Any, shape: Dims, element: Element) -> Attribute:
+def _array_type(kind: type[Attribute], shape: Dims, element: Element) -> Attribute:
     check_shape(shape, element.size)
-    return kind(element.type, shape)
+    sizes = _unchecked(ArrayAttr, data=tuple([_unchecked(IntAttr, data=int(n)) for n in shape]))
+    fields = _UNUSED[kind] | {"shape": sizes, "element_type": element.type}
+    return _unchecked(kind, **fields, plain_element=element)
 
 
-def _type_of(array: SSAValue | Attribute) -> TensorType[Attribute]:
-    return cast("TensorType[Attribute]", getattr(array, "type", array))
+def _unchecked(kind: type[A], **fields: object) -> A:
+    """An attribute, without xDSL's checks, which take ten times as long."""
+    attribute = object.__new__(kind)
+    vars(attribute).update(fields)
+    return attribute
 
 
 # Every pass asks for shapes and elements all the time, and to hash an xDSL type is slow. So the
@@ -37,21 +49,23 @@ def _type_of(array: SSAValue | Attribute) -> TensorType[Attribute]:
 
 
 def shape_of(array: SSAValue | Attribute) -> Dims:
-    type = _type_of(array)
-    if (shape := vars(type).get("plain_shape")) is None:
-        shape = vars(type)["plain_shape"] = tuple([size.data for size in type.shape.data])
-    return shape
+    type: Any = getattr(array, "type", array)
+    try:
+        return type.plain_shape
+    except AttributeError:
+        return vars(type).setdefault("plain_shape", tuple([size.data for size in type.shape.data]))
 
 
 def element_of(array: SSAValue | Attribute) -> Element:
-    type = _type_of(array)
-    if (element := vars(type).get("plain_element")) is None:
-        element = vars(type)["plain_element"] = BY_TYPE[type.element_type]
-    return element
+    type: Any = getattr(array, "type", array)
+    try:
+        return type.plain_element
+    except AttributeError:
+        return vars(type).setdefault("plain_element", BY_TYPE[type.element_type])
 
 
 def rank_of(array: SSAValue | Attribute) -> int:
-    return len(_type_of(array).shape.data)
+    return len(shape_of(array))
 
 
 def count_of(array: SSAValue | Attribute) -> int:
@@ -64,22 +78,24 @@ def bytes_of(array: SSAValue | Attribute) -> int:
 
 def describe(value: SSAValue | Attribute) -> str:
     """A type as HLO text spells it, for messages: `f32[4,8]`."""
-    type = value.type if isinstance(value, SSAValue) else value
+    type: Any = getattr(value, "type", value)
+    if is_array(type):
+        return f"{element_of(type).name}[{','.join(map(str, shape_of(type)))}]"
     if isinstance(type, TupleType):
         return f"({', '.join(map(describe, type.types))})"
-    if is_array(type):
-        return f"{element_of(type)}[{','.join(map(str, shape_of(type)))}]"
     return "token[]" if type.name == "hlo.token" else str(type)
 
 
 def is_array(type: Attribute) -> bool:
     """Whether `type` is a tensor or a buffer with a static shape and elements that we know."""
-    array = _type_of(type)
-    return (
-        type.name in ("tensor", "memref")
-        and array.element_type in BY_TYPE
-        and min(shape_of(array), default=0) >= 0
-    )
+    fields = vars(type)
+    if (answer := fields.get("is_array")) is None:
+        answer = fields["is_array"] = (
+            type.name in ("tensor", "memref")
+            and ("plain_element" in fields or fields["element_type"] in BY_TYPE)
+            and min(shape_of(type), default=0) >= 0
+        )
+    return answer
 
 
 def squeezed(shape: Dims) -> Dims:

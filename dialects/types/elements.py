@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import Flag, auto
+from functools import cached_property
 from typing import Any
 
 import ml_dtypes
@@ -34,12 +35,12 @@ class Element:
     type: Attribute
     dtype: np.dtype[Any]
 
-    @property
+    @cached_property
     def size(self) -> int:
         """Bytes in memory. An element of under 8 bits has a byte of its own, as in NumPy."""
         return self.dtype.itemsize
 
-    @property
+    @cached_property
     def part(self) -> Element:
         """The type of a complex number's two parts; any other type is its own."""
         return {C64: F32, C128: F64}.get(self, self)

@@ -24,6 +24,7 @@ def check_limit(what: str, value: int, limit: int, place: Place | None = None) -
 
 
 def check_shape(shape: Sequence[int], element_size: int) -> None:
-    check_limit(f"rank {len(shape)}", len(shape), MAX_RANK)
-    size = math.prod(filter(None, shape)) * element_size
-    check_limit(f"the size in bytes of an array of shape {list(shape)}", size, MAX_BYTES)
+    size = math.prod(filter(None, shape[:MAX_RANK])) * element_size
+    if len(shape) > MAX_RANK or size > MAX_BYTES:
+        check_limit(f"rank {len(shape)}", len(shape), MAX_RANK)
+        check_limit(f"the size in bytes of an array of shape {list(shape)}", size, MAX_BYTES)

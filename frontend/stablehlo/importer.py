@@ -1,23 +1,25 @@
 """Statements to a module: functions, the scopes of names, and one rule for each op."""
 
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn, cast
 
 from xdsl.dialects.builtin import LocationAttr, ModuleOp, TupleType
-from xdsl.dialects.func import FuncOp, ReturnOp
-from xdsl.ir import Attribute, Block, Region, SSAValue
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Attribute, Block, SSAValue
 from xdsl.utils.exceptions import VerifyException
-from xdsl.utils.hints import isa
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.base import describe_all
 from xhlo.dialects.hlo.builder import Tensor
 from xhlo.dialects.hlo.devices import declare_devices
+from xhlo.dialects.ir.graph import all_ops
 from xhlo.dialects.ir.op import SettingAttr, require
 from xhlo.dialects.ir.places import location_at, name_hint
 from xhlo.dialects.types.arrays import element_of, shape_of
 from xhlo.errors import Error, InvalidProgramError, ParseError, Place, UnsupportedError
+from xhlo.frontend.functions import function_of
 from xhlo.frontend.harmless import require_harmless
+from xhlo.frontend.repeats import Repeats
 from xhlo.frontend.shardings import mesh_size
 from xhlo.frontend.stablehlo.donation import donated_pairs
 from xhlo.frontend.stablehlo.rules.requests import obeying_requests
@@ -38,6 +40,7 @@ class Importer:
         """What is in scope, from the outermost name to the innermost."""
         self._meshes: dict[str, str] = {}
         self._devices = 1, 1
+        self._repeats = Repeats()
 
     def module(self, statements: Sequence[Statement]) -> ModuleOp:
         replicas = partitions = 1
@@ -80,10 +83,11 @@ class Importer:
     def _marks(self, function: Statement, name: str, what: str) -> Sequence[Dictionary]:
         """The attributes of each of a function's arguments, or of each of its results."""
         marks = function.attributes.get(name, ())
-        if not isa(marks, tuple[Dictionary, ...]):
+        if not (isinstance(marks, tuple) and {*map(type, cast(Any, marks))} <= {Dictionary}):
             self._fail(function, f"{name} must be a list of dictionaries")
-        require_harmless((key for mark in marks for key in mark), what, self._place(function))
-        return marks
+        entries = cast(Sequence[Dictionary], marks)
+        require_harmless({key for entry in entries for key in entry}, what, self._place(function))
+        return entries
 
     def _only_public(self, functions: dict[str, Statement]) -> str:
         public = [
@@ -109,16 +113,14 @@ class Importer:
             block = Block(arg_types=map(static, signature.inputs))
             results = self._inline(body, block.args, block)
             _require_types("the function returns", results, signature.outputs)
-            types = (block.arg_types, [result.type for result in results])
-            function = FuncOp(name, types, Region(block), None if name == hlo.ENTRY else "private")
-            if name == hlo.ENTRY and (pairs := donated_pairs(marks, *types)):
+            function, types = function_of(name, block, results), [each.type for each in results]
+            if name == hlo.ENTRY and (pairs := donated_pairs(marks, block.arg_types, types)):
                 function.attributes[hlo.DONATED] = SettingAttr(pairs)
         except (VerifyException, UnsupportedError) as reason:
             self._report(statement, reason)
-        terminator = ReturnOp(*results)
-        block.add_op(terminator)
+        assert block.last_op is not None
         function.location = self._location(statement)
-        terminator.location = self._location(body.statements[-1])
+        block.last_op.location = self._location(body.statements[-1])
         return function
 
     def _inline(self, body: Body, arguments: Sequence[SSAValue], block: Block) -> list[SSAValue]:
@@ -129,31 +131,45 @@ class Importer:
         outer = len(self._values)
         for (name, _), argument in zip(body.arguments, arguments, strict=True):
             self._define(name, argument)
-        results: list[SSAValue] = []
+        last, operands = body.statements[-1], list[SSAValue]()
         for statement in body.statements:
             try:
-                results = self._operands(statement)
-                if statement is not body.statements[-1]:
-                    self._translate(statement, results, block)
-                self._require_read(statement, statement.kind)
+                operands = [self._values[name] for name in statement.operands]
+            except KeyError as missing:
+                self._fail(statement, f"{missing.args[0]} is not defined", ParseError)
+            try:
+                if statement is last:
+                    self._require_operands(statement, operands)
+                    self._require_read(statement, statement.kind)
+                else:
+                    self._add(statement, operands, block)
             except (VerifyException, UnsupportedError) as reason:
                 self._report(statement, reason)
         while len(self._values) > outer:
             self._values.popitem()
-        return results
-
-    def _operands(self, statement: Statement) -> list[SSAValue]:
-        try:
-            operands = [self._values[name] for name in statement.operands]
-        except KeyError as missing:
-            self._fail(statement, f"{missing.args[0]} is not defined", ParseError)
-        if statement.operand_types is not None:
-            _require_types("the operands are", operands, statement.operand_types)
         return operands
 
-    def _translate(self, statement: Statement, operands: list[SSAValue], block: Block) -> None:
+    def _add(self, statement: Statement, operands: list[SSAValue], block: Block) -> None:
+        location, model = self._location(statement), statement.model
+        if model and (op := self._repeats.copy(model, operands, block)):
+            for each in (op, *all_ops(op)) if op.regions else (op,):
+                each.location = location
+            return self._define(statement.results[0][0], op.results[0])
+        previous = block.last_op
+        results = self._translate(statement, operands, block, location)
+        self._require_read(statement, statement.kind)
+        if len(results) == 1:
+            self._repeats.remember(model or statement, operands, results, previous)
+
+    def _require_operands(self, statement: Statement, operands: Sequence[SSAValue]) -> None:
+        if statement.operand_types is not None:
+            _require_types("the operands are", operands, statement.operand_types)
+
+    def _translate(
+        self, statement: Statement, operands: list[SSAValue], block: Block, location: LocationAttr
+    ) -> list[SSAValue]:
+        self._require_operands(statement, operands)
         require(statement.kind not in _TERMINATORS, "a return must be the last op of its region")
-        location = self._location(statement)
         imported = StatementImport(
             statement, block, location, self._inline, self._meshes, self._devices
         )
@@ -167,18 +183,21 @@ class Importer:
         for name, count in statement.results:
             for k in range(count):
                 self._define(f"{name}#{k}" if k else name, next(unnamed))
+        return results
 
     def _define(self, name: str, value: SSAValue) -> None:
-        require(name not in self._values, f"{name} is defined twice")
+        if name in self._values:
+            require(False, f"{name} is defined twice")
         self._values[name] = value
         if name[1:2].isalpha() and value.name_hint is None:
-            value.name_hint = name_hint(name)
+            value.name_hint = name_hint(name.removeprefix("%"))
 
     def _place(self, statement: Statement) -> Place:
         return self._parser.lines.place(statement.offset, statement.label)
 
     def _location(self, statement: Statement) -> LocationAttr:
-        return location_at(self._place(statement), self._sources.of(statement.location))
+        source = self._sources.of(statement.location) if statement.location else None
+        return location_at(self._place(statement), source)
 
     def _report(self, statement: Statement, reason: Exception) -> NoReturn:
         """Gives the failure of a rule the place of its op, unless an op inside it is to blame."""

@@ -6,13 +6,13 @@ the edges of `@main` and of custom calls.
 """
 
 import re
-from collections.abc import Sequence
-from difflib import get_close_matches
-from typing import Any
+from collections.abc import Hashable, Sequence
+from functools import cached_property
+from typing import Any, cast
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ModuleOp, UnitAttr
-from xdsl.ir import Block, Region, SSAValue
+from xdsl.dialects.builtin import LocationAttr, ModuleOp, UnitAttr
+from xdsl.ir import Block, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from xhlo.dialects import hlo
@@ -22,7 +22,9 @@ from xhlo.dialects.ir.op import SettingAttr
 from xhlo.dialects.ir.places import location_at, name_hint
 from xhlo.dialects.types.limits import MAX_NESTING, check_limit
 from xhlo.errors import Error, InvalidProgramError, ParseError, Place, UnsupportedError
+from xhlo.frontend.functions import function_of
 from xhlo.frontend.harmless import require_harmless
+from xhlo.frontend.repeats import Repeats
 from xhlo.frontend.shardings import mesh_size
 from xhlo.frontend.text.aliases import read_aliases
 from xhlo.frontend.text.instruction_import import (
@@ -45,6 +47,8 @@ from xhlo.frontend.text.syntax import Computation, Instruction, Module, Reader
 _HEADER = {"input_output_alias", "is_scheduled", "replica_count", "num_partitions"}
 """The attributes of a module that are read."""
 
+_SHORT_LITERAL = 64
+
 _MESH = re.compile(r"#sdy\.mesh<[^<>]*>")
 _TILED = re.compile(r"\bdevices=\[")
 
@@ -62,6 +66,8 @@ def _rule_for(b: InstructionImport) -> Rule:
         return RULES[f"async-{step[2]}"]
     if (step[1] if step else b.opcode) in UNSUPPORTED:
         b.fail(f"{b.opcode} is not supported yet", UnsupportedError)
+    from difflib import get_close_matches
+
     advice = "".join(f"; did you mean {name}?" for name in get_close_matches(b.opcode, RULES, 1))
     b.fail(f"there is no opcode {b.opcode}{advice}", ParseError)
 
@@ -74,14 +80,18 @@ class Importer:
         self._functions: dict[str, func.FuncOp] = {}
         self._signatures: dict[Computation, tuple[str, Shape]] = {}
         self._depth = 0
+        self._repeats = Repeats()
         self.receptions: dict[object, dict[str, Any]] = {}
         """The settings of each `recv` so far, by its context and by its channel."""
         self.devices = self._count("replica_count"), self._count("num_partitions")
         """The numbers of replicas and of partitions that the module declares."""
+
+    @cached_property
+    def is_partitioned(self) -> bool:
+        """Whether there are several partitions. JAX tells that only by meshes or shardings."""
         meshes = _MESH.findall(self.header("frontend_attributes").replace("\\", ""))
         sizes = self.devices[1], *map(mesh_size, meshes)
-        self.is_partitioned = max(sizes) > 1 or _TILED.search(scanner.text) is not None
-        """Whether there are several partitions. JAX tells that only by meshes or shardings."""
+        return max(sizes) > 1 or _TILED.search(self.scanner.text) is not None
 
     def header(self, name: str) -> str:
         """An attribute of the module, as it stands."""
@@ -101,6 +111,8 @@ class Importer:
         block = Block(arg_types=[type_of(shape) for shape in entry.parameter_shapes])
         arguments = [
             self._builder(parameter, [], block).unpack(argument)
+            if isinstance(parameter.shape, tuple)
+            else argument
             for parameter, argument in zip(entry.parameters, block.args, strict=True)
         ]
         root = self.inline(entry, arguments, block)
@@ -134,10 +146,7 @@ class Importer:
     def _define(
         self, name: str, computation: Computation, block: Block, results: Sequence[SSAValue]
     ) -> func.FuncOp:
-        block.add_op(func.ReturnOp(*results))
-        signature = block.arg_types, [result.type for result in results]
-        visibility = None if name == hlo.ENTRY else "private"
-        function = self._functions[name] = func.FuncOp(name, signature, Region(block), visibility)
+        function = self._functions[name] = function_of(name, block, results)
         function.location = location_at(self._place(computation))
         return function
 
@@ -152,7 +161,7 @@ class Importer:
                 self._refuse_unknown(instruction, {*instruction.attributes, *instruction.called})
                 value = arguments[instruction.number]
             else:
-                value = self._build(instruction, [values[o] for o in instruction.operands], block)
+                value = self._add(instruction, [values[o] for o in instruction.operands], block)
             values[instruction] = value
             if not isinstance(value, tuple) and value.name_hint is None:
                 value.name_hint = name_hint(instruction.name)
@@ -176,13 +185,43 @@ class Importer:
             message = f"{what} is declared as {declared}, but is {actual}"
             raise InvalidProgramError(message, self._place(instruction))
 
+    def _location(self, instruction: Instruction) -> LocationAttr:
+        self.scanner.instruction = instruction.name
+        source = self._sources.find(instruction.attributes.get("metadata"))
+        return location_at(self._place(instruction), source)
+
     def _builder(
         self, instruction: Instruction, operands: list[Value], block: Block
     ) -> InstructionImport:
-        self.scanner.instruction = instruction.name
-        source = self._sources.find(instruction.attributes.get("metadata"))
-        location = location_at(self._place(instruction), source)
-        return InstructionImport(self, instruction, operands, block, location)
+        return InstructionImport(self, instruction, operands, block, self._location(instruction))
+
+    def _add(self, instruction: Instruction, operands: list[Value], block: Block) -> Value:
+        """Copies the op of an earlier instruction of the same form, or else applies a rule."""
+        if (form := self._form(instruction, operands)) is None:
+            return self._build(instruction, operands, block)
+        arrays = cast(list[SSAValue], operands.copy())
+        if op := self._repeats.copy(form, arrays, block):
+            op.location = self._location(instruction)
+            return op.results[0]
+        previous, value = block.last_op, self._build(instruction, operands, block)
+        if not isinstance(value, tuple):
+            self._repeats.remember(form, arrays, [value], previous)
+        return value
+
+    def _form(self, instruction: Instruction, operands: list[Value]) -> Hashable:
+        """What an instruction says but for names. None for those that are not worth a look."""
+        literal, text = instruction.literal, self.scanner.text
+        spans = [*instruction.attributes.items()]
+        if isinstance(literal, slice):
+            if literal.stop - literal.start > _SHORT_LITERAL:
+                return None
+            spans.append(("", literal))
+        if isinstance(instruction.shape, tuple) or tuple in map(type, operands):
+            return None
+        # Equal shapes are one object. A bitcast reads the layout in that of its operand.
+        shapes = [id(each.shape) for each in (instruction, *instruction.operands)]
+        attributes = [(name, text[span]) for name, span in spans if name != "metadata"]
+        return instruction.opcode, *shapes, *attributes, *instruction.called.items()
 
     def _build(self, instruction: Instruction, operands: list[Value], block: Block) -> Value:
         b = self._builder(instruction, operands, block)

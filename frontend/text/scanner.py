@@ -16,6 +16,7 @@ def token(pattern: str) -> re.Pattern[str]:
 _NAME = token(rf"%?({NAME})")
 _STRING = token(f"({STRING})")
 _INTEGER = token(r"(-?\d{1,19})(?![\w.])")
+_INTEGERS = token(r"\{(\d{1,18}+(?:,\d{1,18}+)*+)?\}")
 _BOOLEAN = token(r"(?i:(true|false))\b")
 _NUMBER = token(r"([-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|inf|nan))")
 _COMMENT = re.compile(
@@ -44,7 +45,7 @@ class Scanner(Cursor):
     BLANKS = token("")
 
     def __init__(self, text: str, filename: str) -> None:
-        has_comments = "/*" in text or "//" in text or "#" in text
+        has_comments = "#" in text or ("/" in text and ("/*" in text or "//" in text))
         super().__init__(_COMMENT.sub(_blank_out, text) if has_comments else text, filename)
 
     def match(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
@@ -77,4 +78,6 @@ class Scanner(Cursor):
         return data.decode(errors="surrogateescape")
 
     def integers(self) -> tuple[int, ...]:
+        if plain := self.match(_INTEGERS):
+            return tuple(map(int, plain[1].split(","))) if plain[1] else ()
         return self.listed(self.integer)

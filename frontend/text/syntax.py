@@ -87,6 +87,11 @@ _CLOSE, _END = token(r"\}"), token(r"\Z")
 _ENTRY = token(r"ENTRY\s")
 _DEFINITION = token(rf"(ROOT\s+)?(%?({NAME}))\s*=")
 _OPCODE = token(r"([a-z][\w-]*+)\s*\(")
+_USUAL = token(
+    rf"(ROOT )?(%?({NAME})) = ([a-z]\w*+\[[\d,]*+\](?:\{{[\d,]*+\}})?+) "
+    rf"(?!parameter|constant)([a-z][\w-]*+)\((%?{NAME}(?:, %?{NAME})*+)\)"
+)
+"""An instruction up to its attributes, as XLA prints one that makes an array from others."""
 _OPERAND = token(rf"%?({NAME})(?!\s*[(\[])")
 _ATTRIBUTE = token(rf",\s*({NAME})\s*=")
 _GAP = r"(?<=\]) (?=[-\d{])|(?<=\d\]), device_ids=|(?<=[)}]) (?=\{)"
@@ -103,6 +108,8 @@ class Reader:
         self.scanner = scanner
         self.computations: dict[str, Computation] = {}
         self.depth = 0
+        self.shapes: dict[str, Shape] = {}
+        """By their text."""
 
     def module(self) -> Module:
         scanner = self.scanner
@@ -146,8 +153,9 @@ class Reader:
             computation.result = read_shape(scanner)
         scanner.expect("{")
         self.body(computation, _CLOSE)
-        place = scanner.lines.place(start, computation.name)
-        require_harmless(self.attributes({}), "computation", place)
+        if attributes := self.attributes({}):
+            place = scanner.lines.place(start, computation.name)
+            require_harmless(attributes, "computation", place)
         self.computations[computation.name] = computation
         return computation
 
@@ -160,7 +168,8 @@ class Reader:
         scanner, root = self.scanner, None
         names: dict[str, Instruction] = {}
         while not names or not scanner.match(end):
-            found = scanner.read(
+            usual = _USUAL.match(scanner.text, scanner.offset)
+            found = usual or scanner.read(
                 _DEFINITION, "an instruction or '}'" if names else "an instruction"
             )
             name, start = found[3], found.start(2)
@@ -169,8 +178,12 @@ class Reader:
                 scanner.fail("this name is defined twice", at=start)
             if found[1] and root:
                 scanner.fail(f"{root.name} is the ROOT already", at=start)
-            instruction = Instruction(name, start, self.optional_shape())
-            self.operation(instruction, computation, names)
+            if usual:
+                instruction = self.usual(usual, names)
+                computation.instructions.append(instruction)
+            else:
+                instruction = Instruction(name, start, self.optional_shape())
+                self.operation(instruction, computation, names)
             instruction.attributes = self.attributes(instruction.called)
             names[name] = instruction
             root = instruction if found[1] else root
@@ -178,6 +191,27 @@ class Reader:
         computation.root = root or computation.instructions[-1]
         self.finish(computation)
         return computation
+
+    def usual(self, found: re.Match[str], names: dict[str, Instruction]) -> Instruction:
+        """What `optional_shape` and `operation` would read piece by piece."""
+        scanner = self.scanner
+        if (shape := self.shapes.get(found[4])) is None:
+            scanner.offset = found.start(4)
+            shape = self.shapes[found[4]] = read_shape(scanner)
+        try:
+            operands = [names[name] for name in found[6].replace("%", "").split(", ")]
+        except KeyError:
+            scanner.offset = found.start(6)
+            operands = scanner.separated(
+                lambda: self.named(scanner.read(_OPERAND, "a name"), names)
+            )
+        scanner.offset = found.end()
+        return Instruction(found[3], found.start(2), shape, found[5], tuple(operands), {}, {})
+
+    def named(self, found: re.Match[str], names: dict[str, Instruction]) -> Instruction:
+        if found[1] not in names:
+            self.scanner.fail(f"{found[1]} is not defined above this point", at=found.start())
+        return names[found[1]]
 
     def finish(self, computation: Computation) -> None:
         computation.parameters.sort(key=lambda parameter: parameter.number)
@@ -224,9 +258,7 @@ class Reader:
             shape = self.optional_shape()
             found = scanner.match(_OPERAND)
         if found:
-            if found[1] not in names:
-                scanner.fail(f"{found[1]} is not defined above this point", at=found.start())
-            operand = names[found[1]]
+            operand = self.named(found, names)
             if shape is not None and operand.shape is not None:
                 self.compare(shape, operand, found.start())
             return operand

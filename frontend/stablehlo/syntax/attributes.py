@@ -27,6 +27,7 @@ _NUMBER = re.compile(
 _SCALAR_TYPE = re.compile(r":\s*(?=[su]?i[0-9]|b?f[0-9]|index|complex)")
 _ENUMERATOR = re.compile(r'<\s*"?(?:\w+\s+)?([A-Za-z_]\w*)"?\s*>')
 _ELEMENTS = re.compile(r"<\s*([^<>]*+)>")
+_INTEGERS = re.compile(r"\[([0-9]{1,18}+(?:, [0-9]{1,18}+)*+)\]")
 _CHAIN = re.compile(r"(?:x|->)\s*(?=\[)")
 _RESOURCE = re.compile(rf'(?<![\w$.])([\w$.]++|{STRING})\s*:\s*"0x[0-9a-fA-F]{{8}}(\w*+)"')
 _STRUCTS = ("conv", "dot", "gather", "scatter", "ragged_dot", "channel_handle")
@@ -97,10 +98,15 @@ class AttributeParser(TypeParser):
 
     def _lists(self) -> tuple[object, ...]:
         """A list; or a tuple of lists, for `[0] x [1]` and `[b, f]x[i, o]->[b, f]`."""
-        lists = [self.listed(self.attribute, "[]")]
+        lists = [self._list()]
         while self.match(_CHAIN):
-            lists.append(self.listed(self.attribute, "[]"))
+            lists.append(self._list())
         return tuple(lists) if lists[1:] else lists[0]
+
+    def _list(self) -> tuple[object, ...]:
+        if plain := self.match(_INTEGERS):
+            return tuple(map(int, plain[1].split(",")))
+        return self.listed(self.attribute, "[]")
 
     def _number(self, number: re.Match[str]) -> object:
         element = self.element() if self.match(_SCALAR_TYPE) else None

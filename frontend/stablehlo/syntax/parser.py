@@ -25,7 +25,11 @@ _LONGEST_TYPE = 1 << 18
 """Aliases of aliases could otherwise spell a type of exponential size."""
 
 _VALUE = re.compile(r"%[\w$.-]+")
-_USE = re.compile(r"%[\w$.-]+(?:#[0-9]+)?")
+_USE = re.compile(r"(%[\w$.-]+(?:#(?!0(?![0-9]))[0-9]+)?)(?:#0)?")
+_LINE = re.compile(
+    r"(%[\w$.-]++) = (?:(.{1,1000}) loc(\(#\w++\))|(.{1,1000}+))\n\s*+(?=%|(?:stablehlo\.)?return)"
+)
+"""The usual statement: it has one result, and fills a line that the next one cannot continue."""
 _LABEL = re.compile(r"\^[\w$.-]+")
 _LOCATION = re.compile(r"loc\s*(?=\()")
 _OP_NAME = re.compile(r"[A-Za-z_][\w$.-]*")
@@ -37,6 +41,8 @@ class GenericParser(AttributeParser):
     def __init__(self, text: str, filename: str) -> None:
         super().__init__(text, filename)
         self._depth = 0
+        self._models: dict[tuple[str, ...], Statement] = {}
+        """Statements of one line, by the text around their operands."""
 
     def file(self) -> list[Statement]:
         statements: list[Statement] = []
@@ -51,6 +57,7 @@ class GenericParser(AttributeParser):
 
     def _define(self, alias: str) -> None:
         self.expect("=")
+        self._models.clear()  # The same text may mean something else from here on.
         if alias.startswith("#"):
             self.aliases[alias] = self.attribute()
             return
@@ -59,6 +66,23 @@ class GenericParser(AttributeParser):
         self.check_limit("the length of a type", len(spelling), _LONGEST_TYPE, start)
 
     def _statement(self) -> Statement:
+        """Reads a statement, unless it differs from an earlier one only in its names."""
+        start = self.offset
+        if not (line := _LINE.match(self.text, start)):
+            return self._new_statement()
+        parts = _USE.split(line[2] or line[4])
+        form, operands, location = tuple(parts[::2]), parts[1::2], line[3] or ""
+        if model := self._models.get(form):
+            self.offset = line.end()
+            return model.repeated(start, line[1], operands, location)
+        statement = self._new_statement()
+        # The rule of a custom call adds to its attributes, so those cannot be shared.
+        is_usual = self.offset == line.end() and statement.kind != "custom_call"
+        if is_usual and (statement.operands, statement.location) == (operands, location):
+            self._models[form] = statement
+        return statement
+
+    def _new_statement(self) -> Statement:
         start, results = self.offset, ()
         if self.sees("%"):
             results = self.separated(self._result)
@@ -97,7 +121,7 @@ class GenericParser(AttributeParser):
         return self.read(_VALUE, "a value such as %0")[0]
 
     def operand(self) -> str:
-        return self.read(_USE, "an operand")[0].removesuffix("#0")
+        return self.read(_USE, "an operand")[1]
 
     def location(self) -> str:
         return self.bracketed_text() if self.match(_LOCATION) else ""

@@ -27,7 +27,7 @@ def unquote(literal: str) -> str:
 
 
 class Scanner(Cursor):
-    BLANKS = re.compile(r"(?:\s+|//.*)*+")
+    BLANKS = re.compile(r"\s*+(?://.*\s*+)*+")
 
     def count(self) -> int:
         return int(self.read(_COUNT, "a whole number")[0])

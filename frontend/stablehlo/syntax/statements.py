@@ -38,7 +38,7 @@ class Body(NamedTuple):
     statements: Sequence[Statement]
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Statement:
     """One op. Attributes have their generic names, and the fields of structs are among them."""
 
@@ -54,11 +54,20 @@ class Statement:
     result_types: Sequence[Attribute] = ()
     location: str = ""
     """The text of its `loc(...)`."""
-    kind: str = field(init=False)
+    model: Statement | None = None
+    """The first statement that differs from this one only in its names and its location."""
+    kind: str = ""
     """The name that tables know it by: `add` for `stablehlo.add` and `mhlo.add`."""
 
     def __post_init__(self) -> None:
-        self.kind = kind_of(self.name)
+        self.kind = self.kind or kind_of(self.name)
+
+    def repeated(self, offset: int, result: str, operands: list[str], location: str) -> Statement:
+        """A statement that has this one as its model."""
+        same = self.attributes, self.bodies, self.operand_types, self.result_types
+        return Statement(
+            self.name, offset, [(result, 1)], operands, *same, location, self, self.kind
+        )
 
     @property
     def label(self) -> str:

@@ -18,6 +18,8 @@ _TOLERANCE = token(r"(atol|rtol|ulps)\s*=")
 
 def obeying_requests(rule: Rule, b: InstructionImport) -> Value:
     """Applies the rule of an opcode, with the precision and on the device that are asked for."""
+    if not b.instruction.attributes and b.opcode != "recv-done":
+        return rule(b)
     last = b.block.last_op
     require_supported(b.unread)
     for name in b.unread & {"operand_precision", "precision_config"}:

@@ -1,0 +1,22 @@
+"""Makes the functions of an imported module."""
+
+from collections.abc import Sequence
+
+from xdsl.dialects.builtin import FunctionType, StringAttr
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import Attribute, Block, Region, SSAValue
+
+from xhlo.dialects import hlo
+from xhlo.dialects.ir.shortcuts import new_op
+
+_PRIVATE: dict[str, Attribute] = {"sym_visibility": StringAttr("private")}
+
+
+def function_of(name: str, body: Block, results: Sequence[SSAValue]) -> FuncOp:
+    """Ends `body` with a return of `results`. Any function but the entry is private."""
+    body.add_op(ReturnOp.create(operands=results))
+    type = FunctionType.from_lists(body.arg_types, [result.type for result in results])
+    properties: dict[str, Attribute] = {"sym_name": StringAttr(name), "function_type": type}
+    if name != hlo.ENTRY:
+        properties |= _PRIVATE
+    return new_op(FuncOp, (), (), properties, [Region(body)])
