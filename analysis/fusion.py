@@ -6,7 +6,7 @@ import math
 from functools import cached_property
 from typing import TypeVar
 
-from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
+from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue
 
 from xhlo.analysis.demand import generic_index
 from xhlo.analysis.footprint import Footprint, elements_at
@@ -102,20 +102,24 @@ class Fusion:
 
     def resolve(self, value: SSAValue) -> SSAValue:
         """Looks through the arguments and results of the fusion and its stages."""
+        members = self._members
         while True:
-            if isinstance(value, BlockArgument) and self._is_ours(op := value.block.parent_op()):
-                assert op is not None
-                value = op.operands[value.index]
-            elif isinstance(value, OpResult) and self._is_ours(value.op):
+            if isinstance(value, OpResult):
+                if value.op not in members:
+                    return value
                 value = yielded(value.op.regions[0])[value.index]
+            elif isinstance(value, BlockArgument) and value.block in members:
+                value = members[value.block].operands[value.index]
             else:
                 return value
 
-    def _is_ours(self, op: Operation | None) -> bool:
-        return isinstance(op, hlo.FusionOp) and self.op in (op, op.parent_op())
+    @cached_property
+    def _members(self) -> dict[Operation | Block | None, hlo.FusionOp]:
+        """The fusion and its stages, each under itself and under its body."""
+        return {key: op for op in (self.op, *self.op.stages) for key in (op, op.block)}
 
     def computes(self, value: SSAValue) -> bool:
-        return isinstance(value, OpResult) and self._is_ours(value.op.parent_op())
+        return isinstance(value, OpResult) and value.op.parent in self._members
 
     def in_memory(self, value: SSAValue) -> SSAValue | None:
         """The host's tensor that has the bytes of `value`, if they need no computing."""

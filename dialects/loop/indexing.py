@@ -130,7 +130,7 @@ class IndexingOp(Op):
     ) -> Self:
         map, variables = IndexMapAttr.unbind(index)
         op = cls.make([*operands, *variables], types, regions, map=map, **settings)
-        vars(op)["bound"] = op._operands, tuple(index)
+        vars(op)["bound"] = op._operands, tuple(variables), tuple(index)
         return op
 
     @property
@@ -145,11 +145,12 @@ class IndexingOp(Op):
     @property
     def index(self) -> Index:
         """The expressions, over SSA values. Binding them is slow, so it is remembered."""
-        operands, index = vars(self).get("bound", (None, ()))
+        operands, variables, index = vars(self).get("bound", (None, None, ()))
         if operands is not self._operands:
-            bound: dict[Any, Var] = dict(enumerate(map(var_of, self.variables)))
-            index = tuple(expr.rename(lambda var: bound[var.key]) for expr in self.map.data[1])
-            vars(self)["bound"] = self._operands, index
+            if variables != (now := self.variables):
+                bound: dict[Any, Var] = dict(enumerate(map(var_of, now)))
+                index = tuple([x.rename(lambda var: bound[var.key]) for x in self.map.data[1]])
+            vars(self)["bound"] = self._operands, now, index
         return index
 
     def verify_settings(self) -> None:

@@ -13,6 +13,8 @@ from xhlo.lowering.scalar.builder import INDEX, ScalarBuilder
 from xhlo.lowering.scalar.values import Scalar, Scalars
 from xhlo.machine.target import Target
 
+Limits: TypeAlias = tuple[int, int] | None
+
 
 class Emitter(ScalarBuilder):
     def __init__(self, root: Block, target: Target) -> None:
@@ -20,11 +22,18 @@ class Emitter(ScalarBuilder):
         self.target = target
 
     def __getitem__(self, request: tuple[SSAValue, Index]) -> Scalar:
-        """`emit[x, at]`: that element of an HLO value. It is expanded later."""
-        value, at = self.reach(request[0]), request[1]
-        element = element_of(value)
-        op = self.insert(loop.ElementOp.at(at, [value], [loop.scalar_type(element)]))
-        return Scalar(self, op.result, element)
+        """`emit[x, at]`: that element of an HLO value."""
+        value, at = request
+        return Scalar(self, self.request(value, at), element_of(value))
+
+    def request(self, tensor: SSAValue, at: Index, limits: Limits = None) -> SSAValue:
+        """Leaves an op that asks for an element, or with `limits` for an index. See `expand`."""
+        operands = [self.reach(tensor)]
+        if limits:
+            low, high = limits
+            return self.insert(loop.LookupOp.at(at, operands, [INDEX], low=low, high=high)).result
+        type = loop.scalar_type(element_of(tensor))
+        return self.insert(loop.ElementOp.at(at, operands, [type])).result
 
     def reach(self, value: SSAValue) -> SSAValue:
         """The name of an HLO value where code is being written."""
@@ -35,17 +44,10 @@ class Emitter(ScalarBuilder):
         indices = self.reach(indices)
         if (known := hlo.known_index(indices, at, low, high)) is not None:
             return known
-        op = self.insert(loop.LookupOp.at(at, [indices], [INDEX], low=low, high=high))
-        return variable(op.result, low, high)
+        return variable(self.request(indices, at, (low, high)), low, high)
 
     def reads(self, op: hlo.IndexedOp, at: Index, step: Index = ()) -> Sequence[hlo.Read]:
         return op.reads(at, step, self.lookup)
-
-    def cache(self, value: SSAValue, source: Scalar | SSAValue, at: Index | Expr) -> None:
-        """Says that an element of `value` is a scalar, or a buffer holds those from `at` on."""
-        index = (at,) if isinstance(at, Expr) else at
-        holder = source.value if isinstance(source, Scalar) else source
-        self.insert(loop.CacheOp.at(index, [self.reach(value), holder]))
 
     def inline(
         self, computation: Region, arguments: Sequence[SSAValue], wanted: Sequence[SSAValue] = ()

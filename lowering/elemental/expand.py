@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import MemRefType, ModuleOp
@@ -13,17 +15,21 @@ from xdsl.passes import ModulePass
 from xhlo.dialects import hlo, loop
 from xhlo.dialects.index import Expr, Index, linearize
 from xhlo.dialects.ir.dead_code import remove_dead_ops
-from xhlo.dialects.ir.graph import all_ops, home_of
+from xhlo.dialects.ir.graph import home_of
 from xhlo.dialects.ir.places import place_of
 from xhlo.dialects.types.arrays import element_of, shape_of
 from xhlo.dialects.types.elements import S32, S64, Kind
 from xhlo.errors import UnsupportedError
 from xhlo.lowering.elemental import elementwise, folds, movement, nested
-from xhlo.lowering.elemental.emitter import PATTERNS, Emitter, Pattern
+from xhlo.lowering.elemental.emitter import PATTERNS, Emitter, Limits, Pattern
+from xhlo.lowering.scalar.builder import INDEX
 from xhlo.lowering.scalar.values import Scalar
 from xhlo.machine.target import Target
 
 PATTERN_MODULES = elementwise, folds, movement, nested
+
+DEEPEST = 24
+"""Patterns that may wait for one another. Each takes up to some twenty of Python's frames."""
 
 
 @dataclass(frozen=True)
@@ -54,124 +60,143 @@ def pattern_of(op: Operation) -> Pattern:
 
 
 class Scope:
-    """What is known in one block, at the point that the driver has reached."""
+    """What is known in one block, at the point that the expansion has reached."""
 
     def __init__(self, block: Block, parent: Scope | None) -> None:
         self.block, self.parent = block, parent
         self.answers: dict[Hashable, SSAValue] = {}
         self.buffers: dict[SSAValue, tuple[SSAValue, Expr]] = {}
+        self.outwards: list[Scope] = [self, *parent.outwards] if parent else [self]
         owner = block.parent_op()
         self.is_permeable = isinstance(owner, loop.LoopOp) and owner.always_runs
         """Whether a request may leave the block: never past a guard, nor past a cache."""
 
-    def outwards(self) -> list[Scope]:
-        return [self, *self.parent.outwards()] if self.parent else [self]
 
+class Expansion(Emitter):
+    """Answers requests in program order, so an answer dominates each later request in its scope.
 
-class _SeeingThrough(Emitter):
-    """Asks for what a view shows, which saves a request."""
-
-    def __init__(self, kernel: loop.KernelOp, target: Target) -> None:
-        super().__init__(kernel.block, target)
-        self.cached = {op.tensor for op in all_ops(kernel) if isinstance(op, loop.CacheOp)}
-
-    def __getitem__(self, request: tuple[SSAValue, Index]) -> Scalar:
-        value, at = request
-        while isinstance(view := value.owner, hlo.ViewOp) and value not in self.cached:
-            if 0 in shape_of(value) or pattern_of(view) is not movement.first_read:
-                break
-            value, at = view.operand, view.source(at)
-        return super().__getitem__((value, at))
-
-
-class Expansion:
-    """Visits ops in program order, so that all before the current one is final.
-
-    An answer that was given therefore dominates each later request in its scope.
+    What a pattern asks for is answered on the spot. Only where that would recurse too deeply does
+    it become an op, and then so do all further requests until that op has had its turn.
     """
 
     def __init__(self, kernel: loop.KernelOp, target: Target) -> None:
-        self.emit = _SeeingThrough(kernel, target)
+        super().__init__(kernel.block, target)
+        self.scopes: dict[Block, Scope] = {}
+        self.work: list[Operation] = []
+        """The ops still to visit. The next is the last."""
+        self.postponed: list[Operation] = []
         self.replaced: dict[SSAValue, SSAValue] = {}
-        self.work: list[tuple[Operation, Scope]] = []
-        self.push_block(kernel.block, None)
+        self.depth = 0
+        self.cached: set[SSAValue] = set()
+        self._find_requests(kernel.block, None)
+        self.work.reverse()
 
-    def push_block(self, block: Block, parent: Scope | None) -> None:
-        scope = Scope(block, parent)
-        self.work += [(op, scope) for op in reversed(block.ops)]
+    def _find_requests(self, block: Block, parent: Scope | None) -> None:
+        scope = self.scopes[block] = Scope(block, parent)
+        for op in block.ops:
+            if isinstance(op, loop.RequestOp):
+                self.work.append(op)
+            elif isinstance(op, loop.CacheOp):
+                self.work.append(op)
+                self.cached.add(op.tensor)
+            elif op.regions and not isinstance(op, hlo.HloOp | loop.FillOp):
+                for region in op.regions:
+                    self._find_requests(region.block, scope)
 
     def run(self) -> None:
         while self.work:
-            op, scope = self.work.pop()
-            if isinstance(op, loop.RequestOp):
-                self.answer(op, scope)
-            elif isinstance(op, loop.CacheOp):
-                self.remember(op, scope)
-            elif op.regions and not op.name.startswith(("hlo.", loop.FillOp.name)):
-                for region in reversed(op.regions):
-                    self.push_block(region.block, scope)
+            self.move_before(op := self.work.pop())
+            if isinstance(op, loop.CacheOp):
+                self._remember(op)
+            else:
+                assert isinstance(op, loop.RequestOp)
+                limits = op.limits if isinstance(op, loop.LookupOp) else None
+                value = self.replaced[op.results[0]] = self._answer(op.tensor, op.index, limits)
+                op.results[0].replace_all_uses_with(value)
+            self.block.erase_op(op)
+            self.work += reversed(self.postponed)
+            self.postponed.clear()
 
-    def remember(self, op: loop.CacheOp, scope: Scope) -> None:
+    def _remember(self, op: loop.CacheOp) -> None:
+        scope = self.scopes[self.block]
         if isinstance(op.source.type, MemRefType):
             scope.buffers[op.tensor] = op.source, op.index[0]
         else:
-            scope.answers[op.tensor, op.index] = op.source
+            scope.answers[op.tensor, op.index, None] = op.source
         scope.is_permeable = False
-        scope.block.erase_op(op)
 
-    def answer(self, op: loop.RequestOp, scope: Scope) -> None:
-        tensor, at = op.tensor, op.index
-        key = (tensor, at, op.limits) if isinstance(op, loop.LookupOp) else (tensor, at)
-        scopes = scope.outwards()
-        value = next((each.answers[key] for each in scopes if key in each.answers), None)
-        if value is None:
-            home, anchor = self.hoist(op, scope)
-            previous = anchor.prev_op
-            self.emit.move_before(anchor)
-            if isinstance(op, loop.LookupOp):
-                home.answers[key] = self.clamped(op)
-            else:
-                answers = self.expand(tensor, at, scopes)
-                home.answers.update({(t, at): scalar.value for t, scalar in answers.items()})
-            value, new = home.answers[key], anchor.prev_op
-            while new is not previous and new is not None:
-                self.work.append((new, home))
-                new = new.prev_op
-        while value in self.replaced:
-            value = self.replaced[value]
-        self.replaced[op.results[0]] = value
-        op.results[0].replace_all_uses_with(value)
-        scope.block.erase_op(op)
+    def inside(self, block: Block, before: Operation | None = None) -> AbstractContextManager[None]:
+        if block not in self.scopes:
+            self.scopes[block] = Scope(block, self.scopes[self.block])
+        return super().inside(block, before)
 
-    def hoist(self, op: loop.RequestOp, scope: Scope) -> tuple[Scope, Operation]:
-        """The outermost scope in which `op` can be answered, and the op there that holds it."""
-        homes = set(map(home_of, op.operands))
-        anchor: Operation | None = op
-        while scope.is_permeable and scope.block not in homes and scope.parent:
-            scope, anchor = scope.parent, scope.block.parent_op()
-        assert anchor is not None
-        return scope, anchor
+    def request(self, tensor: SSAValue, at: Index, limits: Limits = None) -> SSAValue:
+        # To ask for what a view shows saves a step, and lets the request leave more loops.
+        while not limits and isinstance(view := tensor.owner, hlo.ViewOp):
+            is_plain = tensor not in self.cached and pattern_of(view) is movement.first_read
+            if not is_plain or 0 in shape_of(tensor):
+                break
+            tensor, at = view.operand, view.source(at)
+        if self.depth < DEEPEST and not self.postponed:
+            return self._answer(tensor, at, limits)
+        if (value := self._known((tensor, at, limits))) is None:
+            value = super().request(tensor, at, limits)
+            assert isinstance(value, OpResult)
+            self.postponed.append(value.op)
+        return value
 
-    def expand(self, tensor: SSAValue, at: Index, scopes: list[Scope]) -> dict[SSAValue, Scalar]:
-        for scope in scopes:
+    def _known(self, key: Hashable) -> SSAValue | None:
+        for scope in self.scopes[self.block].outwards:
+            if scope.answers and (value := scope.answers.get(key)) is not None:
+                while value in self.replaced:
+                    value = self.replaced[value]
+                return value
+        return None
+
+    def _answer(self, tensor: SSAValue, at: Index, limits: Limits) -> SSAValue:
+        if (value := self._known(key := (tensor, at, limits))) is not None:
+            return value
+        place, self.depth = (self.block, self.before), self.depth + 1
+        answers = self._hoist(tensor, at).answers
+        if limits:
+            answers[key] = self._clamped(self[tensor, at], *limits)
+        else:
+            for result, element in self._elements(tensor, at):
+                answers[result, at, None] = element.value
+        (self.block, self.before), self.depth = place, self.depth - 1
+        return answers[key]
+
+    def _hoist(self, tensor: SSAValue, at: Index) -> Scope:
+        """Moves to the outermost place where an element can be computed, and gives its scope."""
+        scope = self.scopes[self.block]
+        if scope.is_permeable:
+            values: list[Any] = [tensor, *[var.key for i in at for var in i.variables()]]
+            homes = set(map(home_of, values))
+            while scope.is_permeable and scope.block not in homes and scope.parent:
+                self.block, self.before = scope.parent.block, scope.block.parent_op()
+                scope = scope.parent
+        return scope
+
+    def _elements(self, tensor: SSAValue, at: Index) -> Iterable[tuple[SSAValue, Scalar]]:
+        """That of the tensor, and those of its op's other results if they come with it."""
+        for scope in self.scopes[self.block].outwards if tensor in self.cached else ():
             if tensor in scope.buffers:
                 buffer, origin = scope.buffers[tensor]
-                return {tensor: self.emit.load(buffer, linearize(at, shape_of(tensor)) - origin)}
+                return [(tensor, self.load(buffer, linearize(at, shape_of(tensor)) - origin))]
         if 0 in shape_of(tensor):
             # Only code that never runs can ask for this.
-            return {tensor: self.emit.constant(0, element_of(tensor))}
+            return [(tensor, self.constant(0, element_of(tensor)))]
         if not isinstance(tensor, OpResult):
-            return {tensor: self.emit.load(tensor, at)}
-        elements = pattern_of(tensor.op)(tensor.op, at, self.emit)
-        elements = [elements] if isinstance(elements, Scalar) else elements
-        return dict(zip(tensor.op.results, elements, strict=True))
+            return [(tensor, self.load(tensor, at))]
+        elements = pattern_of(tensor.op)(tensor.op, at, self)
+        if isinstance(elements, Scalar):
+            return [(tensor, elements)]
+        return zip(tensor.op.results, elements, strict=True)
 
-    def clamped(self, op: loop.LookupOp) -> SSAValue:
+    def _clamped(self, index: Scalar, low: int, high: int) -> SSAValue:
         """Compares in a type that holds both the element and the limits."""
-        index = self.emit[op.tensor, op.index]
         if index.element.kind is Kind.UNSIGNED:
-            index = index.minimum(min(op.high, index.element.limits[1]))
-        is_narrow = index.element.bits <= 32 and max(-op.low, op.high) < 1 << 31
-        index = index.cast(S32 if is_narrow else S64).maximum(op.low).minimum(op.high)
-        bound = loop.BoundOp.make([index.value], [op.result.type], low=op.low, high=op.high)
-        return self.emit.insert(bound).result
+            index = index.minimum(min(high, index.element.limits[1]))
+        is_narrow = index.element.bits <= 32 and max(-low, high) < 1 << 31
+        index = index.cast(S32 if is_narrow else S64).maximum(low).minimum(high)
+        return self.insert(loop.BoundOp.make([index.value], [INDEX], low=low, high=high)).result

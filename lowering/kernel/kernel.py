@@ -15,7 +15,7 @@ from xhlo.dialects.types.arrays import buffer, count_of, element_of, shape_of, t
 from xhlo.dialects.types.elements import Element
 from xhlo.lowering.elemental.emitter import Emitter
 from xhlo.lowering.kernel.fusion import FusionLowering, Tensors
-from xhlo.lowering.scalar.values import Scalars
+from xhlo.lowering.scalar.values import Scalar, Scalars
 from xhlo.runtime.abi import KERNEL_STACK_BYTES
 
 
@@ -39,25 +39,22 @@ class Kernel(Emitter):
         """Also gives the argument through which `load` reads one of the host's tensors."""
         if value in self._names or not self.fusion.around.module.is_ancestor(value.owner):
             return self._names.get(value, value)
-        pending = [value]
+        names, pending = self._names, [value]
         while pending:
-            wanted = pending.pop()
-            if wanted in self._names:
-                continue
-            source = self.fusion.resolve(wanted)
-            op = source.owner
-            if source in self._names:
-                self._names[wanted] = self._names[source]
-            elif not self.fusion.computes(source) or not isinstance(op, Operation):
-                self._names[wanted] = self._names[source] = self._input(source)
+            if (wanted := pending[-1]) in names:
+                pending.pop()
+            elif (source := self.fusion.resolve(wanted)) in names:
+                names[wanted] = names[source]
+            elif not isinstance(op := source.owner, Operation) or not self.fusion.computes(source):
+                names[wanted] = names[source] = self._input(source)
+            elif missing := [each for each in inputs_of(op) if each not in names]:
+                pending += reversed(missing)
             elif self._is_large_table(op):
-                self._names[wanted] = self._input(self.fusion.insert(op.clone())[0])
-            elif missing := [each for each in inputs_of(op) if each not in self._names]:
-                pending += [wanted, *reversed(missing)]
+                names[wanted] = self._input(self.fusion.insert(op.clone())[0])
             else:
                 self._import(op)
-                self._names[wanted] = self._names[source]
-        return self._names[value]
+                names[wanted] = names[source]
+        return names[value]
 
     def _is_large_table(self, op: Operation) -> bool:
         """Such a constant is passed to the kernel, and not compiled into it."""
@@ -69,9 +66,19 @@ class Kernel(Emitter):
         return self.root.insert_arg(value.type, len(self._inputs) - 1)
 
     def _import(self, op: Operation) -> None:
-        following = self._last_import.next_op if self._last_import else self.root.first_op
-        with self.inside(self.root, following):
-            self._last_import = self.insert(op.clone(self._names))
+        """Copies an op of the fusion to the top of the kernel, after those copied before."""
+        copy, last = op.clone(self._names), self._last_import
+        if following := last.next_op if last else self.root.first_op:
+            self.root.insert_op_before(copy, following)
+        else:
+            self.root.add_op(copy)
+        self._last_import = copy
+
+    def cache(self, value: SSAValue, source: Scalar | SSAValue, at: Index | Expr) -> None:
+        """Says that an element of `value` is a scalar, or a buffer holds those from `at` on."""
+        index = (at,) if isinstance(at, Expr) else at
+        holder = source.value if isinstance(source, Scalar) else source
+        self.insert(loop.CacheOp.at(index, [self.reach(value), holder]))
 
     def alloc(self, count: int, element: Element, space: str = "private") -> SSAValue:
         """Refuses a schedule whose buffers outgrow a thread's stack, or a block's shared memory."""
