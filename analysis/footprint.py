@@ -11,11 +11,13 @@ from xdsl.ir import Operation, SSAValue
 
 from xhlo.analysis.demand import Trace, generic_index, symbols_in
 from xhlo.dialects import hlo
-from xhlo.dialects.index import Division, Expr, Index, Var, linearize, reshape_index
+from xhlo.dialects.index import Division, Expr, Guard, Index, Var, linearize, reshape_index
 from xhlo.dialects.types.arrays import Dims, shape_of
 
 Requests: TypeAlias = Callable[[Index], Iterable[tuple[SSAValue, Index]]]
 """The elements that one point of a nest asks for."""
+
+_UNGUARDED = hlo.ElementwiseOp, hlo.ViewOp, hlo.ConstantOp, hlo.IotaOp, hlo.ReduceOp, hlo.DotOp
 
 
 class Load(NamedTuple):
@@ -60,13 +62,27 @@ class Footprint:
         self.domain = tuple(n for n in shape if n != 1) if domain is None else domain
         self.at = generic_index(self.domain)
         self.counters = [Var(None, 0, 0) if not i.terms else i.variables()[0] for i in self.at]
-        asked = list(requests(point := self.point(self.at)))
-        self.trace = Trace.of(asked, ops)
-        self.store = linearize(asked[0][1], stored) if stored else linearize(point, shape)
-        self.loads = [
-            Load(value, at, linearize(at, shape_of(value)), times)
-            for value, at, times in self.trace.loads()
-        ]
+
+    @cached_property
+    def trace(self) -> Trace:
+        return Trace.of(self.requests(self.point(self.at)), self.ops)
+
+    @cached_property
+    def store(self) -> Expr:
+        """The position that a point writes."""
+        point = self.point(self.at)
+        if self.stored:
+            return linearize(next(iter(self.requests(point)))[1], self.stored)
+        return linearize(point, self.shape)
+
+    @cached_property
+    def loads(self) -> list[Load]:
+        loads = self.trace.loads()
+        return [Load(x, at, linearize(at, shape_of(x)), times) for x, at, times in loads]
+
+    @property
+    def guards(self) -> list[Guard]:
+        return [] if all(isinstance(op, _UNGUARDED) for op in self.ops) else self.trace.guards
 
     def point(self, at: Sequence[Expr]) -> Index:
         """The index in the nest's shape of a point of the domain."""

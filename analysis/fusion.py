@@ -140,6 +140,7 @@ class RowStage(Fusion):
     def __init__(self, op: hlo.FusionOp, whole: Fusion) -> None:
         super().__init__(op, whole.target)
         self.whole, self.rows = whole, whole.op.rows
+        self._footprints: dict[Dims | None, Footprint] = {}
         self.reductions = [anchor for anchor in self.anchors if isinstance(anchor, hlo.ReduceOp)]
         self.length = math.prod(self.reductions[0].reduction_shape) if self.reductions else 1
         """Of its reductions."""
@@ -150,8 +151,9 @@ class RowStage(Fusion):
         ]
         """The results that later stages read."""
         self.transpose = None
-        self.transpose = op.turned if op.turned and not self._has_own_rows() else None
         """The last op, if the stage has rows only before that."""
+        if op.turned and not self._has_own_rows():
+            self.transpose, self._footprints = op.turned, {}
         self.dot = next((anchor for anchor in self.anchors if isinstance(anchor, hlo.DotOp)), None)
         self.batch = (
             math.prod(shape_of(dot.lhs)[: len(dot.lhs_batch_dims)]) if (dot := self.dot) else 1
@@ -172,7 +174,10 @@ class RowStage(Fusion):
         return [(op.result, tuple(index[d] for d in op.dimensions))]
 
     def footprint(self, loops: Dims | None = None) -> Footprint:
-        return Footprint(self.shape, self.requests, self.ops, loops, shape_of(self.outputs[0]))
+        if loops not in self._footprints:
+            stored = shape_of(self.outputs[0])
+            self._footprints[loops] = Footprint(self.shape, self.requests, self.ops, loops, stored)
+        return self._footprints[loops]
 
     @property
     def row_shape(self) -> Dims:

@@ -6,7 +6,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, Self, cast
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from xdsl.dialects.builtin import IndexType
 from xdsl.ir import Attribute, Block, Data, Region, SSAValue
@@ -25,15 +26,25 @@ class IndexMapAttr(Data[tuple[int, Index]]):
     name = "loop.map"
 
     @staticmethod
-    def unbind(index: Sequence[Expr]) -> tuple[IndexMapAttr, list[SSAValue]]:
+    def unbind(index: Sequence[Expr]) -> tuple[IndexMapAttr, tuple[SSAValue, ...]]:
         """Splits expressions over SSA values into a map and its operands."""
-        positions: dict[Any, Var] = {}
+        keys: dict[Any, None] = {var.key: None for expr in index for var in expr.variables()}
+        map = object.__new__(IndexMapAttr)
+        vars(map).update(count=len(keys), source=(tuple(index), keys))
+        return map, tuple(keys)
 
-        def numbered(var: Var) -> Var:
-            return positions.setdefault(var.key, Var(len(positions), 0, 0))
+    @cached_property
+    def count(self) -> int:
+        return self.data[0]
 
-        exprs = tuple([expr.rename(numbered) for expr in index])
-        return IndexMapAttr((len(positions), exprs)), list(positions)
+    if not TYPE_CHECKING:
+
+        @cached_property
+        def data(self):
+            """Few maps are ever printed or compared, so `unbind` leaves the numbering to this."""
+            index, keys = vars(self).pop("source")
+            numbered = {key: Var(position, 0, 0) for position, key in enumerate(keys)}
+            return len(keys), tuple([expr.rename(lambda var: numbered[var.key]) for expr in index])
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> tuple[int, Index]:
@@ -130,17 +141,17 @@ class IndexingOp(Op):
     ) -> Self:
         map, variables = IndexMapAttr.unbind(index)
         op = cls.make([*operands, *variables], types, regions, map=map, **settings)
-        vars(op)["bound"] = op._operands, tuple(variables), tuple(index)
+        vars(op)["bound"] = op._operands, variables, tuple(index)
         return op
 
     @property
     def inputs(self) -> Sequence[SSAValue]:
         """The operands that are not variables of the index."""
-        return self._operands[: len(self._operands) - self.map.data[0]]
+        return self._operands[: len(self._operands) - self.map.count]
 
     @property
     def variables(self) -> Sequence[SSAValue]:
-        return self._operands[len(self._operands) - self.map.data[0] :]
+        return self._operands[len(self._operands) - self.map.count :]
 
     @property
     def index(self) -> Index:

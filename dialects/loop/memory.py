@@ -3,6 +3,7 @@
 Buffers are flat: a load or a store has one index, the element's row-major position.
 """
 
+from functools import cache
 from typing import TYPE_CHECKING
 
 from xdsl.dialects.builtin import IndexType, IntegerType, MemRefType, i32, i64
@@ -17,6 +18,7 @@ from xhlo.dialects.types.arrays import Dims, bytes_of, element_of, is_array
 from xhlo.dialects.types.elements import Element, Kind, signed
 
 
+@cache
 def scalar_type(element: Element) -> Attribute:
     """The type of an element in a register. As in `arith`, integers have no sign there."""
     return signed(element.bits).type if element.kind is Kind.UNSIGNED else element.type

@@ -84,7 +84,7 @@ class LoopNest:
     def _pieces(self, d: int) -> list[Span]:
         """Cuts the vector loop where guards change, so that they vanish from each piece."""
         size, cuts = self.loops[d], set[int]()
-        for expr, low, high in self.footprint.trace.guards if d == self.vector else ():
+        for expr, low, high in self.footprint.guards if d == self.vector else ():
             stride = expr.stride(self.footprint.counters[d]) or 0
             rest = expr - self.footprint.at[d] * stride
             if stride > 0 and all(map(_is_window_step, rest.variables())):

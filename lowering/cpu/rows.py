@@ -108,6 +108,9 @@ class RowFusion:
 
     def _run(self, stage: RowStage, block: Span, number: Expr) -> None:
         kernel, places = self.kernel, [self._place(stage, value, block) for value in stage.outputs]
+        results = [self.outputs[value] for value in stage.outputs if value in self.outputs]
+        if results and not stage.transpose:
+            kernel.may_overwrite(results, self._last_read_by(stage))
 
         def store(at: Index) -> None:
             if self.schedule.skip_vanishing:
@@ -135,8 +138,6 @@ class RowFusion:
     def _place(self, stage: RowStage, value: SSAValue, block: Span) -> tuple[SSAValue, Expr]:
         """The buffer for a stage's result, and the position in the result at which that starts."""
         if value in self.outputs:
-            spent = () if stage.transpose else self._last_read_by(stage)
-            self.kernel.may_overwrite(self.outputs[value], spent)
             return self.outputs[value], ZERO
         if (owner := self.fusion.row_buffers[value]) not in self.buffers:
             self.buffers[owner] = self.kernel.alloc(self.block * stage.width, element_of(value))
@@ -168,22 +169,22 @@ class RowFusion:
 
     def _last_read_by(self, stage: RowStage) -> list[SSAValue]:
         """The inputs that earlier stages read row by row, this one in place, and none later."""
-        footprints = {other: other.by_rows for other in self.fusion.stages}
-        if not all(footprint.trace.is_complete for footprint in footprints.values()):
+        stages, resolve = self.fusion.stages, self.fusion.resolve
+        if not all(other.by_rows.trace.is_complete for other in stages):
             return []
-        inputs, is_earlier = dict.fromkeys(self.fusion.op.operands), True
-        for other, footprint in footprints.items():
-            is_earlier &= other is not stage
-            for load in footprint.loads:
+        inputs, turn = dict.fromkeys(self.fusion.op.operands), stages.index(stage)
+        for k, other in enumerate(stages):
+            footprint = other.by_rows
+            for load in (x for x in footprint.loads if resolve(x.value) in inputs):
                 shape = shape_of(load.value)
                 is_local = (
-                    is_earlier
+                    k < turn
                     and not other.sums_columns
                     and self.rows in row_counts(shape)
                     and row_of(load.at, shape, self.rows) == footprint.at[0]
                 )
-                if not is_local and not (other is stage and load.offset == footprint.store):
-                    inputs.pop(self.fusion.resolve(load.value), None)
+                if not is_local and not (k == turn and load.offset == footprint.store):
+                    del inputs[resolve(load.value)]
         return list(inputs)
 
 

@@ -123,7 +123,7 @@ class _Scan:
 
                     earlier[j] = kernel.fold(part, first, add_part)
             self._scan_part(monoid, task, monoid.identity if totals else first, store)
-        kernel.may_overwrite(results.arrays[0], self._read_in_place())
+        kernel.may_overwrite(results.arrays[:1], self._read_in_place())
         return kernel.launch()
 
     def _scan_part(self, monoid: _Monoid, task: Index, first: Scalars, consume: Sink) -> Records:

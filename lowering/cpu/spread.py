@@ -14,11 +14,11 @@ from xhlo.analysis.fusion import Fusion
 from xhlo.dialects.index import ZERO, Expr, Index, delinearize, linearize
 from xhlo.dialects.types.arrays import shape_of
 from xhlo.dialects.types.counts import ceil_div
-from xhlo.dialects.types.elements import S64
+from xhlo.dialects.types.elements import S32, S64
 from xhlo.lowering.kernel.fusion import FusionLowering
 from xhlo.lowering.kernel.joint import JointFold
 from xhlo.lowering.kernel.kernel import Kernel
-from xhlo.lowering.scalar.builder import Bound, ScalarBuilder
+from xhlo.lowering.scalar.builder import Bound, ScalarBuilder, fits_32_bits
 from xhlo.lowering.scalar.values import Scalar
 from xhlo.machine.target import MOST_TASKS
 
@@ -128,5 +128,6 @@ def least(kernel: ScalarBuilder, *bounds: Bound) -> Expr:
     exprs = [best, *(expr for expr in exprs if (expr - best).low < 0)]
     if len(exprs) == 1:
         return best
-    values = (kernel.integer(expr).cast(S64) for expr in exprs)
+    element = S32 if all(map(fits_32_bits, exprs)) else S64
+    values = (kernel.integer(expr).cast(element) for expr in exprs)
     return kernel.bound(functools.reduce(Scalar.minimum, values), low, high)

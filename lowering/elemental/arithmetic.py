@@ -37,12 +37,13 @@ def _by_parts(rule: Rule) -> Rule:
     return apply
 
 
+_add_numbers = _by_parts(operator.add)
 subtract = _by_parts(operator.sub)
 negate = _by_parts(Scalar.__neg__)
 
 
 def add(a: Scalar, b: Scalar) -> Scalar:
-    return a | b if a.element is PRED else _by_parts(operator.add)(a, b)
+    return a | b if a.element is PRED else _add_numbers(a, b)
 
 
 @widened

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import MemRefType, ModuleOp
@@ -64,12 +65,15 @@ class Scope:
 
     def __init__(self, block: Block, parent: Scope | None) -> None:
         self.block, self.parent = block, parent
-        self.answers: dict[Hashable, SSAValue] = {}
         self.buffers: dict[SSAValue, tuple[SSAValue, Expr]] = {}
         self.outwards: list[Scope] = [self, *parent.outwards] if parent else [self]
         owner = block.parent_op()
         self.is_permeable = isinstance(owner, loop.LoopOp) and owner.always_runs
         """Whether a request may leave the block: never past a guard, nor past a cache."""
+
+
+Answers: TypeAlias = list[tuple[Scope, SSAValue]]
+"""To one request, in all the scopes that have had one."""
 
 
 class Expansion(Emitter):
@@ -82,6 +86,7 @@ class Expansion(Emitter):
     def __init__(self, kernel: loop.KernelOp, target: Target) -> None:
         super().__init__(kernel.block, target)
         self.scopes: dict[Block, Scope] = {}
+        self.answers: dict[Hashable, Answers] = defaultdict(list)
         self.work: list[Operation] = []
         """The ops still to visit. The next is the last."""
         self.postponed: list[Operation] = []
@@ -122,7 +127,7 @@ class Expansion(Emitter):
         if isinstance(op.source.type, MemRefType):
             scope.buffers[op.tensor] = op.source, op.index[0]
         else:
-            scope.answers[op.tensor, op.index, None] = op.source
+            self.answers[op.tensor, op.index, None].append((scope, op.source))
         scope.is_permeable = False
 
     def inside(self, block: Block, before: Operation | None = None) -> AbstractContextManager[None]:
@@ -139,32 +144,34 @@ class Expansion(Emitter):
             tensor, at = view.operand, view.source(at)
         if self.depth < DEEPEST and not self.postponed:
             return self._answer(tensor, at, limits)
-        if (value := self._known((tensor, at, limits))) is None:
+        if (value := self._known(self.answers[tensor, at, limits])) is None:
             value = super().request(tensor, at, limits)
             assert isinstance(value, OpResult)
             self.postponed.append(value.op)
         return value
 
-    def _known(self, key: Hashable) -> SSAValue | None:
-        for scope in self.scopes[self.block].outwards:
-            if scope.answers and (value := scope.answers.get(key)) is not None:
+    def _known(self, answers: Answers) -> SSAValue | None:
+        for scope, value in reversed(answers):
+            if scope in self.scopes[self.block].outwards:
                 while value in self.replaced:
                     value = self.replaced[value]
                 return value
         return None
 
     def _answer(self, tensor: SSAValue, at: Index, limits: Limits) -> SSAValue:
-        if (value := self._known(key := (tensor, at, limits))) is not None:
+        answers = self.answers[tensor, at, limits]
+        if answers and (value := self._known(answers)) is not None:
             return value
         place, self.depth = (self.block, self.before), self.depth + 1
-        answers = self._hoist(tensor, at).answers
-        if limits:
-            answers[key] = self._clamped(self[tensor, at], *limits)
+        scope = self._hoist(tensor, at)
+        found = self._index(self[tensor, at], *limits) if limits else self._element(tensor, at)
+        if isinstance(found, SSAValue):
+            answers.append((scope, found))
         else:
-            for result, element in self._elements(tensor, at):
-                answers[result, at, None] = element.value
+            for result, element in found:
+                self.answers[result, at, None].append((scope, element.value))
         (self.block, self.before), self.depth = place, self.depth - 1
-        return answers[key]
+        return answers[-1][1]
 
     def _hoist(self, tensor: SSAValue, at: Index) -> Scope:
         """Moves to the outermost place where an element can be computed, and gives its scope."""
@@ -177,24 +184,22 @@ class Expansion(Emitter):
                 scope = scope.parent
         return scope
 
-    def _elements(self, tensor: SSAValue, at: Index) -> Iterable[tuple[SSAValue, Scalar]]:
-        """That of the tensor, and those of its op's other results if they come with it."""
+    def _element(self, tensor: SSAValue, at: Index) -> SSAValue | Iterable[tuple[SSAValue, Scalar]]:
+        """That of the tensor, or that of each result of its op."""
         for scope in self.scopes[self.block].outwards if tensor in self.cached else ():
             if tensor in scope.buffers:
                 buffer, origin = scope.buffers[tensor]
-                return [(tensor, self.load(buffer, linearize(at, shape_of(tensor)) - origin))]
+                return self.load(buffer, linearize(at, shape_of(tensor)) - origin).value
         if 0 in shape_of(tensor):
             # Only code that never runs can ask for this.
-            return [(tensor, self.constant(0, element_of(tensor)))]
+            return self.constant(0, element_of(tensor)).value
         if not isinstance(tensor, OpResult):
-            return [(tensor, self.load(tensor, at))]
-        elements = pattern_of(tensor.op)(tensor.op, at, self)
-        if isinstance(elements, Scalar):
-            return [(tensor, elements)]
-        return zip(tensor.op.results, elements, strict=True)
+            return self.load(tensor, at).value
+        found = pattern_of(op := tensor.op)(op, at, self)
+        return found.value if isinstance(found, Scalar) else zip(op.results, found, strict=True)
 
-    def _clamped(self, index: Scalar, low: int, high: int) -> SSAValue:
-        """Compares in a type that holds both the element and the limits."""
+    def _index(self, index: Scalar, low: int, high: int) -> SSAValue:
+        """Clamps in a type that holds both the element and the limits."""
         if index.element.kind is Kind.UNSIGNED:
             index = index.minimum(min(high, index.element.limits[1]))
         is_narrow = index.element.bits <= 32 and max(-low, high) < 1 << 31

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import product
 
 from xdsl.ir import Block, Operation, Region, SSAValue
 
@@ -105,21 +106,17 @@ class Kernel(Emitter):
         for value in values:
             self.store(value, self.output(shape, value.element), at)
 
-    def may_overwrite(self, output: SSAValue, values: Iterable[SSAValue]) -> None:
-        """Promises that no element of these inputs is read once `output` has its own."""
-        self._reuses += [(output, self.fusion.resolve(value)) for value in values]
+    def may_overwrite(self, outputs: Iterable[SSAValue], values: Iterable[SSAValue]) -> None:
+        """Promises that no element of these inputs is read once an output has its own."""
+        self._reuses += product(outputs, map(self.fusion.resolve, values))
 
     def launch(self) -> Tensors:
         """Ends the kernel, and gives the host's tensor for each output."""
         self.root.add_op(loop.YieldOp.make())
         self.fusion.around.module.body.block.add_op(self.op)
-        reuses = [
-            (self._outputs.index(output), self._inputs.index(value))
-            for output, value in self._reuses
-            if value in self._inputs
-            and (count_of(value), element_of(value).size)
-            == (count_of(output), element_of(output).size)
-        ]
+        numbers = {x: k for each in (self._inputs, self._outputs) for k, x in enumerate(each)}
+        sizes = {x: (count_of(x), element_of(x).size) for x in numbers}
+        reuses = [(numbers[y], numbers[x]) for y, x in self._reuses if sizes.get(x) == sizes[y]]
         return self.fusion.insert(
             loop.LaunchOp.make(
                 [*self._inputs, *self._updated.values()],

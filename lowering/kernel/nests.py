@@ -35,8 +35,7 @@ def nest_body(kernel: Kernel, footprint: Footprint) -> Callable[[Index], None]:
             kernel[op.update, at], output, tuple(map(Expr.__add__, corner, at))
         )
     outputs = list(map(kernel.output_like, fusion.outputs))
-    for output in outputs:
-        kernel.may_overwrite(output, footprint.read_in_place())
+    kernel.may_overwrite(outputs, footprint.read_in_place())
     return lambda at: store_elements(kernel, footprint.requests, outputs, at)
 
 
@@ -57,6 +56,5 @@ def launch_straight(kernel: Kernel) -> Tensors:
     for element, output, place in elements:
         kernel.store(element, output, place)
     # Nothing is read after the first store, so a loop's counter can be stepped where it lies.
-    for output in outputs:
-        kernel.may_overwrite(output, kernel.fusion.op.block.args)
+    kernel.may_overwrite(outputs, kernel.fusion.op.block.args)
     return kernel.launch()

@@ -34,10 +34,10 @@ def fits_32_bits(expr: Expr) -> bool:
 
 
 def _bounds(start: Bound, stop: Stop) -> list[Expr]:
-    start, *stops = (
-        Expr(bound) if isinstance(bound, int) else bound
-        for bound in (start, *(stop if isinstance(stop, tuple) else (stop,)))
-    )
+    bounds = (start, *stop) if isinstance(stop, tuple) else (start, stop)
+    start, *stops = [Expr(bound) if isinstance(bound, int) else bound for bound in bounds]
+    if len(stops) == 1:
+        return [start, *stops]
     least = min(stops, key=lambda stop: stop.high)
     return [start, least, *(stop for stop in stops if (stop - least).low < 0)]
 
@@ -96,8 +96,9 @@ class ScalarBuilder:
     def constant(self, value: Any, element: Element) -> Scalar:
         """A Python or NumPy number, rounded or wrapped to `element`."""
         if element.kind in Kind.INEXACT:
-            with np.errstate(all="ignore"):
-                value = np.asarray(value).astype(element.dtype)
+            if type(value) is not element.dtype.type:
+                with np.errstate(all="ignore"):
+                    value = np.asarray(value).astype(element.dtype)
             key = element, value.tobytes()
         else:
             half = 1 << element.bits - 1

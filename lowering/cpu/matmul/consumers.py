@@ -36,8 +36,7 @@ class Results:
         unpacked = (op.operand for op in kernel.fusion.ops if isinstance(op, hlo.UnpackOp))
         needed = set(map(resolve, (*operands, *feeding, *unpacked, *dict(elsewhere))))
         spent = [value for value, _ in m.result.loads if resolve(value) not in needed]
-        for buffer in self.buffers:
-            kernel.may_overwrite(buffer, spent)
+        kernel.may_overwrite(self.buffers, spent)
 
     def store(self, totals: Scalars, at: Index) -> None:
         give_totals(self.kernel, self.product.fusion, totals, at)
