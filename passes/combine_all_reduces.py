@@ -11,8 +11,9 @@ from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Builder, Tensor, concatenate
-from xhlo.dialects.hlo.program import host_ops
+from xhlo.dialects.hlo.program import is_host_op
 from xhlo.dialects.ir.graph import inputs_of, move_before, replace
+from xhlo.dialects.ir.search import ops_in
 from xhlo.dialects.ir.structural import region_key
 from xhlo.dialects.types.arrays import bytes_of, count_of, shape_of
 from xhlo.machine.target import Target
@@ -38,7 +39,7 @@ class CombineAllReducesPass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if Target.of(op).ranks == 1:
             return
-        ops = host_ops(hlo.entry_of(op).body.block)
+        ops = filter(is_host_op, ops_in(op, hlo.AllReduceOp))
         for block in dict.fromkeys(each.parent for each in ops if _is_blocking(each)):
             assert block is not None
             self._combine(block)

@@ -9,7 +9,8 @@ from xdsl.passes import ModulePass
 from xhlo.analysis.demand import DEEPEST_NESTING, nesting_of
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.program import OPTIMIZED, is_host_op
-from xhlo.dialects.ir.graph import all_ops, body_of, copy_before, replace
+from xhlo.dialects.ir.graph import body_of, copy_before, replace
+from xhlo.dialects.ir.search import ops_in
 
 _MOST_ARMS = 64
 """Of the branches behind one element. Arms share no code, so a chain of them can double it."""
@@ -30,8 +31,8 @@ class DissolveFusionsPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         takes_all = self.all or OPTIMIZED in op.attributes
-        for fusion in reversed(all_ops(op)):
-            if isinstance(fusion, hlo.FusionOp) and (takes_all or not _can_stay(fusion)):
+        for fusion in reversed(ops_in(op, hlo.FusionOp)):
+            if takes_all or not _can_stay(fusion):
                 replace(fusion, copy_before(fusion, fusion.body, fusion.arguments))
 
 

@@ -29,13 +29,16 @@ class FlattenTuplesPass(ModulePass):
         for function in hlo.functions_of(op).values():
             Flattening().run(function.body.block)
             inputs, outputs = function.function_type.inputs, function.function_type.outputs
-            function.function_type = FunctionType.from_lists(
-                leaf_types(inputs), leaf_types(outputs)
-            )
+            if not _NESTED.isdisjoint(map(type, (*inputs, *outputs))):
+                flat = leaf_types(inputs), leaf_types(outputs)
+                function.function_type = FunctionType.from_lists(*flat)
+
+
+_NESTED = {TupleType, hlo.TokenType}
 
 
 def _is_nested(value: SSAValue) -> bool:
-    return isinstance(value.type, TupleType | hlo.TokenType)
+    return type(value.type) in _NESTED
 
 
 class Flattening:
@@ -48,10 +51,10 @@ class Flattening:
             types = leaf_types([arg.type])
             self.leaves[arg] = [block.insert_arg(type, arg.index) for type in types]
         obsolete: list[Operation] = []
-        for op in list(block.ops):
+        for op in block.ops:
             for region in op.regions:
                 self.run(region.block)
-            if any(map(_is_nested, (*op.operands, *op.results))) or isinstance(op, hlo.TupleOp):
+            if any(map(_is_nested, op.results)) or not self.leaves.keys().isdisjoint(op.operands):
                 self.bind(op.results, self.leaves_of(op, block))
                 obsolete.append(op)
         for op in reversed(obsolete):

@@ -9,8 +9,9 @@ from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Builder, Tensor, concatenate
-from xhlo.dialects.hlo.program import host_ops
+from xhlo.dialects.hlo.program import is_host_op
 from xhlo.dialects.ir.graph import body_of, home_of, yielded
+from xhlo.dialects.ir.search import ops_in
 from xhlo.dialects.types.arrays import count_of, element_of, rank_of, shape_of, tensor
 from xhlo.passes.simplify.bounds import counts_of
 from xhlo.passes.simplify_loops import drop_unused_values
@@ -30,9 +31,7 @@ class HoistStacksPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in hlo.functions_of(op).values():
-            loops = (
-                each for each in host_ops(function.body.block) if isinstance(each, hlo.WhileOp)
-            )
+            loops = filter(is_host_op, ops_in(function, hlo.WhileOp))
             if sum(_hoist(loop) for loop in loops if loop.trip_count >= FEWEST_STEPS):
                 drop_unused_values(function.body.block)
 

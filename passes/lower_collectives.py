@@ -17,8 +17,9 @@ from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Builder, Tensor
 from xhlo.dialects.hlo.devices import Devices
 from xhlo.dialects.hlo.program import is_host_op
-from xhlo.dialects.ir.graph import all_ops, replace, yielded
+from xhlo.dialects.ir.graph import replace, yielded
 from xhlo.dialects.ir.places import place_of
+from xhlo.dialects.ir.search import ops_in
 from xhlo.dialects.types.arrays import Dims, bytes_of, count_of, shape_of, tensor
 from xhlo.dialects.types.counts import ceil_div
 from xhlo.dialects.types.elements import F32, PRED, S32, U32, Kind
@@ -48,8 +49,7 @@ class LowerCollectivesPass(ModulePass):
     name = "hlo-lower-collectives"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        kinds = hlo.CollectiveOp, hlo.TransferOp, hlo.DeviceIdOp
-        if ops := [each for each in all_ops(op) if isinstance(each, kinds)]:
+        if ops := ops_in(op, hlo.CollectiveOp, hlo.TransferOp, hlo.DeviceIdOp):
             _Lowering(op).run(ops)
 
 

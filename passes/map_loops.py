@@ -9,8 +9,9 @@ from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Builder, Tensor
-from xhlo.dialects.hlo.program import host_ops
+from xhlo.dialects.hlo.program import is_host_op
 from xhlo.dialects.ir.graph import captured
+from xhlo.dialects.ir.search import ops_in
 from xhlo.dialects.types.arrays import Dims, count_of, element_of, rank_of, shape_of, tensor
 from xhlo.machine.target import Target
 
@@ -29,10 +30,10 @@ class MapLoopsPass(ModulePass):
     name = "hlo-map-loops"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        fewest = Target.of(op).line_bytes // 2  # Two cache lines of f32.
-        for loop in host_ops(hlo.entry_of(op).body.block):
-            if isinstance(loop, hlo.WhileOp) and loop.trip_count >= 0:
+        for loop in ops_in(op, hlo.WhileOp):
+            if loop.trip_count >= 0 and is_host_op(loop):
                 used = [result for result in loop.results if result.first_use]
+                fewest = Target.of(op).line_bytes // 2  # Two cache lines of f32.
                 most = MOST_STEPS // max(loop.trip_count, 1)
                 if len(used) == 1 and fewest <= count_of(used[0]) <= most:
                     inputs = list(dict.fromkeys([*loop.initial, *captured(*loop.regions)]))

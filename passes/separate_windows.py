@@ -11,8 +11,9 @@ from xhlo.analysis.demand import UNROLLED_STEPS
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Builder, Tensor
 from xhlo.dialects.hlo.monoids import Monoid, monoids_of, multiplies_floats
-from xhlo.dialects.hlo.program import host_ops
+from xhlo.dialects.hlo.program import is_host_op
 from xhlo.dialects.ir.graph import replace
+from xhlo.dialects.ir.search import ops_in
 from xhlo.dialects.types.elements import Kind
 from xhlo.passes.expand.rule import widened
 
@@ -31,10 +32,9 @@ class SeparateWindowsPass(ModulePass):
     name = "hlo-separate-windows"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for function in hlo.functions_of(op).values():
-            for inner in host_ops(function.body.block):
-                if isinstance(inner, hlo.ReduceWindowOp) and _pays(inner):
-                    replace(inner, [_separated(inner, *monoids_of(inner.combiner)).value])
+        for inner in ops_in(op, hlo.ReduceWindowOp):
+            if is_host_op(inner) and _pays(inner):
+                replace(inner, [_separated(inner, *monoids_of(inner.combiner)).value])
 
 
 def _pays(op: hlo.ReduceWindowOp) -> bool:

@@ -2,32 +2,34 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.base import has_effects
 from xhlo.dialects.ir.dead_code import is_removable, remove_dead_ops
 from xhlo.dialects.ir.graph import (
-    all_ops,
     body_of,
     copy_before,
-    home_of,
     inputs_of,
     insert_before,
     move_before,
     replace,
     yielded,
 )
+from xhlo.dialects.ir.search import ops_in
 from xhlo.dialects.types.arrays import count_of, element_of
 from xhlo.dialects.types.elements import Kind
 from xhlo.passes.simplify.folding import constant_of
 
 UNROLLED_TRIPS, UNROLLED_OPS = 8, 800
 """A loop this short, in steps and in ops over all steps, is unrolled so that its steps can fuse."""
+
+_first_use = attrgetter("first_use")
 
 
 @dataclass(frozen=True)
@@ -44,9 +46,7 @@ class SimplifyLoopsPass(ModulePass):
 
 
 def simplify_loops(root: Operation) -> None:
-    for loop in reversed(all_ops(root)):
-        if not isinstance(loop, hlo.WhileOp):
-            continue
+    for loop in reversed(ops_in(root, hlo.WhileOp)):
         _forward_invariant_state(loop)
         trips = _count_trips(loop)
         if trips is not None and _should_unroll(loop, trips):
@@ -104,22 +104,30 @@ def _should_unroll(loop: hlo.WhileOp, trips: int) -> bool:
 def _hoist_invariant_ops(loop: hlo.WhileOp) -> None:
     """What would grow in memory stays, as fusion computes that for less than it costs to read."""
     for block in (loop.condition.block, loop.body.block):
-        for op in list(block.ops):
-            if not isinstance(op, hlo.IndexedOp) or op.has_effects:
-                continue
-            inputs = inputs_of(op)
-            grows = sum(map(count_of, op.results)) > sum(map(count_of, inputs))
-            is_stored = isinstance(op, hlo.ConstantOp | hlo.PackOp)
-            if (is_stored or not grows) and not any(home_of(value) is block for value in inputs):
+        varying: set[SSAValue] = set(block.args)
+        for op in block.ops:
+            if varying.isdisjoint(op.operands) and _can_hoist(op, varying):
                 move_before(loop, op)
+            else:
+                varying.update(op.results)
+
+
+def _can_hoist(op: Operation, varying: set[SSAValue]) -> bool:
+    if isinstance(op, hlo.ConstantOp):
+        return True
+    if not isinstance(op, hlo.IndexedOp) or op.has_effects:
+        return False
+    inputs = inputs_of(op)
+    grows = sum(map(count_of, op.results)) > sum(map(count_of, inputs))
+    return (isinstance(op, hlo.PackOp) or not grows) and varying.isdisjoint(inputs)
 
 
 def drop_unused_values(block: Block) -> None:
     """Removes dead ops, and the state of loops and results of branches that nobody reads."""
     for op in reversed(body_of(block)):
-        if is_removable(op) and not any(result.first_use for result in op.results):
+        if not any(map(_first_use, op.results)) and is_removable(op):
             block.erase_op(op)
-        elif isinstance(op, hlo.WhileOp | hlo.ConditionalOp):
+        elif op.regions and isinstance(op, hlo.WhileOp | hlo.ConditionalOp):
             regions = op.regions
             if isinstance(op, hlo.WhileOp):
                 _drop_unused_state(op)
@@ -139,32 +147,32 @@ def _drop_unused_results(op: hlo.ConditionalOp) -> None:
         _keep_results(op, op.operands, kept)
 
 
+def _needed_state(loop: hlo.WhileOp) -> set[int]:
+    """The positions in the state on which a used result, the condition or a side effect depends."""
+    body, following = loop.body.block, yielded(loop.body)
+    uses = zip(loop.results, loop.condition.block.args, strict=True)
+    needed = {k for k, values in enumerate(uses) if any(map(_first_use, values))}
+    doubtful = {arg for arg in body.args if arg.first_use and arg.index not in needed}
+    pending, visited = [following[k] for k in needed], set[Operation]()
+    effects = filter(has_effects, body.ops)
+    while doubtful:
+        if not pending:
+            if (effect := next(effects, None)) is None:
+                break
+            pending += inputs_of(effect)
+        elif isinstance(value := pending.pop(), BlockArgument) and value in doubtful:
+            doubtful.remove(value)
+            needed.add(value.index)
+            pending.append(following[value.index])
+        elif isinstance(op := value.owner, Operation) and op.parent is body and op not in visited:
+            visited.add(op)
+            pending += inputs_of(op)
+    return needed
+
+
 def _drop_unused_state(loop: hlo.WhileOp) -> None:
     condition, body = loop.condition.block, loop.body.block
-    following = list(yielded(loop.body))
-    pending = [
-        value
-        for value, result, tested in zip(following, loop.results, condition.args, strict=True)
-        if result.first_use or tested.first_use
-    ]
-    kept = {
-        k for k, value in enumerate(loop.results) if value.first_use or condition.args[k].first_use
-    }
-    for op in body.ops:
-        if has_effects(op):
-            pending += inputs_of(op)
-    visited: set[Operation] = set()
-    while pending:
-        value = pending.pop()
-        if home_of(value) is not body:
-            continue
-        if isinstance(value.owner, Operation):
-            if value.owner not in visited:
-                visited.add(value.owner)
-                pending += inputs_of(value.owner)
-        elif (k := body.args.index(value)) not in kept:
-            kept.add(k)
-            pending.append(following[k])
+    following, kept = yielded(loop.body), _needed_state(loop)
     if len(kept) == len(following):
         return
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import get_args
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -13,6 +14,7 @@ from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Builder, Tensor
 from xhlo.dialects.hlo.monoids import operators_of
 from xhlo.dialects.ir.graph import all_ops, copy_before, replace, yielded
+from xhlo.dialects.ir.search import ops_in
 from xhlo.dialects.types.arrays import Dims, count_of, element_of, tensor
 from xhlo.dialects.types.elements import F32, Kind
 
@@ -35,9 +37,11 @@ class WidenScattersPass(ModulePass):
     name = "hlo-widen-scatters"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if not any(map(_narrow_sums, ops_in(op, *get_args(Scatter)))):
+            return
         # A fusion from the input could not be one kernel any more.
-        for fusion in reversed(all_ops(op)):
-            if isinstance(fusion, hlo.FusionOp) and any(map(_narrow_sums, fusion.block.ops)):
+        for fusion in reversed(ops_in(op, hlo.FusionOp)):
+            if any(map(_narrow_sums, fusion.block.ops)):
                 replace(fusion, copy_before(fusion, fusion.body, fusion.arguments))
         for inner in all_ops(op):
             if isinstance(inner, Scatter) and _narrow_sums(inner):

@@ -1,5 +1,6 @@
 """Keeps a loop on one thread where sharing it would only move its vectors from cache to cache."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from xdsl.context import Context
@@ -32,16 +33,25 @@ class ScheduleLoopsPass(ModulePass):
     name = "hlo-schedule-loops"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        target = Target.of(op)
-        scheduler = Scheduler(target)
-        for loop in () if target.is_gpu else host_ops(hlo.entry_of(op).body.block):
-            if isinstance(loop, hlo.WhileOp):
+        loops = [x for x in host_ops(hlo.entry_of(op).body.block) if isinstance(x, hlo.WhileOp)]
+        if loops and not (target := Target.of(op)).is_gpu:
+            scheduler = Scheduler(target)
+            for loop in loops:
                 _schedule(loop.body.block, scheduler)
 
 
+def _crossing_bytes(values: Iterable[SSAValue], body: Block, target: Target) -> int:
+    """Of the values that each step makes, and that stay in the cache of the core that does."""
+    sizes = (bytes_of(value) for value in values if home_of(value) is body)
+    return sum(size for size in sizes if size <= target.l2_bytes)
+
+
 def _schedule(body: Block, scheduler: Scheduler) -> None:
-    fusions = [op for op in body.ops if isinstance(op, hlo.FusionOp)]
-    if any(op.schedule for op in fusions):
+    fusions, target = [op for op in body.ops if isinstance(op, hlo.FusionOp)], scheduler.target
+    # Work that is worth threads outweighs the crossing of few bytes, whatever the schedules are.
+    read = {origin(value) for op in fusions if op.kind != "loop" for value in op.operands}
+    most_work = CROSSING_WORK * _crossing_bytes(read, body, target)
+    if target.tasks_for(most_work, True) == 1 or any(op.schedule for op in fusions):
         return
     nests: dict[hlo.FusionOp, Nest] = {}
     """The element-wise kernels that would use threads."""
@@ -54,12 +64,8 @@ def _schedule(body: Block, scheduler: Scheduler) -> None:
         elif isinstance(schedule, Nest) and op.kind == "loop":
             nests[op] = schedule
     shared = {origin(value) for op in nests for value in (*op.operands, *op.results)}
-    crossing = sum(
-        bytes_of(value)
-        for value in shared & on_one_thread
-        if home_of(value) is body and bytes_of(value) <= scheduler.target.l2_bytes
-    )
-    work = sum(Fusion(op, scheduler.target).footprint().work for op in nests if crossing)
+    crossing = _crossing_bytes(shared & on_one_thread, body, target)
+    work = sum(Fusion(op, target).footprint().work for op in nests if crossing)
     if work < CROSSING_WORK * crossing:
         for op, nest in nests.items():
             op.schedule = Nest.attribute(replace(nest, threads=False))

@@ -1,43 +1,70 @@
 """Packs the right operand of a dot in a row fusion ahead, where a thread could not keep it."""
 
+import math
+from collections.abc import Hashable, Iterable
 from typing import Any
 
-from xhlo.analysis.fusion import RowStage
+from xhlo.analysis.fusion import Fusion, RowStage
 from xhlo.dialects import hlo
 from xhlo.dialects.ir.graph import insert_before, move_before
-from xhlo.dialects.types.arrays import bytes_of
+from xhlo.dialects.ir.structural import region_key
+from xhlo.dialects.types.arrays import bytes_of, shape_of
 from xhlo.lowering.cpu.matmul.matrices import Matrices
 from xhlo.lowering.cpu.matmul.product import Product
 from xhlo.lowering.kernel.parts import drop_unused_operands, extract, feed
 from xhlo.lowering.schedule.cpu.matmul import by_cycles, drafts
+from xhlo.machine.target import Target
 
 
-def pack_stage(stage: RowStage) -> None:
+def pack_stages(fusions: Iterable[hlo.FusionOp], target: Target) -> None:
     """Every block of rows reads the whole of that matrix, as each query does all the keys."""
-    dot, whole = stage.dot, stage.whole.op
-    if not dot or dot.sums_rows or isinstance(dot.rhs.owner, hlo.UnpackOp):
-        return
+    widths: dict[Hashable, int | None] = {}
+    """By a row fusion's form and a stage's number. Models repeat layers."""
+    for whole in fusions:
+        stages = whole.stages
+        large = {k: dot for k, stage in enumerate(stages) if (dot := _large_dot(stage, target))}
+        form = large and (whole.rows, region_key(whole.body, {}))
+        for number, dot in large.items():
+            if (form, number) not in widths:
+                widths[form, number] = _panel_width(Fusion(whole, target).stages[number])
+            if width := widths[form, number]:
+                _pack(Fusion(whole, target), stages[number], dot, width)
+
+
+def _large_dot(stage: hlo.FusionOp, target: Target) -> hlo.DotOp | None:
+    dot = next(iter(stage.anchors), None) if stage.kind == hlo.FusionKind.DOT else None
+    if not isinstance(dot, hlo.DotOp) or dot.sums_rows or isinstance(dot.rhs.owner, hlo.UnpackOp):
+        return None
+    batch = math.prod(shape_of(dot.lhs)[: len(dot.lhs_batch_dims)])
+    return dot if bytes_of(dot.rhs) // batch > target.l2_bytes // 8 else None
+
+
+def _panel_width(stage: RowStage) -> int | None:
+    """None if the row fusion itself makes the matrix."""
     matrices = Matrices.of(Product(stage))
-    is_small = bytes_of(dot.rhs) // stage.batch <= stage.target.l2_bytes // 8
     inputs = (stage.whole.resolve(value) for value, _ in matrices.right.loads)
-    if is_small or any(map(stage.whole.computes, inputs)):
-        return
+    if any(map(stage.whole.computes, inputs)):
+        return None
     # A ragged last panel would have to be gathered.
     widths = [each.plan.tile.columns for each in by_cycles(drafts(matrices.with_right_packed()))]
+    return next((n for n in widths if matrices.columns.size % n == 0), widths[0])
+
+
+def _pack(whole: Fusion, stage: hlo.FusionOp, dot: hlo.DotOp, width: int) -> None:
     layout: dict[str, Any] = {
         "batch": dot.rhs_batch_dims,
         "rows": dot.rhs_contracting_dims,
         "columns": dot.rhs_free_dims,
-        "width": next((n for n in widths if matrices.columns.size % n == 0), widths[0]),
+        "width": width,
     }
     (packed,) = insert_before(dot, hlo.PackOp.of(dot.rhs, **layout))
     (dot.operands[1],) = insert_before(dot, hlo.UnpackOp.of(packed, types=[dot.rhs.type], **layout))
 
-    part = extract(stage.op, [packed])
-    move_before(whole, part)
-    part.operands = list(map(stage.whole.resolve, part.operands))
+    part = extract(stage, [packed])
+    move_before(op := whole.op, part)
+    part.operands = list(map(whole.resolve, part.operands))
     part.set(kind=hlo.FusionKind.LOOP)
-    whole.operands = [*whole.operands, *part.results]
-    feed(stage.op, [packed], [whole.block.insert_arg(packed.type, len(whole.block.args))])
-    drop_unused_operands(stage.op)
-    drop_unused_operands(whole)
+    op.operands = [*op.operands, *part.results]
+    feed(stage, [packed], [op.block.insert_arg(packed.type, len(op.block.args))])
+    drop_unused_operands(stage)
+    drop_unused_operands(op)

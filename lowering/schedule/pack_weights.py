@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 from xdsl.context import Context
@@ -17,11 +18,12 @@ from xhlo.analysis.fusion import Fusion
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.program import fusions_of
 from xhlo.dialects.ir.graph import home_of, insert_before
+from xhlo.dialects.ir.structural import region_key
 from xhlo.dialects.types.arrays import Dims, bytes_of, count_of, rank_of
 from xhlo.lowering.cpu.matmul.matrices import Matrices
 from xhlo.lowering.cpu.matmul.product import Product
 from xhlo.lowering.schedule.cpu.matmul import by_cycles, drafts, views
-from xhlo.lowering.schedule.pack_stages import pack_stage
+from xhlo.lowering.schedule.pack_stages import pack_stages
 from xhlo.machine.target import Target
 from xhlo.passes.simplify.folding import MovementOfConstants
 
@@ -47,26 +49,16 @@ class PackWeightsPass(ModulePass):
     name = "hlo-pack-weights"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        target = Target.of(op)
-        for fusion in (f for f in fusions_of(op) if not (f.schedule or target.is_gpu)):
-            for stage in Fusion(fusion, target).stages:
-                pack_stage(stage)
-        ops = (f for f in fusions_of(op) if f.kind == "dot" and not (f.schedule or target.is_gpu))
-        products = [
-            [
-                each
-                for each in weights_of(Fusion(f, target))
-                if all(isinstance(value, BlockArgument) for value in each.values)
-            ]
-            for f in ops
-        ]
-        sharers = Counter(weight.form for weights in products for weight in weights)
-        choices = [choice for weights in products if (choice := _choose(weights, sharers))]
+        fusions = [f for f in fusions_of(op) if f.kind in ("row", "dot") and not f.schedule]
+        if not fusions or (target := Target.of(op)).is_gpu:
+            return
+        pack_stages(fusions, target)
         packs: dict[tuple[SSAValue, Layout], SSAValue] = {}
-        for weight, layout in choices:
+        positions = cache(_positions)
+        for weight, layout in _choices([f for f in fusions if f.kind == "dot"], target):
             for value, source in zip(weight.values, weight.sources, strict=True):
                 if (source, layout) not in packs:
-                    packs[source, layout] = _pack(source, layout)
+                    packs[source, layout] = _pack(source, layout, positions(home_of(source)))
                 _read_packed(weight.fusion.op, value, packs[source, layout], layout)
         for source in {source for source, _ in packs}:
             if isinstance(source.owner, hlo.ConstantOp) and not source.first_use:
@@ -94,6 +86,15 @@ class Weight(NamedTuple):
     @property
     def sources(self) -> tuple[SSAValue, ...]:
         return tuple(map(self.fusion.resolve, self.values))
+
+    @property
+    def are_arguments(self) -> bool:
+        return all(isinstance(value, BlockArgument) for value in self.values)
+
+    @property
+    def runs(self) -> float:
+        """How often the fusion runs on the same values."""
+        return min(_runs(self.fusion.op, source) for source in self.sources)
 
     @property
     def form(self) -> Hashable:
@@ -142,21 +143,38 @@ def best_layout(weight: Weight) -> tuple[Layout, float] | None:
     return Layout(unlisted + batch, rows, columns, best.plan.tile.columns), best.cycles()
 
 
-def _choose(weights: list[Weight], sharers: Counter[Hashable]) -> tuple[Weight, Layout] | None:
-    """The operand with which a product gains most, if it gains with either."""
-    runs = (min(_runs(each.fusion.op, source) for source in each.sources) for each in weights)
-    counts = (sharers[each.form] * n for each, n in zip(weights, runs, strict=True))
-    uses = [(each, count) for each, count in zip(weights, counts, strict=True) if count > 1]
-    if not uses:
-        return None
+def _choices(fusions: list[hlo.FusionOp], target: Target) -> list[tuple[Weight, Layout]]:
+    """The weights to pack, at most one of each fusion."""
+    readers = Counter(value for op in fusions for value in op.operands)
+    products = [
+        [each for each in weights_of(Fusion(op, target)) if each.are_arguments]
+        for op in fusions
+        if any(readers[value] * _runs(op, value) > 1 for value in op.operands)
+    ]
+    sharers = Counter(weight.form for weights in products for weight in weights)
+    known: dict[Hashable, tuple[int, Layout] | None] = {}
+    """By a fusion's form and how often its packed weights would serve. Models repeat layers."""
+    choices: list[tuple[Weight, Layout]] = []
+    for weights in products:
+        counts = [sharers[each.form] * each.runs for each in weights]
+        if max(counts, default=0) > 1:
+            if (key := (region_key(weights[0].fusion.op.body, {}), *counts)) not in known:
+                known[key] = _choose(weights, counts)
+            if choice := known[key]:
+                choices.append((weights[choice[0]], choice[1]))
+    return choices
+
+
+def _choose(weights: list[Weight], counts: list[float]) -> tuple[int, Layout] | None:
+    """The number of the weight with which a product gains most, if it gains with either."""
     matrices = Matrices.of(Product(weights[0].fusion))
     unpacked = by_cycles(plan for view in views(matrices) for plan in drafts(view))[0]
     least, best = unpacked.cycles() * (1 - LEAST_GAIN), None
-    for weight, count in uses[::-1]:
-        if found := best_layout(weight):
-            cycles = found[1] + PACKING_CYCLES * count_of(weight.values[0]) / count
+    for k in reversed(range(len(weights))):
+        if counts[k] > 1 and (found := best_layout(weights[k])):
+            cycles = found[1] + PACKING_CYCLES * count_of(weights[k].values[0]) / counts[k]
             if cycles < least:
-                least, best = cycles, (weight, found[0])
+                least, best = cycles, (k, found[0])
     return best
 
 
@@ -169,9 +187,14 @@ def _runs(fusion: Operation, value: SSAValue) -> float:
     return runs
 
 
-def _pack(source: SSAValue, layout: Layout) -> SSAValue:
+def _positions(block: Block) -> dict[Operation, int]:
+    return {op: position for position, op in enumerate(block.ops)}
+
+
+def _pack(source: SSAValue, layout: Layout, positions: dict[Operation, int]) -> SSAValue:
     """Packs a value in the block that defines it, before the first op that needs the value."""
-    first = _first_reader(source)
+    readers = (home_of(source).find_ancestor_op_in_block(use.operation) for use in source.uses)
+    first = min((op for op in readers if op and op in positions), key=positions.__getitem__)
     if isinstance(source.owner, hlo.ConstantOp):
         insert_before(first, pack := hlo.PackOp.of(source, **layout._asdict()))
         MovementOfConstants().match_and_rewrite(pack, PatternRewriter(pack))
@@ -182,12 +205,6 @@ def _pack(source: SSAValue, layout: Layout) -> SSAValue:
     body.add_op(hlo.ReturnOp.make(pack.results))
     fusion = hlo.FusionOp.of(source, regions=[Region(body)], kind=hlo.FusionKind.LOOP)
     return insert_before(first, fusion)[0]
-
-
-def _first_reader(value: SSAValue) -> Operation:
-    block = home_of(value)
-    readers = {block.find_ancestor_op_in_block(use.operation) for use in value.uses}
-    return next(op for op in block.ops if op in readers)
 
 
 def _read_packed(

@@ -9,8 +9,9 @@ from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Builder, Tensor
-from xhlo.dialects.hlo.program import host_ops
+from xhlo.dialects.hlo.program import is_host_op
 from xhlo.dialects.ir.graph import replace
+from xhlo.dialects.ir.search import ops_in
 from xhlo.dialects.types.arrays import count_of
 from xhlo.passes.accumulate import sparse
 from xhlo.passes.accumulate.finder import as_sparse
@@ -33,28 +34,25 @@ class AccumulateWindowsPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in hlo.functions_of(op).values():
-            block = function.body.block
-            sums = [each for each in host_ops(block) if _is_large_sum_in_a_loop(each)]
-            clean = without_negative_zero(block) if sums else set[SSAValue]()
             # Inner loops come later, and so are still as written when an outer sum looks into them.
-            candidates = [
+            sides = [
                 (each, side)
-                for each in sums
+                for each in ops_in(function, hlo.AddOp, hlo.SubtractOp)
+                if each.parent is not function.body.block and _is_large(each)
                 for side in ((0, 1) if isinstance(each, hlo.AddOp) else (0,))
-                if each.operands[side] in clean
             ]
+            clean = without_negative_zero([each.operands[side] for each, side in sides])
+            candidates = [(each, side) for each, side in sides if each.operands[side] in clean]
             for each, side in candidates:
                 if each.parent and _is_state(each.operands[side]):
                     _add_in_place(each, side)
             if candidates:
-                drop_unused_values(block)
+                drop_unused_values(function.body.block)
                 simplify_loops(function)
 
 
-def _is_large_sum_in_a_loop(op: Operation) -> bool:
-    is_sum = isinstance(op, hlo.AddOp | hlo.SubtractOp)
-    is_nested = isinstance(op.parent_op(), hlo.WhileOp | hlo.ConditionalOp)
-    return is_sum and is_nested and count_of(op.results[0]) > sparse.WINDOW_COST
+def _is_large(op: Operation) -> bool:
+    return count_of(op.results[0]) > sparse.WINDOW_COST and is_host_op(op)
 
 
 def _is_state(value: SSAValue) -> bool:

@@ -10,7 +10,8 @@ from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
 from xhlo.dialects.hlo.builder import Builder, Tensor
-from xhlo.dialects.ir.graph import all_ops, replace
+from xhlo.dialects.ir.graph import replace
+from xhlo.dialects.ir.search import ops_in
 from xhlo.dialects.types.elements import F32
 
 Replacement: TypeAlias = Tensor | Sequence[Tensor] | None
@@ -21,9 +22,7 @@ def expand(module: ModuleOp, kind: type[Operation], rule: Callable[..., Replacem
 
     An op for which the rule gives None stays.
     """
-    for op in all_ops(module):
-        if not isinstance(op, kind):
-            continue
+    for op in ops_in(module, kind):
         builder = Builder.before(op)
         results = rule(op, *(Tensor(builder, operand) for operand in op.operands))
         if results is not None:

@@ -31,5 +31,5 @@ class SimplifyPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in hlo.functions_of(op).values():
-            Driver(function, self.patterns()).simplify(function.body.block, {})
+            Driver(function, self.patterns()).simplify(function.body.block)
             remove_dead_ops(function.body.block)

@@ -4,28 +4,45 @@ xDSL's `PatternRewriteWalker` can run the same patterns, but tries each of them 
 walks again until nothing changes.
 """
 
-from collections.abc import Hashable, Sequence
-from functools import cache
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache, lru_cache
 from inspect import getclosurevars
+from typing import TypeAlias
 
 from xdsl.dialects.builtin import UnknownLoc
-from xdsl.ir import Block, Operation
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from xdsl.rewriter import InsertPoint
 
 from xhlo.dialects import hlo
-from xhlo.dialects.ir.graph import all_ops, replace
+from xhlo.dialects.hlo.fusion import UNPLANNED
+from xhlo.dialects.ir.graph import all_ops, insert_before, replace
 from xhlo.dialects.ir.places import place_of
-from xhlo.dialects.ir.structural import structural_key
 from xhlo.dialects.types.limits import MAX_NESTING
 from xhlo.errors import ArgumentError
 from xhlo.passes.simplify.patterns import PATTERNS
+from xhlo.passes.simplify.twins import Twins, key_of
+
+Rule: TypeAlias = Callable[[RewritePattern, Operation, PatternRewriter], None]
+
+_MERGED = hlo.IndexedOp, hlo.SortOp, hlo.TopKOp
+"""Two such ops that are equal become one."""
 
 
 @cache
-def _matched(pattern: type[RewritePattern]) -> type[Operation]:
-    """The class of ops that a pattern gave to `op_type_rewrite_pattern`, or else all ops."""
-    return getclosurevars(pattern.match_and_rewrite).nonlocals.get("expected_type", Operation)
+def _rule_of(pattern: type[RewritePattern]) -> tuple[type[Operation], Rule]:
+    """The class of ops that a pattern gave to `op_type_rewrite_pattern`, and what it wrapped."""
+    wrapped = getclosurevars(pattern.match_and_rewrite).nonlocals
+    if wrapped.keys() == {"expected_type", "func"}:
+        return wrapped["expected_type"], wrapped["func"]
+    return Operation, pattern.match_and_rewrite
+
+
+@lru_cache(maxsize=1024)
+def _rules_for(kind: type[Operation], *patterns: type[RewritePattern]) -> list[tuple[int, Rule]]:
+    """The positions and the rules of the patterns that may match an op of some class."""
+    rules = enumerate(map(_rule_of, patterns))
+    return [(k, rule) for k, (matched, rule) in rules if issubclass(kind, matched)]
 
 
 class Driver(PatternRewriter):
@@ -34,46 +51,82 @@ class Driver(PatternRewriter):
     def __init__(self, function: Operation, patterns: Sequence[RewritePattern]) -> None:
         super().__init__(function)
         self.patterns = patterns
-        self.by_class: dict[type[Operation], list[RewritePattern]] = {}
+        self.rules: dict[type[Operation], list[tuple[int, Rule]]] = {}
+        self.twins = Twins()
         # Our patterns all settle. Added ones get this many rewrites to do so.
-        self.rewrites_left = 1000 + 10 * len(all_ops(function))
+        self.rewrites_left = 1000 + (0 if patterns is PATTERNS else 10 * len(all_ops(function)))
 
-    def simplify(self, block: Block, seen: dict[Hashable, Operation], depth: int = 0) -> None:
-        """`seen` has the ops whose results the block may use, by their structural keys."""
+    def simplify(self, block: Block, depth: int = 0) -> None:
         op = block.first_op
-        while op is not None and op.next_op is not None:
-            if self.rewrite(op, depth):
+        while op is not None and (following := op.next_op) is not None:
+            # A twin is looked for first, so that equal ops go through the patterns only once.
+            key = key_of(op) if isinstance(op, _MERGED) and not op.regions else None
+            if key and self.merge(op, key):
+                op = following
+            elif self.rewrite(op, depth):
+                if key and op.parent is None:
+                    self.twins.add(key, op)
                 op = self.previous.next_op if self.previous else block.first_op
-                continue
-            # The body of a planned fusion stays as the plan knows it.
-            if not isinstance(op, hlo.FusionOp) or op.kind in ("given", "custom"):
-                for region in op.regions:
-                    # Only the regions of control flow share values with the code around them.
-                    shares = isinstance(op, hlo.WhileOp | hlo.ConditionalOp)
-                    self.simplify(region.block, dict(seen) if shares else {}, depth + 1)
-            following = op.next_op
-            if isinstance(op, hlo.IndexedOp | hlo.SortOp | hlo.TopKOp) and not op.has_effects:
-                twin = seen.setdefault(key := structural_key(op), op)
-                # A pattern may have erased or changed the twin since it was seen.
-                if twin is not op and twin.parent and structural_key(twin) == key:
-                    replace(op, twin.results)
-            op = following
+            else:
+                if key:
+                    self.twins.add(key, op)
+                elif op.regions:
+                    self.simplify_regions(op, depth + 1)
+                op = following
+
+    def simplify_regions(self, op: Operation, depth: int) -> None:
+        if isinstance(op, hlo.FusionOp) and op.kind not in UNPLANNED:
+            return  # Its body stays as the plan knows it.
+        for region in op.regions:
+            with self.twins.scope(is_open=isinstance(op, hlo.WhileOp | hlo.ConditionalOp)):
+                self.simplify(region.block, depth)
+        if isinstance(op, _MERGED) and not op.has_effects and not self.merge(op, key := key_of(op)):
+            self.twins.add(key, op)
+
+    def merge(self, op: Operation, key: Hashable) -> bool:
+        """Replaces an op with what an equal one gave, if there was one."""
+        if values := self.twins.find(key):
+            self.handle_operation_replacement(op, values)
+            replace(op, values)
+        return bool(values)
 
     def rewrite(self, op: Operation, depth: int) -> bool:
         """Applies the first pattern that matches. The walk then resumes after `self.previous`."""
+        if (rules := self.rules.get(kind := type(op))) is None:
+            rules = self.rules[kind] = _rules_for(kind, *map(type, self.patterns))
         self.previous, self.location, self.has_done_action = op.prev_op, op.location, False
         self.current_operation, self.insertion_point = op, InsertPoint.before(op)
-        if (kind := type(op)) not in self.by_class:
-            self.by_class[kind] = [p for p in self.patterns if issubclass(kind, _matched(type(p)))]
-        for pattern in self.by_class[kind]:
-            pattern.match_and_rewrite(op, self)
+        for position, rule in rules:
+            rule(pattern := self.patterns[position], op, self)
             if self.has_done_action:
-                self.rewrites_left -= 0 if pattern in PATTERNS else 1
+                self.rewrites_left -= self.patterns is not PATTERNS and pattern not in PATTERNS
                 if self.rewrites_left < 0 or depth > MAX_NESTING:
                     message = f"the pattern {type(pattern).__name__} never stops rewriting"
                     raise ArgumentError(message, place_of(op))
                 return True
         return False
+
+    def replace(
+        self,
+        op: Operation,
+        new_ops: Operation | Sequence[Operation],
+        new_results: Sequence[SSAValue | None] | None = None,
+        safe_erase: bool = True,
+    ) -> None:
+        """Takes a short way for the commonest rewrite, of one op into one."""
+        if new_results is not None or not isinstance(new_ops, hlo.ArrayOp) or new_ops.regions:
+            return super().replace(op, new_ops, new_results, safe_erase)
+        self.has_done_action = True
+        self.handle_operation_removal(op)
+        self.handle_operation_replacement(op, new_ops.results)
+        replace(op, insert_before(op, new_ops))
+
+    def handle_operation_replacement(
+        self, op: Operation, new_results: Sequence[SSAValue | None]
+    ) -> None:
+        for old, new in zip(op.results, new_results, strict=True):
+            if new is not None and new is not old:
+                self.twins.successors[old] = new
 
     def handle_operation_insertion(self, op: Operation) -> None:
         for new in (op, *all_ops(op)):

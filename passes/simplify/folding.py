@@ -51,13 +51,13 @@ def constant_of(value: SSAValue) -> NDArray[Any] | None:
 
 def splat_of(value: SSAValue) -> np.generic | None:
     """The one element of a splat: a constant whose elements are all the same."""
-    if isinstance(source := value.owner, hlo.ConstantOp) and source.is_splat:
+    if type(source := value.owner) is hlo.ConstantOp and source.is_splat:
         return np.frombuffer(source.literal.data[1], element_of(value).dtype)[0]
     return None
 
 
 def _has_constant_operands(op: Operation) -> bool:
-    return all(isinstance(value.owner, hlo.ConstantOp) for value in op.operands)
+    return {type(value.owner) for value in op.operands} == {hlo.ConstantOp}
 
 
 class ViewOfSplat(RewritePattern):
@@ -65,8 +65,8 @@ class ViewOfSplat(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: hlo.ViewOp, rewriter: PatternRewriter) -> None:
-        if (element := splat_of(op.operand)) is not None:
-            rewriter.replace(op, hlo.ConstantOp.holding(element, shape_of(op.result)))
+        if type(source := op.operand.owner) is hlo.ConstantOp and source.is_splat:
+            rewriter.replace(op, hlo.ConstantOp.make((), op.result_types, literal=source.literal))
 
 
 class MovementOfConstants(RewritePattern):
@@ -74,10 +74,11 @@ class MovementOfConstants(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: hlo.MovementOp, rewriter: PatternRewriter) -> None:
-        move = _MOVEMENTS.get(type(op))
+        if not ((move := _MOVEMENTS.get(type(op))) and _has_constant_operands(op)):
+            return
         # A weight is packed to take the place of its constant, so its size is no objection.
         is_small = count_of(op.result) <= LARGEST_FOLDED or isinstance(op, hlo.PackOp)
-        if move and is_small and _has_constant_operands(op) and count_of(op.result):
+        if is_small and count_of(op.result):
             moved = move(op, [constant_of(value) for value in op.operands])
             rewriter.replace(op, hlo.ConstantOp.holding(moved))
 

@@ -2,19 +2,16 @@
 
 import math
 import operator
-from functools import reduce
 
 import numpy as np
 from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
-from xhlo.analysis.demand import generic_index
 from xhlo.dialects import hlo
-from xhlo.dialects.index import ZERO, Index, linearize
 from xhlo.dialects.ir.graph import copy_before
 from xhlo.dialects.types.arrays import count_of, element_of, shape_of, tensor
 from xhlo.dialects.types.elements import Kind
-from xhlo.passes.simplify import division, fields, folding, products, stacks
+from xhlo.passes.simplify import division, fields, folding, products, stacks, views
 from xhlo.passes.simplify.bounds import bounds_of
 from xhlo.passes.simplify.folding import splat_of
 
@@ -35,7 +32,7 @@ class EmptyResult(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: hlo.IndexedOp, rewriter: PatternRewriter) -> None:
-        if not any(map(count_of, op.results)) and not isinstance(op, hlo.ConstantOp):
+        if 0 in shape_of(op.results[0]) and not isinstance(op, hlo.ConstantOp):
             arrays = [np.zeros(shape_of(result), element_of(result).dtype) for result in op.results]
             constants = list(map(hlo.ConstantOp.holding, arrays))
             rewriter.replace(op, constants, [constant.result for constant in constants])
@@ -50,53 +47,6 @@ class EmptyUpdate(RewritePattern):
     ) -> None:
         if not count_of(op.updates[0] if isinstance(op, hlo.ScatterOp) else op.update):
             rewriter.replace(op, [], op.operands[: len(op.results)])
-
-
-def _views(op: hlo.ViewOp) -> tuple[list[hlo.ViewOp], SSAValue]:
-    """A view, followed by its operand if that is a view too; and the value that they show."""
-    views = [op, inner] if isinstance(inner := op.operand.owner, hlo.ViewOp) else [op]
-    return views, views[-1].operand
-
-
-def _source(views: list[hlo.ViewOp], at: Index) -> Index:
-    """The indexing rules of the views, composed."""
-    return reduce(lambda index, view: view.source(index), views, at)
-
-
-class ViewsThatKeepOrder(RewritePattern):
-    """view(view(x)) -> reshape(x) or x, where all elements stay in their row-major order.
-
-    A lone view counts too: a transpose of f32[1, 8] is a reshape.
-    """
-
-    @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: hlo.ViewOp, rewriter: PatternRewriter) -> None:
-        (views, x), shape = _views(op), shape_of(op.result)
-        if count_of(x) != count_of(op.result):
-            return
-        if not all(isinstance(view, hlo.ReshapeOp) for view in views):
-            at = generic_index(shape)
-            if linearize(_source(views, at), shape_of(x)) != linearize(at, shape):
-                return
-        if shape_of(x) == shape:
-            rewriter.replace(op, [], [x])
-        elif len(views) > 1 or not isinstance(op, hlo.ReshapeOp):
-            rewriter.replace(op, hlo.ReshapeOp.of(x, types=op.result_types))
-
-
-class ViewsThatBroadcast(RewritePattern):
-    """view(view(x)) -> broadcast(x), where each dimension of x is a whole one of the result."""
-
-    @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: hlo.ViewOp, rewriter: PatternRewriter) -> None:
-        views, x = _views(op)
-        if len(views) == 1 or count_of(x) == count_of(op.result):
-            return
-        index = _source(views, at := generic_index(shape_of(op.result)))
-        sizes = zip(index, shape_of(x), strict=True)
-        if all(i in at and i != ZERO and i.high == size - 1 for i, size in sizes):
-            dims = [at.index(i) for i in index]
-            rewriter.replace(op, hlo.BroadcastOp.of(x, types=op.result_types, dimensions=dims))
 
 
 class ConvertToSameType(RewritePattern):
@@ -134,9 +84,14 @@ class ElementwiseOfBroadcasts(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: hlo.ElementwiseOp, rewriter: PatternRewriter) -> None:
-        wide = {x: x.owner for x in op.operands if isinstance(x.owner, hlo.BroadcastOp)}
+        wide: dict[SSAValue, hlo.BroadcastOp] = {}
+        for x in op.operands:
+            if type(x.owner) is hlo.BroadcastOp:
+                wide[x] = x.owner
+            elif splat_of(x) is None:
+                return
         forms = {(each.dimensions, shape_of(each.operand)) for each in wide.values()}
-        if len(forms) != 1 or any(x not in wide and splat_of(x) is None for x in op.operands):
+        if len(forms) != 1:
             return
         dims, shape = forms.pop()
         if op.regions or math.prod(shape) == count_of(op.result):
@@ -159,8 +114,8 @@ PATTERNS: tuple[RewritePattern, ...] = (
     folding.ViewOfSplat(),
     folding.MovementOfConstants(),
     folding.ArithmeticOnConstants(),
-    ViewsThatKeepOrder(),
-    ViewsThatBroadcast(),
+    views.ViewsThatKeepOrder(),
+    views.ViewsThatBroadcast(),
     products.TransposeOfDot(),
     products.DotWithoutSum(),
     fields.ConcatenateOfFields(),

@@ -18,7 +18,7 @@ from xhlo.dialects import context
 from xhlo.dialects.ir.dead_code import remove_dead_ops
 from xhlo.dialects.ir.verify import verify
 from xhlo.extend import Builder, SimplifyPass, Tensor, element_of, hlo, pipeline, shape_of
-from xhlo.passes.simplify import division, fields, folding, patterns, products, stacks
+from xhlo.passes.simplify import division, fields, folding, patterns, products, stacks, views
 
 each_pattern = pytest.mark.parametrize(
     "pattern", SimplifyPass().patterns(), ids=lambda pattern: type(pattern).__name__
@@ -74,7 +74,7 @@ def to_cosine(op, rewriter):
 
 
 def test_the_table_lists_every_pattern():
-    homes = [m.__name__ for m in (patterns, division, fields, folding, products, stacks)]
+    homes = [m.__name__ for m in (patterns, division, fields, folding, products, stacks, views)]
     defined = {kind for kind in RewritePattern.__subclasses__() if kind.__module__ in homes}
     assert defined == set(map(type, SimplifyPass().patterns()))
 
