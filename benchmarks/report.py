@@ -66,7 +66,7 @@ def peak_flops():
         "ret void }",
     ]
     machine, memory = Machine(TARGET), np.zeros(lanes, np.float32)
-    library = Library(machine.object_code(machine.parse("\n".join(lines))), ["spin"])
+    library = Library([machine.object_code(machine.parse("\n".join(lines)))], ["spin"])
     call = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library["spin"])
     flops = 2 * CHAINS * lanes * steps
     return flops * thread_count() / least_seconds(lambda: call(memory.ctypes.data))

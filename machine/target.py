@@ -109,17 +109,22 @@ class Target:
         while parent := module.parent_op():
             module = parent
         attribute = module.attributes.get(ATTRIBUTE)
-        given: dict[str, Any] = {}
+        if not isinstance(attribute, SettingAttr):
+            return Target()
         try:
-            if isinstance(attribute, SettingAttr):
-                given.update(attribute.data)
-            target = Target(**given)
-            for field in fields(Target):
-                value = getattr(target, field.name)
-                is_size = type(value) is int and field.default != 0
-                if type(value) is not type(field.default) or (is_size and value < 1):
-                    raise ValueError(f"{field.name} cannot be {value!r}")
+            # Every pass asks, so the answer is kept on the attribute.
+            return vars(attribute).get("target") or _read(attribute)
         except (TypeError, ValueError) as error:
             message = f"{ATTRIBUTE} is malformed: {error}"
             raise InvalidProgramError(message, place_of(module)) from None
-        return target
+
+
+def _read(attribute: SettingAttr) -> Target:
+    target = Target(**dict[str, Any](attribute.data))
+    for field in fields(Target):
+        value = getattr(target, field.name)
+        is_size = type(value) is int and field.default != 0
+        if type(value) is not type(field.default) or (is_size and value < 1):
+            raise ValueError(f"{field.name} cannot be {value!r}")
+    vars(attribute)["target"] = target
+    return target

@@ -10,7 +10,7 @@ argument arrives in the buffer of its result, and its own entry is not read.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
@@ -49,9 +49,9 @@ class Context(Struct):
     """`native.pool.parallel_for`."""
     pool: Address
     constants: Address
-    """The address of each of `Program.constants`."""
+    """The address of each of `Executable.constants`."""
     externs: Address
-    """Two addresses for each of `Program.externs`: an `ExternFunction` and its state."""
+    """Two addresses for each of `Executable.externs`: an `ExternFunction` and its state."""
     device: Address
     """What a GPU platform needs to launch and copy."""
     should_stop: Callable[[object], Int32] | None
@@ -92,14 +92,3 @@ class Extern:
     results: tuple[Array, ...]
     aliases: tuple[Dims, ...] = ()
     """Pairs of a result and an operand that are one buffer."""
-
-
-@dataclass
-class Program:
-    """A module in LLVM IR, with what it needs at run time."""
-
-    host_ir: str = ""
-    device_ir: str = ""
-    arena_bytes: int = 0
-    constants: list[bytes] = field(default_factory=list[bytes])
-    externs: list[Extern] = field(default_factory=list[Extern])

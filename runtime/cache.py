@@ -1,9 +1,9 @@
-"""Compiled code on disk.
+"""Compiled code on disk: whole modules, single kernels, and the runtime's own.
 
-An entry is a digest and a pickled `Executable`. The digest covers the key too, so a damaged entry
-or one under another's name is a miss. Like the machine code in it, the pickle has to be trusted,
-so only the user's private files are read. Nothing here ever raises: with a cache that cannot be
-used, everything is compiled.
+An entry is a digest and a pickle. The digest covers the key too, so a damaged entry or one under
+another's name is a miss. Like the machine code in it, the pickle has to be trusted, so only the
+user's private files are read. Nothing here ever raises: with a cache that cannot be used,
+everything is compiled.
 """
 
 import contextlib
@@ -12,24 +12,35 @@ import os
 import pickle
 import re
 import stat
-from collections.abc import Iterable
+from collections.abc import Callable, Generator, Iterable
+from contextvars import ContextVar
 from functools import cache, partial
 from pathlib import Path
+from typing import Any, TypeVar
 
 import platformdirs
 import xdsl
 
-from xhlo.runtime.executable import Executable
+T = TypeVar("T")
 
 CAPACITY = 1 << 30
-"""Bytes. Beyond it, the entries that were used longest ago are deleted."""
+"""Bytes. Before that is reached, the entries that were used longest ago are deleted."""
 
-MOST_ENTRIES = 4096
-"""Every write looks at every entry, which takes a few milliseconds for each thousand."""
+MOST_ENTRIES = 8192
+"""Trimming looks at every entry, which takes a few milliseconds for each thousand."""
+
+_SLACK = 1 / 16
+"""The share of both bounds that trimming frees, and so the most that is written until the next."""
 
 _PACKAGE = Path(__file__).parent.parent
 _SOURCES = re.compile(r"\w+\.(py|json)")
 _OUR_FILES = re.compile(r"[0-9a-f]{64}\.xhlo(\.\w+)?")
+
+_folder = ContextVar[Path | None]("folder", default=None)
+_written: dict[Path, float] = {}
+"""The share of each folder that this process has filled since it last trimmed it."""
+
+_lowered_by_users: set[type] = set()
 
 
 def cache_folder() -> Path | None:
@@ -41,30 +52,64 @@ def cache_folder() -> Path | None:
         return None
 
 
-class Entry:
-    """The place in `folder` of the executable that `parts` and our own source code determine."""
+@contextlib.contextmanager
+def caching(folder: Path | None) -> Generator[None]:
+    """Has this thread keep what it compiles in `folder`. Outside, nothing is kept."""
+    token = _folder.set(folder)
+    try:
+        yield
+    finally:
+        _folder.reset(token)
 
-    def __init__(self, folder: Path, *parts: str) -> None:
+
+def lowered_by_user(op_classes: Iterable[type]) -> None:
+    """Notes that the code for these ops is no longer ours alone to determine."""
+    _lowered_by_users.update(op_classes)
+
+
+def may_keep(op_classes: Iterable[type] = ()) -> bool:
+    """Whether our own source, which all keys cover, says what code these ops get."""
+    return all(map(is_ours, set(op_classes))) and not any(map(is_ours, _lowered_by_users))
+
+
+def is_ours(definition: type | Callable[..., Any]) -> bool:
+    return getattr(definition, "__module__", "").startswith(("xhlo.", "xdsl."))
+
+
+class Entry:
+    """The place of what `parts` and our own source code determine."""
+
+    def __init__(self, folder: Path, parts: Iterable[str]) -> None:
         encoded = (part.encode(errors="surrogatepass") for part in parts)
         self._key = _digest([_own_code(), *encoded])
         self._path = folder / f"{self._key.hex()}.xhlo"
 
-    def read(self) -> Executable | None:
+    @staticmethod
+    def of(parts: Iterable[str]) -> "Entry | None":
+        """None unless this thread is `caching`."""
+        return Entry(folder, parts) if (folder := _folder.get()) else None
+
+    def read(self) -> Any:
+        """None for a miss."""
         with contextlib.suppress(OSError):
             with open(self._path, "rb", opener=_open_without_waiting) as file:
                 if not _is_private(os.fstat(file.fileno())):
                     return None
                 digest, contents = file.read(len(self._key)), file.read()
             if digest == _digest([self._key, contents]):
-                with contextlib.suppress(OSError):
-                    os.utime(self._path)
+                self.touch()
                 return pickle.loads(contents)
         return None
 
-    def write(self, executable: Executable) -> None:
-        if sum(map(len, executable.constants)) > CAPACITY // 16:
-            return
-        contents, folder = pickle.dumps(executable), self._path.parent
+    def touch(self) -> bool:
+        """Marks it as used, if it is there."""
+        with contextlib.suppress(OSError):
+            os.utime(self._path)
+            return True
+        return False
+
+    def write(self, value: object) -> None:
+        contents, folder = pickle.dumps(value), self._path.parent
         with contextlib.suppress(OSError):
             folder.mkdir(0o700, parents=True, exist_ok=True)
             # Not by `tempfile`, which has a lock that the child of a fork could find taken.
@@ -75,7 +120,19 @@ class Entry:
                 os.replace(draft, self._path)
             finally:
                 draft.unlink(missing_ok=True)
-            _trim(folder)
+            share = max(len(contents) / CAPACITY, 1 / MOST_ENTRIES)
+            _written[folder] = _written.get(folder, _SLACK) + share
+            if _written[folder] > _SLACK:
+                _written[folder] = 0
+                _trim(folder)
+
+
+def cached(parts: Iterable[str], make: Callable[[], T]) -> T:
+    if (entry := Entry.of(parts)) is None:
+        return make()
+    if (value := entry.read()) is None:
+        entry.write(value := make())
+    return value
 
 
 def _open_without_waiting(path: str, flags: int) -> int:
@@ -106,11 +163,16 @@ def _is_private(status: os.stat_result) -> bool:
 
 
 def _trim(folder: Path) -> None:
-    entries = [entry for entry in os.scandir(folder) if _OUR_FILES.fullmatch(entry.name)]
-    entries.sort(key=lambda entry: entry.stat().st_mtime_ns, reverse=True)
+    """The drafts of writers that were killed count as entries, and so go in their turn."""
+    found: list[tuple[int, int, str]] = []
+    for entry in os.scandir(folder):
+        # Another process may be trimming too.
+        with contextlib.suppress(OSError):
+            if _OUR_FILES.fullmatch(entry.name):
+                found.append((entry.stat().st_mtime_ns, entry.stat().st_size, entry.path))
     kept = 0
-    for number, entry in enumerate(entries):
-        kept += entry.stat().st_size
-        if kept > CAPACITY or number >= MOST_ENTRIES:
+    for number, (_, size, path) in enumerate(sorted(found, reverse=True)):
+        kept += size
+        if max(kept / CAPACITY, number / MOST_ENTRIES) >= 1 - _SLACK:
             with contextlib.suppress(OSError):
-                os.unlink(entry.path)
+                os.unlink(path)

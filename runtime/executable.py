@@ -9,8 +9,8 @@ from xhlo.runtime.signature import Signature
 @dataclass(frozen=True)
 class Executable:
     signature: Signature
-    host_code: bytes
-    """An object file that defines `abi.ENTRY_SYMBOL`."""
+    host_code: tuple[bytes, ...]
+    """Object files, one of which defines `abi.ENTRY_SYMBOL`."""
     device_code: bytes
     arena_bytes: int
     constants: tuple[bytes, ...]

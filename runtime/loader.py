@@ -15,15 +15,20 @@ LLVM_LOCK: Any = held_across_forks(llvm.ffi.lib._lock._lock)
 
 
 class Library:
-    """An object file that stays loaded for as long as this object lives.
+    """Object files that stay loaded for as long as this object lives.
 
-    Symbols that it does not define come from `imports`, or else from the process.
+    Symbols that they do not define come from `imports`, or else from the process.
     """
 
     def __init__(
-        self, code: bytes, exports: Iterable[str], imports: Mapping[str, int] | None = None
+        self,
+        objects: Iterable[bytes],
+        exports: Iterable[str],
+        imports: Mapping[str, int] | None = None,
     ) -> None:
-        builder = llvm.JITLibraryBuilder().add_current_process().add_object_img(code)
+        builder = llvm.JITLibraryBuilder().add_current_process()
+        for code in objects:
+            builder.add_object_img(code)
         for name in exports:
             builder.export_symbol(name)
         for name, address in (imports or {}).items():

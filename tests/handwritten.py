@@ -8,8 +8,10 @@ import pytest
 import xhlo
 from xhlo.driver.options import resolve_target
 from xhlo.driver.platforms import PLATFORMS
+from xhlo.lowering.llvm.pieces import Piece
+from xhlo.lowering.llvm.program import Program
 from xhlo.runtime.abi import Array, Extern
-from xhlo.runtime.cuda.abi import DeviceProgram, Kernel
+from xhlo.runtime.cuda.abi import Kernel
 from xhlo.runtime.executable import Executable
 from xhlo.runtime.function import CompiledFunction
 from xhlo.runtime.signature import Signature
@@ -55,8 +57,7 @@ def load(
     externs: Sequence[Extern] = (),
 ) -> CompiledFunction:
     """`host` gives a `%status`. `%buffers` lists the inputs and then the output, `%y`."""
-    host_ir = f"""
-    define i32 @xhlo_main(ptr %arguments, ptr %results, ptr %arena, ptr %context) {{
+    text = f"""i32 @xhlo_main(ptr %arguments, ptr %results, ptr %arena, ptr %context) {{
       %buffers = alloca ptr, i64 {len(inputs) + 1}
       call void @llvm.memcpy.p0.p0.i64(ptr %buffers, ptr %arguments, i64 {8 * len(inputs)}, i1 0)
       %y = load ptr, ptr %results
@@ -67,8 +68,9 @@ def load(
       {host}
       ret i32 %status
     }}"""
+    entry = Piece("xhlo_main", text, "xhlo_main", key=text)
     backend = PLATFORMS[platform]
-    program = DeviceProgram(host_ir, device_ir, kernels=list(kernels))
+    program = Program(entry, device_ir=device_ir, device_kernels=list(kernels))
     executable = Executable(
         Signature(tuple(inputs), output),
         *backend.emit(program, backend.fit(resolve_target(platform=platform), None)),

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 
 from xhlo.errors import ArgumentError
 from xhlo.lowering.llvm.machine import Machine
+from xhlo.lowering.llvm.program import Program
 from xhlo.machine.processors import architecture_of
 from xhlo.machine.target import Target
 from xhlo.runtime import custom_calls
-from xhlo.runtime.abi import ALIGNMENT, ENTRY_SYMBOL, Extern, Program
+from xhlo.runtime.abi import ALIGNMENT, ENTRY_SYMBOL, Extern
 from xhlo.runtime.externs import RNG_STATE, check_rng_state
 from xhlo.runtime.language.translator import declaration, translate
 from xhlo.runtime.native.externs import RngState, rng_state

@@ -14,6 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from xhlo.dialects.ir.places import place_of
+from xhlo.driver import status
 from xhlo.driver.compiler import lower, module_in, quoting
 from xhlo.driver.options import resolve_target
 from xhlo.driver.stages import collector_paused
@@ -23,6 +24,7 @@ from xhlo.machine.target import Target
 from xhlo.runtime.abi import ALIGNMENT
 from xhlo.runtime.signature import Signature
 from xhlo.tools import c_header, c_library, command
+from xhlo.tools.progress import progress
 
 
 def main() -> int:
@@ -50,7 +52,7 @@ def _name_for(output: Path) -> str:
 
 def _run(flags: argparse.Namespace, target: Target) -> bool:
     text, filename = command.read_input(flags.input)
-    with quoting(text, filename):
+    with quoting(text, filename), progress("compiling"):
         module = module_in(text, filename, flags.format, flags.keep_fusions)
         signature, survey = Signature.of(module), Survey.of(module)
         survey.require_constants()
@@ -64,7 +66,8 @@ def _run(flags: argparse.Namespace, target: Target) -> bool:
         # In a module from the stage `buffers`, the survey sees no calls.
         for extern in program.externs:
             _require_linkable(extern.target, Place(filename))
-    code = c_library.object_code(flags.name, program, signature, target)
+        status.report("generating code")
+        code = c_library.object_code(flags.name, program, signature, target)
     # C's aligned_alloc wants a multiple of the alignment, and may fail on 0.
     scratch_bytes = max(-(-program.arena_bytes // ALIGNMENT), 1) * ALIGNMENT
     targets = c_library.targets_of(program.externs)

@@ -9,10 +9,10 @@ import io
 import re
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import cast
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, StringAttr
@@ -33,8 +33,6 @@ from xhlo.tools.explanation import explain, explaining
 from xhlo.tools.page import html_page
 from xhlo.tools.pass_names import list_passes, passes_named
 from xhlo.tools.progress import progress
-
-T = TypeVar("T")
 
 IR_STAGES = ("hlo", "simplified", "fused", "scheduled", "loops", "buffers")
 CODE_STAGES = ("llvm-before-optimizations", "llvm", "asm", "ptx")
@@ -137,8 +135,8 @@ class _Job:
 
     def process(self, text: str, filename: str, passes: Sequence[ModulePass]) -> str:
         flags = self.flags
-        parse = partial(module_in, text, filename, flags.format, flags.keep_fusions)
-        module = self.timed("parse", parse)
+        with self.step("parse"):
+            module = module_in(text, filename, flags.format, flags.keep_fusions)
         stage = "fused" if flags.explain_fusion else STAGE_SPELLINGS.get(flags.stage, flags.stage)
         if passes or stage not in (None, "hlo"):
             require_platform(module, (target := _target(module, flags)).platform)
@@ -148,11 +146,13 @@ class _Job:
             # It may be anywhere in the pipeline now.
             module.attributes.pop(STAGE, None)
         if stage == "html":
-            listing = self.timed("print", partial(html_page, filename, self.snapshots(module)))
+            snapshots = self.snapshots(module)
+            with self.step("print"):
+                listing = html_page(filename, snapshots)
         else:
             if stage:
                 self.go_to(stage if stage in IR_STAGES else "buffers", module)
-            listing = self.timed("print", partial(self.listing, module, stage))
+            listing = self.listing(module, stage)
         if flags.time_passes:
             self.report_times()
         return listing
@@ -176,30 +176,34 @@ class _Job:
     def apply(self, passes: Sequence[ModulePass], module: ModuleOp) -> None:
         dialects = context()
         for step in passes:
-            with progress(step.name):
-                self.timed(step.name, partial(_apply, step, dialects, module))
+            with self.step(step.name):
+                _apply(step, dialects, module)
             if self.flags.print_between_passes:
                 print(f"// After {step.name}\n{_printed(module)}\n", file=sys.stderr)
             verify_after(step, module)
 
     def listing(self, module: ModuleOp, stage: str | None) -> str:
         if stage in CODE_STAGES:
-            from xhlo.driver.platforms import PLATFORMS
+            from xhlo.lowering.llvm.listing import listing
             from xhlo.lowering.llvm.translate import translate
 
-            target = Target.of(module)
-            return PLATFORMS[target.platform].listing(translate(module), target, stage)
-        if self.flags.explain_fusion:
-            return explain(module)
-        if stage == "buffer-assignment":
-            return _buffer_assignment(module)
-        return frontend.print_hlo(module) if self.flags.emit == "hlo" else _printed(module)
+            with self.step("translate"):
+                program = translate(module)
+            return listing(program, Target.of(module), stage, self.step)
+        with self.step("print"):
+            if self.flags.explain_fusion:
+                return explain(module)
+            if stage == "buffer-assignment":
+                return _buffer_assignment(module)
+            return frontend.print_hlo(module) if self.flags.emit == "hlo" else _printed(module)
 
-    def timed(self, name: str, action: Callable[[], T]) -> T:
-        start = time.perf_counter()
-        result = action()
-        self.times.append((name, time.perf_counter() - start))
-        return result
+    @contextmanager
+    def step(self, name: str) -> Generator[None]:
+        """Times the work inside, and shows it on a terminal."""
+        with progress(name):
+            start = time.perf_counter()
+            yield
+            self.times.append((name, time.perf_counter() - start))
 
     def report_times(self) -> None:
         total = sum(seconds for _, seconds in self.times)

@@ -6,16 +6,21 @@ import threading
 from collections.abc import Callable, Generator
 from contextlib import contextmanager
 
+from xhlo.driver.status import watching
+
 _CLEAR_LINE = "\r\x1b[K"
 
 _BAR_WIDTH = 20
 
 
 @contextmanager
-def progress(activity: str, budget: float = 0, status: Callable[[], str] = str) -> Generator[None]:
+def progress(
+    activity: str, budget: float = 0, status: Callable[[], str] | None = None
+) -> Generator[None]:
     """Counts the seconds on one line, which is gone when the work ends.
 
-    Work that has a `budget` of seconds gets a bar, and after that its `status`.
+    The line ends with the `status`, or with what the compiler is doing. Work that has a `budget`
+    of seconds gets a bar.
     """
     if not sys.stderr.isatty():
         yield
@@ -29,15 +34,17 @@ def progress(activity: str, budget: float = 0, status: Callable[[], str] = str) 
             line = f"{activity}... {seconds} s"
             if budget:
                 bar = "#" * int(_BAR_WIDTH * min(seconds / budget, 1))
-                line = f"{activity} [{bar:{_BAR_WIDTH}}] {seconds}/{budget:g} s, {status()}"
+                line = f"{activity} [{bar:{_BAR_WIDTH}}] {seconds}/{budget:g} s"
+            line = ", ".join(filter(None, [line, (status or compiler_status)()]))
             # A line that wraps could not be cleared.
             line = line[: shutil.get_terminal_size().columns - 1]
             print(f"{_CLEAR_LINE}{line}", end="", file=sys.stderr, flush=True)
         print(_CLEAR_LINE * (seconds > 0), end="", file=sys.stderr, flush=True)
 
-    (counter := threading.Thread(target=count, daemon=True)).start()
-    try:
-        yield
-    finally:
-        finished.set()
-        counter.join()
+    with watching() as compiler_status:
+        (counter := threading.Thread(target=count, daemon=True)).start()
+        try:
+            yield
+        finally:
+            finished.set()
+            counter.join()

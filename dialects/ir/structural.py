@@ -1,6 +1,7 @@
 """Keys that are equal for IR that differs only in locations and in the names that it defines."""
 
 from collections.abc import Hashable
+from typing import Any, cast
 
 from xdsl.ir import Attribute, Operation, Region, SSAValue
 
@@ -25,6 +26,13 @@ def region_key(region: Region, numbers: dict[SSAValue, int]) -> Hashable:
         numbers[arg] = len(numbers)
     types = [_spelling(arg.type) for arg in block.args]
     return *types, *[structural_key(op, numbers) for op in block.ops]
+
+
+def spelled(key: Any) -> str:
+    """A key in which all values count by number, as a text that is the same in every process."""
+    if type(key) is tuple:
+        return f"({' '.join(map(spelled, cast(Any, key)))})"
+    return _spelling(key) if Attribute in type(key).__mro__ else repr(key)
 
 
 def _spelling(type: Attribute) -> str:

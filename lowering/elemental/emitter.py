@@ -12,6 +12,7 @@ from xhlo.dialects.types.arrays import element_of, tensor
 from xhlo.lowering.scalar.builder import INDEX, ScalarBuilder
 from xhlo.lowering.scalar.values import Scalar, Scalars
 from xhlo.machine.target import Target
+from xhlo.runtime.cache import is_ours, lowered_by_user
 
 Limits: TypeAlias = tuple[int, int] | None
 
@@ -80,6 +81,7 @@ def pattern_for(*classes: type[Operation]) -> Callable[[PatternT], PatternT]:
 
     def register(pattern: PatternT) -> PatternT:
         PATTERNS.update(dict.fromkeys(classes, pattern))
+        lowered_by_user(() if is_ours(pattern) else classes)
         return pattern
 
     return register

@@ -5,7 +5,6 @@ A platform subclasses `Host`, and says how to launch a kernel and copy a buffer.
 
 import ctypes
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
@@ -19,6 +18,8 @@ from xhlo.dialects.ir.op import SettingAttr
 from xhlo.dialects.types.arrays import element_of
 from xhlo.errors import InvalidProgramError
 from xhlo.lowering.llvm import arithmetic, control, functions, memory
+from xhlo.lowering.llvm.pieces import Piece, piece_of
+from xhlo.lowering.llvm.program import Program
 from xhlo.lowering.llvm.text import Function, Module, Value, Values, integer
 from xhlo.lowering.llvm.translator import Rules, Translator, Unit
 from xhlo.machine.target import Target
@@ -60,29 +61,26 @@ def poll(code: Function, result: Value) -> None:
 
 
 class Host(Translator, ABC):
-    """Translates a module's entry function, and through its launches the kernels."""
+    """Translates a module's entry function."""
 
     def __init__(self, module: ModuleOp) -> None:
         unit = Unit(Module(), RULES, Target.of(module), hlo.functions_of(module))
         heading = f"i32 @{abi.ENTRY_SYMBOL}({', '.join(map(str, PARAMETERS))}) nounwind"
         super().__init__(unit, Function(unit.module, abi.ENTRY_SYMBOL, heading))
         self.entry = hlo.entry_of(module)
-        self.kernels = loop.kernels_of(module)
-        self.program = abi.Program()
+        self.constants: list[bytes] = []
+        self.externs: list[abi.Extern] = []
+        self.inlined: dict[str, Piece] = {}
+        self.arena_bytes = 0
         self.launches_written = 0
         self.addresses: dict[SSAValue, Callable[[], Value]] = {}
         """What writes a buffer's address at each use. Thousands held at once would slow LLVM."""
         ops = all_ops(self.entry)
         self._packed = self.code.alloca(8 * max(len(op.operands) for op in ops) + 8)
+        if not any(op.regions for op in ops):
+            # With no control flow it only passes addresses on, which is not worth optimising.
+            self.code.heading += " optnone noinline"
         self.launches = [op for op in ops if isinstance(op, loop.LaunchOp)]
-        self.aliased: dict[str, set[int]] = {symbol: set() for symbol in self.kernels}
-        """For each kernel, the arguments that some launch passes twice, once to be written."""
-        for op in self.launches:
-            uses = Counter(op.operands)
-            written = set(op.operands[len(self.kernels[op.kernel].inputs) :])
-            self.aliased[op.kernel].update(
-                k for k, value in enumerate(op.operands) if uses[value] > 1 and value in written
-            )
 
     @abstractmethod
     def launch(self, op: loop.LaunchOp) -> None: ...
@@ -90,19 +88,13 @@ class Host(Translator, ABC):
     @abstractmethod
     def copy(self, op: loop.CopyOp) -> None: ...
 
-    def parameters(self, kernel: loop.KernelOp) -> tuple[list[Value], list[str]]:
-        """A kernel's buffers, and their declarations, with `noalias` where every launch allows."""
-        buffers = [Value("ptr", f"%buffer{arg.index}") for arg in kernel.block.args]
-        aliased, each = self.aliased[kernel.symbol], enumerate(buffers)
-        return buffers, [f"ptr{' noalias' * (k not in aliased)} {b.name}" for k, b in each]
-
     def run(self, region: Region, arguments: Values = ()) -> Values:
         """Each step of a loop begins with a look at whether the call was cancelled."""
         if isinstance(op := region.parent, loop.ForOp | scf.WhileOp) and region is op.regions[0]:
             self.poll()
         return super().run(region, arguments)
 
-    def translate(self) -> abi.Program:
+    def translate(self) -> Program:
         arena = self.entry.attributes.get(loop.ARENA)
         if not isinstance(arena, SettingAttr):
             raise InvalidProgramError("the module is not at stage buffers")
@@ -110,11 +102,11 @@ class Host(Translator, ABC):
         for k, arg in enumerate(self.entry.args):
             place = (ARGUMENTS, k) if k < count else (RESULTS, k - count)
             self.addresses[arg] = partial(item, self.code, *place)
-        self.program.arena_bytes = arena.data
+        self.arena_bytes = arena.data
         self.run(self.entry.body)
         self.code.line(f"ret {integer(abi.Status.OK, 'i32')}")
-        self.program.host_ir = str(self.unit.module)
-        return self.program
+        entry = piece_of(self.unit.module, abi.ENTRY_SYMBOL, self.inlined.values(), is_public=True)
+        return Program(entry, self.arena_bytes, self.constants, self.externs)
 
     def __getitem__(self, value: SSAValue) -> Value:
         return self.addresses[value]() if value in self.addresses else self.values[value]
@@ -162,8 +154,8 @@ def borrow(op: loop.BorrowOp, host: Host) -> None:
 
 @RULES.of(hlo.ConstantOp)
 def constant(op: hlo.ConstantOp, host: Host) -> None:
-    position = len(host.program.constants)
-    host.program.constants.append(op.array.tobytes() if op.is_splat else op.literal.data[1])
+    position = len(host.constants)
+    host.constants.append(op.array.tobytes() if op.is_splat else op.literal.data[1])
     host.addresses[op.result] = lambda: item(host.code, field(host.code, "constants"), position)
 
 
@@ -174,7 +166,7 @@ def extern(op: loop.ExternOp, host: Host) -> None:
     count = len(arrays) - op.result_count
     inputs, outputs = op.operands[:count], op.operands[count:]
     aliases = tuple((k, inputs.index(each)) for k, each in enumerate(outputs) if each in inputs)
-    code, externs, buffers = host.code, host.program.externs, [host[x] for x in op.operands]
+    code, externs, buffers = host.code, host.externs, [host[x] for x in op.operands]
     table, position = field(code, "externs"), 2 * len(externs)
     externs.append(abi.Extern(op.target, op.config, arrays[:count], arrays[count:], aliases))
     arguments = [item(code, table, position + 1), host.pack(buffers), CONTEXT]

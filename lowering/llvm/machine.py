@@ -1,12 +1,13 @@
 # pyright: basic
 """The processor that code is made for, and LLVM's part of the way there."""
 
+import ctypes
 import os
 import re
 import weakref
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 
 import llvmlite.binding as llvm
 
@@ -18,14 +19,11 @@ from xhlo.machine.target import Target
 
 # Kernels arrive vectorised and tiled, so LLVM has only to tidy them. Its -O2 takes three times as
 # long, and makes them no faster.
-_OPTIMIZATIONS = (
-    llvm.ModulePassManager.add_always_inliner_pass,
-    llvm.ModulePassManager.add_global_dead_code_eliminate_pass,
-    llvm.ModulePassManager.add_sroa_pass,
-    llvm.ModulePassManager.add_instruction_combine_pass,
-    llvm.ModulePassManager.add_simplify_cfg_pass,
-    llvm.ModulePassManager.add_loop_rotate_pass,
-)
+OPTIMIZATIONS = [
+    f"LLVMPY_module_Add{name}Pass"
+    for name in ("AlwaysInliner", "GlobalDCE", "SROA", "InstCombine", "SimplifyCFG")
+]
+"""The functions of llvmlite's library that add each pass to a pipeline."""
 
 _SYSTEMS = r"(-\w+)?-(linux(-gnu|-musl|-android\d*)?|darwin[\d.]*|macosx?[\d.]*|freebsd[\d.]*)"
 
@@ -35,6 +33,7 @@ def host_features() -> dict[str, bool]:
     return dict(sorted(llvm.get_host_cpu_features().items()))
 
 
+@cache
 def describe_host() -> str:
     """All that makes the code for this host what it is."""
     triple, cpu = llvm.get_process_triple(), llvm.get_host_cpu_name()
@@ -92,6 +91,11 @@ def require_runnable(target: Target) -> None:
         )
 
 
+def c_function(name: str) -> int:
+    """The address of a function in llvmlite's library."""
+    return ctypes.cast(getattr(llvm.ffi.lib._lib, name), ctypes.c_void_p).value or 0
+
+
 class _PassManager(llvm.ModulePassManager):
     # In llvmlite, a base class hides this method, and so the passes are never freed.
     _dispose = llvm.NewPassManager._dispose  # pyright: ignore[reportAssignmentType]
@@ -142,6 +146,16 @@ class Machine(Backend):
             codemodel="small",
         )
 
+    @property
+    def address(self) -> int:
+        """Of LLVM's `TargetMachine`."""
+        return ctypes.addressof(self._machine._ptr.contents)
+
+    @cached_property
+    def heading(self) -> str:
+        """The lines with which a module says that it is for this machine."""
+        return f'target triple = "{self.triple}"\ntarget datalayout = "{self._machine.target_data}"'
+
     def link(self, module: llvm.ModuleRef, parts: Iterable[str], public: Mapping[str, str]) -> None:
         """Adds `parts` to `module`, renames the `public` functions, and hides all the others."""
         for ir in parts:
@@ -156,8 +170,8 @@ class Machine(Backend):
 
     def optimize(self, module: llvm.ModuleRef) -> llvm.ModuleRef:
         manager = _PassManager()
-        for add in _OPTIMIZATIONS:
-            add(manager)
+        for name in OPTIMIZATIONS:
+            getattr(llvm.ffi.lib, name)(manager)
         options = llvm.create_pipeline_tuning_options()
         manager.run(module, llvm.create_pass_builder(self._machine, options))
         return module

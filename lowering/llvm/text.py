@@ -5,6 +5,7 @@ Its own builder costs ten times as much an instruction, and has no vector intrin
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple, TypeAlias
@@ -60,11 +61,10 @@ class Module:
 
     def __init__(self) -> None:
         self.parts: dict[str, object] = {}
-        self._tables: dict[bytes, str] = {}
 
     def table(self, data: bytes) -> Value:
-        """A constant array of bytes."""
-        name = self._tables.setdefault(data, f"table.{len(self._tables)}")
+        """A constant array of bytes, which is named after them."""
+        name = f"table_{hashlib.sha256(data).hexdigest()[:32]}"
         escaped = "".join(f"\\{byte:02x}" for byte in data)
         body = f'[{len(data)} x i8] c"{escaped}"'
         self.parts[name] = f"@{name} = private unnamed_addr constant {body}, align 16"

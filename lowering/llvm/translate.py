@@ -3,10 +3,15 @@
 from xdsl.dialects.builtin import ModuleOp
 
 from xhlo.lowering.cpu.host import CpuHost
-from xhlo.lowering.nvptx.host import CudaHost
+from xhlo.lowering.cpu.kernels import translate_kernels
+from xhlo.lowering.llvm.program import Program
+from xhlo.lowering.llvm.text import Module
 from xhlo.machine.target import Target
-from xhlo.runtime.abi import Program
 
 
 def translate(module: ModuleOp) -> Program:
-    return (CudaHost if Target.of(module).is_gpu else CpuHost)(module).translate()
+    if Target.of(module).is_gpu:
+        from xhlo.lowering.nvptx.host import CudaHost
+
+        return CudaHost(module).translate()
+    return CpuHost(module, translate_kernels(module, Module())).translate()

@@ -3,6 +3,7 @@
 The entry function runs on the CPU, and queues work through `Context.device`.
 """
 
+from collections import Counter
 from dataclasses import replace
 
 from xdsl.dialects.builtin import ModuleOp
@@ -14,11 +15,12 @@ from xhlo.dialects.types.arrays import bytes_of
 from xhlo.errors import InvalidProgramError
 from xhlo.lowering.llvm.host import ARENA, Host, field, item
 from xhlo.lowering.llvm.memory import from_memory
+from xhlo.lowering.llvm.program import Program
 from xhlo.lowering.llvm.text import Function, Module, Value, Values, integer
 from xhlo.lowering.llvm.translator import Rules
 from xhlo.lowering.nvptx.device import DEVICE_RULES
 from xhlo.lowering.nvptx.memory import DeviceTranslator
-from xhlo.runtime.cuda.abi import SCALAR, Device, DeviceProgram, Kernel
+from xhlo.runtime.cuda.abi import SCALAR, Device, Kernel
 
 MOST_PARAMETERS = 500
 """Parameters may take 4 KiB. A kernel with more buffers gets the rest through a table."""
@@ -44,7 +46,15 @@ def _geometry(kernel: loop.KernelOp) -> tuple[int, int]:
 class CudaHost(Host):
     def __init__(self, module: ModuleOp) -> None:
         super().__init__(module)
-        self.program = self.device_program = DeviceProgram()
+        self.kernels, self.defined = loop.kernels_of(module), list[Kernel]()
+        self.aliased: dict[str, set[int]] = {symbol: set() for symbol in self.kernels}
+        """For each kernel, the arguments that some launch passes twice, once to be written."""
+        for op in self.launches:
+            uses = Counter(op.operands)
+            written = set(op.operands[len(self.kernels[op.kernel].inputs) :])
+            self.aliased[op.kernel].update(
+                k for k, value in enumerate(op.operands) if uses[value] > 1 and value in written
+            )
         self.device = replace(self.unit, module=Module(), rules=DEVICE_RULES)
         self.rules = Rules(self.rules)
         self.rules[loop.LoadOp] = lambda op, host: host.read(op)
@@ -55,11 +65,17 @@ class CudaHost(Host):
         widest = max((len(op.operands) for op in self.launches), default=0)
         self.table_bytes = 8 * max(widest - MOST_PARAMETERS, 0)
 
-    def translate(self) -> DeviceProgram:
-        super().translate()
-        self.program.arena_bytes += self.table_bytes
-        self.program.device_ir = str(self.device.module)
-        return self.device_program
+    def translate(self) -> Program:
+        program = super().translate()
+        program.arena_bytes += self.table_bytes
+        program.device_ir, program.device_kernels = str(self.device.module), self.defined
+        return program
+
+    def parameters(self, kernel: loop.KernelOp) -> tuple[list[Value], list[str]]:
+        """A kernel's buffers, and their declarations, with `noalias` where every launch allows."""
+        buffers = [Value("ptr", f"%buffer{arg.index}") for arg in kernel.block.args]
+        aliased, each = self.aliased[kernel.symbol], enumerate(buffers)
+        return buffers, [f"ptr{' noalias' * (k not in aliased)} {b.name}" for k, b in each]
 
     def launch(self, op: loop.LaunchOp) -> None:
         buffers = [self[value] for value in op.operands]
@@ -89,7 +105,7 @@ class CudaHost(Host):
     def _begin(self, symbol: str, blocks: int, threads: int, sizes: dict[str, int]) -> Function:
         """Adds a kernel to the program. `sizes` gives each parameter the bytes it points to."""
         self.numbers[symbol] = len(self.numbers)
-        self.device_program.kernels.append(Kernel(symbol, blocks, threads, tuple(sizes.values())))
+        self.defined.append(Kernel(symbol, blocks, threads, tuple(sizes.values())))
         heading = f"ptx_kernel void @{symbol}({', '.join(sizes)}) nounwind"
         return Function(self.device.module, symbol, heading)
 
@@ -98,7 +114,7 @@ class CudaHost(Host):
 
         Small kernels do the storing, so that a CUDA graph can replay it.
         """
-        table = self.code.offset(ARENA, "i8", integer(self.program.arena_bytes))
+        table = self.code.offset(ARENA, "i8", integer(self.arena_bytes))
         for first in range(0, len(buffers), MOST_PARAMETERS):
             entries = buffers[first : first + MOST_PARAMETERS]
             symbol = f"write_{len(entries)}_addresses"

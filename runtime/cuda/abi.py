@@ -8,10 +8,8 @@ A run that never waits is the same each time, so the runtime may replay it as a 
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from xhlo.runtime.abi import Program
 from xhlo.runtime.language.layouts import Address, Int32, Struct
 
 BUFFER_ALIGNMENT = 16
@@ -29,7 +27,7 @@ class Device(Struct):
     """What `Context.device` points to. Each function takes the device, and gives a `Status`."""
 
     launch: Callable[[object, int, Address], Int32]
-    """Takes a position in `DeviceProgram.kernels`, and 8 bytes for each of its parameters."""
+    """Takes a kernel's position among the program's, and 8 bytes for each of its parameters."""
     copy: Callable[[object, Address, Address, int], Int32]
     """Takes a target, a source and a size. The ranges are disjoint or equal."""
     read: Callable[[object, Address, Address, int], Int32]
@@ -47,11 +45,6 @@ class Kernel(NamedTuple):
     """The bytes that each pointer may reach, or `SCALAR`."""
     shared_bytes: int = 0
     """The size of `external addrspace(3) global [0 x i8]`. Other globals may take 48 KiB."""
-
-
-@dataclass
-class DeviceProgram(Program):
-    kernels: list[Kernel] = field(default_factory=list[Kernel])
 
 
 class Strides(NamedTuple):

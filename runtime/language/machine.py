@@ -10,15 +10,23 @@ _USEFUL_FEATURES = ("sse4.1", "avx", "avx2", "fma", "f16c", "lse")
 """Not all that the host has: its conversions to bf16 would flush subnormals, and a GPU's do not."""
 
 
+def _features() -> str:
+    present = llvm.get_host_cpu_features()
+    return ",".join(f"+{name}" for name in _USEFUL_FEATURES if present.get(name))
+
+
+def describe() -> str:
+    """All beside its IR that makes native code what it is."""
+    return f"{llvm.llvm_version_info} {llvm.get_process_triple()} {_features()}"
+
+
 @cache
 def _machine(level: int) -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     llvm.initialize_native_asmparser()
-    present = llvm.get_host_cpu_features()
-    features = ",".join(f"+{name}" for name in _USEFUL_FEATURES if present.get(name))
     return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-        features=features, opt=level, reloc="pic", codemodel="small"
+        features=_features(), opt=level, reloc="pic", codemodel="small"
     )
 
 

@@ -3,8 +3,10 @@
 import ctypes
 import platform
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, TypeVar, cast
 
+from xhlo.runtime.cache import cached
 from xhlo.runtime.language import machine
 from xhlo.runtime.language.definitions import NativeFunction
 from xhlo.runtime.language.translator import translate
@@ -34,9 +36,14 @@ class NativeUnit:
         # Two threads must not each load a copy, since the loser's would be unloaded under it.
         with LLVM_LOCK:
             if self._library is None:
-                code = machine.object_code(self.ir(), optimizes=True)
-                self._library = Library(code, self._names.values(), self._imports())
+                self._library = Library(
+                    [self._object_code()], self._names.values(), self._imports()
+                )
             return self._library[self._names[member]]
+
+    def _object_code(self) -> bytes:
+        ir = self.ir()
+        return cached([machine.describe(), ir], partial(machine.object_code, ir, optimizes=True))
 
     def function(self, member: F, keeps_gil: bool = True) -> F:
         """The function, for Python to call."""

@@ -41,6 +41,7 @@ class libc:
     pthread_once: Callable[[object, Callable[[], None]], Int32]
     pthread_atfork: Callable[[object, object, Callable[[], None]], Int32]
     pthread_create: Callable[[object, object, object, object], Int32]
+    pthread_detach: Callable[[Address], Int32]
     pthread_attr_init: Callable[[object], Int32]
     pthread_attr_setstacksize: Callable[[object, int], Int32]
     pthread_attr_destroy: Callable[[object], Int32]

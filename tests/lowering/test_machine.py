@@ -3,8 +3,8 @@ import pytest
 import xhlo
 from xhlo.driver.compiler import lower
 from xhlo.driver.options import resolve_target
-from xhlo.driver.platforms import PLATFORMS
 from xhlo.lowering.llvm import machine
+from xhlo.lowering.llvm.listing import listing
 from xhlo.machine import processors
 
 PROBE = """define <16 x float> @probe(<16 x float> %x) {
@@ -36,4 +36,4 @@ def test_half_floats_need_nothing_of_libgcc(shape):
     """Few processes have its `__truncdfhf2`, and without it the code does not load."""
     module = xhlo.parse(f"y = bessel-i1e(f16[{shape}] parameter(0))")
     target = resolve_target(triple="x86_64-linux-gnu", cpu="haswell")
-    assert "@PLT" not in PLATFORMS["cpu"].listing(lower(module, target), target, "asm")
+    assert "@PLT" not in listing(lower(module, target), target, "asm")

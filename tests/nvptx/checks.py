@@ -35,7 +35,7 @@ def lowered(text, passes=None):
 
 def kernels_of(program):
     """The kinds of the kernels, in the order of their first launch."""
-    return [re.sub(r"_\d+$", "", kernel.symbol) for kernel in program.kernels]
+    return [re.sub(r"_\d+$", "", kernel.symbol) for kernel in program.device_kernels]
 
 
 def check(program, *arguments, kernels=None, tolerance=0.0, passes=None):

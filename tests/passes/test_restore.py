@@ -146,13 +146,13 @@ ENTRY main {
 
 @pytest.mark.parametrize("read", [str, xhlo.parse])
 def test_fusions_are_kept_on_request_and_in_any_other_module(read, monkeypatch, tmp_path):
-    lower, modules = compiler.lower, []
+    emit, modules = compiler.emit, []
     monkeypatch.setenv("XHLO_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(compiler, "lower", lambda m, *rest: modules.append(m) or lower(m, *rest))
+    monkeypatch.setattr(compiler, "emit", lambda m, *rest: modules.append(m) or emit(m, *rest))
     xhlo.compile(read(TWO_FUSIONS))
     xhlo.compile(read(TWO_FUSIONS), keep_fusions=True)
     xhlo.compile(read(TWO_FUSIONS.replace("true", "false")), cache=False)
-    assert [sum(op.name == "loop.kernel" for op in m.ops) for m in modules] == [1, 2, 2]
+    assert [sum(op.name == "loop.launch" for op in m.walk()) for m in modules] == [1, 2, 2]
 
 
 @pytest.mark.parametrize(("flags", "count"), [([], 1), (["--keep-fusions"], 2)])

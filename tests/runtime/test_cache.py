@@ -33,9 +33,14 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def builds(monkeypatch):
     """A list that grows with each real compilation."""
-    lower, seen = compiler.lower, []
-    monkeypatch.setattr(compiler, "lower", lambda *args: seen.append(args) or lower(*args))
+    emit, seen = compiler.emit, []
+    monkeypatch.setattr(compiler, "emit", lambda *args: seen.append(args) or emit(*args))
     return seen
+
+
+def modules_in(folder):
+    """The entries of whole modules, without those of kernels and of the runtime."""
+    return {entry for entry in folder.glob("*.xhlo") if b"Executable" in entry.read_bytes()}
 
 
 def test_a_hit_is_the_same_function_with_todays_custom_calls(builds, folder):
@@ -44,7 +49,8 @@ def test_a_hit_is_the_same_function_with_todays_custom_calls(builds, folder):
         result = xhlo.compile(LOOKUP)((np.ones(100, np.int32),))
         np.testing.assert_array_equal(result, (TABLE + 1) * factor)
     assert len(builds) == 1
-    assert [stat.S_IMODE(p.stat().st_mode) for p in (folder, *folder.iterdir())] == [0o700, 0o600]
+    assert stat.S_IMODE(folder.stat().st_mode) == 0o700
+    assert {stat.S_IMODE(entry.stat().st_mode) for entry in folder.iterdir()} == {0o600}
 
 
 def test_whatever_changes_the_code_changes_the_key(builds, monkeypatch):
@@ -95,9 +101,9 @@ def flip_a_bit(entry, _other):
 )
 def test_a_damaged_or_foreign_entry_is_a_miss(builds, folder, damage):
     xhlo.compile(NEGATE)
-    (entry,) = folder.iterdir()
+    (entry,) = modules_in(folder)
     xhlo.compile(ABS)
-    (other,) = set(folder.iterdir()) - {entry}
+    (other,) = modules_in(folder) - {entry}
     damage(entry, other)
     descriptors = len(os.listdir("/dev/fd"))
     assert xhlo.compile(NEGATE)(5) == -5
@@ -107,7 +113,7 @@ def test_a_damaged_or_foreign_entry_is_a_miss(builds, folder, damage):
 
 def test_an_entry_that_cannot_be_deleted_does_not_shield_older_ones(folder, monkeypatch):
     xhlo.compile(NEGATE)
-    (oldest,) = folder.iterdir()
+    (oldest,) = modules_in(folder)
     (stuck := folder / f"{'0' * 64}.xhlo").mkdir()
     os.utime(oldest, (0, 0))
     os.utime(stuck, (1, 1))
@@ -124,8 +130,7 @@ def test_a_folder_that_cannot_be_made_is_no_error(folder):
 def test_the_entry_used_longest_ago_goes_and_other_files_stay(builds, folder, monkeypatch):
     xhlo.compile(NEGATE)
     xhlo.compile(ABS)
-    sizes = [entry.stat().st_size for entry in folder.iterdir()]
-    monkeypatch.setattr(cache, "CAPACITY", sum(sizes) + min(sizes) // 2)
+    monkeypatch.setattr(cache, "MOST_ENTRIES", 3)
     (folder / "notes.txt").write_text("mine")
     for entry in folder.iterdir():
         os.utime(entry, (0, 0))
@@ -133,8 +138,59 @@ def test_the_entry_used_longest_ago_goes_and_other_files_stay(builds, folder, mo
     xhlo.compile(NEGATE.replace("negate", "not"))
     xhlo.compile(NEGATE)
     assert len(builds) == 3
-    assert len(list(folder.glob("*.xhlo"))) == 2
+    assert len(list(folder.glob("*.xhlo"))) == 3 and len(modules_in(folder)) == 2
     assert (folder / "notes.txt").exists()
+
+
+@pytest.mark.parametrize("size", [10, 3000])
+def test_neither_bound_is_ever_passed(folder, monkeypatch, size):
+    monkeypatch.setattr(cache, "CAPACITY", 100_000)
+    monkeypatch.setattr(cache, "MOST_ENTRIES", 64)
+    for k in range(200):
+        cache.Entry(folder, [str(k)]).write(bytes(size))
+        sizes = [entry.stat().st_size for entry in folder.iterdir()]
+        assert len(sizes) <= 64 and sum(sizes) <= 100_000
+    assert len(sizes) > 25 and cache.Entry(folder, ["199"]).read() == bytes(size)
+
+
+WRITER = """if True:
+    import itertools, pathlib, sys
+    from xhlo.runtime import cache
+    cache.MOST_ENTRIES = 6
+    for k in itertools.count():
+        cache.Entry(pathlib.Path(sys.argv[1]), [str(k % 8)]).write(bytes([k % 8]) * 500_000)
+        if k == 8:
+            print(flush=True)
+"""
+
+
+def test_readers_see_whole_entries_while_writers_race_and_are_killed(folder):
+    words = [sys.executable, "-c", WRITER, folder]
+    writers = [subprocess.Popen(words, stdout=subprocess.PIPE) for _ in range(3)]
+    hits = 0
+    try:
+        assert all(writer.stdout.readline() for writer in writers)
+        for writer in writers:
+            for k in list(range(8)) * 20:
+                value = cache.Entry(folder, [str(k)]).read()
+                assert value in (None, bytes([k]) * 500_000)
+                hits += value is not None
+            assert writer.poll() is None
+            writer.kill()
+    finally:
+        for writer in writers:
+            writer.kill()
+            writer.communicate()
+    assert hits and xhlo.compile(NEGATE)(5) == -5
+
+
+def test_the_draft_of_a_killed_writer_goes_in_its_turn(folder, monkeypatch):
+    folder.mkdir()
+    (draft := folder / f"{'0' * 64}.xhlo.0123456789abcdef").write_bytes(b"half")
+    os.utime(draft, (0, 0))
+    monkeypatch.setattr(cache, "MOST_ENTRIES", 2)
+    xhlo.compile(NEGATE)
+    assert not draft.exists()
 
 
 @pytest.fixture
@@ -164,7 +220,7 @@ def test_a_tilde_that_no_shell_has_expanded_is_the_home_folder(elsewhere, tmp_pa
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("XHLO_CACHE_DIR", "~/code")
     xhlo.compile(NEGATE)
-    assert len(list((tmp_path / "code").iterdir())) == 1
+    assert len(modules_in(tmp_path / "code")) == 1
     assert not list(elsewhere.iterdir())
 
 

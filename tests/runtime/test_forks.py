@@ -116,7 +116,7 @@ def test_in_a_call(options, argument):
         assert in_child(lambda: functions[0](argument) in (-2, (-2,)))
 
 
-@pytest.mark.parametrize("module", ["xhlo.lowering.llvm.translate", "llvmlite.binding.ffi"])
+@pytest.mark.parametrize("module", ["xhlo.driver.units", "llvmlite.binding.ffi"])
 def test_in_a_lazy_import(module):
     script = f"""if True:
         import os, signal, sys, threading, time

@@ -54,7 +54,7 @@ class SimulatedModule:
             for number, variable in enumerate(self._variables, 1)
             if variable.space not in (SHARED, LOCAL)
         ]
-        self._library = Library(image.code, exports, processor().symbols)
+        self._library = Library([image.code], exports, processor().symbols)
         self._memory: list[object] = []
         self._dynamic = self._shared(MOST_SHARED_BYTES, 16)
         self._regions = [self._place(*each) for each in enumerate(self._variables, 1)]

@@ -34,8 +34,7 @@ from xhlo.errors import ArgumentError, Error, Place
 from xhlo.frontend.files import decode
 from xhlo.machine.target import Target
 from xhlo.runtime import custom_calls
-from xhlo.runtime.abi import Program
-from xhlo.runtime.cache import Entry, cache_folder
+from xhlo.runtime.cache import CAPACITY, Entry, cache_folder, caching, may_keep
 from xhlo.runtime.capacity import MOST_THREADS, memory_bytes
 from xhlo.runtime.executable import Executable
 from xhlo.runtime.float_mode import default_float_mode
@@ -43,6 +42,7 @@ from xhlo.runtime.function import BoundFunction, CompiledFunction
 from xhlo.runtime.signature import Signature, as_array
 
 if TYPE_CHECKING:
+    from xhlo.lowering.llvm.program import Program
     from xhlo.runtime.mpi.job import Job
 
 Source: TypeAlias = str | bytes | os.PathLike[str]
@@ -122,13 +122,15 @@ def compile(
                 PLATFORMS[platform].fit(target, gpu_arch), ranks=job.size if job else 1
             )
             folder = cache_folder() if cache and passes is None else None
-            identity = (text or _identity(source)) if folder else ""
-            key = identity, f"{target!r} {bool(keep_fusions)}", describe_host()
-            entry = partial(Entry, folder, *key) if folder and identity else None
+            identity = (text or _identity(source)) if folder and may_keep() else ""
+            key = (
+                (identity, f"{target!r} {bool(keep_fusions)}", describe_host()) if identity else ()
+            )
             passes = passes if passes is None else tuple(passes)
-            recipe = Recipe(load_module, text, filename, target, passes, seed, job, entry)
+            recipe = Recipe(load_module, text, filename, target, passes, seed, job, folder, key)
             executable = recipe.cached(lambda: _build(load_module(), target, passes))
-        function = connect(executable, job, partial(PLATFORMS[platform].load, seed=seed))
+        with caching(folder):
+            function = connect(executable, job, partial(PLATFORMS[platform].load, seed=seed))
         function.binder = Binding(recipe)
         return function
 
@@ -177,16 +179,19 @@ class Recipe:
     passes: Sequence[ModulePass] | None
     seed: int
     job: "Job | None"
-    entry: Callable[..., Entry] | None
-    """Gives the place in the cache, for any further parts of a key."""
+    folder: Path | None
+    """The cache's, if it is to be used."""
+    key: tuple[str, ...]
+    """The module's in the cache. With none, only its kernels are kept."""
 
     def cached(self, build: Callable[[], Executable], *key: str) -> Executable:
-        entry = self.entry(*key) if self.entry else None
-        executable = entry.read() if entry else None
-        if not (executable and _can_run_here(executable)):
-            executable = build()
-            if entry:
-                entry.write(executable)
+        with caching(self.folder):
+            entry = Entry.of([*self.key, *key]) if self.key else None
+            executable = entry.read() if entry else None
+            if not (executable and _can_run_here(executable)):
+                executable = build()
+                if entry and sum(map(len, executable.constants)) <= CAPACITY // 16:
+                    entry.write(executable)
         return executable
 
 
@@ -234,7 +239,9 @@ def quoting(text: str, filename: str) -> Generator[None]:
         raise
 
 
-def lower(module: ModuleOp, target: Target, passes: Sequence[ModulePass] | None = None) -> Program:
+def lower(
+    module: ModuleOp, target: Target, passes: Sequence[ModulePass] | None = None
+) -> "Program":
     """Runs `passes`, or what is left of the platform's pipeline, and translates to LLVM IR."""
     from xhlo.lowering.llvm.translate import translate
 
@@ -276,7 +283,13 @@ def emit(
     """Lowers a module to machine code. Its signature and its survey may be from earlier stages."""
     from xhlo.driver.platforms import PLATFORMS
 
-    program = lower(module, target, passes)
+    if target.is_gpu or passes is not None or has_kernels(module):
+        program = lower(module, target, passes)
+    else:
+        from xhlo.driver.units import compile_by_units
+
+        target.attach(module)
+        program = compile_by_units(module, target)
     if target.platform != "cuda":
         require_memory(signature, module, program.arena_bytes)
     return Executable(
@@ -337,5 +350,4 @@ def _identity(module: Source | ModuleOp) -> str:
     """The text of a module, unless it has an op of a user's, whose meaning we cannot key on."""
     if not isinstance(module, ModuleOp):
         return ""
-    is_ours = all(type(op).__module__.startswith(("xhlo.", "xdsl.")) for op in module.walk())
-    return str(module) if is_ours else ""
+    return str(module) if may_keep(map(type, module.walk())) else ""

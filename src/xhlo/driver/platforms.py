@@ -2,17 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 from xhlo.errors import ArgumentError, UnsupportedError
-from xhlo.lowering.llvm.machine import Machine
+from xhlo.lowering.llvm.generator import generator_for
+from xhlo.lowering.llvm.listing import listing
+from xhlo.lowering.llvm.program import Program
 from xhlo.machine.target import Target
-from xhlo.runtime.abi import Array, Program
+from xhlo.runtime.abi import Array
 from xhlo.runtime.cpu import CpuFunction
-from xhlo.runtime.cuda.abi import DeviceProgram
 from xhlo.runtime.executable import Executable
 from xhlo.runtime.function import BoundFunction, CompiledFunction
 from xhlo.runtime.signature import as_array
+
+Code: TypeAlias = tuple[tuple[bytes, ...], bytes]
+"""The object files for the host, and the image for the device."""
 
 
 class Platform(Protocol):
@@ -20,8 +24,8 @@ class Platform(Protocol):
         """`target` with what this machine has, which must suit the architecture if one is named."""
         ...
 
-    def emit(self, program: Program, target: Target) -> tuple[bytes, bytes]:
-        """The code for the host and for the device, to be run by this process."""
+    def emit(self, program: Program, target: Target) -> Code:
+        """The code, to be run by this process."""
         ...
 
     def place(self, value: Any, type: Array, name: str) -> Any:
@@ -32,33 +36,19 @@ class Platform(Protocol):
         """`last` are arrays from `place`, which every call passes after the caller's arguments."""
         ...
 
-    def listing(self, program: Program, target: Target, stage: str) -> str:
-        """The text of a stage after `buffers`, for `hlo-opt`."""
-        ...
-
 
 class Cpu:
     def fit(self, target: Target, gpu_arch: str | None) -> Target:
         return target
 
-    def emit(self, program: Program, target: Target) -> tuple[bytes, bytes]:
-        machine = Machine(target, for_here=True)
-        return machine.object_code(machine.optimize(machine.parse(program.host_ir))), b""
+    def emit(self, program: Program, target: Target) -> Code:
+        return tuple(generator_for(target).object_files(program.entry).values()), b""
 
     def place(self, value: Any, type: Array, name: str) -> Any:
         return as_array(value, type, name)
 
     def load(self, executable: Executable, seed: int, last: Sequence[Any] = ()) -> CompiledFunction:
         return CpuFunction(executable, seed, last)
-
-    def listing(self, program: Program, target: Target, stage: str) -> str:
-        if stage == "ptx":
-            raise ArgumentError("the stage ptx needs --platform=cuda")
-        machine = Machine(target)
-        module = machine.parse(program.host_ir)
-        if stage != "llvm-before-optimizations":
-            machine.optimize(module)
-        return machine.assembly(module) if stage == "asm" else str(module)
 
 
 class Cuda:
@@ -78,11 +68,10 @@ class Cuda:
         gpu_arch = gpu_arch or f"sm_{newest}"
         return replace(target, gpu_arch=gpu_arch, has_cublas=cublas.is_available())
 
-    def emit(self, program: Program, target: Target) -> tuple[bytes, bytes]:
+    def emit(self, program: Program, target: Target) -> Code:
         from xhlo.runtime.cuda.image import Image
 
-        assert isinstance(program, DeviceProgram)
-        image = Image(program.kernels, self.listing(program, target, "ptx").encode())
+        image = Image(program.device_kernels, listing(program, target, "ptx").encode())
         return Cpu().emit(program, target)[0], image.encode()
 
     def place(self, value: Any, type: Array, name: str) -> Any:
@@ -97,28 +86,15 @@ class Cuda:
         function = CudaFunction(executable, seed)
         return BoundCudaFunction(function, last) if last else function
 
-    def listing(self, program: Program, target: Target, stage: str) -> str:
-        """Of the device's code; `asm` is the host's."""
-        from xhlo.lowering.nvptx.ptx import PtxMachine
-
-        if stage == "asm":
-            return Cpu().listing(program, target, stage)
-        machine = PtxMachine(target)
-        module = machine.parse(program.device_ir)
-        if stage != "llvm-before-optimizations":
-            machine.optimize(module)
-        return machine.assembly(module) if stage == "ptx" else str(module)
-
 
 class CudaSimulator(Cuda):
     def fit(self, target: Target, gpu_arch: str | None) -> Target:
         return target
 
-    def emit(self, program: Program, target: Target) -> tuple[bytes, bytes]:
+    def emit(self, program: Program, target: Target) -> Code:
         from xhlo.runtime.cuda.simulator.module import build
 
-        assert isinstance(program, DeviceProgram)
-        image = build(self.listing(program, target, "llvm-before-optimizations"), program.kernels)
+        image = build(listing(program, target, "llvm-before-optimizations"), program.device_kernels)
         return Cpu().emit(program, target)[0], image.encode()
 
     def place(self, value: Any, type: Array, name: str) -> Any:

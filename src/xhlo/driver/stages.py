@@ -11,6 +11,7 @@ from xdsl.passes import ModulePass
 from xhlo.dialects import context
 from xhlo.dialects.ir.places import place_of
 from xhlo.dialects.ir.verify import verify
+from xhlo.driver import status
 from xhlo.errors import Error, InvalidProgramError
 from xhlo.machine.target import ATTRIBUTE, Target
 
@@ -39,15 +40,21 @@ def passes_to(stage: str, module: ModuleOp, platform: str) -> Sequence[ModulePas
 
 def advance(module: ModuleOp, stage: str) -> None:
     """Takes a module to a stage of its target's pipeline, and records that."""
-    for step in passes_to(stage, module, Target.of(module).platform):
-        step.apply(context(), module)
+    run_passes(passes_to(stage, module, Target.of(module).platform), module)
     module.attributes[STAGE] = StringAttr(stage)
+
+
+def run_passes(passes: Sequence[ModulePass], module: ModuleOp) -> None:
+    dialects = context()
+    for step in passes:
+        status.report(step.name)
+        step.apply(dialects, module)
 
 
 def apply_verified(passes: Sequence[ModulePass], module: ModuleOp) -> None:
     """Our own passes are verified by their tests; a user's have to be as they run."""
     for step in passes:
-        step.apply(context(), module)
+        run_passes([step], module)
         if step is passes[-1] or not type(step).__module__.startswith("xhlo."):
             verify_after(step, module)
 
