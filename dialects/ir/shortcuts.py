@@ -56,9 +56,13 @@ class Operands(Results):
 
 
 def set_operands(op: Operation, values: Sequence[SSAValue]) -> None:
-    operands = Operands(values)
     for value, use in zip(op._operands, op._operand_uses, strict=False):
         value.remove_use(use)
+    _use(op, values)
+
+
+def _use(op: Operation, values: Sequence[SSAValue]) -> None:
+    operands = Operands(values)
     uses: list[Use] = []
     for value in operands:
         use = Use(op, len(uses), None, following := value.first_use)
@@ -92,9 +96,8 @@ def new_op(
     """`kind.create`. The op keeps the dictionary `properties`, which must have the defaults too."""
     op = object.__new__(kind)
     op.parent = op._next_op = op._prev_op = None
-    op._operands, op._operand_uses = Operands(), ()
     op.properties, op.attributes, op.location, op.regions = properties, {}, location, ()
-    set_operands(op, operands)
+    _use(op, operands)
     set_results(op, types)
     for region in regions:
         op.add_region(region)

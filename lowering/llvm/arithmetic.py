@@ -42,7 +42,7 @@ def _flags(op: Operation) -> str:
     flags = op.properties.get("fastmath")
     if not isinstance(flags, arith.FastMathFlagsAttr):
         return ""
-    return "".join(sorted(f" {flag.value}" for flag in flags.data))
+    return "".join(sorted([f" {flag}" for flag in flags.data]))
 
 
 @RULES.of(arith.ConstantOp)
@@ -61,7 +61,7 @@ def _operands(op: Operation, t: Translator) -> list[Value]:
     """
     return [
         t.code.lane(x, integer(0)) if x.lanes == 1 and x.scalar in ("i2", "i4", "i6") else x
-        for x in (t[operand] for operand in op.operands)
+        for x in map(t.values.__getitem__, op.operands)
     ]
 
 

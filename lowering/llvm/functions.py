@@ -12,7 +12,7 @@ RULES = Rules()
 
 
 def parameters_for(arguments: Values) -> Values:
-    return [value._replace(name=f"%a{k}") for k, value in enumerate(arguments)]
+    return [Value(each.scalar, f"%a{k}", each.lanes) for k, each in enumerate(arguments)]
 
 
 def heading(result: str, name: str, parameters: Values | list[Value | str]) -> str:

@@ -8,7 +8,8 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple, TypeAlias
+from functools import lru_cache
+from typing import TypeAlias
 
 from xhlo.dialects.types.counts import ceil_div
 
@@ -19,16 +20,14 @@ def vector_type(scalar: str, lanes: int) -> str:
     return f"<{lanes} x {scalar}>" if lanes else scalar
 
 
-class Value(NamedTuple):
+class Value:
     """Prints as an operand: `<8 x float> %3`. With no lanes it is a scalar, the same in each."""
 
-    scalar: str
-    name: str
-    lanes: int = 0
+    __slots__ = ("lanes", "name", "scalar", "type")
 
-    @property
-    def type(self) -> str:
-        return vector_type(self.scalar, self.lanes)
+    def __init__(self, scalar: str, name: str, lanes: int = 0) -> None:
+        self.scalar, self.name, self.lanes = scalar, name, lanes
+        self.type = f"<{lanes} x {scalar}>" if lanes else scalar
 
     @property
     def suffix(self) -> str:
@@ -46,14 +45,20 @@ def record_type(values: Values) -> str:
     return f"{{{', '.join(value.type for value in values)}}}"
 
 
+@lru_cache(maxsize=1024)
 def integer(value: int, scalar: str = "i64") -> Value:
     half = 1 << int(scalar[1:]) - 1
     return Value(scalar, str((value + half) % (2 * half) - half))
 
 
 def integers(values: Iterable[int], scalar: str = "i32") -> Value:
-    items = [str(integer(value, scalar)) for value in values]
-    return Value(scalar, f"<{', '.join(items)}>", len(items))
+    return _integers(tuple(values), scalar)
+
+
+@lru_cache(maxsize=1024)
+def _integers(values: tuple[int, ...], scalar: str) -> Value:
+    items = ", ".join(str(integer(value, scalar)) for value in values)
+    return Value(scalar, f"<{items}>" if any(values) else "zeroinitializer", len(values))
 
 
 class Module:
@@ -83,7 +88,7 @@ class Function:
         self.label = "entry"
         self._allocas: list[str] = []
         self._lines: list[str] = []
-        self._known: dict[str, str] = {}
+        self._known: dict[str, Value] = {}
         self._count = 0
 
     def __str__(self) -> str:
@@ -98,14 +103,15 @@ class Function:
 
     def effect(self, scalar: str, lanes: int, text: str) -> Value:
         """An instruction that has a result, and must be emitted."""
-        name = self.fresh()
+        self._count += 1
+        name = f"%v{self._count}"
         self._lines.append(f"  {name} = {text}")
         return Value(scalar, name, lanes)
 
     def pure(self, scalar: str, lanes: int, text: str) -> Value:
-        if (name := self._known.get(text)) is None:
-            name = self._known[text] = self.effect(scalar, lanes, text).name
-        return Value(scalar, name, lanes)
+        if (value := self._known.get(text)) is None:
+            value = self._known[text] = self.effect(scalar, lanes, text)
+        return value
 
     def alloca(self, size: int, alignment: int = 64) -> Value:
         name = self.fresh()
@@ -124,12 +130,13 @@ class Function:
 
     def alike(self, *values: Value) -> Values:
         """The values, with scalars among vectors made vectors too."""
-        lanes = max(value.lanes for value in values)
+        lanes = max([value.lanes for value in values])
         return [self.splat(value, lanes) for value in values] if lanes else values
 
     def binary(self, opcode: str, a: Value, b: Value, scalar: str | None = None) -> Value:
-        a, b = self.alike(a, b)
-        return self.pure(scalar or a.scalar, a.lanes, f"{opcode} {a}, {b.name}")
+        if a.lanes != b.lanes:
+            a, b = self.splat(a, b.lanes), self.splat(b, a.lanes)
+        return self.pure(scalar or a.scalar, a.lanes, f"{opcode} {a.type} {a.name}, {b.name}")
 
     def compare(self, test: str, a: Value, b: Value) -> Value:
         return self.binary(f"icmp {test}", a, b, "i1")
@@ -146,6 +153,8 @@ class Function:
 
     def resize(self, value: Value, scalar: str) -> Value:
         """A signed integer at another width."""
+        if scalar == value.scalar:
+            return value
         return self.cast(
             "sext" if int(scalar[1:]) > int(value.scalar[1:]) else "trunc", value, scalar
         )

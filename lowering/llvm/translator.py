@@ -64,7 +64,7 @@ class Translator:
         """Writes a region's ops, and gives the operands of its terminator."""
         values, rules = self.values, self.rules
         values.update(zip(region.block.args, arguments, strict=False))
-        *ops, terminator = region.block.ops
+        *ops, terminator = iter(region.block.ops)
         for op in ops:
             if (rule := rules.get(type(op))) is None:
                 raise InvalidProgramError(f"{op.name} must be lowered first", place_of(op))
@@ -80,7 +80,12 @@ class Translator:
         return values
 
     def address(self, array: SSAValue, offset: Expr) -> Value:
-        return self.code.offset(self[array], stored_type(element_of(array)), self.evaluate(offset))
+        code, type = self.code, stored_type(element_of(array))
+        if self.unit.target.is_gpu or not (offset.constant and offset.terms):
+            return code.offset(self[array], type, self.evaluate(offset))
+        # Neighbouring accesses share all but the last step. In 32 bits, the first might wrap.
+        base = code.offset(self[array], type, self.evaluate(Expr(0, offset.terms)))
+        return code.offset(base, type, integer(offset.constant))
 
     def access(self, array: SSAValue, offset: Expr, multiples: Mapping[Atom, int] = {}) -> Access:
         """The element of `array` at `offset`.
@@ -104,10 +109,9 @@ class Translator:
             if coefficient != 1:
                 term = code.binary("mul", term, integer(coefficient, type))
             total = code.binary("add", total, term) if total else term
-        constant = integer(expr.constant, type)
         if total is None:
-            return constant
-        return code.binary("add", total, constant) if expr.constant else total
+            return integer(expr.constant, type)
+        return code.binary("add", total, integer(expr.constant, type)) if expr.constant else total
 
     def _atom(self, atom: Atom, type: str) -> Value:
         code = self.code

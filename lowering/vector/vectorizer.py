@@ -84,6 +84,8 @@ class Vectorizer(Translator):
 
     def first_lane(self, op: loop.AccessOp) -> Access:
         """The element that the first lane touches, for an access that has a stride."""
+        if not self.unit.target.is_gpu:
+            return self.scalar.access(op.array, op.offset)
         counter: Any = self.counter
         owner: loop.LoopOp = counter.owner.parent_op()
         multiple = math.gcd(owner.lanes, owner.start.constant, *owner.start.terms.values())
