@@ -67,6 +67,12 @@ def fft(op: hlo.FftOp, x: Array) -> Array:
     return convert(transform(_double(x), op.fft_length, range(-len(op.fft_length), 0)), element)
 
 
+@meaning(hlo.DftOp)
+def dft(op: hlo.DftOp, x: Array) -> Array:
+    transform = getattr(np.fft, op.fft_type.lower())
+    return convert(transform(_double(x), op.length, op.dimension), element_of(op.result))
+
+
 @meaning(hlo.CholeskyOp)
 def cholesky(op: hlo.CholeskyOp, a: Array) -> Array:
     a = _double(a if op.lower else a.mT)

@@ -11,6 +11,7 @@ from xhlo.dialects.hlo.collectives import *
 from xhlo.dialects.hlo.composite import *
 from xhlo.dialects.hlo.elementwise import *
 from xhlo.dialects.hlo.external import *
+from xhlo.dialects.hlo.fourier import *
 from xhlo.dialects.hlo.functions import *
 from xhlo.dialects.hlo.fusion import *
 from xhlo.dialects.hlo.indexed import *

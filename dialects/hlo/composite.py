@@ -15,8 +15,8 @@ from xhlo.dialects.hlo.base import (
     require_same_shape,
 )
 from xhlo.dialects.ir.op import operation, require, setting
-from xhlo.dialects.types.arrays import Dims, describe, element_of, rank_of, shape_of, tensor
-from xhlo.dialects.types.elements import F32, F64, U32, U64, Kind, complex_of
+from xhlo.dialects.types.arrays import describe, element_of, rank_of, shape_of, tensor
+from xhlo.dialects.types.elements import U32, U64, Kind
 
 
 class BatchNormOp(HloOp):
@@ -78,39 +78,6 @@ class BatchNormGradOp(BatchNormOp):
     def infer(self) -> Sequence[Attribute]:
         require_same_shape(self.operand, self.grad_output)
         return self.infer_from(self.operand, self.scale, self.mean, self.variance)
-
-
-@operation
-class FftOp(HloOp):
-    """A discrete Fourier transform of the last dimensions: FFT, IFFT, RFFT or IRFFT."""
-
-    name = "hlo.fft"
-    operand = operand_def(TensorType)
-    result = result_def(TensorType)
-    fft_type = setting(str)
-    fft_length = setting(Dims)
-
-    def infer(self) -> Sequence[Attribute]:
-        shape, element, length = shape_of(self.operand), element_of(self.operand), self.fft_length
-        require(self.fft_type in ("FFT", "IFFT", "RFFT", "IRFFT"), f"no fft_type {self.fft_type}")
-        require(
-            1 <= len(length) <= min(3, len(shape)) and min(length) >= 0,
-            f"fft_length {list(length)} does not suit {describe(self.operand)}",
-        )
-        is_real = self.fft_type == "RFFT"
-        require(
-            element in (F32, F64) if is_real else element.kind is Kind.COMPLEX,
-            f"{self.fft_type} is not defined on {element}",
-        )
-        full = tensor((*shape[: -len(length)], *length), element)
-        half = (*shape_of(full)[:-1], length[-1] and length[-1] // 2 + 1)
-        takes, gives = full, full
-        if is_real:
-            gives = tensor(half, complex_of(element))
-        elif self.fft_type == "IRFFT":
-            takes, gives = tensor(half, element), tensor(shape_of(full), element.part)
-        require(self.operand.type == takes, f"fft_length {list(length)} needs {describe(takes)}")
-        return [gives]
 
 
 def _require_square(matrices: SSAValue) -> None:

@@ -19,6 +19,7 @@ from xdsl.irdl import (
 from xdsl.utils.exceptions import VerifyException
 
 from xhlo.dialects.hlo.base import HloOp, IndexedOp, require_signature
+from xhlo.dialects.hlo.fourier import DftOp
 from xhlo.dialects.hlo.indexed import ScatterOp
 from xhlo.dialects.hlo.movement import DynamicUpdateSliceOp, TransposeOp
 from xhlo.dialects.hlo.ordering import SortOp, TopKOp
@@ -50,6 +51,7 @@ class FusionKind(StrEnum):
     SCAN = "scan"
     SORT = "sort"
     TOPK = "topk"
+    FFT = "fft"
 
 
 ANCHORS: dict[str, type[Operation]] = {
@@ -60,6 +62,7 @@ ANCHORS: dict[str, type[Operation]] = {
     FusionKind.SCAN: ReduceWindowOp,
     FusionKind.SORT: SortOp,
     FusionKind.TOPK: TopKOp,
+    FusionKind.FFT: DftOp,
 }
 
 UNPLANNED = FusionKind.GIVEN, FusionKind.CUSTOM

@@ -2,6 +2,7 @@
 
 from xhlo.dialects.hlo.fusion import Schedule
 from xhlo.dialects.hlo.schedules import cpu, shared
+from xhlo.lowering.cpu.fourier.skeleton import fourier_skeleton
 from xhlo.lowering.cpu.matmul.skeleton import tiled_skeleton
 from xhlo.lowering.cpu.nest import nest_skeleton
 from xhlo.lowering.cpu.rows import rows_skeleton
@@ -22,4 +23,5 @@ SKELETONS: dict[type[Schedule], Skeleton] = {
     cpu.Scatter: scatter_skeleton,
     cpu.Sort: sort_skeleton,
     cpu.Select: select_skeleton,
+    cpu.Fourier: fourier_skeleton,
 }

@@ -25,6 +25,7 @@ from xhlo.passes.expand.fft import ExpandFftPass
 from xhlo.passes.expand.rng import ExpandRngPass
 from xhlo.passes.expand.rng_bit_generator import ExpandRngBitGeneratorPass
 from xhlo.passes.expand.select_and_scatter import ExpandSelectAndScatterPass
+from xhlo.passes.expand.split_fft import SplitFftPass
 from xhlo.passes.expand.triangular_solve import ExpandTriangularSolvePass
 from xhlo.passes.flatten_tuples import FlattenTuplesPass
 from xhlo.passes.fusion import FusePass
@@ -54,7 +55,7 @@ def pipeline(platform: str = "cpu") -> list[ModulePass]:
         ExpandBitcastPass(),
         ExpandCustomCallLayoutsPass(),
         ExpandBatchNormPass(),
-        ExpandFftPass(),
+        *([] if platform == "cpu" else [ExpandFftPass()]),
         ExpandCholeskyPass(),
         ExpandTriangularSolvePass(),
         ExpandRngPass(),
@@ -72,6 +73,7 @@ def pipeline(platform: str = "cpu") -> list[ModulePass]:
         MapLoopsPass(),
         SimplifyPass(),
         # fused
+        SplitFftPass(),
         ArrangeRowsPass(),
         ExposeMasksPass(),
         RecomputeWidePass(),

@@ -8,6 +8,7 @@ from typing import Annotated, TypeAlias
 from xdsl.utils.str_enum import StrEnum
 
 from xhlo.dialects.hlo.elementwise import MaximumOp, MinimumOp
+from xhlo.dialects.hlo.fourier import DftOp
 from xhlo.dialects.hlo.fusion import FusionKind, FusionOp, Schedule
 from xhlo.dialects.hlo.indexed import ScatterOp
 from xhlo.dialects.hlo.monoids import monoids_of
@@ -313,3 +314,25 @@ class Select(CpuSchedule, name="select"):
         most = min(most, MOST_RANKED) if self.method is Method.RANK else most
         fits = least <= self.buffer <= most and self.buffer % 32 == 0
         require(fits, f"buffer must be a multiple of 32, at least {least} and at most {most}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fourier(CpuSchedule, name="fourier"):
+    """Each lane takes one transform through all its stages, while it is in cache."""
+
+    kinds = (FusionKind.FFT,)
+
+    lanes: Annotated[int, powers_of_two(1, 16)]
+    transposed_load: bool = False
+    """Whether each transform is read as a row, and the rows are transposed in registers."""
+    transposed_store: bool = False
+    threads: bool = False
+
+    def check(self, fusion: FusionOp) -> None:
+        require_elements(fusion)
+        (op,) = fusion.anchors
+        assert isinstance(op, DftOp)
+        is_odd = op.fft_type.endswith("RFFT") and op.length % 2
+        require(not is_odd, "it transforms only an even number of reals")
+        is_transposed = self.transposed_load or self.transposed_store
+        require(self.lanes > 1 or not is_transposed, "one lane cannot be transposed")

@@ -13,7 +13,9 @@ Count: TypeAlias = Annotated[int, range(1, MAX_BYTES + 1)]
 
 MOST_UNROLLED = 64
 
-ELEMENTAL = tuple(kind for kind in FusionKind if kind not in (*UNPLANNED, "row", "sort", "topk"))
+_WHOLE = FusionKind.SORT, FusionKind.TOPK, FusionKind.FFT
+
+ELEMENTAL = tuple(kind for kind in FusionKind if kind not in (*UNPLANNED, "row", *_WHOLE))
 """The kinds of fusion in which every element of a result can be computed by itself."""
 
 
@@ -41,7 +43,7 @@ def require_elements(fusion: FusionOp) -> None:
 class Straight(Schedule, name="straight"):
     """No loops. One thread computes the few elements of all results, and then stores them."""
 
-    kinds = *ELEMENTAL, FusionKind.SORT, FusionKind.TOPK
+    kinds = *ELEMENTAL, *_WHOLE
     for_gpu = None
 
     def check(self, fusion: FusionOp) -> None:

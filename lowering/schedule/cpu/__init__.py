@@ -6,6 +6,7 @@ from xdsl.ir import Operation
 
 from xhlo.analysis.fusion import Fusion
 from xhlo.dialects.hlo.fusion import FusionKind, Schedule
+from xhlo.lowering.schedule.cpu.fourier import choose_fourier
 from xhlo.lowering.schedule.cpu.irregular import (
     choose_scan,
     choose_scatter,
@@ -24,6 +25,7 @@ CHOOSERS: dict[str, Callable[[Fusion], Schedule | None]] = {
     FusionKind.SCATTER: choose_scatter,
     FusionKind.SORT: choose_sort,
     FusionKind.TOPK: choose_top_k,
+    FusionKind.FFT: choose_fourier,
 }
 
 

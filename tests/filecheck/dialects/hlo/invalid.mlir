@@ -701,6 +701,13 @@ func.func @f(%x: tensor<2x3xf32>, %v: tensor<3xf32>) {
 }
 
 // -----
+// CHECK: error: hlo.dft: dimension [1] must lie in [0, 1)
+func.func @f(%x: tensor<4xf32>) {
+  hlo.dft %x fft_type = "RFFT" length = 4 dimension = 1 : tensor<3xcomplex<f32>>
+  return
+}
+
+// -----
 // CHECK: error: hlo.fft: FFT is not defined on f32
 func.func @f(%x: tensor<4xf32>) {
   hlo.fft %x fft_type = "FFT" fft_length = [4] : tensor<4xf32>

@@ -1,0 +1,1 @@
+"""The CPU's skeleton for Fourier transforms."""
