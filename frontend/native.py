@@ -16,7 +16,8 @@ from xhlo.dialects.types.limits import MAX_NESTING, check_limit
 from xhlo.errors import Error, ParseError
 from xhlo.frontend.cursor import Lines
 
-_STRING = re.compile(r'//.*|"(?:[^"\\\n\v\f]++|\\["nt\\]|\\[0-9A-Fa-f]{2})*+(?P<end>"?)')
+_OPENING = re.compile(r'//.*|"')
+_STRING = re.compile(r'"(?:[^"\\\n\v\f]++|\\["nt\\]|\\[0-9A-Fa-f]{2})*+"')
 
 
 class _Names(dict[str, tuple[SSAValue, ...]]):
@@ -56,13 +57,25 @@ class _PlacingParser(Parser):
         return region
 
 
+def _check_strings(text: str, lines: Lines) -> None:
+    """xDSL's lexer takes exponential time to give up on a malformed string."""
+    end = 0
+    while found := _OPENING.search(text, end):
+        start, end = found.span()
+        if found[0] != '"':
+            continue
+        # A string may be a huge constant, and `find` is far faster than a pattern.
+        end = text.find('"', end) + 1
+        if not end or any(text.find(odd, start, end) >= 0 for odd in "\\\n\v\f"):
+            if not (string := _STRING.match(text, start)):
+                message = "this string has no end, or a malformed escape"
+                raise ParseError(message, lines.place(start))
+            end = string.end()
+
+
 def parse(text: str, filename: str) -> ModuleOp:
     lines, parser = Lines(text, filename), None
-    # xDSL's lexer takes exponential time to give up on a malformed string.
-    for found in _STRING.finditer(text):
-        if found["end"] == "":
-            message = "this string has no end, or a malformed escape"
-            raise ParseError(message, lines.place(found.start()))
+    _check_strings(text, lines)
     try:
         parser = _PlacingParser(text, lines)
         return parser.parse_module()

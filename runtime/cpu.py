@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from xhlo.dialects.types.blobs import Bytes
 from xhlo.runtime import externs, threads
 from xhlo.runtime.abi import ALIGNMENT, ENTRY_SYMBOL, Array, Context
 from xhlo.runtime.capacity import thread_count
@@ -42,7 +43,7 @@ class CpuFunction(CompiledFunction):
         super().__init__(signature.without_last(len(last)))
         self._library = Library(executable.host_code, [ENTRY_SYMBOL])
         self._externs = externs.ExternTable(executable.externs, seed)
-        self._constants = [_aligned_copy(data) for data in executable.constants]
+        self._constants = [_aligned(data) for data in executable.constants]
         self._addresses = np.array([array.ctypes.data for array in self._constants], np.uintp)
         context = Context(
             parallel_for=RUNTIME.address(parallel_for),
@@ -98,10 +99,14 @@ def _leaves(types: Sequence[Array], donors: dict[int, int]) -> Items[ArrayPlan]:
     return items(ArrayPlan, leaves)
 
 
-def _aligned_copy(data: bytes) -> NDArray[np.uint8]:
+def _aligned(data: Bytes) -> NDArray[np.uint8]:
+    """A large constant lies right already, and so is in memory once."""
+    array = np.frombuffer(data, np.uint8)
+    if array.ctypes.data % ALIGNMENT == 0:
+        return array
     padded = np.empty(len(data) + ALIGNMENT, np.uint8)
     copy = padded[-padded.ctypes.data % ALIGNMENT :][: len(data)]
-    copy[:] = np.frombuffer(data, np.uint8)
+    copy[:] = array
     return copy
 
 

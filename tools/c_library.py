@@ -1,8 +1,12 @@
 """A program and the runtime in one object file, which exports a single C function."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 
+from xhlo.dialects.types.blobs import Bytes
+from xhlo.dialects.types.counts import round_up
 from xhlo.errors import ArgumentError
 from xhlo.lowering.llvm.machine import Machine
 from xhlo.lowering.llvm.program import Program
@@ -38,12 +42,42 @@ def object_code(name: str, program: Program, signature: Signature, target: Targe
     module = machine.optimize(machine.parse(program.host_ir))
     runtime = translate(_RUNTIME, architecture_of(machine.triple))
     glue = [declaration(*each) for each in _RUNTIME.items()]
-    glue += *_data(program), *_entry_point(signature)
+    constants = _Constants(program.constants)
+    glue += *constants.placeholder(), *_data(program), *_entry_point(signature)
     # With the prefix, a module cannot name a function of libc, such as `system`, as its target.
     public = {f"xhlo.user.{call}": f"{name}_{call}" for call in targets_of(program.externs)}
     parts = "\n".join(glue), str(machine.optimize(machine.parse(runtime)))
     machine.link(module, parts, public | {"xhlo.run": f"{name}_run"})
-    return machine.object_code(module)
+    return constants.written_into(machine.object_code(module))
+
+
+class _Constants:
+    """LLVM only leaves room for the constants, with a mark at its start. They are copied in."""
+
+    def __init__(self, constants: Sequence[Bytes]) -> None:
+        self._constants, self._mark = constants, os.urandom(32)
+        *self._starts, self._size = accumulate(map(_padded, constants), initial=0)
+
+    def placeholder(self) -> Iterator[str]:
+        if self._constants:
+            mark, rest = len(self._mark), f"[{self._size - len(self._mark)} x i8]"
+            room = f"{{[{mark} x i8], {rest}}} {{{_bytes(self._mark)}, {rest} zeroinitializer}}"
+            yield f"@xhlo.room = private constant {room}, align {ALIGNMENT}"
+        starts = [f"getelementptr (i8, ptr @xhlo.room, i64 {start})" for start in self._starts]
+        yield _table("constants", starts)
+
+    def written_into(self, code: bytes) -> bytes:
+        if not self._constants:
+            return code
+        room = code.index(self._mark)
+        parts: list[Bytes] = [code[:room]]
+        for data in self._constants:
+            parts += data, bytes(_padded(data) - len(data))
+        return b"".join([*parts, code[room + self._size :]])
+
+
+def _padded(data: Bytes) -> int:
+    return round_up(len(data) or 1, ALIGNMENT)
 
 
 def _entry_point(signature: Signature) -> Iterator[str]:
@@ -66,10 +100,7 @@ def _entry_point(signature: Signature) -> Iterator[str]:
 
 
 def _data(program: Program) -> Iterator[str]:
-    """The tables that the context points to."""
-    for k, data in enumerate(program.constants):
-        yield f"@xhlo.constant{k} = private constant {_bytes(data)}, align {ALIGNMENT}"
-    yield _table("constants", [f"@xhlo.constant{k}" for k in range(len(program.constants))])
+    """The table of externs that the context points to."""
     yield f"@xhlo.rng_state = private global {_bytes(bytes(RngState()))}, align 8"
     for target in targets_of(program.externs):
         yield f"declare i32 @xhlo.user.{target}(ptr, ptr)"

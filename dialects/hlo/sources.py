@@ -16,6 +16,7 @@ from xhlo.dialects.index import Expr, Index
 from xhlo.dialects.ir.op import operation, require, setting
 from xhlo.dialects.ir.places import place_of
 from xhlo.dialects.types.arrays import bytes_of, describe, element_of, rank_of, shape_of, tensor
+from xhlo.dialects.types.blobs import Bytes, bytes_in, from_hex
 from xhlo.dialects.types.elements import BY_DTYPE, BY_NAME, Element, Kind
 from xhlo.errors import UnsupportedError
 
@@ -24,7 +25,7 @@ LONGEST_LISTED = 64
 
 
 @irdl_attr_definition
-class LiteralAttr(Data[tuple[str, bytes]]):
+class LiteralAttr(Data[tuple[str, Bytes]]):
     """An element type's name and row-major bytes: `f32<1.5, -inf>`, `s8<"0x01ff">`.
 
     The builtin dense attribute would lose NaN payloads, negative zeros and sub-byte elements.
@@ -33,7 +34,7 @@ class LiteralAttr(Data[tuple[str, bytes]]):
     name = "hlo.literal"
 
     @classmethod
-    def parse_parameter(cls, parser: AttrParser) -> tuple[str, bytes]:
+    def parse_parameter(cls, parser: AttrParser) -> tuple[str, Bytes]:
         with parser.in_angle_brackets():
             return _parse_literal(parser)
 
@@ -48,7 +49,7 @@ class LiteralAttr(Data[tuple[str, bytes]]):
             words = [_spell(value, element) for value in np.frombuffer(data, element.dtype)]
             if _encode(words, element) == data:
                 return f"{name}<{', '.join(words)}>"
-        return f'{name}<"0x{data.hex()}">'
+        return f'{name}<"0x{memoryview(data).hex()}">'
 
 
 def _spell(value: Any, element: Element) -> str:
@@ -58,26 +59,35 @@ def _spell(value: Any, element: Element) -> str:
     return f"{digits}{'' if '.' in digits else '.0'}e{exponent}" if exponent else digits
 
 
-def _encode(words: Sequence[str], element: Element) -> bytes:
+def _encode(words: Sequence[str], element: Element) -> Bytes:
     if element.kind is Kind.FLOAT:
         with np.errstate(all="ignore"):
-            return np.array([float(word) for word in words], element.dtype).tobytes()
+            return bytes_in(np.array([float(word) for word in words], element.dtype))
     values, (low, high) = [int(word) for word in words], element.limits
     if not all(low <= value <= high for value in values):
         raise OverflowError
-    return np.array(values, element.dtype).tobytes()
+    return bytes_in(np.array(values, element.dtype))
 
 
-def _parse_literal(parser: AttrParser) -> tuple[str, bytes]:
+def _parse_literal(parser: AttrParser) -> tuple[str, Bytes]:
     def word() -> str:
         sign = "-" if parser.parse_optional_punctuation("-") else ""
         return sign + str(parser.parse_optional_keyword_in({"inf", "nan"}) or parser.parse_number())
 
     name = parser.parse_identifier()
+    text, start = parser.lexer.input.content, parser.lexer.pos
     try:
+        if text.startswith('<"0x', start - 1) and (end := text.find('"', start + 3)) >= 0:
+            # The lexer would copy the digits several times, and look at each.
+            literal = BY_NAME[name].name, from_hex(text, start + 3, end)
+            parser.lexer.pos = end + 1
+            with parser.in_angle_brackets():
+                return literal
         with parser.in_angle_brackets():
             if (digits := parser.parse_optional_str_literal()) is not None:
-                return BY_NAME[name].name, bytes.fromhex(digits.removeprefix("0x"))
+                return BY_NAME[name].name, from_hex(
+                    digits, 2 * digits.startswith("0x"), len(digits)
+                )
             words = [word()]
             while parser.parse_optional_punctuation(","):
                 words.append(word())
@@ -98,9 +108,10 @@ class ConstantOp(ArrayOp):
         """A constant with the type and elements of an array; with `shape`, a scalar repeated."""
         array = np.asarray(values)
         element = BY_DTYPE[array.dtype]
-        data = array.tobytes() or bytes(element.size)
-        if data[: element.size] * (len(data) // element.size) == data:
-            data = data[: element.size]
+        size = element.size
+        data = bytes_in(array) if array.size else bytes(size)
+        if len(data) > size and data[size:] == data[:-size]:
+            data = memoryview(data)[:size].tobytes()
         type = tensor(array.shape if shape is None else shape, element)
         return cls.make(types=[type], literal=LiteralAttr((element.name, data)))
 
@@ -117,12 +128,11 @@ class ConstantOp(ArrayOp):
 
     def infer(self) -> Sequence[Attribute]:
         name, data = self.literal.data
-        require(
-            name == element_of(self.result).name
-            and (self.is_splat or len(data) == bytes_of(self.result)),
-            f"the literal does not fit {describe(self.result)}",
-        )
-        require(name != "pred" or not data.strip(b"\0\1"), "a pred must be 0 or 1")
+        fits = name == element_of(self.result).name
+        if not (fits and (self.is_splat or len(data) == bytes_of(self.result))):
+            require(False, f"the literal does not fit {describe(self.result)}")
+        if name == "pred":
+            require(np.frombuffer(data, np.uint8).max(initial=0) <= 1, "a pred must be 0 or 1")
         return self.result_types
 
     def reads(self, at: Index, step: Index, lookup: Lookup) -> Sequence[Read]:

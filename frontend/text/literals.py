@@ -2,9 +2,8 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
 from decimal import Decimal
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, cast
 
 import ml_dtypes
@@ -12,56 +11,52 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xhlo.dialects.types.arrays import Dims
-from xhlo.dialects.types.elements import F64, Element, Kind, unsigned
+from xhlo.dialects.types.blobs import joined
+from xhlo.dialects.types.elements import F32, F64, Element, Kind, unsigned
 from xhlo.errors import ParseError
+from xhlo.frontend.numerals import Piece, pieces
 
 _WORD = re.compile(r"-?nan\(0x[0-9a-fA-F]+\)|[-+.0-9A-Za-z]+")
-_SEPARATORS = str.maketrans("", "", ", \t\n\f\v")
-_PIECE = 1 << 20
-"""Characters that are read at a time, so that a huge constant is never a list of words."""
 
 
-def read_literal(text: str, shape: Dims, element: Element) -> NDArray[Any]:
-    """The array that `text` spells. Each decimal is rounded once, to the nearest `element`."""
+def read_literal(
+    text: str, shape: Dims, element: Element, span: slice = slice(None)
+) -> NDArray[Any]:
+    """The array that `text[span]` spells. Each decimal is rounded once, to the nearest element."""
     if not shape:
-        return _read_scalar(text, element)
-    return _read_array(text, shape, element)
+        return _read_scalar(text[span], element)
+    return _read_array(text, *span.indices(len(text))[:2], shape, element)
 
 
 @lru_cache(maxsize=1024)
 def _read_scalar(text: str, element: Element) -> NDArray[Any]:
-    return _read_array(text, (), element)
+    return _read_array(text, 0, len(text), (), element)
 
 
-def _read_array(text: str, shape: Dims, element: Element) -> NDArray[Any]:
-    outline = "".join(_WORD.sub("x", piece).translate(_SEPARATORS) for piece in _pieces(text))
-    if not _has_shape(outline, shape, "(xx)" if element.kind is Kind.COMPLEX else "x"):
+def _read_array(text: str, start: int, stop: int, shape: Dims, element: Element) -> NDArray[Any]:
+    outline = b"".join(piece.outline(b",") for piece in pieces(text, start, stop, _WORD))
+    if not _has_shape(outline, shape, b"(xx)" if element.kind is Kind.COMPLEX else b"x"):
         raise ParseError(f"the literal does not fit {element}[{','.join(map(str, shape))}]")
     read = _floats if element.kind in Kind.INEXACT else _integers
-    parts = [read(_WORD.findall(piece), element.part) for piece in _pieces(text)]
-    return np.concatenate(parts).view(element.dtype).reshape(shape)
+    parts = (read(piece, element.part) for piece in pieces(text, start, stop, _WORD))
+    data = joined(parts, math.prod(shape) * element.size)
+    return np.frombuffer(data, element.dtype).reshape(shape)
 
 
-def _pieces(text: str) -> Iterator[str]:
-    start = 0
-    while (end := text.find(",", start + _PIECE)) >= 0:
-        yield text[start:end]
-        start = end
-    yield text[start:]
-
-
-def _has_shape(outline: str, shape: Dims, expected: str) -> bool:
+def _has_shape(outline: bytes, shape: Dims, expected: bytes) -> bool:
     if 0 in shape:
-        return not outline.strip("{}")
+        return not outline.strip(b"{}")
     if math.prod(shape) > len(outline):
         return False
     for size in reversed(shape):
-        expected = f"{{{expected * size}}}"
+        expected = b"{%b}" % (expected * size)
     return outline == expected
 
 
-def _integers(words: Sequence[str], element: Element) -> NDArray[Any]:
+def _integers(piece: Piece, element: Element) -> NDArray[Any]:
     low, high = element.limits
+    if (plain := piece.integers(low, high)) is not None:
+        return plain.astype(element.dtype)
     named = {"false": "0", "true": "1"} if element.kind is Kind.BOOL else {}
 
     def integer(word: str) -> int:
@@ -73,27 +68,37 @@ def _integers(words: Sequence[str], element: Element) -> NDArray[Any]:
             raise ParseError(f"{word} is out of range for {element}")
         return value
 
-    return np.array([integer(word) for word in words], element.dtype)
+    return np.array([integer(word) for word in piece.words], element.dtype)
 
 
+@cache
 def _format(element: Element) -> Any:
     return cast(Any, ml_dtypes).finfo(element.dtype)
 
 
-def _floats(words: Sequence[str], element: Element) -> NDArray[Any]:
+def _floats(piece: Piece, element: Element) -> NDArray[Any]:
     def double(word: str) -> float:
         try:
             return float(word.partition("(")[0])
         except ValueError:
             raise ParseError(f"{word} is not a value of type {element}") from None
 
-    doubles = np.array([double(word) for word in words], np.float64)
+    if (doubles := piece.doubles()) is None:
+        doubles = np.array([double(word) for word in piece.words], np.float64)
     info = _format(element)
     with np.errstate(all="ignore"):
-        rounded = doubles if element is F64 else _round(doubles, words, info.nmant, info.minexp)
+        if element is F32 and _is_plainly_rounded(doubles, values := doubles.astype(np.float32)):
+            return values
+        rounded = doubles if element is F64 else _round(doubles, piece, info.nmant, info.minexp)
         values = rounded.astype(element.dtype)
-        special = np.flatnonzero(~np.isfinite(rounded) | (values != rounded)).tolist()
-    for k in special:
+        special = np.flatnonzero((values != rounded) | np.isinf(rounded))
+        # The infinities of a mask are many, and need no look one by one.
+        if not len(special) or (
+            len(special) == piece.text.count("inf") and np.array_equal(values, rounded)
+        ):
+            return values
+    words = piece.words
+    for k in special.tolist():
         kind = "nan" if math.isnan(doubles[k]) else "inf"
         if kind not in words[k].lower() or kind not in str(float(values[k])):
             raise ParseError(f"{words[k]} is out of range for {element}")
@@ -102,14 +107,22 @@ def _floats(words: Sequence[str], element: Element) -> NDArray[Any]:
     return values
 
 
-def _round(doubles: NDArray[Any], words: Sequence[str], digits: int, least: int) -> NDArray[Any]:
+def _is_plainly_rounded(doubles: NDArray[Any], singles: NDArray[Any]) -> bool:
+    """Whether all are finite, and none was a tie. A tie is inexact, and ends in 28 zero bits."""
+    is_short = doubles.view(np.uint64) << 36 == 0
+    return bool(np.isfinite(singles).all() and not (is_short & (singles != doubles)).any())
+
+
+def _round(doubles: NDArray[Any], piece: Piece, digits: int, least: int) -> NDArray[Any]:
     """Rounds to `digits` bits after the point, with exponents from `least` up."""
     last_bit = np.maximum(np.frexp(doubles)[1] - 1, least) - digits
     scaled = np.ldexp(doubles, -last_bit)
+    nearest = np.rint(scaled)
     # A tie may be only the work of the first rounding, to a double; the decimal then decides.
-    for k in np.flatnonzero(scaled % 1 == 0.5).tolist():
-        scaled[k] += int(Decimal(words[k]).compare(Decimal.from_float(doubles[k]))) / 4
-    return np.ldexp(np.rint(scaled), last_bit)
+    for k in np.flatnonzero(abs(scaled - nearest) == 0.5).tolist():
+        side = Decimal(piece.words[k]).compare(Decimal.from_float(doubles[k]))
+        nearest[k] = np.rint(scaled[k] + int(side) / 4)
+    return np.ldexp(nearest, last_bit)
 
 
 def _payload_mask(element: Element) -> int:

@@ -287,7 +287,7 @@ class Reader:
         scanner = self.scanner
         if not isinstance(shape, tuple):
             scanner.match(_SHAPE_OF_LITERAL)
-            return self.value() if is_item else slice(*scanner.read(_ELEMENTS, "a literal").span())
+            return self.value() if is_item else self.elements()
         if scanner.sees("{...}"):
             elided = self.value()
             return map_tree(lambda _: elided, shape)
@@ -300,6 +300,15 @@ class Reader:
             items.append(self.literal(item, is_item=True))
         scanner.expect(")")
         return tuple(items)
+
+    def elements(self) -> Span:
+        """Up to the parenthesis that ends a constant. `find` is far faster than a pattern."""
+        scanner, start = self.scanner, self.scanner.offset
+        end = scanner.text.find(")", start)
+        if end < 0 or scanner.text.find("(", start, end) >= 0:
+            return slice(*scanner.read(_ELEMENTS, "a literal").span())
+        scanner.offset = end
+        return slice(start, end)
 
     def value(self) -> Span:
         return slice(*self.scanner.read(_VALUE, "a value with balanced brackets").span(1))

@@ -10,6 +10,7 @@ from jax._src import hijax
 
 import xhlo
 from xhlo.driver import compiler
+from xhlo.jax_bridge.printing import text_of
 
 X = jnp.linspace(-1, 1, 12).reshape(3, 4)
 
@@ -292,3 +293,19 @@ def test_diffrax_solves_with_adaptive_steps():
     assert_same(ours(start), jax.jit(solve)(start), 1e-3)
     with pytest.raises(Exception, match="maximum number of solver steps"):
         ours(start * jnp.nan)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "complex64", "bool", "uint8", "int4"])
+def test_large_constants_reach_the_compiler_as_data(dtype):
+    """Each function has the same text but for the names of its constants, and is cached by it."""
+    rng = np.random.default_rng(0)
+    for _ in range(2):
+        a, b, c = (rng.integers(0, 2, 200_000).astype(jnp.dtype(dtype)) for _ in range(3))
+
+        def choose(k, a=a, b=b, c=c):
+            return jax.lax.cond(k > 0, jax.jit(lambda: jnp.asarray(a)), lambda: jnp.asarray(b)), c
+
+        jitted = xhlo.jit(choose)
+        for k, expected in (1, (a, c)), (0, (b, c)):
+            assert [np.asarray(x).tobytes() for x in jitted(k)] == [x.tobytes() for x in expected]
+    assert len(text_of(jax.jit(choose).lower(0).compiler_ir())[0]) < 10_000

@@ -5,7 +5,7 @@ Enumerators and symbols are strings, and so is the text of another dialect's att
 
 import re
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import partial
 from typing import Any
 
 from numpy.typing import NDArray
@@ -15,7 +15,8 @@ from xhlo.dialects.types.elements import F64, Element, Kind
 from xhlo.errors import UnsupportedError
 from xhlo.frontend.stablehlo.syntax import literals
 from xhlo.frontend.stablehlo.syntax.literals import Dense
-from xhlo.frontend.stablehlo.syntax.scanner import STRING, WORD
+from xhlo.frontend.stablehlo.syntax.resources import Resources
+from xhlo.frontend.stablehlo.syntax.scanner import WORD
 from xhlo.frontend.stablehlo.syntax.statements import OPSETS
 from xhlo.frontend.stablehlo.syntax.types import TypeParser
 
@@ -26,10 +27,9 @@ _NUMBER = re.compile(
 )
 _SCALAR_TYPE = re.compile(r":\s*(?=[su]?i[0-9]|b?f[0-9]|index|complex)")
 _ENUMERATOR = re.compile(r'<\s*"?(?:\w+\s+)?([A-Za-z_]\w*)"?\s*>')
-_ELEMENTS = re.compile(r"<\s*([^<>]*+)>")
+_OPENING = re.compile(r"<\s*+")
 _INTEGERS = re.compile(r"\[([0-9]{1,18}+(?:, [0-9]{1,18}+)*+)\]")
 _CHAIN = re.compile(r"(?:x|->)\s*(?=\[)")
-_RESOURCE = re.compile(rf'(?<![\w$.])([\w$.]++|{STRING})\s*:\s*"0x[0-9a-fA-F]{{8}}(\w*+)"')
 _STRUCTS = ("conv", "dot", "gather", "scatter", "ragged_dot", "channel_handle")
 _RECORDS = (
     *("dot_algorithm", "result_accuracy"),
@@ -57,6 +57,7 @@ class AttributeParser(TypeParser):
     def __init__(self, text: str, filename: str) -> None:
         super().__init__(text, filename)
         self.aliases: dict[str, object] = {}
+        self._resources = Resources(text)
 
     def attribute(self) -> object:
         if number := self.match(_NUMBER):
@@ -127,9 +128,9 @@ class AttributeParser(TypeParser):
         if not self.sees(("<", "(")):
             return {"true": True, "false": False}.get(word, word)
         if word == "dense":
-            return self._literal(literals.from_text)
+            return self._literal(partial(literals.from_text, self.text))
         if word == "dense_resource":
-            return self._literal(self._from_resource)
+            return self._literal(self._resources.read)
         if word == "sparse":
             self.fail("sparse literals are not supported", start, UnsupportedError)
         if word == "array":
@@ -140,26 +141,23 @@ class AttributeParser(TypeParser):
             return tuple(items)
         return word + self.bracketed_text()
 
-    def _literal(self, read: Callable[[str, Dims, Element], NDArray[Any] | None]) -> Dense:
-        elements = self.match(_ELEMENTS) or self.fail("this literal is never closed")
+    def _literal(self, read: Callable[[int, int, Dims, Element], NDArray[Any] | None]) -> Dense:
+        """`read` gets the offsets at which the elements start and end. They may be huge."""
+        text, opening = self.text, _OPENING.match(self.text, self.offset)
+        first, end = opening.end() if opening else 0, text.find(">", self.offset)
+        if not opening or end < 0 or text.find("<", first, end) >= 0:
+            self.fail("this literal is never closed")
+        self.advance(end + 1)
+        while end > first and text[end - 1].isspace():
+            end -= 1
         self.expect(":")
         start, type = self.offset, self.type()
         if not is_array(type):
             self.fail("a literal must be a tensor with a static shape", start)
         try:
-            return Dense(type, read(elements[1].rstrip(), shape_of(type), element_of(type)))
+            return Dense(type, read(first, end, shape_of(type), element_of(type)))
         except ValueError as reason:
-            self.fail(f"this is not a literal of {describe(type)}: {reason}", elements.start(1))
-
-    @cached_property
-    def _resources(self) -> dict[str, str]:
-        """The blobs at the end of the file, without the four bytes that give their alignment."""
-        return dict(_RESOURCE.findall(self.text.partition("{-#")[2]))
-
-    def _from_resource(self, name: str, shape: Dims, element: Element) -> NDArray[Any] | None:
-        if name not in self._resources:
-            return None
-        return literals.from_bytes(bytes.fromhex(self._resources[name]), shape, element)
+            self.fail(f"this is not a literal of {describe(type)}: {reason}", first)
 
     def _dialect_attribute(self) -> object:
         start, name = self.offset, self.read(ALIAS, "an attribute")[0]

@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 from xdsl.ir import Attribute
 
 from xhlo.dialects.types.arrays import Dims
+from xhlo.dialects.types.blobs import Bytes, from_hex, joined
 from xhlo.dialects.types.elements import BY_NAME, F32, F64, PRED, Element, Kind
+from xhlo.frontend.numerals import Piece, pieces
 
 _POWERS_OF_TWO = BY_NAME["f8e8m0fnu"]
 _WORD = re.compile(r"[^\s,()[\]]+")
@@ -24,28 +26,37 @@ class Dense:
     """Flat. One element stands for all. None if the printer left them out."""
 
 
-def from_text(text: str, shape: Dims, element: Element) -> NDArray[Any]:
+def from_text(text: str, start: int, stop: int, shape: Dims, element: Element) -> NDArray[Any]:
     """Reads nested lists, one repeated element, or a string of hexadecimal bytes."""
-    if text.startswith('"0x') and text.endswith('"'):
-        return from_bytes(bytes.fromhex(text[3:-1]), shape, element)
-    words = _WORD.findall(text)
-    if words or 0 not in shape:
-        outline = "(_,_)" if element.kind is Kind.COMPLEX else "_"
-        found = "".join(_WORD.sub("_", text).split())
+    if text.startswith('"0x', start, stop) and text.endswith('"', start, stop):
+        return from_bytes(from_hex(text, start + 3, stop - 1), shape, element)
+    found = b"".join(piece.outline() for piece in pieces(text, start, stop, _WORD))
+    if (count := found.count(b"x")) or 0 not in shape:
+        outline = b"(x,x)" if element.kind is Kind.COMPLEX else b"x"
         if found != outline and not _is_nested_as(found, outline, shape):
             raise ValueError("the elements are not arranged in that shape")
-    return numbers(words, element.part).view(element.dtype)
+    parts = (_read(piece, element.part) for piece in pieces(text, start, stop, _WORD))
+    return np.frombuffer(joined(parts, count * element.part.size), element.dtype)
 
 
-def _is_nested_as(found: str, outline: str, shape: Dims) -> bool:
+def _read(piece: Piece, element: Element) -> NDArray[Any]:
+    if element.kind is Kind.FLOAT:
+        if (doubles := piece.doubles()) is not None:
+            return _round(doubles, element)
+    elif (integers := piece.integers(*_limits(element))) is not None:
+        return integers.astype(f"u{element.size}") & ((1 << element.bits) - 1)
+    return numbers(piece.words, element)
+
+
+def _is_nested_as(found: bytes, outline: bytes, shape: Dims) -> bool:
     for size in reversed(shape):
         if size * len(outline) > len(found):
             return False
-        outline = f"[{','.join([outline] * size)}]"
+        outline = b"[%b]" % ((outline + b",") * size)[:-1]
     return found == outline
 
 
-def from_bytes(data: bytes, shape: Dims, element: Element) -> NDArray[Any]:
+def from_bytes(data: Bytes, shape: Dims, element: Element) -> NDArray[Any]:
     count = math.prod(shape)
     raw = np.frombuffer(data, np.uint8)
     if element is PRED:
@@ -67,7 +78,8 @@ def numbers(words: Sequence[str], element: Element) -> NDArray[Any]:
     patterns = {k: _bits(word, element) for k, word in enumerate(words) if word.startswith("0x")}
     decimals = [1.0 if k in patterns else _decimal(word) for k, word in enumerate(words)]
     values = _round(np.array(decimals, np.float64), element)
-    values.view(storage)[list(patterns)] = np.array(list(patterns.values()), storage)
+    if patterns:
+        values.view(storage)[list(patterns)] = np.array(list(patterns.values()), storage)
     return values
 
 
@@ -85,11 +97,15 @@ def _bits(word: str, element: Element) -> int:
         value = int(word, 16 if "0x" in word else 10)
     except ValueError:
         raise ValueError(f"{word[:40]} is not an integer") from None
-    # MLIR's integers have no sign, so an i8 may be written as 255.
-    least = element.limits[0] if element.kind is Kind.SIGNED else 0
-    if not least <= value < 1 << element.bits:
+    low, high = _limits(element)
+    if not low <= value <= high:
         raise ValueError(f"{word[:40]} is out of range")
     return value % (1 << element.bits)
+
+
+def _limits(element: Element) -> tuple[int, int]:
+    """MLIR's integers have no sign, so an i8 may be written as 255."""
+    return element.limits[0] if element.kind is Kind.SIGNED else 0, (1 << element.bits) - 1
 
 
 def _round(values: NDArray[np.float64], element: Element) -> NDArray[Any]:

@@ -50,7 +50,7 @@ class GenericParser(AttributeParser):
             if alias := self.match(ALIAS):
                 self._define(alias[0])
             elif self.sees("{-#"):
-                self.bracketed_text()
+                self.skip_brackets()
             else:
                 statements.append(self._statement())
         return statements

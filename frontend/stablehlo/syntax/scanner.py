@@ -41,10 +41,15 @@ class Scanner(Cursor):
 
     def bracketed_text(self) -> str:
         """Everything from the bracket at the cursor to its partner, unread."""
-        start, depth = self.offset, 0
-        for match in _BRACKET.finditer(self.text, start):
-            depth += (match[0] in "[<({") - (match[0] in "]>)}")
+        return self.text[self.offset : self.skip_brackets()]
+
+    def skip_brackets(self) -> int:
+        """Moves on past the partner of the bracket at the cursor, and gives its end."""
+        depth = 0
+        for match in _BRACKET.finditer(self.text, self.offset):
+            bracket = self.text[match.start()]
+            depth += (bracket in "[<({") - (bracket in "]>)}")
             if depth == 0:
                 self.advance(match.end())
-                return self.text[start : match.end()]
+                return match.end()
         self.fail("this bracket is never closed")

@@ -94,11 +94,11 @@ def constant(b: InstructionImport) -> Value:
     def array(leaf: Leaf, span: Span) -> SSAValue:
         if leaf.type.name != "tensor":
             b.fail("a constant cannot be a token")
-        text = scanner.text[span]
-        if "..." in text[:16]:
+        if scanner.text.find("...", span.start, min(span.start + 16, span.stop)) >= 0:
             return b.emit(hlo.ElidedConstantOp, types=[leaf.type])[0]
         try:
-            return b.constant(read_literal(text, shape_of(leaf.type), element_of(leaf.type)))
+            shape, element = shape_of(leaf.type), element_of(leaf.type)
+            return b.constant(read_literal(scanner.text, shape, element, span))
         except Error as error:
             scanner.fail(error.message, at=span.start)
 

@@ -18,6 +18,7 @@ from jaxlib import _jax  # pyright: ignore[reportAttributeAccessIssue]
 from jaxlib.mlir import ir
 
 from xhlo.errors import Place, UnsupportedError
+from xhlo.jax_bridge.printing import text_of
 
 jax: Any = import_module("jax")  # Its own annotations are too loose for a strict checker.
 
@@ -95,8 +96,8 @@ class Lowering:
         lowered = self._traced.lower(lowering_platforms=("cpu",), _private_parameters=parameters)
         self._computation = lowered._lowering
         self._details = details = self._computation.compile_args
-        self.text: str = lowered.as_text()
         self.module: Any = lowered.compiler_ir()
+        self.text, self.resources = text_of(self.module)
         self.parameters: Sequence[Any] = details["global_in_avals"]
         self.results: Sequence[Any] = details["global_out_avals"]
         self.result_tree: Any = lowered.out_tree

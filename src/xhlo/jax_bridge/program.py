@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from xhlo.errors import ArgumentError, Place, UnsupportedError
+from xhlo.frontend.stablehlo.syntax.resources import supplying
 from xhlo.jax_bridge import donation, jax_internals
 from xhlo.jax_bridge.arrays import reader, writer
 from xhlo.jax_bridge.callbacks import callback_targets
@@ -26,7 +27,8 @@ class Program:
     def __init__(self, lowering: Lowering, compiler: Compiler) -> None:
         with blaming_python(lowering):
             _refuse_maps_over_devices(lowering)
-            with custom_calls.registering(callback_targets(lowering.callbacks)):
+            targets = callback_targets(lowering.callbacks)
+            with custom_calls.registering(targets), supplying(lowering.resources):
                 self._function = compiler(lowering.text)
             shardings = lowering.result_shardings()
         self._readers = [reader(aval) for aval in lowering.parameters]

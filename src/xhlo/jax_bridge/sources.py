@@ -1,7 +1,7 @@
 """Turns a place in the text that JAX printed, which the user never sees, into a line of Python."""
 
 import linecache
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -10,6 +10,7 @@ from xhlo.errors import Error, Place
 from xhlo.frontend.stablehlo.syntax.locations import Sources
 from xhlo.jax_bridge import jax_internals
 from xhlo.jax_bridge.jax_internals import Lowering
+from xhlo.jax_bridge.printing import walk
 
 
 @contextmanager
@@ -31,8 +32,8 @@ def _source_of(lowering: Lowering, line: int) -> Place | None:
     The text itself has no locations: they would slow the parser, and make any edit of the user's
     file a miss in the cache. So it is parsed again, and matched op by op with JAX's module.
     """
-    ops = list(_walk(lowering.module.operation))
-    printed = _walk(lowering.reparsed().operation)
+    ops = list(walk(lowering.module.operation))
+    printed = walk(lowering.reparsed().operation)
     found = (op for op, twin in zip(ops, printed, strict=True) if _line_of(twin) == line)
     op = next(found, None)
     name = op.name if op else ""
@@ -53,11 +54,3 @@ def _first_call(function: Any, ops: list[Any]) -> Any:
     name = function.attributes["sym_name"].value
     calls = (op for op in ops if op.name == "func.call" and op.attributes["callee"].value == name)
     return next(calls, None)
-
-
-def _walk(op: Any) -> Iterator[Any]:
-    yield op
-    for region in op.regions:
-        for block in region:
-            for inner in block:
-                yield from _walk(inner.operation)
