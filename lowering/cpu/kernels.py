@@ -9,6 +9,7 @@ from xhlo.dialects import hlo, loop
 from xhlo.dialects.index import Division, Expr
 from xhlo.dialects.ir.graph import all_ops
 from xhlo.dialects.types.arrays import bytes_of
+from xhlo.dialects.types.counts import ceil_div
 from xhlo.lowering.buffers.assign_offsets import LARGEST_ON_STACK
 from xhlo.lowering.llvm import control, functions
 from xhlo.lowering.llvm.host import CONTEXT, KERNEL_RULES, poll
@@ -41,6 +42,8 @@ class CpuKernel:
     """Whether it takes the context after the buffers, to see if the call was cancelled."""
     may_be_inlined: bool
     """Whether it could gain by that: a buffer on the stack can then stay in registers."""
+    instructions: float
+    """Roughly how many a launch runs."""
 
 
 def translate_kernels(module: ModuleOp, shared: Module) -> dict[str, CpuKernel]:
@@ -66,7 +69,18 @@ def _translate(kernel: loop.KernelOp, unit: Unit) -> CpuKernel:
         parallel and (parallel.trip_count or 0),
         bool(context),
         has_small_buffer and not parallel and scratch <= MOST_INLINED_SCRATCH,
+        _instructions(kernel, unit.target),
     )
+
+
+def _instructions(op: Operation, target: Target) -> float:
+    count = 1.0
+    for region in op.regions:
+        count += sum([_instructions(each, target) if each.regions else 1 for each in region.ops])
+    if isinstance(op, loop.LoopOp):
+        steps = max(min((stop - op.start).high for stop in op.stops), 0)
+        return count * ceil_div(steps, min(op.lanes or 1, target.lanes))
+    return count
 
 
 def _context_for(ops: list[Operation]) -> list[Value]:

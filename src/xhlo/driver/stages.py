@@ -116,6 +116,12 @@ def collector_paused() -> Generator[None]:
             _pauses.discard(pause)
 
 
+def collect_garbage() -> None:
+    """Does now what the collector would do when its pause ends."""
+    if _pauses:
+        gc.collect(0)
+
+
 def _end_pauses() -> None:
     """In the child of a fork, the threads that would have ended them are gone."""
     if _pauses:

@@ -22,9 +22,9 @@ from xhlo.dialects.ir.structural import region_key, spelled
 from xhlo.dialects.types.arrays import element_of, shape_of, tensor
 from xhlo.dialects.types.elements import BY_NAME
 from xhlo.driver import status
-from xhlo.driver.stages import passes_to, run_passes
+from xhlo.driver.stages import collect_garbage, passes_to, run_passes
 from xhlo.lowering.buffers.bufferize import BufferizePass
-from xhlo.lowering.cpu.host import CpuHost
+from xhlo.lowering.cpu.host import BRIEF, CpuHost
 from xhlo.lowering.cpu.kernels import CpuKernel, translate_kernels
 from xhlo.lowering.llvm.generator import generator_for
 from xhlo.lowering.llvm.machine import describe_host
@@ -56,8 +56,13 @@ class Unit:
     kernels: Mapping[str, CpuKernel]
 
     def pieces(self, but_inlined: bool = False) -> list[Piece]:
-        kernels = (k for k in self.kernels.values() if not (but_inlined and k.may_be_inlined))
-        return [piece for kernel in kernels for piece in kernel.code.linked()]
+        """With `but_inlined`, those of kernels that are likely to be inlined are left out."""
+        return [
+            piece
+            for kernel in self.kernels.values()
+            if not (but_inlined and kernel.may_be_inlined and kernel.instructions <= BRIEF)
+            for piece in kernel.code.linked()
+        ]
 
 
 _UNITS = Recent[Unit](32 << 20)
@@ -80,6 +85,8 @@ def compile_by_units(module: ModuleOp, target: Target) -> Program:
         run_passes([InlinePass(), *_PIPELINE[_END:]], module)
         program = CpuHost(module, kernels).translate()
         status.report("generating code")
+        generator.begin(program.entry.linked())
+        collect_garbage()  # Python would only wait meanwhile.
         units.save(generator.object_files(program.entry))
     return program
 
