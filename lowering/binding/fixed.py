@@ -103,16 +103,20 @@ class FixedValues:
             return self._pass_on(yielded(fusion.body), fusion.results)
         assert fusion.block.last_op is not None
         self._needed += self._read(fusion.block.last_op, yielded(fusion.body))
-        for op in fusion.block.ops:
+        for op in filter(self._makes_fixed, fusion.block.ops):
             is_in_step = isinstance(op, hlo.ElementwiseOp | hlo.ReshapeOp | hlo.ConstantOp) or (
                 isinstance(op, hlo.BroadcastOp) and count_of(op.operand) == 1
             )
             if not (is_in_step and self._rearranged.isdisjoint(op.operands)):
                 self._rearranged.update(op.results)
 
+    def _makes_fixed(self, op: Operation) -> bool:
+        return not self.twins.keys().isdisjoint(op.results)
+
     def _pass_on(self, values: Sequence[SSAValue], names: Sequence[SSAValue]) -> None:
-        pairs = zip(values, names, strict=True)
-        self.twins.update({name: self.twins[value] for value, name in pairs if value in self.twins})
+        for value, name in zip(values, names, strict=True):
+            if value in self.twins:
+                self.twins[name] = self.twins[value]
 
     def _read(self, op: Operation, values: Sequence[SSAValue]) -> list[SSAValue]:
         fixed = [value for value in values if value in self.twins]
@@ -121,12 +125,12 @@ class FixedValues:
         return fixed
 
     def _copy(self, op: Operation) -> None:
-        copy = op.clone({value: self.twins[value] for value in inputs_of(op)})
-        first = self._copies.setdefault(structural_key(copy), copy)
-        if first is copy:
-            self.block.add_op(copy)
-        else:
-            copy.erase()
+        names = {value: self.twins[value] for value in inputs_of(op)}
+        # The key numbers what the op defines from 0 up, so the twins get negative numbers.
+        key = structural_key(op, {value: -id(twin) for value, twin in names.items()})
+        if (first := self._copies.get(key)) is None:
+            first = self._copies[key] = op.clone(names)
+            self.block.add_op(first)
         self.twins.update(zip(op.results, first.results, strict=True))
 
     @cached_property

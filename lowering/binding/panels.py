@@ -22,10 +22,11 @@ from xhlo.lowering.schedule.pack_weights import Layout, Weight, best_layout, wei
 from xhlo.machine.target import Target
 
 
-def read_from_panels(fusions: list[hlo.FusionOp], fixed: FixedValues) -> None:
+def read_from_panels(fusions: list[hlo.FusionOp], fixed: FixedValues) -> bool:
     """Puts `unpack(pack(w))` in the place of each weight `w` that is better kept only packed.
 
     All its readers must be products that take one layout, or it would be in memory twice.
+    Says whether there was such a weight.
     """
     uses: dict[tuple[SSAValue, ...], list[Weight]] = defaultdict(list)
     for op in fusions:
@@ -35,7 +36,7 @@ def read_from_panels(fusions: list[hlo.FusionOp], fixed: FixedValues) -> None:
             if len(found) == 1 and not any(isinstance(o, hlo.UnpackOp) for o in op.block.ops):
                 uses[tuple(fixed.twins[value] for value in found[0].values)] += found
 
-    trials = _Trials(fixed.target)
+    trials, has_changed = _Trials(fixed.target), False
     for twins, weights in uses.items():
         readers = {op for twin in twins for op in fixed.readers[twin]}
         packs = [op for op in readers if isinstance(op, hlo.PackOp)]
@@ -50,6 +51,8 @@ def read_from_panels(fusions: list[hlo.FusionOp], fixed: FixedValues) -> None:
             for weight, (schedule, _) in zip(weights, outcomes, strict=True):
                 _pack_and_unpack(weight.values, layout)
                 weight.fusion.op.schedule = schedule.attribute(schedule)
+            has_changed = True
+    return has_changed
 
 
 class _Outcome(NamedTuple):

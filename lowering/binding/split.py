@@ -41,15 +41,16 @@ def split(module: ModuleOp, positions: Collection[int]) -> ModuleOp:
     fixed = FixedValues(entry, bound)
     while sum(_separate_anchors(fusion, fixed) for fusion in fusions_of(module)):
         fixed = FixedValues(entry, bound)
-    read_from_panels(fusions_of(module), fixed)
-    fixed = FixedValues(entry, bound)
+    if read_from_panels(fusions_of(module), fixed):
+        fixed = FixedValues(entry, bound)
 
     body, parameters = entry.body.block, dict[SSAValue, SSAValue]()
     for value in fixed.stored():
         if (twin := fixed.twins[value]) not in parameters:
             parameters[twin] = body.insert_arg(value.type, len(body.args))
         value.replace_all_uses_with(_reach(parameters[twin], home_of(value)))
-    _prune(body)
+    if parameters or bound:
+        _prune(body)
     _drop_parameters(entry, bound)
     kept = [type for k, type in enumerate(outer.inputs) if k not in positions]
     inputs = [*kept, *(value.type for value in parameters)]
