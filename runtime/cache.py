@@ -151,9 +151,12 @@ def _digest(parts: Iterable[bytes]) -> bytes:
 @cache
 def _own_code() -> bytes:
     """Changes with any edit to the compiler, so that nobody has to remember to raise a version."""
-    walk = os.walk(_PACKAGE, followlinks=True)
-    files = [Path(root, n) for root, _, names in walk for n in names if _SOURCES.fullmatch(n)]
-    return _digest([str(xdsl.__version__).encode(), *map(Path.read_bytes, sorted(files))])
+    parts = [str(xdsl.__version__).encode()]
+    for folder, _, names in sorted(os.walk(_PACKAGE, followlinks=True)):
+        for name in sorted(filter(_SOURCES.fullmatch, names)):
+            with open(f"{folder}/{name}", "rb", buffering=0) as file:
+                parts.append(file.read())
+    return _digest(parts)
 
 
 def _is_private(status: os.stat_result) -> bool:

@@ -82,7 +82,7 @@ def variable(struct: type[S]) -> S:
 
 
 def imported(library: type[T]) -> T:
-    """Marks a class whose annotations are functions that the linker finds by their names.
+    """Marks a class whose annotations are functions, or addresses, that the linker finds by name.
 
     A last underscore is not part of the name, so that a keyword can be one.
     """

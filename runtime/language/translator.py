@@ -11,7 +11,7 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from xhlo.runtime.language import definitions, layouts
+from xhlo.runtime.language import definitions
 from xhlo.runtime.language.body import BodyWriter, Slot, TypedValue, widened
 from xhlo.runtime.language.definitions import GlobalVariable, Imported, NativeFunction
 from xhlo.runtime.language.layouts import ADDRESS, BOOL, INT, VOID, NativeType, Struct, type_of
@@ -47,7 +47,8 @@ def translate(exports: Mapping[str, Any], architecture: str) -> str:
 
 
 def declaration(name: str, function: Any) -> str:
-    prototype: layouts.Prototype = function.prototype
+    if (prototype := function.prototype) is None:
+        return f"@{name} = external global i8"
     types = [type.llvm for type in prototype.parameters] + ["..."] * prototype.takes_more
     return f"declare {prototype.result.llvm} @{name}({', '.join(types)})"
 

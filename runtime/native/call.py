@@ -8,7 +8,7 @@ import numpy as np
 
 from xhlo.errors import ExecutionError, UnsupportedError
 from xhlo.runtime.abi import Context, Main, Status
-from xhlo.runtime.language.definitions import inlined, native, on_stack
+from xhlo.runtime.language.definitions import imported, inlined, native, on_stack
 from xhlo.runtime.language.layouts import Address, Int32, Items, Struct
 from xhlo.runtime.language.unit import NativeUnit
 from xhlo.runtime.native import pool
@@ -17,7 +17,15 @@ from xhlo.runtime.native.libraries import libc, numpy, numpy_addresses, python
 from xhlo.runtime.native.memory import allow_spare, give_block, size_class_of, take_block
 from xhlo.runtime.native.processor import enter_default_float_mode, set_float_mode
 
-_NONE, _NDARRAY, _EXECUTION_ERROR = id(None), id(np.ndarray), id(ExecutionError)
+
+@imported
+class _objects:
+    """The linker gives their addresses, so that the code is the same in every process."""
+
+    none: Address
+    ndarray: Address
+    execution_error: Address
+
 
 _DENSE, _WRITEABLE = 0x101, 0x400
 """NumPy's flags. The first is NPY_ARRAY_ALIGNED | NPY_ARRAY_C_CONTIGUOUS."""
@@ -71,8 +79,8 @@ def call(plan_bytes: object, given: Items[object], given_count: int) -> object:
     plan, arrays, listens = cast(CallPlan, python.PyBytes_AsString(plan_bytes)), given[0], given[1]
     arguments, results = on_stack(int, plan.argument_count), on_stack(int, plan.result_count)
     if not _read_arguments(plan, arrays, arguments):
-        python.Py_IncRef(_NONE)
-        return _NONE
+        python.Py_IncRef(_objects.none)
+        return _objects.none
     outputs = _make_results(plan, arrays, arguments, results)
     size_class = size_class_of(plan.arena_bytes)
     if arena := take_block(size_class) if outputs else 0:
@@ -83,7 +91,7 @@ def call(plan_bytes: object, given: Items[object], given_count: int) -> object:
         # A custom call or a signal's handler has raised, and its exception is still set.
     else:
         message = "there is no memory left for results and temporaries"
-        python.PyErr_SetString(_EXECUTION_ERROR, message)
+        python.PyErr_SetString(_objects.execution_error, message)
     python.Py_DecRef(outputs)
     return None
 
@@ -126,7 +134,7 @@ def _read_arguments(plan: CallPlan, arrays: object, arguments: Items[int]) -> bo
 def _fits(array: _NdArray, leaf: ArrayPlan) -> bool:
     """Whether `array` is a plain ndarray, row-major and aligned, with the leaf's type."""
     return (
-        array.type == _NDARRAY
+        array.type == _objects.ndarray
         and array.rank == leaf.rank
         and array.dtype is leaf.dtype
         and array.flags & _DENSE == _DENSE
@@ -200,7 +208,7 @@ def _array_over(leaf: ArrayPlan, data: Address, owner: object) -> _NdArray | Non
     # NumPy takes over one reference to the dtype, and one to the owner.
     python.Py_IncRef(leaf.dtype)
     array = numpy.PyArray_NewFromDescr(
-        _NDARRAY, leaf.dtype, leaf.rank, leaf.shape, None, data, _DENSE | _WRITEABLE, None
+        _objects.ndarray, leaf.dtype, leaf.rank, leaf.shape, None, data, _DENSE | _WRITEABLE, None
     )
     if array:
         python.Py_IncRef(owner)
@@ -211,7 +219,8 @@ def _array_over(leaf: ArrayPlan, data: Address, owner: object) -> _NdArray | Non
 def _imports() -> dict[str, int]:
     if object.__basicsize__ != 2 * ctypes.sizeof(ctypes.c_void_p):
         raise UnsupportedError("compiled code needs a standard build of CPython, with its GIL")
-    return numpy_addresses()
+    objects = {"none": None, "ndarray": np.ndarray, "execution_error": ExecutionError}
+    return numpy_addresses() | {name: id(each) for name, each in objects.items()}
 
 
 _POOL = pool.create, pool.reset, pool.parallel_for

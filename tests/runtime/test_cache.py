@@ -251,3 +251,12 @@ def test_commands_run_in_a_deleted_directory(elsewhere, tmp_path, monkeypatch, l
     words = [Path(sys.executable).with_name(name), *flags]
     done = subprocess.run(words, input=NEGATE, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_a_second_process_compiles_nothing_at_all():
+    """Not even the runtime, whose code must therefore hold no address."""
+    script = f"import xhlo; print(xhlo.compile({NEGATE!r})(5))"
+    no_llvm = "import llvmlite.binding as llvm; llvm.parse_assembly = None; import sys; "
+    no_llvm += "sys.modules['xhlo.driver.units'] = None; "
+    for start in "", no_llvm:
+        assert subprocess.check_output([sys.executable, "-c", start + script], text=True) == "-5\n"
