@@ -7,7 +7,6 @@ from xdsl.dialects.builtin import ModuleOp
 from xhlo.dialects.ir.verify import verify
 from xhlo.errors import ArgumentError, Error, Place
 from xhlo.frontend.files import decode, detect_format
-from xhlo.frontend.text.printer import print_hlo
 
 __all__ = ["FORMATS", "parse", "print_hlo"]
 
@@ -31,3 +30,10 @@ def parse(source: str | bytes, filename: str = "<input>", format: str | None = N
             error.quote(text.encode(errors="replace").decode())  # A stray byte shows as `?`.
         raise
     return module
+
+
+def print_hlo(module: ModuleOp) -> str:
+    """The module as HLO text. It must be at the stage `hlo`, `simplified` or `fused`."""
+    from xhlo.frontend.text import printer
+
+    return printer.print_hlo(module)

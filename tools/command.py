@@ -10,8 +10,8 @@ from collections.abc import Callable, Generator
 from contextlib import contextmanager
 from pathlib import Path
 
-from xhlo.driver.compiler import read
 from xhlo.driver.options import platform_named
+from xhlo.driver.reading import read
 from xhlo.errors import ArgumentError, Error, Place
 from xhlo.frontend import FORMATS
 from xhlo.frontend.files import decode

@@ -20,12 +20,11 @@ from xdsl.passes import ModulePass
 from xdsl.printer import Printer
 
 from xhlo import frontend
-from xhlo.dialects import context, hlo, loop
+from xhlo.dialects import context, hlo
 from xhlo.dialects.ir.op import SettingAttr
-from xhlo.driver.compiler import module_in, quoting
 from xhlo.driver.options import INTERPRETER, resolve_target
+from xhlo.driver.reading import module_in, quoting
 from xhlo.driver.stages import STAGE, collector_paused, passes_to, require_platform, verify_after
-from xhlo.driver.survey import temporaries_of
 from xhlo.errors import ArgumentError, Error, UnsupportedError
 from xhlo.machine.target import ATTRIBUTE, Target
 from xhlo.tools import command
@@ -47,7 +46,7 @@ def main() -> int:
     flags = command.parse_flags(parser)
     if flags.list_stages or flags.list_passes:
         return command.exit_status(lambda: _list(flags))
-    with command.checking_flags(parser):
+    with collector_paused(), command.checking_flags(parser):
         if flags.platform == INTERPRETER:
             raise ArgumentError("the interpreter has no passes; run it with hlo-run")
         if flags.emit == "hlo" and flags.stage not in (None, *IR_STAGES[:3], "hlo-backend"):
@@ -222,6 +221,9 @@ def _apply(step: ModulePass, dialects: Context, module: ModuleOp) -> None:
 
 
 def _buffer_assignment(module: ModuleOp) -> str:
+    from xhlo.dialects import loop
+    from xhlo.driver.survey import temporaries_of
+
     buffers = sorted(temporaries_of(module), key=lambda buffer: buffer[0])
     lines = [f"{offset:12} {array.nbytes:12}  {array} {name}" for offset, name, array in buffers]
     size = cast(SettingAttr, hlo.entry_of(module).attributes[loop.ARENA]).data

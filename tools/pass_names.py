@@ -3,12 +3,59 @@
 import inspect
 from collections.abc import Callable, Mapping
 from functools import cache
+from importlib import import_module
 
 from xdsl.passes import ModulePass
 from xdsl.utils.arg_spec import parse_pipeline
 from xdsl.utils.exceptions import ArgSpecParseError
 
 from xhlo.errors import ArgumentError
+
+HOMES = {
+    "hlo-accumulate-windows": "passes.accumulate",
+    "hlo-arrange-rows": "passes.wide.arrange_rows",
+    "hlo-choose-schedules": "lowering.schedule.choose",
+    "hlo-combine-all-reduces": "passes.combine_all_reduces",
+    "hlo-dissolve-fusions": "passes.dissolve_fusions",
+    "hlo-expand-batch-norm": "passes.expand.batch_norm",
+    "hlo-expand-bitcast": "passes.expand.bitcast",
+    "hlo-expand-cholesky": "passes.expand.cholesky",
+    "hlo-expand-custom-call-layouts": "passes.expand.custom_call_layouts",
+    "hlo-expand-fft": "passes.expand.fft",
+    "hlo-expand-rng": "passes.expand.rng",
+    "hlo-expand-rng-bit-generator": "passes.expand.rng_bit_generator",
+    "hlo-expand-select-and-scatter": "passes.expand.select_and_scatter",
+    "hlo-expand-triangular-solve": "passes.expand.triangular_solve",
+    "hlo-expose-masks": "passes.wide.expose_masks",
+    "hlo-flatten-tuples": "passes.flatten_tuples",
+    "hlo-fuse": "passes.fusion",
+    "hlo-hoist-stacks": "passes.hoist_stacks",
+    "hlo-inline": "passes.inline",
+    "hlo-lower-collectives": "passes.lower_collectives",
+    "hlo-lower-fusions": "lowering.kernel.lower_fusions",
+    "hlo-map-loops": "passes.map_loops",
+    "hlo-materialize-inits": "passes.materialize_inits",
+    "hlo-merge-fusions": "passes.merge_fusions",
+    "hlo-order-ops": "passes.order_ops",
+    "hlo-pack-weights": "lowering.schedule.pack_weights",
+    "hlo-recompute-wide": "passes.wide.recompute",
+    "hlo-restore-ops": "passes.restore",
+    "hlo-schedule-loops": "lowering.schedule.cached_loops",
+    "hlo-separate-windows": "passes.separate_windows",
+    "hlo-simplify": "passes.simplify",
+    "hlo-simplify-loops": "passes.simplify_loops",
+    "hlo-split-fft": "passes.expand.split_fft",
+    "hlo-widen-scatters": "passes.widen_scatters",
+    "loop-assign-offsets": "lowering.buffers.assign_offsets",
+    "loop-bufferize": "lowering.buffers.bufferize",
+    "loop-expand-elements": "lowering.elemental.expand",
+    "loop-expand-math": "lowering.math.expand",
+    "loop-legalize-types": "lowering.math.narrow_floats",
+    "loop-prefetch-rows": "lowering.cpu.prefetch",
+    "loop-unroll-rows": "lowering.vector.unroll_rows",
+    "loop-vectorize": "lowering.vector.choose_lanes",
+}
+"""The module of each pass, so that a command loads only the passes that it runs."""
 
 
 def passes_named(text: str) -> list[ModulePass]:
@@ -30,10 +77,10 @@ def list_passes() -> list[str]:
 
 
 def _find(name: str) -> type[ModulePass]:
-    from xhlo.pipelines import PASSES
-
-    if name in PASSES:
-        return PASSES[name]
+    if name in HOMES:
+        members = vars(import_module(f"xhlo.{HOMES[name]}")).values()
+        passes = (x for x in members if isinstance(x, type) and issubclass(x, ModulePass))
+        return next(each for each in passes if getattr(each, "name", "") == name)
     if name not in _registered():
         raise ArgumentError(f"there is no pass {name!r}; --list-passes names them")
     return _registered()[name]()

@@ -2,7 +2,6 @@
 
 import math
 import re
-from decimal import Decimal
 from functools import cache, lru_cache
 from typing import Any, cast
 
@@ -120,6 +119,8 @@ def _round(doubles: NDArray[Any], piece: Piece, digits: int, least: int) -> NDAr
     nearest = np.rint(scaled)
     # A tie may be only the work of the first rounding, to a double; the decimal then decides.
     for k in np.flatnonzero(abs(scaled - nearest) == 0.5).tolist():
+        from decimal import Decimal
+
         side = Decimal(piece.words[k]).compare(Decimal.from_float(doubles[k]))
         nearest[k] = np.rint(scaled[k] + int(side) / 4)
     return np.ldexp(nearest, last_bit)

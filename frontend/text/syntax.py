@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
+from functools import cache
 from typing import TypeAlias
 
 from xhlo.dialects.types.limits import MAX_EXPANSION, MAX_NESTING, check_limit
@@ -68,12 +69,13 @@ class Module:
     """`FileNames`, `StackFrames` and the like."""
 
 
-def _bracketed() -> str:
-    """Matches balanced brackets. A regular expression can count only to a fixed depth."""
-    pattern = "(?!)"
-    for _ in range(MAX_NESTING // 2):
-        pattern = rf'[(\[{{](?:[^()\[\]{{}}"]++|{STRING}|{pattern})*+[)\]}}]'
-    return pattern
+@cache
+def _value(depth: int) -> re.Pattern[str]:
+    """Matches a value with balanced brackets. A regular expression counts only to a fixed depth."""
+    group = "(?!)"
+    for _ in range(depth):
+        group = rf'[(\[{{](?:[^()\[\]{{}}"]++|{STRING}|{group})*+[)\]}}]'
+    return token(rf'((?:[^\s,"()\[\]{{}}]++|{STRING}|{group}|{_GAP})++)')
 
 
 _CALLING = {
@@ -96,7 +98,6 @@ _OPERAND = token(rf"%?({NAME})(?!\s*[(\[])")
 _ATTRIBUTE = token(rf",\s*({NAME})\s*=")
 _GAP = r"(?<=\]) (?=[-\d{])|(?<=\d\]), device_ids=|(?<=[)}]) (?=\{)"
 """Where a value goes on after a space: in a literal, and in replica groups on a mesh."""
-_VALUE = token(rf'((?:[^\s,"()\[\]{{}}]++|{STRING}|{_bracketed()}|{_GAP})++)')
 _INLINE = re.compile(rf"\{{\s*(?:ROOT\s+)?%?{NAME}\s*=")
 _ELEMENTS = token(r"(?:[^()]++|\((?:[^()]++|\(\w*\))*+\))*+")
 _SHAPE_OF_LITERAL = token(r"[a-z]\w*+\[[^\[\]]*+\](?:\{[^{}]*+\}(?=\s*+[^\s,)]))?")
@@ -311,7 +312,12 @@ class Reader:
         return slice(start, end)
 
     def value(self) -> Span:
-        return slice(*self.scanner.read(_VALUE, "a value with balanced brackets").span(1))
+        scanner, start = self.scanner, self.scanner.offset
+        found = scanner.match(_value(3))
+        if not found or scanner.text.startswith(("(", "[", "{"), found.end(1)):
+            scanner.offset = start  # The deep pattern is slow to compile, and seldom needed.
+            found = scanner.read(_value(MAX_NESTING // 2), "a value with balanced brackets")
+        return slice(*found.span(1))
 
     def attributes(self, called: dict[str, tuple[Computation, ...]]) -> dict[str, Span]:
         scanner = self.scanner

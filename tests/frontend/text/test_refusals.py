@@ -112,3 +112,10 @@ def test_what_hlo_text_cannot_say():
     }"""
     with pytest.raises(UNSUPPORTED, match=r":2:7: .* cannot pass outer values"):
         print_hlo(parse(text))
+
+
+def test_an_attribute_may_nest_deeply_if_it_is_balanced():
+    line = "x = f32[] parameter(0), backend_config=a{}"
+    assert "func.func @main" in str(parse(line.format("{[(" * 8 + ")]}" * 8)))
+    with pytest.raises(xhlo.ParseError, match=r"1:41: error: expected an instruction"):
+        parse(line.format("{[(" * 8 + ")]}" * 7))

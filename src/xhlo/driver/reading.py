@@ -1,0 +1,53 @@
+"""From a user's text or file to a module. This loads neither the passes nor the runtime."""
+
+import os
+from collections.abc import Generator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeAlias
+
+from xdsl.dialects.builtin import ModuleOp
+
+from xhlo import frontend
+from xhlo.dialects.hlo.program import OPTIMIZED
+from xhlo.errors import ArgumentError, Error, Place
+from xhlo.frontend.files import decode
+
+Source: TypeAlias = str | bytes | os.PathLike[str]
+
+
+def read(source: Source) -> tuple[str, str]:
+    """The text of `source`, and the name that messages give it."""
+    if isinstance(source, str | bytes):
+        return decode(source, "<input>"), "<input>"
+    if not hasattr(source, "__fspath__"):
+        raise ArgumentError(f"a module is text, a Path or a ModuleOp, not {type(source).__name__}")
+    filename = os.fspath(source)
+    try:
+        return decode(Path(filename).read_bytes(), filename), filename
+    except OSError as error:
+        raise ArgumentError(f"cannot read it: {error.strerror}", Place(filename)) from None
+
+
+def module_in(
+    text: str, filename: str, format: str | None = None, keep_fusions: bool = False
+) -> ModuleOp:
+    module = frontend.parse(text, filename, format)
+    return as_it_is(module) if keep_fusions else module
+
+
+def as_it_is(module: ModuleOp) -> ModuleOp:
+    """Has an optimised dump keep its fusions, and the ops that XLA's passes have left."""
+    module.attributes.pop(OPTIMIZED, None)
+    return module
+
+
+@contextmanager
+def quoting(text: str, filename: str) -> Generator[None]:
+    """Has errors that point into the file show their line of it."""
+    try:
+        yield
+    except Error as error:
+        if error.place and error.place.file == filename:
+            error.quote(text)
+        raise
