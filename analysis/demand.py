@@ -66,6 +66,27 @@ def cost_of(op: Operation) -> float:
     return cost * math.prod(op.reduction_shape) if isinstance(op, IndexedOp) else cost
 
 
+def size_of(op: Operation) -> int:
+    """Roughly, the ops of the code for one element of an op, without its operands.
+
+    A math function is one, since a kernel that needs it often calls one copy.
+    """
+    if isinstance(op, (ViewOp, ConstantOp)):
+        return 0
+    if isinstance(op, ConcatenateOp):
+        return len(op.inputs)
+    if op.regions:
+        inner = (each for region in op.regions for each in region.block.ops if each.results)
+        return sum(map(size_of, inner), 1) * unrolled_steps(op)
+    return 1 if isinstance(op, elementwise.ElementwiseOp) else unrolled_steps(op)
+
+
+def unrolled_steps(op: object) -> int:
+    """How often the code of an op's reads is emitted: once a step, if its reduction is short."""
+    steps = math.prod(op.reduction_shape) if isinstance(op, IndexedOp) else 1
+    return steps if steps <= UNROLLED_STEPS else 1
+
+
 def nesting_of(op: Operation) -> int:
     """Inside how many branches, loops or divisions an op may ask for its operands' elements."""
     if isinstance(op, elementwise.ElementwiseOp):
@@ -95,6 +116,16 @@ def symbols_in(index: Iterable[Expr]) -> list[Any]:
 def trips_of(index: Index) -> float:
     """How often an element is computed, once it is hoisted as far as its index allows."""
     return max((symbol.trips for symbol in symbols_in(index)), default=1)
+
+
+def copies_of(index: Index) -> int:
+    """How often an element is emitted, once the short reductions in its index are unrolled."""
+    copies = 1
+    for var in {var for expr in index for var in expr.variables()}:
+        symbol: Any = var.key
+        if unrolled_steps(symbol.name[0]) > 1:
+            copies *= var.high + 1
+    return copies
 
 
 def generic_index(shape: Sequence[int], name: Hashable = None, outer: float = 1) -> Index:

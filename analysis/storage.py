@@ -47,6 +47,8 @@ def previous_version(value: SSAValue) -> SSAValue | None:
 
 def updated_by(op: Operation) -> dict[SSAValue, SSAValue]:
     """The previous version of each result that has one."""
+    if isinstance(op, (hlo.ElementwiseOp, hlo.ViewOp)):
+        return {}
     return {result: first for result in op.results if (first := previous_version(result))}
 
 

@@ -14,7 +14,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xhlo.analysis.demand import UNROLLED_STEPS
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.program import host_ops
-from xhlo.dialects.types.arrays import element_of, shape_of
+from xhlo.dialects.types.arrays import count_of, element_of, shape_of
 from xhlo.dialects.types.elements import Kind
 from xhlo.machine.target import Target
 
@@ -35,12 +35,13 @@ class Extents(NamedTuple):
     @staticmethod
     def of(op: hlo.DotOp) -> Extents:
         """Has no rows if the dot is not one of real floats."""
-        is_real = all(element_of(x).kind is Kind.FLOAT for x in (*op.operands, op.result))
-        is_real &= 0 not in shape_of(op.result)
+        lhs, rhs, count = shape_of(op.lhs), shape_of(op.rhs), count_of(op.result)
+        elements = element_of(op.lhs), element_of(op.rhs), element_of(op.result)
+        is_real = count > 0 and all(element.kind is Kind.FLOAT for element in elements)
+        batch = math.prod([lhs[d] for d in op.lhs_batch_dims])
+        k = math.prod([lhs[d] for d in op.lhs_contracting_dims])
         return Extents(
-            math.prod(shape_of(op.lhs)[d] for d in op.lhs_free_dims) * is_real,
-            math.prod(op.reduction_shape),
-            math.prod(shape_of(op.rhs)[d] for d in op.rhs_free_dims),
+            math.prod(lhs) // (batch * k or 1) * is_real, k, math.prod(rhs) // (batch * k or 1)
         )
 
     @property
@@ -67,8 +68,6 @@ def widening_dots(module: ModuleOp) -> list[hlo.DotOp]:
 
 def wide_side(op: hlo.DotOp, target: Target) -> int:
     """The elements of the operand or result that a dot should meet row by row, or else 0."""
-    rows, k, columns = Extents.of(op)
-    views = (
-        [Extents(k, columns, rows)] if op.sums_rows else [Extents.of(op), Extents(rows, columns, k)]
-    )
+    rows, k, columns = own = Extents.of(op)
+    views = [Extents(k, columns, rows)] if op.sums_rows else [own, Extents(rows, columns, k)]
     return next((op.rows * view.columns for view in views if view.widens(target)), 0)

@@ -45,9 +45,13 @@ class OrderOpsPass(ModulePass):
 
 
 def _reorder(block: Block, successions: Sequence[tuple[SSAValue, SSAValue]]) -> None:
-    assert block.last_op is not None
+    following = block.first_op
     for op in list(_Order(block, successions)):
-        move_before(block.last_op, op)
+        assert following is not None
+        if op is following:
+            following = op.next_op
+        else:
+            move_before(following, op)
 
 
 class _Order:
@@ -57,7 +61,12 @@ class _Order:
         assert block.last_op is not None
         self.block, self.ops = block, body_of(block)
         self.returned = set(map(origin, block.last_op.operands))
-        self.reads = {op: list(dict.fromkeys(map(origin, inputs_of(op)))) for op in self.ops}
+        # A fusion's body sees nothing but its arguments.
+        self.inputs = {
+            op: op.operands if isinstance(op, hlo.FusionOp) else inputs_of(op) for op in self.ops
+        }
+        self.reads = {op: set(map(origin, values)) for op, values in self.inputs.items()}
+        self.effects = set(filter(has_effects, self.ops))
         self.readers: dict[SSAValue, set[Operation]] = defaultdict(set)
         """Those that have yet to run."""
         for op in self.ops:
@@ -108,8 +117,8 @@ class _Order:
         places: dict[Operation, tuple[int, int]] = {}
         effects: list[Operation] = []
         for position, op in enumerate(self.ops):
-            before = {value.owner for value in inputs_of(op) if value.owner in places}
-            if has_effects(op):
+            before = {value.owner for value in self.inputs[op] if value.owner in places}
+            if op in self.effects:
                 before.update(effects[-1:])
                 effects.append(op)
             waiting[op], places[op] = len(before), (len(effects), position)
@@ -119,8 +128,10 @@ class _Order:
 
     def _rank(self, op: Operation, effects: int, position: int) -> tuple[int, ...]:
         """Of the ops that are ready, the one of least rank runs next."""
-        copied = sum(bytes_of(value) for value in self.overwrites[op] if self.readers[value] - {op})
-        return copied, effects, not has_effects(op), self._growth(op) > 0, position
+        copied = sum(
+            bytes_of(value) for value in self.overwrites[op] if not self.readers[value] <= {op}
+        )
+        return copied, effects, op not in self.effects, self._growth(op) > 0, position
 
     def _growth(self, op: Operation) -> int:
         """The bytes of scratch that an op takes, less those that it frees."""

@@ -2,13 +2,13 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 from xdsl.ir import SSAValue
 
-from xhlo.dialects.hlo.base import has_effects
-from xhlo.passes.fusion.nests import KEPT, PlannedNest
+from xhlo.passes.fusion.cones import KEPT
+from xhlo.passes.fusion.nests import PlannedNest
 
 SEARCH_BUDGET = 100
 """Nests to visit before assuming that a path exists. It keeps merging linear."""
@@ -20,14 +20,11 @@ SIBLINGS = 4
 def _predecessors(nests: Sequence[PlannedNest]) -> dict[PlannedNest, list[PlannedNest]]:
     """Producers, and for a side effect the one before it."""
     makers = {value: nest for nest in nests for value in nest.results}
-    before = {nest: [makers[value] for value in nest.reads if value in makers] for nest in nests}
-    effects = [nest for nest in nests if nest.kind == KEPT and has_effects(nest.roots[0])]
-    effects.sort(key=lambda nest: nest.position)
+    before = {nest: dict.fromkeys(map(makers.get, nest.reads)) for nest in nests}
+    effects = sorted((nest for nest in nests if nest.has_effects), key=lambda nest: nest.position)
     for earlier, later in pairwise(effects):
-        before[later].append(earlier)
-    return {
-        nest: [p for p in dict.fromkeys(found) if p is not nest] for nest, found in before.items()
-    }
+        before[later][earlier] = None
+    return {nest: [p for p in found if p and p is not nest] for nest, found in before.items()}
 
 
 def schedule(
@@ -67,26 +64,22 @@ def coalesce(
     readers: dict[SSAValue, list[PlannedNest]] = defaultdict(list)
 
     def current(nest: PlannedNest) -> PlannedNest:
-        path: list[PlannedNest] = []
-        while nest in successor:
-            path.append(nest)
-            nest = successor[nest]
-        successor.update(dict.fromkeys(path, nest))
+        while following := successor.get(nest):
+            successor[nest] = nest = successor.get(following, following)
         return nest
-
-    def fed_by(nest: PlannedNest) -> Iterable[PlannedNest]:
-        return dict.fromkeys(map(current, consumers[nest]))
 
     def has_detour(source: PlannedNest, target: PlannedNest) -> bool:
         """Whether data gets from `source` to `target` through a third nest."""
-        found = [nest for nest in fed_by(source) if nest not in (source, target)]
-        seen = {source, *found}
+        found, seen = [source], {source}
         for nest in found:
-            fresh = [each for each in fed_by(nest) if each not in seen]
-            if target in fresh or len(seen) > SEARCH_BUDGET:
-                return True
-            seen.update(fresh)
-            found += fresh
+            for each in map(current, consumers[nest]):
+                if each is target and nest is not source:
+                    return True
+                if each is not target and each not in seen:
+                    if len(seen) >= SEARCH_BUDGET:
+                        return True
+                    seen.add(each)
+                    found.append(each)
         return False
 
     for nest, producers in _predecessors(nests).items():
@@ -96,36 +89,41 @@ def coalesce(
             consumers[current(producer)].append(nest)
         for value in shared:
             readers[value].append(nest)
-        latest_first = sorted(producers, key=lambda each: -each.position) + siblings[::-1]
-        for candidate in latest_first if nest.kind != KEPT else ():
+        if nest.kind == KEPT:
+            continue
+        tried: set[tuple[PlannedNest, PlannedNest]] = set()
+        for candidate in sorted(producers, key=lambda each: -each.position) + siblings[::-1]:
             other, mine = current(candidate), current(nest)
-            if other is mine or other.kind == KEPT:
+            if other is mine or other.kind == KEPT or (other, mine) in tried:
                 continue
-            producer, consumer = (mine, other) if other in fed_by(mine) else (other, mine)
-            is_direct = not has_detour(other, mine) and not has_detour(mine, other)
-            joined = join(producer, consumer) if is_direct else "another kernel must run in between"
+            tried.add((other, mine))
+            is_fed = not other.reads.keys().isdisjoint(mine.results)
+            producer, consumer = (mine, other) if is_fed else (other, mine)
+            joined = join(producer, consumer)
+            if not isinstance(joined, str) and (has_detour(other, mine) or has_detour(mine, other)):
+                joined = "another kernel must run in between"
             if isinstance(joined, str):
                 for value in filter(consumer.reads.__contains__, producer.results):
                     consumer.refusals[value] = {**consumer.refusals.get(value, {}), joined: None}
             else:
                 successor[other] = successor[mine] = joined
-                consumers[joined] = consumers.pop(other) + consumers.pop(mine)
+                consumers[joined] = consumers.pop(other, []) + consumers.pop(mine, [])
     return schedule(list(dict.fromkeys(map(current, nests))))
 
 
 def union(kind: str, a: PlannedNest, b: PlannedNest) -> PlannedNest:
     """A nest that does the work of two."""
-    made = {*a.results, *b.results}
-    reads = {
-        value: a.reads.get(value, set()) | b.reads.get(value, set())
-        for value in a.reads | b.reads
-        if value not in made
-    }
+    reads, ops = a.reads | b.reads, a.ops | b.ops
+    for value in a.reads.keys() & b.reads:
+        reads[value] = a.reads[value] | b.reads[value]
+    for value in a.results + b.results:
+        reads.pop(value, None)
     return PlannedNest(
         kind,
         a.roots + b.roots,
         max(a.position, b.position),
-        a.inlined | b.inlined,
+        ops,
+        sum(ops.values()),
         reads,
         a.reasons | b.reasons,
         a.refusals | b.refusals,

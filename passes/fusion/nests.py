@@ -6,34 +6,28 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from itertools import product
-from typing import Any
+from functools import cached_property
+from typing import Any, TypeAlias
 
 from xdsl.ir import Block, Operation, SSAValue
 
 from xhlo.analysis.anchors import TINY, anchor_kind
 from xhlo.analysis.demand import (
     DEEPEST_NESTING,
-    UNROLLED_STEPS,
-    cost_of,
+    copies_of,
     demands,
     generic_index,
-    nesting_of,
     share_of,
     trips_of,
 )
-from xhlo.dialects import hlo, loop
+from xhlo.dialects import hlo
+from xhlo.dialects.hlo.base import has_effects
 from xhlo.dialects.index import Index
 from xhlo.dialects.ir.graph import body_of, inputs_of
 from xhlo.dialects.types.arrays import Dims, count_of, shape_of, squeezed
+from xhlo.passes.fusion.cones import KEPT, Cone, cones_of
 from xhlo.passes.fusion.policy import FusionPolicy
 from xhlo.passes.fusion.updates import Updates
-
-KEPT = ""
-"""The kind of a nest that is no fusion: control flow, a custom call, a constant in memory."""
-
-PATTERN_COST, SMALLEST_PATTERN = 16, 1 << 19
-"""To compute a larger one again and again costs about as much as to fetch it, and no memory."""
 
 
 @dataclass(eq=False)
@@ -45,7 +39,10 @@ class PlannedNest:
     """The ops whose results it makes."""
     position: int
     """Of its last root, in the block."""
-    inlined: set[Operation] = field(default_factory=set[Operation])
+    ops: dict[Operation, float] = field(default_factory=dict[Operation, float])
+    """Its roots and all that it recomputes, each with the size of all copies of its code."""
+    size: float = 0
+    """The sum of those."""
     reads: dict[SSAValue, set[Index]] = field(default_factory=dict[SSAValue, set[Index]])
     """The elements that it loads, in terms of the generic index of its shape."""
     reasons: dict[Operation, str] = field(default_factory=dict[Operation, str])
@@ -56,39 +53,62 @@ class PlannedNest:
     rows: set[int] = field(default_factory=set[int])
     """For a row fusion: into how many rows its stages can agree to cut their work."""
 
-    @property
+    @cached_property
     def shape(self) -> Dims:
         return squeezed(shape_of(self.roots[0].results[0]))
 
-    @property
+    @cached_property
     def is_uniform(self) -> bool:
         """Whether all roots have its shape, as they do unless they are tiny."""
         return all(squeezed(shape_of(root.results[0])) == self.shape for root in self.roots)
 
-    @property
+    @cached_property
     def results(self) -> list[SSAValue]:
         return [result for root in self.roots for result in root.results]
 
-    @property
+    @cached_property
     def anchors(self) -> list[Operation]:
         return [root for root in self.roots if anchor_kind(root) == self.kind]
+
+    @cached_property
+    def is_tiny(self) -> bool:
+        """Whether it has no loop, and so computes each element at most once."""
+        return self.kind == "loop" and count_of(self.roots[0].results[0]) <= TINY
+
+    @cached_property
+    def has_effects(self) -> bool:
+        return self.kind == KEPT and has_effects(self.roots[0])
+
+
+class _Place:
+    """An index at which a nest needs elements. The planner makes one object for each."""
+
+    __slots__ = ("at", "copies", "nest", "trips")
+
+    def __init__(self, nest: PlannedNest, at: Index) -> None:
+        self.nest, self.at, self.trips, self.copies = nest, at, trips_of(at), copies_of(at)
+
+
+_Need: TypeAlias = tuple[float, frozenset[Hashable]]
+"""How often an element is needed each time its index changes, and in which arms of branches."""
+
+_UNGUARDED = frozenset[Hashable]([None])
 
 
 def plan_nests(block: Block, policy: FusionPolicy, may_inline: bool) -> list[PlannedNest]:
     return Planner(block, policy, may_inline).run()
 
 
-def _is_free(op: Operation) -> bool:
-    """Whether an op leaves no instruction behind in a kernel."""
-    return isinstance(op, hlo.ViewOp) or (isinstance(op, hlo.ConstantOp) and op.is_splat)
+def _is_splat(op: Operation) -> bool:
+    return isinstance(op, hlo.ConstantOp) and op.is_splat
 
 
-def _distinct_sources(op: Operation) -> list[SSAValue]:
-    """Slices of one value count once: neighbouring elements of a stencil share what they read."""
-    sources: dict[object, SSAValue] = {}
-    for k, operand in enumerate(op.operands):
-        sources[operand.owner.operand if isinstance(operand.owner, hlo.SliceOp) else k] = operand
-    return list(sources.values())
+def _copies(place: _Place, need: _Need, cone: Cone) -> float:
+    """How often the code of an op is emitted for one place."""
+    weight, arms = need
+    if place.nest.is_tiny:
+        return min(weight * place.trips, cone.elements)
+    return len(arms) * place.copies
 
 
 def _is_streamed(op: Operation, operand: SSAValue) -> bool:
@@ -97,195 +117,155 @@ def _is_streamed(op: Operation, operand: SSAValue) -> bool:
     return count_of(op.result) * math.prod(op.reduction_shape) <= TINY * count_of(operand)
 
 
-def _copies(op: Operation) -> range:
-    """How often the code of a read is emitted: once a step, if its reduction is unrolled."""
-    steps = math.prod(op.reduction_shape) if isinstance(op, hlo.IndexedOp) else 1
-    return range(steps if steps <= UNROLLED_STEPS else 1)
-
-
 class Planner:
     """Goes from consumers to producers, so that each op knows all that is asked of it."""
 
     def __init__(self, block: Block, policy: FusionPolicy, may_inline: bool) -> None:
         self.block, self.policy, self.may_inline = block, policy, may_inline
-        self.ops = body_of(block)
-        self.asked: dict[SSAValue, dict[tuple[PlannedNest, Index], float]] = defaultdict(dict)
-        """For each value, who needs which element, and how often each time its index changes."""
-        self.inputs: dict[PlannedNest, set[SSAValue]] = defaultdict(set)
+        self.inputs = {op: inputs_of(op) for op in body_of(block)}
+        self.cones, self.updates = cones_of(self.inputs, policy), Updates(self.inputs)
+        self.places: dict[tuple[PlannedNest, Index], _Place] = {}
+        self.asked: dict[SSAValue, dict[_Place, _Need]] = defaultdict(dict)
+        self.loaded: dict[PlannedNest, set[SSAValue]] = defaultdict(set)
         """The values that each nest is already sure to read from memory."""
-        self.depths: dict[SSAValue, int] = defaultdict(int)
-        """How deeply nested in its consumers each value is needed."""
-        self.arms: dict[SSAValue, set[Hashable]] = defaultdict(set)
-        """The arms of branches in which each value is needed. Each has a copy of its code."""
+        self.depths: dict[object, int] = defaultdict(int)
+        """How deeply nested in its consumers each op is needed."""
         self.pinned: dict[SSAValue, str] = {}
         """The values that must be in memory, and why."""
-        self.kinds = {op: self._kind_of(op) for op in self.ops}
-        self.updates = Updates({op: inputs_of(op) for op in self.ops})
-        self.costs, self.largest_inputs = self._cone_costs(), self._largest_inputs()
-        self.epilogues: set[Operation] = set()
-        """Ops that are all that a wide product feeds. To store one of them costs no more."""
-        for op in self.ops:
-            sources = (x.owner for x in op.operands if x.has_one_use())
-            follows = isinstance(op, hlo.ElementwiseOp) and not self.epilogues.isdisjoint(sources)
-            if follows or policy.wide_side(op):
-                self.epilogues.add(op)
-        self.generated: set[object] = set()
-        """The ops that load only small arrays, and so cost the same in any order of loops."""
-        for op in self.ops:
-            if self.kinds[op] is None and all(
-                x.owner in self.generated or TINY * count_of(x) < count_of(op.results[0])
-                for x in op.operands
-            ):
-                self.generated.add(op)
-
-    def _kind_of(self, op: Operation) -> str | None:
-        """The kind of nest that an op roots whatever its users are."""
-        if isinstance(op, hlo.ConstantOp):
-            return None if op.is_splat else KEPT
-        kind = anchor_kind(op)
-        if isinstance(op, hlo.ScatterOp) and op.reduction_shape in ((), (1,)):
-            # With nothing in memory to update, finding each element's update is cheaper.
-            return None if isinstance(op.inputs[0].owner, hlo.ConstantOp) else kind
-        if isinstance(op, hlo.SelectAndScatterOp):
-            return "loop"
-        return kind or (None if isinstance(op, hlo.IndexedOp | loop.FillOp) else KEPT)
-
-    def _cone_costs(self) -> dict[Operation, float]:
-        """What computing an op again costs, with its share of the ops that feed it."""
-        costs: dict[Operation, float] = {}
-        for op in self.ops:
-            if self.kinds[op] is not None:
-                # An anchor's result need not be stored if all that it feeds is stored instead.
-                costs[op] = self.policy.store_cost + self.policy.load_cost
-                continue
-            cost = cost_of(op)
-            for operand in _distinct_sources(op):
-                owner = operand.owner
-                fed = costs.get(owner, 1) if isinstance(owner, Operation) else 1
-                once = min(count_of(operand) / max(count_of(op.results[0]), 1), 1)
-                cost += fed * once if operand.has_one_use() else min(fed, 1 + fed / 2) * once
-            costs[op] = cost
-        return costs
-
-    def _largest_inputs(self) -> dict[Operation | Block, int]:
-        """For each op that could be recomputed, the elements of the largest array under it."""
-        largest: dict[Operation | Block, int] = {}
-        for op in (op for op in self.ops if self.kinds[op] is None):
-            sizes = (largest.get(x.owner, count_of(x)) for x in inputs_of(op))
-            largest[op] = max(sizes, default=0)
-        return largest
-
-    def _is_pattern(self, op: Operation) -> bool:
-        """Whether an op is cheap and made of indices and small arrays, as a causal mask is."""
-        count, largest = count_of(op.results[0]), self.largest_inputs[op]
-        is_large = count >= max(SMALLEST_PATTERN, PATTERN_COST * largest)
-        return self.costs[op] <= PATTERN_COST and (is_large or not largest) and not nesting_of(op)
 
     def run(self) -> list[PlannedNest]:
         assert self.block.last_op is not None
         self.pinned.update(dict.fromkeys(self.block.last_op.operands, "it is a result"))
         nests: list[PlannedNest] = []
-        for position, op in reversed(list(enumerate(self.ops))):
+        for position, op in reversed(list(enumerate(self.inputs))):
             if (nest := self._visit(op, position)) is not None:
                 nests.append(nest)
         for value, asked in self.asked.items():
-            for nest, at in asked:
-                nest.reads.setdefault(value, set()).add(at)
+            for place in asked:
+                place.nest.reads.setdefault(value, set()).add(place.at)
         return nests[::-1]
 
     def _visit(self, op: Operation, position: int) -> PlannedNest | None:
-        kind, reason = self.kinds[op], self._reason_to_store(op)
+        cone = self.cones[op]
+        reason = self._reason_to_store(op, cone)
         # A reshape or a constant that is needed in memory costs nothing to fuse as well.
-        if reason is None or isinstance(op, hlo.ReshapeOp) or (_is_free(op) and not op.operands):
+        if reason is None or isinstance(op, hlo.ReshapeOp) or _is_splat(op):
             for result in op.results:
-                for (nest, at), weight in self.asked.pop(result, {}).items():
-                    nest.inlined.add(op)
-                    self._ask(nest, op, at, weight)
+                for place, need in self.asked.pop(result, {}).items():
+                    self._compute(op, place, need, self.depths[op])
         if reason is None:
             return None
         is_small_constant = isinstance(op, hlo.ConstantOp) and count_of(op.result) <= TINY
-        if kind == KEPT or isinstance(op, hlo.ReshapeOp) or is_small_constant:
-            reads = {value: set[Index]() for value in inputs_of(op)}
+        if cone.kind == KEPT or isinstance(op, hlo.ReshapeOp) or is_small_constant:
+            reads = {value: set[Index]() for value in self.inputs[op]}
             why = reason if isinstance(op, hlo.ReshapeOp) else f"{op.name} needs it in memory"
             self.pinned.update(dict.fromkeys(reads, why))
             return PlannedNest(KEPT, [op], position, reads=reads)
-        nest = PlannedNest(kind or "loop", [op], position, reasons={op: reason})
+        nest = PlannedNest(cone.kind or "loop", [op], position, {op: 0}, reasons={op: reason})
         self._ask_as_root(nest, op)
         return nest
 
-    def _ask(self, nest: PlannedNest, op: Operation, at: Index, weight: float) -> None:
-        depth = nesting_of(op) + (op in nest.inlined) * max(
-            map(self.depths.__getitem__, op.results)
-        )
-        arms = self.arms[op.results[0]] if op in nest.inlined else set[Hashable]([None])
-        for k, (value, index, guards) in enumerate(demands(op, at)):
-            if not any(guard.never for guard in guards):
-                self.arms[value] |= set(product(arms, [(op, k)], _copies(op))) if guards else arms
-            self.depths[value] = max(self.depths[value], depth)
-            if (
-                not isinstance(value.owner, Operation)
-                or self.kinds.get(value.owner, KEPT) is not None
-            ):
-                self.inputs[nest].add(value)
-            asked = self.asked[value]
-            asked[nest, index] = max(asked.get((nest, index), 0), weight * share_of(guards))
+    def _place(self, nest: PlannedNest, at: Index) -> _Place:
+        if (place := self.places.get((nest, at))) is None:
+            place = self.places[nest, at] = _Place(nest, at)
+        return place
+
+    def _compute(self, op: Operation, place: _Place, need: _Need, depth: int) -> None:
+        """Has a nest compute an element of an op, and so ask for what that reads."""
+        nest, cone, (weight, arms) = place.nest, self.cones[op], need
+        size = cone.size and cone.size * _copies(place, need, cone)
+        nest.ops[op], nest.size = nest.ops.get(op, 0) + size, nest.size + size
+        depth += cone.nesting
+        if isinstance(op, hlo.ElementwiseOp) and not op.regions:
+            for value in op.operands:
+                self._ask(value, place, need, depth)
+            return
+        for k, (value, at, guards) in enumerate(demands(op, place.at)):
+            need = weight, arms
+            if guards:
+                share = share_of(guards)
+                need = weight * share, frozenset([(arm, place, op, k) for arm in arms if share])
+            self._ask(value, self._place(nest, at), need, depth)
+
+    def _ask(self, value: SSAValue, place: _Place, need: _Need, depth: int) -> None:
+        if self._is_in_memory(value):
+            self.loaded[place.nest].add(value)
+        elif depth > self.depths[value.owner]:
+            self.depths[value.owner] = depth
+        asked = self.asked[value]
+        if (other := asked.setdefault(place, need)) is not need:
+            asked[place] = max(need[0], other[0]), need[1] | other[1]
+
+    def _is_in_memory(self, value: SSAValue) -> bool:
+        """Whether a value is there whatever its users are."""
+        cone = self.cones.get(value.owner)
+        return cone is None or cone.kind is not None
 
     def _ask_as_root(self, nest: PlannedNest, op: Operation) -> None:
         if nest.kind == "loop" or nest.kind == "reduce":
-            return self._ask(nest, op, generic_index(shape_of(op.results[0])), 1)
+            place = self._place(nest, generic_index(shape_of(op.results[0])))
+            return self._compute(op, place, (1, _UNGUARDED), 0)
         # The other skeletons read each element of an operand once; a dot may pack it twice.
-        for k, value in enumerate(inputs_of(op)):
+        for k, value in enumerate(self.inputs[op]):
             at = generic_index(shape_of(value), (op, k) if nest.kind == "dot" else value)
-            self.asked[value][nest, at] = 1 + (nest.kind == "dot" and not _is_streamed(op, value))
+            weight = 1 + (nest.kind == "dot" and not _is_streamed(op, value))
+            self.asked[value][self._place(nest, at)] = weight, _UNGUARDED
         if nest.kind in ("update", "scatter"):
             self.pinned.update(
                 dict.fromkeys(op.operands[: len(op.results)], "it is updated in place")
             )
 
-    def _reason_to_store(self, op: Operation) -> str | None:
-        policy, kind = self.policy, self.kinds[op]
-        if kind is not None:
-            return f"it is the anchor of a {kind} kernel"
+    def _reason_to_store(self, op: Operation, cone: Cone) -> str | None:
+        if cone.kind is not None:
+            return f"it is the anchor of a {cone.kind} kernel"
+        asked: dict[_Place, _Need] = {}
         for result in op.results:
             if result in self.pinned:
                 return self.pinned[result]
-        asked = {key: w for result in op.results for key, w in self.asked.get(result, {}).items()}
-        if not asked or (_is_free(op) and not op.operands):
+            asked.update(self.asked.get(result, ()))
+        if not asked or _is_splat(op):
             return None
-        if not self.may_inline or policy.keeps_in_memory(op):
+        if not self.may_inline or self.policy.keeps_in_memory(op):
             return "the policy says so"
-        count = count_of(op.results[0])
-        is_part = op.operands and count < count_of(op.operands[0])
-        if is_part and any(self.updates.precede(op.operands[0], n.roots[0]) for n, _ in asked):
+        is_part = self.updates.bits and op.operands and cone.elements < count_of(op.operands[0])
+        if is_part and any(self.updates.precede(op.operands[0], p.nest.roots[0]) for p in asked):
             return "it reads an array that is then updated in place"
-        if nesting_of(op) and self.depths[op.results[0]] >= DEEPEST_NESTING:
+        if cone.nesting and self.depths[op] >= DEEPEST_NESTING:
             return f"its consumers already nest {DEEPEST_NESTING} levels deep"
-        if _is_free(op) or self._is_pattern(op):
+        if isinstance(op, hlo.ViewOp) or cone.is_pattern:
             return None
-        if any(len(nest.inlined) >= policy.most_ops for nest, _ in asked):
-            return f"its consumer's kernel has {policy.most_ops} ops"
-        if (
-            any(len(self.inputs[nest]) >= policy.most_inputs for nest, _ in asked)
-            and len(op.operands) > 1
-        ):
-            return f"its consumer's kernel has {policy.most_inputs} inputs"
-        if len(asked) > 1 and op in self.epilogues:
+        if len(asked) > 1 and cone.is_epilogue:
             return "it is made along with a product"
+        return self._too_much_code(op, cone, asked) or self._too_much_work(cone, asked)
+
+    def _too_much_code(self, op: Operation, cone: Cone, asked: dict[_Place, _Need]) -> str | None:
+        policy, in_loops = self.policy, 0
+        for place, need in asked.items():
+            nest, copies = place.nest, _copies(place, need, cone)
+            if nest.size + cone.size * copies > policy.most_ops:
+                return f"its consumer's kernel has {policy.most_ops} ops"
+            if len(self.loaded[nest]) >= policy.most_inputs and len(op.operands) > 1:
+                return f"its consumer's kernel has {policy.most_inputs} inputs"
+            in_loops += 0 if nest.is_tiny else copies
         if len(asked) > policy.most_copies:
             return f"it is needed at {len(asked)} indices"
-        if nesting_of(op) and len(arms := self.arms[op.results[0]]) > policy.most_arms:
-            return f"it is needed in {len(arms)} branches"
-        # A tiny nest has no loop, and so computes each element at most once.
-        times = sum(
-            min(weight * trips_of(at), count)
-            if is_tiny(nest)
-            else weight * policy.evaluations(nest.shape, trips_of(at), self.costs[op])
-            for (nest, at), weight in asked.items()
-        )
-        is_gathered = op in self.generated and any(_is_read_across(*key) for key in asked)
+        if cone.nesting and in_loops > policy.most_arms:
+            return f"it is needed in {in_loops} branches"
+        return None
+
+    def _too_much_work(self, cone: Cone, asked: dict[_Place, _Need]) -> str | None:
+        policy, count, times = self.policy, cone.elements, 0
+        for place, (weight, _) in asked.items():
+            if place.nest.is_tiny:
+                times += min(weight * place.trips, count)
+            else:
+                times += weight * policy.evaluations(place.nest.shape, place.trips, cone.cost)
+        if times <= count:
+            return None
+        is_gathered = cone.is_generated and any(_is_read_across(p.nest, p.at) for p in asked)
         load_cost = policy.gather_cost if is_gathered else policy.load_cost
         stored = count * policy.store_cost + times * load_cost + policy.kernel_cost
-        if (times - count) * self.costs[op] > stored:
+        if (times - count) * cone.cost > stored:
             return f"each element would be computed {times / count:.3g} times"
         return None
 
@@ -297,7 +277,3 @@ def _is_read_across(nest: PlannedNest, at: Index) -> bool:
     last = generic_index(nest.shape)[-1].variables()[0]
     moving = [last in i.variables() for i in at if i.terms]
     return any(moving) and not moving[-1]
-
-
-def is_tiny(nest: PlannedNest) -> bool:
-    return nest.kind == "loop" and count_of(nest.roots[0].results[0]) <= TINY

@@ -44,9 +44,11 @@ class FusionPolicy:
     most_copies: int = 16
     """No op is emitted at more indices than this. It bounds the size of the code."""
     most_arms: int = 32
-    """No op that branches is itself emitted in more arms of branches than this."""
+    """No op that branches is itself emitted more often than this, in all arms of branches."""
     most_ops: int = 600
-    """In one kernel. LLVM's time grows faster than a function does."""
+    """That a nest emits, each copy counted. LLVM's time grows faster than a function does."""
+    most_merged_ops: int = 1000
+    """The same for a kernel that is several nests."""
     most_inputs: int = 48
     """Of one kernel. Each is a stream for the prefetcher, and an address to keep in a register."""
     row_bytes: int = 256 << 10

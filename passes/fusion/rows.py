@@ -6,9 +6,9 @@ wide side is a stage too, so attention adds one before those and one after.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 from xdsl.ir import SSAValue
 
@@ -16,7 +16,7 @@ from xhlo.analysis.demand import generic_index
 from xhlo.analysis.rows import row_of
 from xhlo.dialects import hlo
 from xhlo.dialects.index import ZERO, Expr, linearize
-from xhlo.dialects.types.arrays import bytes_of, count_of, row_counts, shape_of
+from xhlo.dialects.types.arrays import bytes_of, count_of, row_counts, shape_of, squeezed
 from xhlo.passes.fusion.graph import coalesce, union
 from xhlo.passes.fusion.nests import PlannedNest
 from xhlo.passes.fusion.policy import FusionPolicy
@@ -25,19 +25,27 @@ MOST_STAGES = 16
 
 
 def merge_rows(nests: Sequence[PlannedNest], policy: FusionPolicy) -> list[PlannedNest]:
-    merged = coalesce(
-        nests, partial(_join, policy), lambda value: count_of(value) > policy.smallest_shared
-    )
+    join = partial(_join, policy, cache(partial(_rows_of, policy=policy)))
+    merged = coalesce(nests, join, lambda value: count_of(value) > policy.smallest_shared)
     return [_as_row(nest, policy) if nest.kind == "reduce" else nest for nest in merged]
 
 
-def _join(policy: FusionPolicy, producer: PlannedNest, consumer: PlannedNest) -> PlannedNest | str:
-    rows = _rows_of(producer, policy) & _rows_of(consumer, policy)
+def _join(
+    policy: FusionPolicy,
+    rows_of: Callable[[PlannedNest], set[int]],
+    producer: PlannedNest,
+    consumer: PlannedNest,
+) -> PlannedNest | str:
+    rows = rows_of(producer) & rows_of(consumer)
     earlier, later = producer.stages or [producer], consumer.stages or [consumer]
     stages = earlier + later
     if not rows:
         return "the two cannot be cut into the same rows"
-    if len(stages) > MOST_STAGES or len(producer.reads | consumer.reads) > policy.most_inputs:
+    if (
+        len(stages) > MOST_STAGES
+        or sum(stage.size for stage in stages) > policy.most_merged_ops
+        or len(producer.reads.keys() | consumer.reads) > policy.most_inputs
+    ):
         return "their row fusion would be too large"
     made = {value: stage for stage in earlier for value in stage.results}
     edges = [(value, stage) for stage in later for value in stage.reads if value in made]
@@ -118,9 +126,7 @@ def _needs_last_index(nest: PlannedNest, anchor: hlo.ReduceOp) -> bool:
         linearize(at, shape_of(value)) for value, reads in nest.reads.items() for at in reads
     )
     is_flat = all(offset == flat or not offset.terms for offset in offsets)
-    return not nest.shape and (
-        not is_flat or any(isinstance(op, hlo.IotaOp) for op in nest.inlined)
-    )
+    return not nest.shape and (not is_flat or any(isinstance(op, hlo.IotaOp) for op in nest.ops))
 
 
 def _reads_transposed(nest: PlannedNest) -> bool:
@@ -132,8 +138,8 @@ def _reads_transposed(nest: PlannedNest) -> bool:
     return any(
         abs(linearize(index, shape_of(value)).stride(last) or 0) >= 16
         for value, indices in nest.reads.items()
-        for index in indices
         if bytes_of(value) > 1 << 16
+        for index in indices
     )
 
 
@@ -141,6 +147,9 @@ def _is_local(value: SSAValue, stage: PlannedNest, rows: int, policy: FusionPoli
     """Whether each row of a stage reads only the same row of `value`."""
     if rows not in row_counts(shape_of(value)):
         return False
+    is_in_step = stage.kind == "loop" and stage.reads[value] == {generic_index(shape_of(value))}
+    if is_in_step and squeezed(shape_of(value)) == stage.shape and not _turned(stage, policy):
+        return True
     own: list[Expr] = []
     if last := _turned(stage, policy):
         own.append(

@@ -7,12 +7,14 @@ from xhlo.analysis.demand import generic_index, symbols_in
 from xhlo.dialects import hlo
 from xhlo.dialects.types.arrays import count_of, shape_of
 from xhlo.passes.fusion.graph import coalesce, union
-from xhlo.passes.fusion.nests import PlannedNest, is_tiny
+from xhlo.passes.fusion.nests import PlannedNest
 from xhlo.passes.fusion.policy import FusionPolicy
 from xhlo.passes.fusion.updates import Updates
 
-MOST_ARRAYS, MOST_OPS = 24, 1000
+MOST_ARRAYS = 24
 """For one nest. More streams than that outrun the registers and the prefetchers."""
+
+TOO_LARGE = "their kernel would be too large"
 
 
 def merge_siblings(nests: Sequence[PlannedNest], policy: FusionPolicy) -> list[PlannedNest]:
@@ -24,9 +26,14 @@ def merge_siblings(nests: Sequence[PlannedNest], policy: FusionPolicy) -> list[P
         return any(awaited[a] & updates.before[b] for a in first.roots for b in second.roots)
 
     def join(producer: PlannedNest, consumer: PlannedNest) -> PlannedNest | str:
-        if must_precede(producer, consumer) or must_precede(consumer, producer):
+        if updates.bits and (must_precede(producer, consumer) or must_precede(consumer, producer)):
             return "an update in place must run in between"
-        return _join(producer, consumer, policy)
+        joined = _join(producer, consumer, policy)
+        return (
+            joined
+            if isinstance(joined, str) or joined.size <= policy.most_merged_ops
+            else TOO_LARGE
+        )
 
     return coalesce(nests, join, lambda value: True)
 
@@ -34,16 +41,13 @@ def merge_siblings(nests: Sequence[PlannedNest], policy: FusionPolicy) -> list[P
 def _join(producer: PlannedNest, consumer: PlannedNest, policy: FusionPolicy) -> PlannedNest | str:
     passed = [value for value in producer.results if value in consumer.reads]
     is_in_step = all(consumer.reads[value] == {generic_index(shape_of(value))} for value in passed)
-    too_large = "their kernel would be too large"
-    if len(producer.inlined | consumer.inlined) > MOST_OPS:
-        return too_large
-    if is_tiny(producer) and is_tiny(consumer):
+    if producer.is_tiny and consumer.is_tiny:
         # With no loops, any element at a fixed index is at hand.
         symbols = symbols_in(i for value in passed for at in consumer.reads[value] for i in at)
         if any(symbol.source is not None for symbol in symbols):
             return "it is read at a computed index"
         is_few = len(producer.roots) + len(consumer.roots) <= 2 * MOST_ARRAYS
-        return _tiny_union(producer, consumer, is_in_step) if is_few else too_large
+        return _tiny_union(producer, consumer, is_in_step) if is_few else TOO_LARGE
 
     if not (producer.is_uniform and consumer.is_uniform and producer.shape == consumer.shape):
         return "their shapes differ"
@@ -53,14 +57,14 @@ def _join(producer: PlannedNest, consumer: PlannedNest, policy: FusionPolicy) ->
         return "it is read at another index than it is made at"
     joined = union(consumer.kind if producer.kind == "loop" else producer.kind, producer, consumer)
     streams = sum(count_of(value) > TINY for value in joined.reads) + len(joined.roots)
-    return joined if streams < MOST_ARRAYS else too_large
+    return joined if streams < MOST_ARRAYS else TOO_LARGE
 
 
 def _tiny_union(producer: PlannedNest, consumer: PlannedNest, is_in_step: bool) -> PlannedNest:
     joined = union("loop", producer, consumer)
     # A point that needs other points of the producer reads what those do, which may lie anywhere.
     for value in () if is_in_step else joined.reads.keys() & producer.reads:
-        joined.reads[value].add(generic_index(shape_of(value), value))
+        joined.reads[value] = {*joined.reads[value], generic_index(shape_of(value), value)}
     return joined
 
 

@@ -18,7 +18,7 @@ class Updates:
         self.before: dict[object, int] = defaultdict(int)
         """The tensors that have been overwritten once an op has run."""
         for op, values in reads.items():
-            for value in values:
+            for value in values if self.bits else ():
                 self.before[op] |= self.before[value.owner]
             for value in updated_by(op).values():
                 self.before[op] |= self.bits.setdefault(origin(value), 1 << len(self.bits))
@@ -30,7 +30,7 @@ class Updates:
     def awaiting(self) -> Mapping[object, int]:
         """For each op, the tensors that cannot be overwritten until it has run."""
         awaited: dict[object, int] = defaultdict(int)
-        for op, values in reversed(list(self.reads.items())):
+        for op, values in reversed(list(self.reads.items())) if self.bits else ():
             for value in values:
                 awaited[op] |= self.bits.get(origin(value), 0)
             awaited[op] &= ~self.before[op]
