@@ -6,8 +6,10 @@ from xdsl.context import Context
 from xdsl.dialects import get_all_dialects
 
 from xhlo.dialects.ir.finder import mend_xdsl_finder
+from xhlo.dialects.ir.formats import defer_xdsl_formats
 
 mend_xdsl_finder()
+defer_xdsl_formats()
 
 
 def context() -> Context:

@@ -53,7 +53,8 @@ def shape_of(array: SSAValue | Attribute) -> Dims:
     try:
         return type.plain_shape
     except AttributeError:
-        return vars(type).setdefault("plain_shape", tuple([size.data for size in type.shape.data]))
+        shape = type.__dict__["plain_shape"] = tuple([size.data for size in type.shape.data])
+        return shape
 
 
 def element_of(array: SSAValue | Attribute) -> Element:
@@ -61,7 +62,8 @@ def element_of(array: SSAValue | Attribute) -> Element:
     try:
         return type.plain_element
     except AttributeError:
-        return vars(type).setdefault("plain_element", BY_TYPE[type.element_type])
+        element = type.__dict__["plain_element"] = BY_TYPE[type.element_type]
+        return element
 
 
 def rank_of(array: SSAValue | Attribute) -> int:

@@ -2,7 +2,7 @@
 
 import binascii
 from collections.abc import Iterable
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,10 @@ PIECE = 1 << 17
 
 class Blob(np.ndarray[Any, np.dtype[np.uint8]]):
     """Read-only bytes that compare as `bytes` do, but are aligned, and hash by a sample."""
+
+    if TYPE_CHECKING:  # NumPy's annotations leave this out before Python 3.12.
+
+        def __buffer__(self, flags: int, /) -> memoryview: ...
 
     def __eq__(self, other: object) -> Any:
         if not isinstance(other, Blob) or len(self) != len(other):
@@ -39,7 +43,7 @@ Bytes: TypeAlias = bytes | Blob
 def joined(pieces: Iterable[bytes | NDArray[Any]], size: int) -> Bytes:
     """The contents of contiguous `pieces`, which are `size` bytes in all, one after another."""
     if size <= PIECE:
-        return b"".join(pieces)
+        return b"".join(p if isinstance(p, bytes) else p.tobytes() for p in pieces)
     blob, end = _allocate(size), 0
     for piece in pieces:
         data = np.frombuffer(piece, np.uint8)
