@@ -155,7 +155,8 @@ def write_tables(tables):
     for path in DOCS / "performance.md", DOCS.parent / "README.md":
         page = path.read_text()
         for marker, text in tables.items():
-            page = re.sub(rf"(?s)(?<=<!-- {marker} -->\n).*?(?=<!-- end -->)", f"{text}\n", page)
+            between = rf"(?s)(?<=<!-- {marker} -->\n).*?(?=<!-- end -->)"
+            page = re.sub(between, f"{text}\n", page, count=1)
         path.write_text(page)
     print(*tables.values(), sep="\n\n")
 

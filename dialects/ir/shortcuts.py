@@ -1,5 +1,5 @@
 # pyright: reportPrivateUsage=false
-"""Quicker ways to do what xDSL does, for the few things on which a compile spent half its time.
+"""Quicker ways to do what xDSL does, for the few things that every pass does all the time.
 
 They build the very objects that xDSL would, and so know its private fields. That is why the
 project asks for one minor version of xDSL.

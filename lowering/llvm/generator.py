@@ -43,10 +43,9 @@ class Generator:
         self._target, self._queue = target, native.Queue()
         WORKERS.function(native.initialize)(self._queue)
         self._push = WORKERS.function(native.push)
-        self._start, self._wait_for, self._stop = (
-            WORKERS.function(each, keeps_gil=False)
-            for each in (native.start, native.wait_for, native.stop)
-        )
+        self._start = WORKERS.function(native.start, keeps_gil=False)
+        self._wait_for = WORKERS.function(native.wait_for, keeps_gil=False)
+        self._stop = WORKERS.function(native.stop, keeps_gil=False)
         self._passes = items(native.AddPass, list(map(c_function, OPTIMIZATIONS)))
         self._machines = [Machine(target, for_here=True)]
         self._workers: list[native.Worker] = []

@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cache, cached_property
+from typing import Any
 
 import llvmlite.binding as llvm
 
@@ -93,7 +94,11 @@ def require_runnable(target: Target) -> None:
 
 def c_function(name: str) -> int:
     """The address of a function in llvmlite's library."""
-    return ctypes.cast(getattr(llvm.ffi.lib._lib, name), ctypes.c_void_p).value or 0
+    return _address_in(getattr(llvm.ffi.lib._lib, name))
+
+
+def _address_in(pointer: Any) -> int:
+    return ctypes.cast(pointer, ctypes.c_void_p).value or 0
 
 
 class _PassManager(llvm.ModulePassManager):
@@ -149,7 +154,7 @@ class Machine(Backend):
     @property
     def address(self) -> int:
         """Of LLVM's `TargetMachine`."""
-        return ctypes.addressof(self._machine._ptr.contents)
+        return _address_in(self._machine)
 
     @cached_property
     def heading(self) -> str:

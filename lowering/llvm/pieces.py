@@ -45,7 +45,7 @@ class Piece:
 
     def linked(self) -> list[Piece]:
         """This piece, and all that have to be linked with it."""
-        found = {self.symbol: self}
+        found: dict[str, Piece] = {self.symbol: self}
         for piece in self, *self.inlined:
             found.update((each.symbol, each) for c in piece.callees for each in c.linked())
         return list(found.values())
@@ -62,7 +62,7 @@ class Piece:
         return _GLOBAL.sub(lambda found: f"@{names.get(found[1], found[1])}", text) + "\n"
 
     def _reached(self) -> dict[str, Piece]:
-        found = {self.symbol: self}
+        found: dict[str, Piece] = {self.symbol: self}
         for piece in *self.inlined, *self.callees:
             found |= piece._reached()
         return found

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeAlias, TypeVar, cast
 
+from xdsl.ir import Operation
+
 from xhlo.dialects import loop
 from xhlo.dialects.types.elements import F32, F64
 from xhlo.lowering.scalar.values import OpClass, Scalar, where
@@ -57,7 +59,7 @@ class Function(Generic[ResultT]):
 
 AnyFunction: TypeAlias = Function[Any]
 
-FUNCTIONS: dict[OpClass | str, AnyFunction] = {}
+FUNCTIONS: dict[type[Operation] | str, AnyFunction] = {}
 """By op class, or by the name in a `loop.math`."""
 
 

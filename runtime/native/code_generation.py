@@ -89,7 +89,7 @@ def push(queue: Queue, job: Address) -> None:
 @cold
 def start(worker: Worker) -> None:
     """If the system has no thread to spare, the caller does the work."""
-    queue, attributes, thread = cast(Queue, worker.queue), Opaque(), on_stack(Address, 1)
+    queue, attributes, thread = cast(Queue, worker.queue), Opaque(), on_stack(int, 1)
     libc.pthread_mutex_lock(queue.mutex)
     worker.is_working = 1
     queue.working += 1

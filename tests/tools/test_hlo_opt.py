@@ -73,6 +73,13 @@ def test_reports_go_to_standard_error(command):
     assert "  hlo-simplify" in command("hlo-opt model.hlo --stage=html --time-passes").err
 
 
+@pytest.mark.parametrize("flags", ["--stage=asm", "--stage=ptx --platform=cuda"])
+def test_each_step_after_the_passes_is_timed_by_itself(command, flags):
+    steps = re.findall("%  (.*)", command(f"hlo-opt model.hlo {flags} --time-passes").err)
+    assert steps[0] == "parse"
+    assert steps[-5:] == ["translate", "llvm-parse", "llvm-optimize", "llvm-generate-code", "total"]
+
+
 @pytest.mark.parametrize(
     "flag",
     [

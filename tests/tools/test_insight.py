@@ -7,6 +7,8 @@ import time
 from html.parser import HTMLParser
 from pathlib import Path
 
+import xhlo
+from xhlo.driver import status
 from xhlo.tools.progress import progress
 
 HOSTILE = "<script>alert(1)</script>"
@@ -63,3 +65,21 @@ def test_progress_shows_only_on_a_terminal(monkeypatch):
             while is_terminal and not stream.getvalue():
                 time.sleep(0.05)
         assert ("compiling... 1 s" in stream.getvalue()) == is_terminal
+
+
+def test_progress_tells_what_the_compiler_does_and_the_library_shows_none(monkeypatch):
+    monkeypatch.setattr(sys, "stderr", stream := io.StringIO())
+    stream.isatty = lambda: True
+    report = status.report
+
+    def linger(activity):
+        report(activity)
+        while activity.startswith("kernel") and "kernel 1 of" not in stream.getvalue():
+            time.sleep(0.05)
+
+    xhlo.compile(TRACED, cache=False)
+    assert not stream.getvalue()
+    monkeypatch.setattr(status, "report", linger)
+    with progress("compiling"):
+        xhlo.compile(TRACED, cache=False)
+    assert re.search(r"compiling\.\.\. \d+ s, kernel 1 of 2\r\x1b\[K$", stream.getvalue())
