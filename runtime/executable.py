@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from xhlo.dialects.types.blobs import Bytes
 from xhlo.runtime.abi import Extern
 from xhlo.runtime.signature import Signature
 
@@ -13,7 +14,7 @@ class Executable:
     """Object files, one of which defines `abi.ENTRY_SYMBOL`."""
     device_code: bytes
     arena_bytes: int
-    constants: tuple[bytes, ...]
+    constants: tuple[Bytes, ...]
     externs: tuple[Extern, ...]
     has_loops: bool
     """Whether a call may never end, and so has to listen for Ctrl-C."""

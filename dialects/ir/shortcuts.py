@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from inspect import getattr_static
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from xdsl.dialects.builtin import LocationAttr, UnknownLoc
 from xdsl.ir import (
@@ -37,7 +37,8 @@ class Results(SSAValues[Any]):
     """A tuple of values that is indexed in C."""
 
     __slots__ = ()
-    __getitem__: Any = tuple.__getitem__
+    if not TYPE_CHECKING:
+        __getitem__ = tuple.__getitem__
 
 
 class Operands(Results):

@@ -16,6 +16,7 @@ from xhlo.dialects import hlo, loop
 from xhlo.dialects.ir.graph import all_ops
 from xhlo.dialects.ir.op import SettingAttr
 from xhlo.dialects.types.arrays import element_of
+from xhlo.dialects.types.blobs import Bytes
 from xhlo.errors import InvalidProgramError
 from xhlo.lowering.llvm import arithmetic, control, functions, memory
 from xhlo.lowering.llvm.pieces import Piece, piece_of
@@ -68,7 +69,7 @@ class Host(Translator, ABC):
         heading = f"i32 @{abi.ENTRY_SYMBOL}({', '.join(map(str, PARAMETERS))}) nounwind"
         super().__init__(unit, Function(unit.module, abi.ENTRY_SYMBOL, heading))
         self.entry = hlo.entry_of(module)
-        self.constants: list[bytes] = []
+        self.constants: list[Bytes] = []
         self.externs: list[abi.Extern] = []
         self.inlined: dict[str, Piece] = {}
         self.arena_bytes = 0

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from xhlo.dialects.types.blobs import Bytes
 from xhlo.lowering.llvm.pieces import Piece
 from xhlo.runtime.abi import Extern
 from xhlo.runtime.cuda.abi import Kernel
@@ -14,7 +15,7 @@ class Program:
     entry: Piece
     """The entry function. On the CPU its callees are the kernels."""
     arena_bytes: int = 0
-    constants: list[bytes] = field(default_factory=list[bytes])
+    constants: list[Bytes] = field(default_factory=list[Bytes])
     externs: list[Extern] = field(default_factory=list[Extern])
     device_ir: str = ""
     device_kernels: list[Kernel] = field(default_factory=list[Kernel])

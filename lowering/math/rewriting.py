@@ -7,7 +7,7 @@ from xdsl.ir import Block, Operation
 
 from xhlo.dialects.types.elements import BY_TYPE
 from xhlo.lowering.scalar.builder import ScalarBuilder
-from xhlo.lowering.scalar.values import OpClass, Scalar
+from xhlo.lowering.scalar.values import Scalar
 
 
 class Rewriter:
@@ -15,11 +15,11 @@ class Rewriter:
         self._top = module.body.block
         self._builder = ScalarBuilder(self._top)
 
-    def find(self, *classes: OpClass) -> Iterator[Operation]:
+    def find(self, *classes: type[Operation]) -> Iterator[Operation]:
         """The ops of these pure classes in order, new ones included. Unused ones are erased."""
         return self._find(self._top, frozenset(classes))
 
-    def _find(self, block: Block, wanted: frozenset[OpClass]) -> Iterator[Operation]:
+    def _find(self, block: Block, wanted: frozenset[type[Operation]]) -> Iterator[Operation]:
         op = block.first_op
         while op is not None:
             is_wanted = type(op) in wanted

@@ -154,7 +154,7 @@ class UnitCompiler:
             step.apply(_CONTEXT, module)
         ops = body_of(block)
         values = *block.args, *(result for each in ops for result in each.results)
-        numbers = {value: number for number, value in enumerate(values)}
+        numbers: dict[SSAValue, int] = {value: number for number, value in enumerate(values)}
         return Unit(
             tuple(_step_of(each, numbers) for each in ops),
             tuple(numbers[value] for value in yielded(body)),
