@@ -4,7 +4,6 @@ from importlib import import_module
 
 from xdsl.dialects.builtin import ModuleOp
 
-from xhlo.dialects.ir.verify import verify
 from xhlo.errors import ArgumentError, Error, Place
 from xhlo.frontend.files import decode, detect_format
 
@@ -19,17 +18,14 @@ def parse(source: str | bytes, filename: str = "<input>", format: str | None = N
     if format is not None and format not in FORMATS:
         raise ArgumentError(f"there is no format {format!r}; choose from {', '.join(FORMATS)}")
     text = decode(source, filename)
-    format = format or detect_format(text)
-    parser = import_module(f"{__name__}.{FORMATS[format]}")
+    parser = import_module(f"{__name__}.{FORMATS[format or detect_format(text)]}")
     try:
-        module: ModuleOp = parser.parse(text, filename)
-        verify(module, trusts_foreign_ops=format != "xhlo")
+        return parser.parse(text, filename)
     except Error as error:
         error.place = error.place or Place(filename, 1, 1)
         if error.place.file == filename:
             error.quote(text.encode(errors="replace").decode())  # A stray byte shows as `?`.
         raise
-    return module
 
 
 def print_hlo(module: ModuleOp) -> str:

@@ -12,6 +12,7 @@ from xdsl.utils.exceptions import ParseError as XdslParseError
 
 from xhlo.dialects import context
 from xhlo.dialects.ir.places import location_at
+from xhlo.dialects.ir.verify import verify
 from xhlo.dialects.types.limits import MAX_NESTING, check_limit
 from xhlo.errors import Error, ParseError
 from xhlo.frontend.cursor import Lines
@@ -74,6 +75,11 @@ def _check_strings(text: str, lines: Lines) -> None:
 
 
 def parse(text: str, filename: str) -> ModuleOp:
+    verify(module := _read(text, filename))
+    return module
+
+
+def _read(text: str, filename: str) -> ModuleOp:
     lines, parser = Lines(text, filename), None
     _check_strings(text, lines)
     try:

@@ -17,6 +17,7 @@ from xhlo.dialects.ir.shortcuts import new_op
 class Repeats:
     def __init__(self) -> None:
         self._models: dict[Hashable, hlo.HloOp] = {}
+        self.copies: set[Operation] = set()
 
     def remember(
         self,
@@ -46,6 +47,7 @@ class Repeats:
         regions = [region.clone() for region in model.regions] if model.regions else ()
         op = new_op(type(model), operands, model.result_types, model.properties.copy(), regions)
         block.add_op(op)
+        self.copies.add(op)
         return op
 
 

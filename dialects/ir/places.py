@@ -5,6 +5,7 @@ program, such as a JAX function, that the text was made from.
 """
 
 import re
+from collections.abc import Callable
 from typing import cast
 
 from xdsl.dialects.builtin import (
@@ -25,14 +26,20 @@ class _Origin(BuiltinAttribute):
     """Stands for xDSL's nest of location attributes, which costs more to make than an op does."""
 
     name = "xhlo.origin"
-    place: Place
-    source: Place | None
+    __setattr__ = object.__setattr__
 
-    def __init__(self, place: Place, source: Place | None) -> None:
-        vars(self).update(place=place, source=source)
+    def __init__(self, place: Place | Callable[[], Place], source: Place | None) -> None:
+        self._place, self.source = place, source
+
+    @property
+    def place(self) -> Place:
+        return self._place if isinstance(self._place, Place) else self._place()
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Origin) and vars(self) == vars(other)
+        return isinstance(other, _Origin) and (self.place, self.source) == (
+            other.place,
+            other.source,
+        )
 
     def __hash__(self) -> int:
         return hash(self.place)
@@ -46,7 +53,8 @@ def _position(place: Place) -> FileLineColLoc:
     return FileLineColLoc(StringAttr(place.file), IntAttr(place.line), IntAttr(place.column))
 
 
-def location_at(place: Place, source: Place | None = None) -> LocationAttr:
+def location_at(place: Place | Callable[[], Place], source: Place | None = None) -> LocationAttr:
+    """Few places are ever asked for, so `place` may be a function that works it out."""
     return cast(LocationAttr, _Origin(place, source))
 
 
@@ -84,13 +92,12 @@ def source_of(op: Operation) -> Place | None:
             return None
 
 
-_PLAIN = re.compile(r"[A-Za-z][A-Za-z0-9_.-]*\.[0-9]+|[A-Za-z]+[0-9]*")
+_PLAIN = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]*+")
 _FOREIGN = re.compile(r"^[^A-Za-z_]+|[^A-Za-z0-9_.-]")
-_COUNTER = re.compile(r"_(?=\d+$)")
 
 
 def name_hint(name: str) -> str | None:
     """`name` in a form that xDSL prints and reads back unchanged: it keeps `_1` for its own use."""
-    if _PLAIN.fullmatch(name):
-        return name
-    return _COUNTER.sub(".", _FOREIGN.sub("", name)) or None
+    name = name if _PLAIN.fullmatch(name) else _FOREIGN.sub("", name)
+    stem, mark, counter = name.rpartition("_")
+    return f"{stem}.{counter}" if mark and counter.isdigit() else name or None

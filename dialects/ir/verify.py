@@ -5,7 +5,7 @@ they are used, that a fusion is isolated, and that calls match their callees and
 """
 
 import sys
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Container, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from graphlib import CycleError, TopologicalSorter
@@ -27,12 +27,13 @@ from xhlo.dialects.types.limits import MAX_EXPANSION, MAX_NESTING, check_limit, 
 from xhlo.errors import Error, InvalidProgramError
 
 
-def verify(module: ModuleOp, trusts_foreign_ops: bool = False) -> None:
+def verify(module: ModuleOp, copies: Container[Operation] | None = None) -> None:
     """Raises an `xhlo.Error`, with a place, unless `module` is well formed.
 
-    An importer makes the functions, their returns and the module itself, and gets them right.
+    An importer tells which ops are `copies` of others, and so need no look. Nor do the functions
+    and returns that it has made.
     """
-    verifier = _Verifier(trusts_foreign_ops)
+    verifier = _Verifier(copies)
     verifier.visit(module, set(), 0)
     _check_calls(hlo.functions_of(module), verifier.outlines)
 
@@ -47,8 +48,8 @@ class _Outline:
 
 
 class _Verifier:
-    def __init__(self, trusts_foreign_ops: bool) -> None:
-        self.trusts_foreign_ops = trusts_foreign_ops
+    def __init__(self, copies: Container[Operation] | None) -> None:
+        self.copies, self.is_imported = copies or (), copies is not None
         self.outlines: dict[str, _Outline] = {}
         self.outline = _Outline()
         self.known: set[Hashable] = set()
@@ -68,7 +69,7 @@ class _Verifier:
                 self.visit_block(op, region.block, set() if is_isolated else visible, depth + 1)
             if depth == 1:
                 require(not isinstance(op, hlo.HloOp), "this must be in a function")
-            if (form := _form(op)) not in self.known:
+            if op not in self.copies and (form := _form(op)) not in self.known:
                 self.check_op(op)
                 self.known.add(form)
         except VerifyException as failure:
@@ -107,7 +108,7 @@ class _Verifier:
         elif isinstance(op, Op):
             op.verify_operand_count()
             op.verify_()
-        elif not self.trusts_foreign_ops:
+        elif not self.is_imported:
             _check_foreign(op)
         if isinstance(op, FuncOp):
             _check_function(op)
@@ -229,10 +230,10 @@ def _check_calls(functions: dict[str, FuncOp], outlines: dict[str, _Outline]) ->
         for call, depth in outline.calls:
             outline.size += outlines[call.callee].size
             outline.depth = max(outline.depth, depth + outlines[call.callee].depth)
-            check_limit(
-                "the number of ops, once inlined,", outline.size, MAX_EXPANSION, place_of(call)
-            )
-            check_limit("the nesting of computations", outline.depth, MAX_NESTING, place_of(call))
+            if outline.size > MAX_EXPANSION or outline.depth > MAX_NESTING:
+                place = place_of(call)
+                check_limit("the number of ops, once inlined,", outline.size, MAX_EXPANSION, place)
+                check_limit("the nesting of computations", outline.depth, MAX_NESTING, place)
 
 
 def _check_call(call: hlo.CallOp, callee: FuncOp | None) -> None:

@@ -12,7 +12,7 @@ __all__ = ["parse"]
 
 
 def parse(text: str, filename: str = "<input>") -> ModuleOp:
-    """The module in the `hlo` dialect. The caller verifies it."""
+    """The module in the `hlo` dialect, verified."""
     parser = Parser(text, filename)
     try:
         return Importer(parser).module(parser.file())

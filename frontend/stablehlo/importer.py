@@ -1,6 +1,7 @@
 """Statements to a module: functions, the scopes of names, and one rule for each op."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NoReturn, cast
 
 from xdsl.dialects.builtin import LocationAttr, ModuleOp, TupleType
@@ -15,6 +16,7 @@ from xhlo.dialects.hlo.devices import declare_devices
 from xhlo.dialects.ir.graph import all_ops
 from xhlo.dialects.ir.op import SettingAttr, require
 from xhlo.dialects.ir.places import location_at, name_hint
+from xhlo.dialects.ir.verify import verify
 from xhlo.dialects.types.arrays import element_of, shape_of
 from xhlo.errors import Error, InvalidProgramError, ParseError, Place, UnsupportedError
 from xhlo.frontend.functions import function_of
@@ -68,6 +70,7 @@ class Importer:
         self._devices = replicas, partitions
         module = ModuleOp([self._function(name, each) for name, each in functions.items()])
         declare_devices(module, replicas, partitions)
+        verify(module, self._repeats.copies)
         return module
 
     def _count(self, module: Statement, what: str) -> int:
@@ -197,7 +200,9 @@ class Importer:
 
     def _location(self, statement: Statement) -> LocationAttr:
         source = self._sources.of(statement.location) if statement.location else None
-        return location_at(self._place(statement), source)
+        return location_at(
+            partial(self._parser.lines.place, statement.offset, statement.label), source
+        )
 
     def _report(self, statement: Statement, reason: Exception) -> NoReturn:
         """Gives the failure of a rule the place of its op, unless an op inside it is to blame."""

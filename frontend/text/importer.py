@@ -7,7 +7,7 @@ the edges of `@main` and of custom calls.
 
 import re
 from collections.abc import Hashable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, cast
 
 from xdsl.dialects import func
@@ -20,6 +20,7 @@ from xhlo.dialects.hlo.devices import declare_devices
 from xhlo.dialects.hlo.program import OPTIMIZED
 from xhlo.dialects.ir.op import SettingAttr
 from xhlo.dialects.ir.places import location_at, name_hint
+from xhlo.dialects.ir.verify import verify
 from xhlo.dialects.types.limits import MAX_NESTING, check_limit
 from xhlo.errors import Error, InvalidProgramError, ParseError, Place, UnsupportedError
 from xhlo.frontend.functions import function_of
@@ -127,6 +128,7 @@ class Importer:
         if self.header("is_scheduled") == "true":
             module.attributes[OPTIMIZED] = UnitAttr()
         declare_devices(module, *self.devices)
+        verify(module, self._repeats.copies)
         return module
 
     def function(self, computation: Computation) -> tuple[str, Shape]:
@@ -188,7 +190,8 @@ class Importer:
     def _location(self, instruction: Instruction) -> LocationAttr:
         self.scanner.instruction = instruction.name
         source = self._sources.find(instruction.attributes.get("metadata"))
-        return location_at(self._place(instruction), source)
+        place = partial(self.scanner.lines.place, instruction.start, instruction.name)
+        return location_at(place, source)
 
     def _builder(
         self, instruction: Instruction, operands: list[Value], block: Block
