@@ -115,7 +115,7 @@ def _hoist_invariant_ops(loop: hlo.WhileOp) -> None:
 def _can_hoist(op: Operation, varying: set[SSAValue]) -> bool:
     if isinstance(op, hlo.ConstantOp):
         return True
-    if not isinstance(op, hlo.IndexedOp) or op.has_effects:
+    if not isinstance(op, hlo.IndexedOp | hlo.CallOp) or op.has_effects:
         return False
     inputs = inputs_of(op)
     grows = sum(map(count_of, op.results)) > sum(map(count_of, inputs))

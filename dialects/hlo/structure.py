@@ -13,7 +13,7 @@ from xdsl.irdl import (
     var_result_def,
 )
 
-from xhlo.dialects.hlo.base import EffectOp, HloOp, TokenType, require_signature, tuple_type
+from xhlo.dialects.hlo.base import HloOp, TokenType, require_signature, tuple_type
 from xhlo.dialects.ir.op import operation, require, setting
 from xhlo.dialects.types.arrays import describe, tensor
 from xhlo.dialects.types.elements import PRED, S32
@@ -70,13 +70,19 @@ class OptBarrierOp(HloOp):
 
 
 @operation
-class CallOp(EffectOp):
+class CallOp(HloOp):
     """Calls the `func.func` named `callee`. The module's verifier checks the types."""
 
     name = "hlo.call"
     arguments = var_operand_def()
     outputs = var_result_def()
     callee = setting(str)
+    pure = setting(bool, False)
+    """Whether the callee is known to have no effects."""
+
+    @property
+    def has_effects(self) -> bool:
+        return not self.pure
 
     def infer(self) -> Sequence[Attribute]:
         return self.result_types

@@ -1,11 +1,11 @@
 """Packs the operand of a product ahead of it, where one packed copy serves many products."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -17,7 +17,8 @@ from xhlo.analysis.contraction import suits_tiles
 from xhlo.analysis.fusion import Fusion
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.program import fusions_of
-from xhlo.dialects.ir.graph import home_of, insert_before
+from xhlo.dialects.ir.graph import home_of, insert_before, replace, yielded
+from xhlo.dialects.ir.search import ops_in
 from xhlo.dialects.ir.structural import region_key
 from xhlo.dialects.types.arrays import Dims, bytes_of, count_of, rank_of
 from xhlo.lowering.cpu.matmul.matrices import Matrices
@@ -25,6 +26,7 @@ from xhlo.lowering.cpu.matmul.product import Product
 from xhlo.lowering.schedule.cpu.matmul import by_cycles, drafts, views
 from xhlo.lowering.schedule.pack_stages import pack_stages
 from xhlo.machine.target import Target
+from xhlo.passes.inline import Inliner
 from xhlo.passes.simplify.folding import MovementOfConstants
 
 UNKNOWN_TRIPS = 16
@@ -55,7 +57,8 @@ class PackWeightsPass(ModulePass):
         pack_stages(fusions, target)
         packs: dict[tuple[SSAValue, Layout], SSAValue] = {}
         positions = cache(_positions)
-        for weight, layout in _choices([f for f in fusions if f.kind == "dot"], target):
+        choices = _choices(_sites_of(op, fusions), target)
+        for weight, layout in [(_inlined(weight), layout) for weight, layout in choices]:
             for value, source in zip(weight.values, weight.sources, strict=True):
                 if (source, layout) not in packs:
                     packs[source, layout] = _pack(source, layout, positions(home_of(source)))
@@ -63,6 +66,8 @@ class PackWeightsPass(ModulePass):
         for source in {source for source, _ in packs}:
             if isinstance(source.owner, hlo.ConstantOp) and not source.first_use:
                 home_of(source).erase_op(source.owner)
+        if any(weight.call for weight, _ in choices):
+            Inliner(op).drop_unreached()
 
 
 class Layout(NamedTuple):
@@ -82,10 +87,16 @@ class Weight(NamedTuple):
     values: tuple[SSAValue, ...]
     dimensions: Dims
     """The values' dimension for each of the operand's."""
+    call: hlo.CallOp | None = None
+    """If the fusion is all of a function that several places share, the place that is meant."""
 
     @property
     def sources(self) -> tuple[SSAValue, ...]:
-        return tuple(map(self.fusion.resolve, self.values))
+        sources = tuple(map(self.fusion.resolve, self.values))
+        if self.call is None:
+            return sources
+        given = dict(zip(self.fusion.op.operands, self.call.operands, strict=True))
+        return tuple(given[source] for source in sources)
 
     @property
     def are_arguments(self) -> bool:
@@ -94,7 +105,7 @@ class Weight(NamedTuple):
     @property
     def runs(self) -> float:
         """How often the fusion runs on the same values."""
-        return min(_runs(self.fusion.op, source) for source in self.sources)
+        return min(_runs(self.call or self.fusion.op, source) for source in self.sources)
 
     @property
     def form(self) -> Hashable:
@@ -143,13 +154,46 @@ def best_layout(weight: Weight) -> tuple[Layout, float] | None:
     return Layout(unlisted + batch, rows, columns, best.plan.tile.columns), best.cycles()
 
 
-def _choices(fusions: list[hlo.FusionOp], target: Target) -> list[tuple[Weight, Layout]]:
-    """The weights to pack, at most one of each fusion."""
-    readers = Counter(value for op in fusions for value in op.operands)
+Site: TypeAlias = tuple[hlo.FusionOp, hlo.CallOp | None]
+
+
+def _sites_of(module: ModuleOp, fusions: list[hlo.FusionOp]) -> list[Site]:
+    """The dot fusions. One that is all of a function comes once for each call of that."""
+    calls: dict[object, list[hlo.CallOp]] = defaultdict(list)
+    functions = hlo.functions_of(module)
+    for call in ops_in(module, hlo.CallOp) if len(functions) > 1 else ():
+        body = functions[call.callee].body
+        first, *rest = body.block.ops
+        if len(rest) == 1 and [*first.operands, *first.results] == [
+            *body.block.args,
+            *yielded(body),
+        ]:
+            calls[first].append(call)
+    return [(op, call) for op in fusions if op.kind == "dot" for call in calls.get(op, [None])]
+
+
+def _inlined(weight: Weight) -> Weight:
+    """The weight of a copy of its fusion, which takes the place of its call."""
+    if not (call := weight.call):
+        return weight
+    names = dict(zip(weight.fusion.op.operands, call.operands, strict=True))
+    replace(call, insert_before(call, copy := weight.fusion.op.clone(names)))
+    values = tuple(names[value] for value in weight.values)
+    return weight._replace(fusion=Fusion(copy, weight.fusion.target), values=values, call=None)
+
+
+def _choices(sites: list[Site], target: Target) -> list[tuple[Weight, Layout]]:
+    """The weights to pack, at most one at each site."""
+
+    @cache
+    def arguments(op: hlo.FusionOp) -> list[Weight]:
+        return [each for each in weights_of(Fusion(op, target)) if each.are_arguments]
+
+    readers = Counter(value for op, call in sites for value in (call or op).operands)
     products = [
-        [each for each in weights_of(Fusion(op, target)) if each.are_arguments]
-        for op in fusions
-        if any(readers[value] * _runs(op, value) > 1 for value in op.operands)
+        [each._replace(call=call) for each in arguments(op)]
+        for op, call in sites
+        if any(readers[x] * _runs(call or op, x) > 1 for x in (call or op).operands)
     ]
     sharers = Counter(weight.form for weights in products for weight in weights)
     known: dict[Hashable, tuple[int, Layout] | None] = {}

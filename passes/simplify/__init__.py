@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import RewritePattern
 
@@ -31,5 +32,9 @@ class SimplifyPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in hlo.functions_of(op).values():
-            Driver(function, self.patterns()).simplify(function.body.block)
-            remove_dead_ops(function.body.block)
+            simplify(function, self.patterns())
+
+
+def simplify(function: FuncOp, patterns: Sequence[RewritePattern] = PATTERNS) -> None:
+    Driver(function, patterns).simplify(function.body.block)
+    remove_dead_ops(function.body.block)

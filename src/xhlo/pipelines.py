@@ -36,6 +36,9 @@ from xhlo.passes.map_loops import MapLoopsPass
 from xhlo.passes.materialize_inits import MaterializeInitsPass
 from xhlo.passes.merge_fusions import MergeFusionsPass
 from xhlo.passes.order_ops import OrderOpsPass
+from xhlo.passes.repeats.calls import InlineEarlyPass
+from xhlo.passes.repeats.late import InlineLatePass
+from xhlo.passes.repeats.outline import OutlineRepeatsPass
 from xhlo.passes.restore import RestoreOpsPass
 from xhlo.passes.separate_windows import SeparateWindowsPass
 from xhlo.passes.simplify import SimplifyPass
@@ -50,8 +53,8 @@ def pipeline(platform: str = "cpu") -> list[ModulePass]:
     """A fresh list of the passes that take a module to stage `buffers`."""
     return [
         # simplified
-        InlinePass(),
         FlattenTuplesPass(),
+        InlineEarlyPass(),
         ExpandBitcastPass(),
         ExpandCustomCallLayoutsPass(),
         ExpandBatchNormPass(),
@@ -73,11 +76,13 @@ def pipeline(platform: str = "cpu") -> list[ModulePass]:
         MapLoopsPass(),
         SimplifyPass(),
         # fused
+        OutlineRepeatsPass(),
         SplitFftPass(),
         ArrangeRowsPass(),
         ExposeMasksPass(),
         RecomputeWidePass(),
         FusePass(),
+        InlineLatePass(),
         # scheduled
         PackWeightsPass(),
         OrderOpsPass(),
@@ -100,7 +105,7 @@ def pipeline(platform: str = "cpu") -> list[ModulePass]:
 
 STAGES: dict[str, type[ModulePass]] = {
     "simplified": SimplifyPass,
-    "fused": FusePass,
+    "fused": InlineLatePass,
     "scheduled": ChooseSchedulesPass,
     "loops": ExpandElementsPass,
     "buffers": AssignOffsetsPass,

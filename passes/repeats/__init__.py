@@ -1,0 +1,1 @@
+"""Has code that a program repeats simplified and fused once, as a function of its own."""
