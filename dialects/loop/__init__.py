@@ -7,6 +7,7 @@ from xdsl.ir import Dialect
 
 from xhlo.dialects.ir.op import defined_ops
 from xhlo.dialects.loop.control import *
+from xhlo.dialects.loop.fourier import *
 from xhlo.dialects.loop.fragments import *
 from xhlo.dialects.loop.functions import *
 from xhlo.dialects.loop.gpu import *

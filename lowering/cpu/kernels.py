@@ -11,6 +11,7 @@ from xhlo.dialects.ir.graph import all_ops
 from xhlo.dialects.types.arrays import bytes_of
 from xhlo.dialects.types.counts import ceil_div
 from xhlo.lowering.buffers.assign_offsets import LARGEST_ON_STACK
+from xhlo.lowering.cpu.fourier import stages
 from xhlo.lowering.llvm import control, functions
 from xhlo.lowering.llvm.host import CONTEXT, KERNEL_RULES, poll
 from xhlo.lowering.llvm.pieces import Piece, piece_of
@@ -26,7 +27,7 @@ VOID = Value("void", "")
 MOST_INLINED_SCRATCH = 4096
 """Bytes. The buffers of inlined kernels add up in one frame."""
 
-RULES = Rules(KERNEL_RULES)
+RULES = Rules(KERNEL_RULES | stages.RULES)
 RULES[loop.PollOp] = lambda op, t: poll(t.code, VOID)
 
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import product
+from typing import NamedTuple
 
 from xdsl.ir import Block, Operation, Region, SSAValue
 
 from xhlo.dialects import hlo, loop
-from xhlo.dialects.index import Expr, Index
+from xhlo.dialects.index import Expr, Index, linearize
 from xhlo.dialects.ir.graph import inputs_of
 from xhlo.dialects.ir.op import require
 from xhlo.dialects.types.arrays import buffer, count_of, element_of, shape_of, tensor
@@ -18,6 +19,11 @@ from xhlo.lowering.elemental.emitter import Emitter
 from xhlo.lowering.kernel.fusion import FusionLowering, Tensors
 from xhlo.lowering.scalar.values import Scalar, Scalars
 from xhlo.runtime.abi import KERNEL_STACK_BYTES
+
+
+class Location(NamedTuple):
+    array: SSAValue
+    offset: Expr
 
 
 class Kernel(Emitter):
@@ -29,6 +35,8 @@ class Kernel(Emitter):
         self.op = loop.KernelOp.make((), (), [Region(self.root)], symbol=symbol, resident=resident)
         self.op.location = fusion.op.location
         self._names: dict[SSAValue, SSAValue] = {}
+        self._buffers: dict[SSAValue, Location] = {}
+        """The buffer that holds each cached value, and the position at which that starts."""
         self._inputs: list[SSAValue] = []
         self._outputs: list[SSAValue] = []
         self._updated: dict[int, SSAValue] = {}
@@ -80,6 +88,19 @@ class Kernel(Emitter):
         index = (at,) if isinstance(at, Expr) else at
         holder = source.value if isinstance(source, Scalar) else source
         self.insert(loop.CacheOp.at(index, [self.reach(value), holder]))
+        if isinstance(source, SSAValue):
+            self._buffers[self.fusion.resolve(value)] = Location(source, index[0])
+
+    def locate(self, value: SSAValue, at: Index) -> Location | None:
+        """Where an element lies, if it needs no computing. The array has yet to be reached."""
+        while (value := self.fusion.resolve(value)) not in self._buffers:
+            if not self.fusion.computes(value):
+                return Location(value, linearize(at, shape_of(value)))
+            if not isinstance(view := value.owner, hlo.ViewOp):
+                return None
+            value, at = view.operand, view.source(at)
+        array, origin = self._buffers[value]
+        return Location(array, linearize(at, shape_of(value)) - origin)
 
     def alloc(self, count: int, element: Element, space: str = "private") -> SSAValue:
         """Refuses a schedule whose buffers outgrow a thread's stack, or a block's shared memory."""

@@ -1,5 +1,6 @@
 """Fourier transforms, in the CPU's kernel and split into such kernels."""
 
+import re
 from random import Random
 
 import numpy as np
@@ -10,6 +11,7 @@ import xhlo
 from xhlo.dialects import context, loop
 from xhlo.dialects.hlo.schedules.cpu import Fourier
 from xhlo.dialects.types.elements import BY_DTYPE
+from xhlo.driver import compiler
 from xhlo.driver.options import resolve_target
 from xhlo.driver.stages import advance
 from xhlo.extend import build_module, hlo, tensor
@@ -74,6 +76,13 @@ def test_producers_are_computed_in_the_kernel():
     for each in pipeline():
         each.apply(context(), module)
     assert len(loop.kernels_of(module)) == 2
+
+
+def test_transforms_of_different_lengths_share_their_stages():
+    module, _ = case("FFT", (), (48, 192))
+    text = compiler.lower(module, resolve_target(platform="cpu")).host_ir
+    assert len(re.findall(r"call void @butterflies", text)) == 3 + 4
+    assert len(re.findall(r"define .* @butterflies", text)) == 2
 
 
 def test_a_nan_stays_in_its_own_transform():

@@ -176,6 +176,13 @@ def test_zeros_of_a_triangular_factor_still_meet_infinities(size: int) -> None:
         check(dot("bik,bkj->bij", b=2, i=size, j=64, k=size), a, b)
 
 
+@pytest.mark.parametrize("element", [F32, F64], ids=str)
+def test_the_least_number_at_the_end_of_a_row_is_no_zero(element: Element) -> None:
+    a, b = np.full((256, 256), -0.0, element.dtype), np.ones((256, 64), element.dtype)
+    a[7, -1] = -np.finfo(element.dtype).smallest_subnormal
+    check(dot("ik,kj->ij", element, i=256, j=64, k=256), a, b)
+
+
 def test_a_result_does_not_overwrite_a_factor() -> None:
     def step(_: Tensor, y: Tensor) -> Tensor:
         return (y @ y + y) & 0xFFFF

@@ -8,21 +8,23 @@
 Real numbers are transformed as half as many complex ones, which a further step untangles.
 """
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Generator, Sequence
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from xdsl.ir import SSAValue
 
 from xhlo.analysis.fourier import Transforms, radices_of, roots
 from xhlo.dialects import hlo, loop
 from xhlo.dialects.hlo.schedules.cpu import Fourier
-from xhlo.dialects.index import Expr, delinearize
+from xhlo.dialects.index import ZERO, Expr, delinearize
 from xhlo.dialects.ir.op import require
 from xhlo.dialects.types.arrays import element_of
-from xhlo.dialects.types.counts import ceil_div, power_of_two_above
+from xhlo.dialects.types.counts import ceil_div, power_of_two_above, round_up
 from xhlo.lowering.cpu.fourier.butterflies import Point
-from xhlo.lowering.cpu.fourier.stages import Scratch
+from xhlo.lowering.cpu.fourier.stages import Points
 from xhlo.lowering.cpu.spread import least, spread
 from xhlo.lowering.kernel.fusion import FusionLowering
 from xhlo.lowering.kernel.kernel import Kernel
@@ -50,12 +52,40 @@ def fourier_skeleton(fusion: FusionLowering, schedule: Fourier) -> Sequence[SSAV
 
 
 class Group:
-    """The transforms from the `first` on that fill one vector."""
+    """The transforms from the `first` on that fill one vector.
+
+    They lie in one half of a buffer, and each step moves them to the other.
+    """
 
     def __init__(self, kernel: Kernel, transforms: Transforms, lanes: int, first: Expr) -> None:
-        self.kernel, self.transforms, self.first = kernel, transforms, first
+        self.kernel, self.transforms, self.lanes, self.first = kernel, transforms, lanes, first
         self.op, self.length = kernel.fusion.anchor(hlo.DftOp), transforms.length
-        self.scratch = Scratch(kernel, self.length, lanes, element_of(self.op.result).part)
+        self.element = element_of(self.op.result).part
+        self.pitch = round_up(2 * (self.length + 1), lanes)
+        """The numbers of one transform. That of reals has a point more."""
+        self.buffer, self.origin = kernel.alloc(2 * self.pitch * lanes, self.element), ZERO
+
+    def _turn(self) -> tuple[Expr, Expr]:
+        """The origins of a step's source and target."""
+        source, self.origin = self.origin, self.pitch * self.lanes - self.origin
+        return source, self.origin
+
+    @contextmanager
+    def _across(self) -> Generator[tuple[Expr, Points]]:
+        with self.kernel.loop(self.lanes, "vector", lanes=self.lanes) as lane:
+            yield lane, Points(self.kernel, self.buffer, self.origin + lane, self.lanes)
+
+    @contextmanager
+    def _each(self, count: int, is_in_rows: bool) -> Generator[tuple[Expr, Expr, Points]]:
+        """Loops over so many points of each transform, and gives that transform's points too."""
+        kernel = self.kernel
+        if not is_in_rows:
+            with kernel.loop(count) as k, self._across() as (lane, points):
+                yield lane, k, points
+            return
+        lanes = min(kernel.target.vector_bits // self.element.bits, power_of_two_above(count))
+        with kernel.loop(self.lanes) as row, kernel.loop(count, "vector", lanes=lanes) as k:
+            yield row, k, Points(kernel, self.buffer, self.origin + row * self.pitch)
 
     def _read(self, lane: Expr, k: Expr) -> Point:
         def element(k: Expr) -> Scalar:
@@ -79,57 +109,59 @@ class Group:
             )
 
     def load(self, is_transposed: bool) -> None:
-        kernel, scratch, origin = self.kernel, self.scratch, self.scratch.place
-        points = self.length + (self.op.fft_type == "IRFFT")
-        if not is_transposed:
-            with kernel.loop(points) as k, scratch.each_lane() as lane:
-                return scratch.store(self._read(lane, k), origin + lane, k)
-        with kernel.loop(scratch.lanes) as row, self._along_row(points) as k:
-            z, at = self._read(row, k), origin + row * scratch.pitch + k * 2
-            kernel.store(z.real, scratch.buffer, at)
-            kernel.store(z.imag, scratch.buffer, at + 1)
-        self._transpose(points, from_rows=True)
+        count = self.length + (self.op.fft_type == "IRFFT")
+        with self._each(count, is_transposed) as (lane, k, points):
+            points.store(self._read(lane, k), k)
+        if is_transposed:
+            self._transpose(count, from_rows=True)
 
     def store(self, output: SSAValue, is_transposed: bool) -> None:
-        kernel, scratch = self.kernel, self.scratch
-        points = self.length + (self.op.fft_type == "RFFT")
+        count = self.length + (self.op.fft_type == "RFFT")
         if is_transposed:
-            self._transpose(points, from_rows=False)
-        origin = scratch.place
-        if not is_transposed:
-            with kernel.loop(points) as k, scratch.each_lane() as lane:
-                return self._write(scratch.load(origin + lane, k), output, lane, k)
-        with kernel.loop(scratch.lanes) as row, self._along_row(points) as k:
-            at = origin + row * scratch.pitch + k * 2
-            z = Point(kernel.load(scratch.buffer, at), kernel.load(scratch.buffer, at + 1))
-            self._write(z, output, row, k)
-
-    def _along_row(self, points: int) -> AbstractContextManager[Expr]:
-        lanes = self.kernel.target.vector_bits // self.scratch.element.bits
-        return self.kernel.loop(points, "vector", lanes=min(lanes, power_of_two_above(points)))
+            self._transpose(count, from_rows=False)
+        with self._each(count, is_transposed) as (lane, k, points):
+            self._write(points.load(k), output, lane, k)
 
     def _transpose(self, points: int, from_rows: bool) -> None:
         """Between a row for each transform and a lane for each, square by square."""
-        scratch, side, (source, target) = self.scratch, self.scratch.lanes, self.scratch.turn()
-        steps, pitches = (side, side * side), (scratch.pitch, side)
-        steps, pitches = (steps, pitches) if from_rows else (steps[::-1], pitches[::-1])
+        side, order, (source, target) = self.lanes, 1 if from_rows else -1, self._turn()
+        steps, pitches = (side, side * side)[::order], (self.pitch, side)[::order]
         with self.kernel.loop(ceil_div(2 * points, side)) as k:
-            starts, buffers = (source + k * steps[0], target + k * steps[1]), [scratch.buffer] * 2
+            starts, buffers = (source + k * steps[0], target + k * steps[1]), [self.buffer] * 2
             self.kernel.insert(loop.TransposeOp.at(starts, buffers, side=side, pitches=pitches))
 
-    def transform(self, radices: list[int]) -> None:
-        scratch, n = self.scratch, self.length
-        turn = 1j * roots(np.arange(n + 1), 2 * n)
+    def transform(self, radices: Sequence[int]) -> None:
+        n, abreast = self.length, 1
         if self.op.fft_type == "IRFFT":
             # What must be real is taken to be. The parts are exchanged.
-            origin, zero = scratch.place, self.kernel.constant(0, scratch.element)
-            with scratch.each_lane() as lane:
+            with self._across() as (_, points):
                 for k in (0, n):
-                    self.kernel.store(zero, scratch.buffer, origin + k * 2 * scratch.lanes + lane)
-            scratch.tangle(1 - turn, -1 - turn)
-        scratch.transform(radices)
+                    z = points.load(k)
+                    points.store(Point(z.real.like(0), z.imag), k)
+            self._tangle(1, -1)
+        table = self._table(roots(np.arange(n), n))
+        for radix in radices:
+            self._step(loop.ButterfliesOp, table, n // abreast // radix, abreast, radix=radix)
+            abreast *= radix
         if self.op.fft_type == "RFFT":
-            origin = scratch.place
-            with scratch.each_lane() as lane:
-                scratch.store(scratch.load(origin + lane, 0), origin + lane, n)
-            scratch.tangle((1 - turn) / 2, (1 + turn) / 2)
+            with self._across() as (_, points):
+                points.store(points.load(0), n)
+            self._tangle(0.5, 0.5)
+
+    def _tangle(self, own: float, opposite: float) -> None:
+        turn = 1j * roots(np.arange(self.length + 1), 2 * self.length)
+        table = self._table(np.stack([own * (1 - turn), opposite * (1 + turn)], -1))
+        self._step(loop.TangleOp, table, self.length)
+
+    def _table(self, values: NDArray[Any]) -> SSAValue:
+        parts = np.stack([values.real, values.imag], -1).astype(self.element.dtype)
+        return self.kernel.reach(self.kernel.fusion.insert(hlo.ConstantOp.holding(parts))[0])
+
+    def _step(
+        self, kind: type[loop.FourierStepOp], table: SSAValue, *numbers: int, **more: int
+    ) -> None:
+        index, arrays = (
+            (*self._turn(), ZERO, *map(Expr, numbers)),
+            (self.buffer, self.buffer, table),
+        )
+        self.kernel.insert(kind.at(index, arrays, lanes=self.lanes, **more))

@@ -1,102 +1,96 @@
-"""The steps that a vector of transforms goes through while it is in cache.
+"""Translates the steps that a vector of transforms goes through while it is in cache."""
 
-Each is a function of its own that takes its sizes as arguments, so that LLVM compiles it once for
-transforms of all lengths.
-"""
-
-from collections import Counter
 from contextlib import AbstractContextManager
-from functools import partial
-from typing import Any
+from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-from xdsl.ir import SSAValue
+from xdsl.dialects.builtin import i64
+from xdsl.ir import Block, Region, SSAValue
 
-from xhlo.analysis.fourier import roots
-from xhlo.dialects import hlo
-from xhlo.dialects.index import Expr
-from xhlo.dialects.types.counts import round_up
-from xhlo.dialects.types.elements import S32, Element
+from xhlo.dialects import loop
+from xhlo.dialects.index import ZERO, Expr
+from xhlo.dialects.types.arrays import element_of
+from xhlo.dialects.types.elements import S64
+from xhlo.dialects.types.limits import MAX_BYTES
 from xhlo.lowering.cpu.fourier.butterflies import Point, butterfly
-from xhlo.lowering.kernel.kernel import Kernel
-from xhlo.lowering.scalar.values import Scalar, Scalars
-from xhlo.runtime.abi import KERNEL_STACK_BYTES
+from xhlo.lowering.llvm.functions import heading, parameters_for
+from xhlo.lowering.llvm.text import Function
+from xhlo.lowering.llvm.translator import Rules, Translator
+from xhlo.lowering.scalar.builder import ScalarBuilder
+from xhlo.lowering.scalar.values import Scalar
+
+RULES = Rules()
 
 
-class Scratch:
-    """Two arrays of [point, part, lane]. A step reads the `current` one, and writes the other."""
+class Points(NamedTuple):
+    """Complex numbers in an array that is [point, part, lane] from the `origin` on."""
 
-    def __init__(self, kernel: Kernel, length: int, lanes: int, element: Element) -> None:
-        self.kernel, self.length, self.lanes, self.element = kernel, length, lanes, element
-        self.pitch = round_up(2 * (length + 1), lanes)
-        """The numbers of one transform. That of reals has a point more."""
-        self.size = self.pitch * lanes
-        self.buffer = kernel.alloc(2 * self.size, element)
-        self.current = kernel.constant(0, S32)
-
-    def turn(self) -> tuple[Expr, Expr]:
-        """Gives the places of the current array and the other, which then becomes current."""
-        source, self.current = self.current, self.size - self.current
-        return self._term(source), self._term(self.current)
-
-    @property
-    def place(self) -> Expr:
-        return self._term(self.current)
-
-    def _term(self, value: Scalar) -> Expr:
-        return self.kernel.bound(value, 0, KERNEL_STACK_BYTES)
+    emit: ScalarBuilder
+    array: SSAValue
+    origin: Expr = ZERO
+    lanes: int = 1
 
     def each_lane(self) -> AbstractContextManager[Expr]:
-        return self.kernel.loop(self.lanes, "vector", lanes=self.lanes)
+        return self.emit.loop(self.lanes, "vector", lanes=self.lanes)
 
-    def load(self, origin: Expr, k: Expr | int) -> Point:
-        at = origin + k * 2 * self.lanes
-        return Point(*(self.kernel.load(self.buffer, at + part) for part in (0, self.lanes)))
+    def _places(self, k: Expr | int, lane: Expr) -> list[Expr]:
+        return [self.origin + (k * 2 + part) * self.lanes + lane for part in (0, 1)]
 
-    def store(self, z: Point, origin: Expr, k: Expr | int) -> None:
-        at = origin + k * 2 * self.lanes
-        self.kernel.store(z.real, self.buffer, at)
-        self.kernel.store(z.imag, self.buffer, at + self.lanes)
+    def load(self, k: Expr | int, lane: Expr = ZERO) -> Point:
+        return Point(*(self.emit.load(self.array, at) for at in self._places(k, lane)))
 
-    def _table(self, values: NDArray[Any]) -> SSAValue:
-        parts = np.stack([values.real, values.imag], -1).astype(self.element.dtype)
-        return self.kernel.reach(self.kernel.fusion.insert(hlo.ConstantOp.holding(parts))[0])
+    def store(self, z: Point, k: Expr | int, lane: Expr = ZERO) -> None:
+        for part, at in zip((z.real, z.imag), self._places(k, lane), strict=True):
+            self.emit.store(part, self.array, at)
 
-    def _entry(self, table: SSAValue, k: Expr) -> Point:
-        return Point(*(self.kernel.load(table, k * 2 + part) for part in (0, 1)))
 
-    def transform(self, radices: list[int]) -> None:
-        """Stockham's algorithm. A stage cuts each transform into `radix` interleaved ones."""
-        twiddles, one = (
-            self._table(roots(np.arange(self.length), self.length)),
-            self.current.like(1),
-        )
-        sizes = [one.like(self.length), one]
-        for radix, count in Counter(radices).items():
-            stage = partial(self._stage, radix, twiddles)
-            self.current, *sizes = self.kernel.fold(count, [self.current, *sizes], stage)
+@RULES.of(loop.ButterfliesOp, loop.TangleOp)
+def call(op: loop.FourierStepOp, t: Translator) -> None:
+    """Writes the op's function at its first call."""
+    pointers, sizes = map(t.address, op.inputs, op.index), op.index[len(op.inputs) :]
+    arguments = [*pointers, *(t.evaluate(size, "i64") for size in sizes)]
+    form = op.name.removeprefix("loop."), element_of(op.source), *op.settings.values()
+    if (name := "_".join(map(str, form))) not in t.unit.module.parts:
+        parameters = parameters_for(arguments)
+        code = Function(t.unit.module, name, heading("void", name, parameters) + " noinline")
+        t.callee(code).run(_body(op, len(sizes)), parameters)
+        code.line("ret void")
+    t.code.call("void", 0, name, arguments)
 
-    def _stage(self, radix: int, twiddles: SSAValue, _: Expr, state: Scalars) -> Scalars:
-        """So many transforms lie `abreast`, point by point, and each has `length` points."""
-        self.current, length, abreast = state
-        kernel, (source, target), groups = self.kernel, self.turn(), length / radix
-        width, gap, stop = map(self._term, (abreast, groups * abreast, groups))
-        with kernel.outlined(), kernel.loop(stop) as j:
-            first = self._term(kernel.integer(j) * kernel.integer(width))
-            turns = [self._entry(twiddles, first * q) for q in range(1, radix)]
-            with kernel.loop(width) as k, self.each_lane() as lane:
-                y = butterfly([self.load(source + lane, first + k + gap * p) for p in range(radix)])
-                for q, z in enumerate([y[0], *map(Point.__mul__, y[1:], turns)]):
-                    self.store(z, target + lane, first * radix + k + width * q)
-        return [self.current, groups, abreast * radix]
 
-    def tangle(self, own: NDArray[Any], opposite: NDArray[Any]) -> None:
-        """y[k] = own[k] * x[k] + opposite[k] * conj(x[length - k])"""
-        kernel, (source, target) = self.kernel, self.turn()
-        table = self._table(np.stack([own, opposite], -1))
-        last = self._term(self.current.like(self.length) + 0)
-        with kernel.outlined(), kernel.loop(last + 1) as k, self.each_lane() as lane:
-            a, b = self.load(source + lane, k), self.load(source + lane, last - k)
-            u, v = self._entry(table, k * 2), self._entry(table, k * 2 + 1)
-            self.store(a * u + Point(b.real, -b.imag) * v, target + lane, k)
+def _body(op: loop.FourierStepOp, count: int) -> Region:
+    block = Block(arg_types=[*(array.type for array in op.inputs), *[i64] * count])
+    emit = ScalarBuilder(block)
+    source, target = (Points(emit, array, ZERO, op.lanes) for array in block.args[:2])
+    table, sizes = Points(emit, block.args[2]), [Scalar(emit, n, S64) for n in block.args[3:]]
+    if isinstance(op, loop.ButterfliesOp):
+        _butterflies(source, target, table, op.radix, *sizes)
+    else:
+        _tangle(source, target, table, *sizes)
+    emit.insert(loop.YieldOp.make())
+    return Region(block)
+
+
+def _butterflies(
+    source: Points, target: Points, roots: Points, radix: int, length: Scalar, abreast: Scalar
+) -> None:
+    """Cuts each transform into `radix` shorter ones, which then lie abreast."""
+    emit, width, gap = source.emit, _term(abreast), _term(length * abreast)
+    with emit.loop(_term(length)) as j:
+        first = _term(emit.integer(j) * abreast)
+        turns = [roots.load(first * q) for q in range(1, radix)]
+        with emit.loop(width) as k, source.each_lane() as lane:
+            y = butterfly([source.load(first + k + gap * p, lane) for p in range(radix)])
+            for q, z in enumerate([y[0], *map(Point.__mul__, y[1:], turns)]):
+                target.store(z, first * radix + k + width * q, lane)
+
+
+def _tangle(source: Points, target: Points, table: Points, length: Scalar) -> None:
+    last = _term(length)
+    with source.emit.loop(last + 1) as k, source.each_lane() as lane:
+        a, b = source.load(k, lane), source.load(last - k, lane)
+        z = a * table.load(k * 2) + Point(b.real, -b.imag) * table.load(k * 2 + 1)
+        target.store(z, k, lane)
+
+
+def _term(size: Scalar) -> Expr:
+    return size.builder.bound(size, 0, MAX_BYTES)

@@ -18,7 +18,7 @@ from xhlo.lowering.cpu.matmul.blocks import Place
 from xhlo.lowering.cpu.matmul.product import Product
 from xhlo.lowering.elemental.arithmetic import convert
 from xhlo.lowering.elemental.folds import multiplicand
-from xhlo.lowering.kernel.kernel import Kernel
+from xhlo.lowering.kernel.kernel import Kernel, Location
 from xhlo.lowering.scalar.builder import Scalars
 from xhlo.lowering.scalar.values import Scalar
 
@@ -59,6 +59,12 @@ class InPlace(NamedTuple):
             shifted = ((value & (1 << bits) - 1) << k * bits for k, value in enumerate(values))
             return [functools.reduce(Scalar.__or__, shifted)]
         return [values[0].real, values[0].imag] if self.product.parts > 1 else values
+
+    def locate(self, free: Place, reduction: Place) -> Location | None:
+        """Where an element lies, if it is read just as it is."""
+        value, at, guards = self.element(self.batch + free.moves + reduction.moves)
+        is_plain = element_of(value) is self.product.element and len(self.product.fields) == 1
+        return self.kernel.locate(value, at) if is_plain and not guards else None
 
     def _value(self, moves: Moves, known: Collection[Guard]) -> Scalar:
         product, read = self.product, self.element(moves)

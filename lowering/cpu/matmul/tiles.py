@@ -21,6 +21,7 @@ from xhlo.lowering.cpu.matmul.lookahead import (
     prefetch_results,
 )
 from xhlo.lowering.cpu.matmul.operands import InPlace, Operand, Packed
+from xhlo.lowering.cpu.matmul.row_starts import rows_of_tile
 from xhlo.lowering.cpu.matmul.tasks import Task
 from xhlo.lowering.cpu.spread import Span, least
 from xhlo.lowering.elemental.folder import Folder
@@ -80,7 +81,7 @@ class Tiles:
         # Where LLVM keeps constants of the packing or the consumers in registers, it spills sums.
         is_crowded = 2 * len(self.zeros) > kernel.target.vector_registers
         with kernel.outlined() if is_crowded else nullcontext(), self.rows.groups(tile.rows) as top:
-            rows = [self.rows.nearest(top + r, tile.rows) for r in range(tile.rows)]
+            self.left, rows = rows_of_tile(self.task, self.reduction, self.left, top)
             reach = needed_reduction(top) if needed_reduction else None
             with (
                 self.columns.groups(tile.columns) as first,

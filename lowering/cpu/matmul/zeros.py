@@ -7,6 +7,8 @@ end of the rows, which stops at once on a full matrix.
 
 from __future__ import annotations
 
+import functools
+
 from xhlo.dialects.hlo.schedules.cpu import Packing
 from xhlo.dialects.index import Expr
 from xhlo.dialects.types.counts import power_of_two_above
@@ -44,6 +46,7 @@ class NeededSteps:
     def __init__(self, task: Task, reduction: Block, left: Operand, right: Operand) -> None:
         kernel = self.kernel = task.kernel
         self.task, self.reduction, self.size = task, reduction, reduction.blocking.size
+        self.bits = signed(task.plan.matrices.product.element.bits)
         self.stops = kernel.alloc(task.plan.rows.size + 1, S32)
         """The last entry is their least."""
         least, whole = Expr(task.plan.rows.size), kernel.integer(reduction.count()).cast(S32)
@@ -58,28 +61,30 @@ class NeededSteps:
     def _stop(self, left: Operand, top: Expr, whole: Scalar) -> Scalar:
         """The end of the last step of k in which one of a tile's rows is not zero."""
         kernel, block, height = self.kernel, self.task.rows, self.task.plan.tile.rows
-        rows, no = [block.nearest(top + r, height) for r in range(height)], [whole.like(0)]
+        rows, no = (
+            [block.nearest(top + r, height) for r in range(height)],
+            [kernel.constant(0, self.bits)],
+        )
 
         def ends_in_zeros(stop: Scalars) -> Scalar:
             first = kernel.bound((stop[0] - STEP).maximum(0), 0, self.size - STEP)
 
             def is_used(k: Expr) -> Scalars:
-                used, place = no[0], self.reduction.nth(first + k)
-                for row in rows:
-                    used |= left.read(row, place)[0].ne(0).cast(S32)
-                return [used]
+                values = (left.read(row, self.reduction.nth(first + k))[0] for row in rows)
+                bits = functools.reduce(Scalar.__or__, (x.bitcast(self.bits) for x in values))
+                return [bits << 1]  # A zero may have either sign.
 
             def any_used() -> Scalars:
                 return kernel.reduce(STEP, no, no, is_used, either, lanes=STEP)
 
-            return kernel.choose(stop[0] >= STEP, any_used, lambda: [whole.like(1)])[0].eq(0)
+            return kernel.choose(stop[0] >= STEP, any_used, lambda: [no[0].like(1)])[0].eq(0)
 
         return kernel.repeat([whole], ends_in_zeros, lambda stop: [stop[0] - STEP])[0]
 
     def _is_finite(self, right: Operand, first: Expr) -> Scalar:
         """Whether the right block is finite from this step of k on."""
         kernel, columns, plan = self.kernel, self.task.columns, self.task.plan
-        bits, width = signed(plan.matrices.product.element.bits), plan.tile.columns
+        bits, width = self.bits, plan.tile.columns
         no = [kernel.constant(0, bits)]
 
         def panel(number: Expr, so_far: Scalars) -> Scalars:

@@ -108,6 +108,20 @@ loop.kernel symbol = "k" (%x: tensor<8xf32>, %y: memref<8xf32>) {
 }
 
 // -----
+// CHECK: error: loop.butterflies: there is no radix 6
+loop.kernel symbol = "k" (%x: tensor<8xf32>, %y: memref<8xf32>) {
+  loop.butterflies %y, %y, %x[0, 4, 0, 1, 1] lanes = 1 radix = 6
+  loop.yield
+}
+
+// -----
+// CHECK: error: loop.tangle: the arrays must all hold f32, or all f64
+loop.kernel symbol = "k" (%x: tensor<8xf64>, %y: memref<8xf32>) {
+  loop.tangle %y, %y, %x[0, 4, 0, 1] lanes = 1
+  loop.yield
+}
+
+// -----
 // CHECK: error: loop.transpose: each buffer takes an index and a pitch
 loop.kernel symbol = "k" (%x: tensor<8xf32>, %y: memref<8xf32>) {
   %c = arith.constant 1.0 : f32

@@ -56,6 +56,8 @@ builtin.module {
     }
     %word = arith.constant 65537 : i32
     %products = loop.dot %word, %word, %word fields = 2 : i32
+    loop.butterflies %row, %y, %row[0, 4, 0, 1, 1] lanes = 1 radix = 2
+    loop.tangle %row, %y, %row[0, 4, 0, 1] lanes = 1
     loop.poll
     loop.outline {
       loop.transpose %row, %y[0, 4] side = 2 pitches = [8, 2]
