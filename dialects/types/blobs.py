@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 ALIGNMENT = 256
-"""Of a blob, in bytes, so that no vector straddles two cache lines."""
+"""Of the blobs that we allocate, in bytes, so that no vector straddles two cache lines."""
 
 PIECE = 1 << 17
 """Bytes or characters that are worked on at a time, so that temporaries stay in the cache."""
 
 
 class Blob(np.ndarray[Any, np.dtype[np.uint8]]):
-    """Read-only bytes that compare as `bytes` do, but are aligned, and hash by a sample."""
+    """Read-only bytes that compare as `bytes` do, but hash by a sample, and slice with no copy."""
 
     if TYPE_CHECKING:  # NumPy's annotations leave this out before Python 3.12.
 
@@ -63,6 +63,11 @@ def bytes_in(array: NDArray[Any]) -> Bytes:
     np.frombuffer(blob, array.dtype).reshape(array.shape)[...] = array
     blob.flags.writeable = False
     return blob
+
+
+def borrowed(memory: memoryview) -> Bytes:
+    """The contents of contiguous memory that nobody will ever change, without a copy."""
+    return memory.tobytes() if memory.nbytes <= PIECE else Blob(memory.nbytes, np.uint8, memory)
 
 
 def from_hex(text: str, start: int, stop: int) -> Bytes:

@@ -309,3 +309,13 @@ def test_large_constants_reach_the_compiler_as_data(dtype):
         for k, expected in (1, (a, c)), (0, (b, c)):
             assert [np.asarray(x).tobytes() for x in jitted(k)] == [x.tobytes() for x in expected]
     assert len(text_of(jax.jit(choose).lower(0).compiler_ir())[0]) < 10_000
+
+
+def test_a_large_constant_outlives_the_module_that_jax_made():
+    weights = np.arange(300_000, dtype=np.float32)
+    function = xhlo.jit(lambda x: x + weights, cache=False)
+    function(np.float32(1))
+    (program,) = function._programs.values()
+    jax.clear_caches()
+    gc.collect()
+    np.testing.assert_array_equal(program([np.float32(2)]), weights + 2)

@@ -9,7 +9,6 @@ from xdsl.ir import Attribute, Block, Region
 from xhlo.dialects import hlo
 from xhlo.dialects.types.arrays import Dims, is_array, rank_of
 from xhlo.errors import UnsupportedError
-from xhlo.frontend.custom_calls import TARGETS, Call, expand, flat_aliases
 from xhlo.frontend.text.aliases import read_alias
 from xhlo.frontend.text.instruction_import import InstructionImport, Value, arranged, types_in
 from xhlo.frontend.text.rules.table import rule
@@ -32,6 +31,8 @@ _FOR_THE_CALLEE = {
 
 @rule("custom-call")
 def custom_call(b: InstructionImport) -> Value:
+    from xhlo.frontend.custom_calls import TARGETS, flat_aliases
+
     target, shape = b.attribute("custom_call_target", Scanner.string), b.declared()
     config, has_side_effect = b.text("backend_config"), b.flag("custom_call_has_side_effect")
     api_version = b.attribute("api_version", _read_api_version, 1)
@@ -61,6 +62,8 @@ def custom_call(b: InstructionImport) -> Value:
 
 
 def _expand(b: InstructionImport, target: str, config: str) -> Value:
+    from xhlo.frontend.custom_calls import Call, expand
+
     called = [each for name in _CALLING if name in b.unread for each in b.computations(name)]
     regions = [partial(_region, b, each) for each in called]
     entries = _HINT.findall(b.text("frontend_attributes"))

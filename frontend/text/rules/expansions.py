@@ -7,8 +7,6 @@ from xhlo.dialects.hlo.builder import Tensor
 from xhlo.dialects.ir.op import require
 from xhlo.dialects.types.arrays import describe, element_of, tensor
 from xhlo.dialects.types.elements import F32, U64
-from xhlo.frontend.ragged_dot import ragged_dot
-from xhlo.frontend.scan import scan
 from xhlo.frontend.text.attributes import read_dimension
 from xhlo.frontend.text.instruction_import import InstructionImport, Value, types_in
 from xhlo.frontend.text.rules.table import rule
@@ -31,6 +29,8 @@ def rng_state(b: InstructionImport) -> Value:
 
 @rule("scan")
 def scan_along(b: InstructionImport) -> Value:
+    from xhlo.frontend.scan import scan
+
     graph, computation = b.graph(), b.computation("to_apply")
     operands = [Tensor(graph, operand) for operand in b.arrays()]
     along = b.attribute("dimensions", read_dimension)
@@ -51,6 +51,8 @@ def scan_along(b: InstructionImport) -> Value:
 
 @rule("ragged-dot")
 def grouped_dot(b: InstructionImport) -> Value:
+    from xhlo.frontend.ragged_dot import ragged_dot
+
     lhs, rhs, sizes = b.tensors(b.arrays(3))
     element = element_of(b.declared_array().type)
     ragged = b.attribute("lhs_ragged_dims", Scanner.integers)

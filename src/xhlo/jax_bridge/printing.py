@@ -4,9 +4,7 @@ import hashlib
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
-from xhlo.dialects.types.blobs import Bytes, bytes_in, from_hex
+from xhlo.dialects.types.blobs import Bytes, borrowed, from_hex
 
 _MOST_PRINTED = 1 << 14
 """Elements of one constant."""
@@ -46,7 +44,7 @@ def _is_elided(op: Any) -> bool:
 
 def _bytes_of(constant: Any) -> Bytes:
     if str(constant.result.type.element_type) in _BUFFERED:
-        return bytes_in(np.asarray(memoryview(constant.attributes["value"])))
+        return borrowed(memoryview(constant.attributes["value"]).toreadonly())
     # MLIR's bindings give the elements of other types only as text.
     text: str = constant.get_asm(use_local_scope=True)
     start = text.index('dense<"0x') + len('dense<"0x')
