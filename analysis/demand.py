@@ -40,6 +40,9 @@ DEEPEST_NESTING = 10
 
 MOST_FOLLOWED = 32
 
+BRANCH_SIZE = 3
+"""Ops: the test, the branch and the choice of its result."""
+
 _COSTS: Sequence[tuple[Any, float]] = (
     (ViewOp | ConstantOp, 0),
     (MovementOp, 2),
@@ -74,7 +77,9 @@ def size_of(op: Operation) -> int:
     if isinstance(op, (ViewOp, ConstantOp)):
         return 0
     if isinstance(op, ConcatenateOp):
-        return len(op.inputs)
+        return BRANCH_SIZE * (len(op.inputs) - 1)
+    if isinstance(op, (PadOp, DynamicUpdateSliceOp)):
+        return BRANCH_SIZE
     if op.regions:
         inner = (each for region in op.regions for each in region.block.ops if each.results)
         return sum(map(size_of, inner), 1) * unrolled_steps(op)

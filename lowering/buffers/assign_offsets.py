@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from bisect import insort
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -21,6 +21,7 @@ from xhlo.dialects.ir.places import place_of
 from xhlo.dialects.types.arrays import bytes_of, element_of
 from xhlo.dialects.types.counts import round_up
 from xhlo.errors import InvalidProgramError
+from xhlo.lowering.buffers.occupancy import Occupancy
 from xhlo.machine.target import Target
 from xhlo.runtime.abi import ALIGNMENT
 
@@ -29,6 +30,9 @@ LARGEST_ON_STACK, STACK_BYTES = 256, 16 << 10
 
 SMALLEST_BORROWED = 1 << 14
 """Bytes. Smaller buffers add little to the arena, and there they share pages."""
+
+MOST_ASKED = 256
+"""Of the results that are written after a buffer dies. It keeps the pass linear."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,7 @@ class AssignOffsetsPass(ModulePass):
             raise InvalidProgramError("loop-bufferize must run first", place_of(entry))
         stack = 0 if Target.of(op).is_gpu else STACK_BYTES
         times = _Times(entry.body.block)
-        arena, lenders, end = _Memory(), _lenders(entry, times), 0
+        arena, lenders, end = Occupancy(len(times.starts)), _lenders(entry, times), 0
         temporaries: list[tuple[loop.AllocOp, range]] = []
         for alloc in times.starts:
             if isinstance(alloc, loop.AllocOp) and alloc.space == "arena":
@@ -104,30 +108,11 @@ def _is_in_loop(alloc: loop.AllocOp) -> bool:
     return not isinstance(around, FuncOp) or any(user.regions for user in _users(alloc.result))
 
 
-class _Memory:
-    def __init__(self) -> None:
-        self.taken: list[tuple[int, int, int, int]] = []
-        """The start, the end, the birth and the death of each buffer, in order."""
-
-    def find(self, size: int, life: range) -> int:
-        """The lowest offset at which `size` bytes are free for all of a `life`."""
-        offset, first, last = 0, life.start, life.stop
-        for start, end, birth, death in self.taken:
-            if start >= offset + size:
-                break
-            if birth < last and first < death:
-                offset = max(offset, end)
-        return offset
-
-    def take(self, offset: int, size: int, life: range) -> None:
-        insort(self.taken, (offset, offset + size, life.start, life.stop))
-
-
 class _Lender(NamedTuple):
     written: int
     """The time at which the result is first needed."""
     result: SSAValue
-    memory: _Memory
+    memory: Occupancy
 
 
 def _lenders(entry: FuncOp, times: _Times) -> list[_Lender]:
@@ -135,7 +120,11 @@ def _lenders(entry: FuncOp, times: _Times) -> list[_Lender]:
     results = [arg for arg in entry.args if isinstance(arg.type, MemRefType)]
     donated = {results[k] for _, k in donations_of(entry)}
     lenders = (
-        _Lender(min(map(times.starts.__getitem__, _users(result)), default=0), result, _Memory())
+        _Lender(
+            min(map(times.starts.__getitem__, _users(result)), default=0),
+            result,
+            Occupancy(len(times.starts)),
+        )
         for result in results
         if result not in donated and bytes_of(result) >= SMALLEST_BORROWED
     )
@@ -144,9 +133,12 @@ def _lenders(entry: FuncOp, times: _Times) -> list[_Lender]:
 
 def _borrow(alloc: loop.AllocOp, size: int, life: range, lenders: Sequence[_Lender]) -> bool:
     """Puts a buffer into a result, if one has room for it."""
-    for written, result, memory in lenders if size >= SMALLEST_BORROWED else ():
+    first = bisect_left(lenders, life.stop, key=lambda lender: lender.written)
+    for _, result, memory in (
+        lenders[first : first + MOST_ASKED] if size >= SMALLEST_BORROWED else ()
+    ):
         # A result is only as well aligned as its elements.
-        if written < life.stop or element_of(result).part.size < element_of(alloc.result).size:
+        if size > bytes_of(result) or element_of(result).part.size < element_of(alloc.result).size:
             continue
         if (offset := memory.find(size, life)) + size <= bytes_of(result):
             memory.take(offset, size, life)

@@ -12,6 +12,7 @@ from xdsl.dialects.builtin import FunctionType, ModuleOp, TensorType
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 
+from xhlo.analysis.pieces import offsets_of
 from xhlo.analysis.storage import donations_of, origin, updated_by
 from xhlo.dialects import hlo, loop
 from xhlo.dialects.hlo.program import host_ops
@@ -96,6 +97,10 @@ class Bufferization(Ownership):
                 self._conditional(op)
             case hlo.CustomCallOp():
                 self._extern(op)
+            case hlo.ConcatenateOp() if offsets := offsets_of(op):
+                whole = self.place(op.result, op)
+                for piece, offset in zip(op.inputs, offsets, strict=True):
+                    self.copy(self[piece], self.part(whole, piece, offset))
             case hlo.ElidedConstantOp():
                 raise op.refusal()
             case _:
@@ -131,7 +136,7 @@ class Bufferization(Ownership):
     def _conditional(self, op: hlo.ConditionalOp) -> None:
         selector = self.emit.load(self[op.selector], ZERO)
         used = list(dict.fromkeys(map(origin, captured(*op.regions))))
-        previous = dict(self.holders)
+        previous = {x: self.holders.get(x) for r in op.results if (x := self.wanted.get(r))}
         # A branch sorts out for itself when it is done with what lies in a result's buffer.
         targets = [
             self.assign(r, wanted)
@@ -182,14 +187,16 @@ class Bufferization(Ownership):
             self.emit.insert(
                 loop.ForOp.at([ZERO, ZERO + op.trip_count], cycle, types, [Region(body)])
             )
+            lasts = rotation.after(op.trip_count)
             for result, first in rotated:
-                self.assign(result, rotation.after(op.trip_count, first))
+                self.assign(result, lasts[first])
             return
         with self.emit.inside(head := Block()):
             self._nested(op.condition, {}).run(())
             again = self.emit.load(self[yielded(op.condition)[0]], ZERO)
         head.add_op(scf.ConditionOp(again.value, *rotation.enter(head).values()))
         body.add_op(scf.YieldOp(*following))
-        lasts = self.emit.insert(scf.WhileOp(cycle, types, Region(head), Region(body))).results
+        repeat = self.emit.insert(scf.WhileOp(cycle, types, Region(head), Region(body)))
+        lasts = dict(zip(cycle, repeat.results, strict=True))
         for result, first in rotated:
-            self.copy(lasts[cycle.index(first)], self.assign(result, self.allocate(first)))
+            self.copy(lasts[first], self.assign(result, self.allocate(first)))

@@ -104,19 +104,29 @@ class Ownership:
             else:
                 self.copy(source, self.place(result, op))
 
+    def part(self, whole: SSAValue, like: SSAValue, offset: int) -> SSAValue:
+        """The bytes of a buffer from `offset` on, as a buffer of their own."""
+        return self.emit.insert(
+            loop.BorrowOp.make([whole], [buffer_type(like)], offset=offset)
+        ).result
+
     def copy(self, source: SSAValue, target: SSAValue) -> None:
         if bytes_of(target):
             self.emit.insert(loop.CopyOp.make([source, target]))
 
     def move_all(self, moves: Moves) -> None:
         """Copies each source to its target as if all at once."""
-        while moves:
-            sources = set(moves.values())
-            ready = [target for target in moves if target not in sources]
+        readers, saved = Counter(moves.values()), dict[SSAValue, SSAValue]()
+        ready = [target for target in moves if target not in readers]
+        for blocked in (None, *moves):
+            if blocked in moves:
+                # Only cycles are left.
+                self.copy(blocked, saved.setdefault(blocked, self.allocate(blocked)))
+                ready = [blocked]
             for target in ready:
-                self.copy(moves.pop(target), target)
-            if not ready:
-                blocked = next(iter(moves))
-                saved = self.allocate(blocked)
-                self.copy(blocked, saved)
-                moves = {t: saved if source is blocked else source for t, source in moves.items()}
+                source = moves.pop(target)
+                self.copy(saved.get(source, source), target)
+                readers[source] -= 1
+                if not readers[source] and source in moves:
+                    ready.append(source)
+            ready = []

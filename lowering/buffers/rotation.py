@@ -23,10 +23,11 @@ class Rotation:
         }
         """For each buffer of the cycle, the one that takes its part in the next step."""
         # A buffer of the state can be passed on only if it gets another in return.
-        while stuck := [
-            t for t, s in self.successor.items() if s in state and s not in self.successor
-        ]:
-            del self.successor[stuck[0]]
+        takers, states = {s: t for t, s in self.successor.items()}, set(state)
+        for source in states - self.successor.keys():
+            while source in states and source in takers:
+                source = takers[source]
+                del self.successor[source]
         self.copies = {t: source for t, source in moves.items() if t not in self.successor}
         self.spares = [source for source in self.successor.values() if source not in self.successor]
         """The body's own buffers in the cycle. Each gets the one that its chain of moves frees."""
@@ -48,8 +49,12 @@ class Rotation:
             )
         return arguments
 
-    def after(self, steps: int, start: SSAValue) -> SSAValue:
-        orbit = [start]
-        while self.successor[orbit[-1]] is not start:
-            orbit.append(self.successor[orbit[-1]])
-        return orbit[steps % len(orbit)]
+    def after(self, steps: int) -> dict[SSAValue, SSAValue]:
+        """For each buffer of the cycle, the one that has its part after so many steps."""
+        lasts: dict[SSAValue, SSAValue] = {}
+        for start in (each for each in self.cycle if each not in lasts):
+            orbit = [start]
+            while self.successor[orbit[-1]] is not start:
+                orbit.append(self.successor[orbit[-1]])
+            lasts.update({each: orbit[(k + steps) % len(orbit)] for k, each in enumerate(orbit)})
+        return lasts

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation, Region
+from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo
@@ -58,17 +58,34 @@ class FusePass(ModulePass):
 def _sink_free_ops(region: Region) -> None:
     """Copies in what the region takes from outside but would rather fuse than read from memory."""
     block = region.block
-    pending = captured(region)
-    for value in pending:
-        op = value.owner
-        is_splat = isinstance(op, hlo.ConstantOp) and op.is_splat
-        if isinstance(op, Operation) and (is_splat or isinstance(op, hlo.IotaOp | hlo.BroadcastOp)):
-            assert block.first_op is not None
-            block.insert_op_before(copy := op.clone(), block.first_op)
-            value.replace_uses_with_if(
-                copy.results[0], lambda use: block.is_ancestor(use.operation)
-            )
-            pending += op.operands
+    copies = {value: _copied(value, block) for value in captured(region) if _is_free(value)}
+    # Going by the values' uses would be quadratic, since many loops may share one constant.
+    users = [*block.ops] if copies else []
+    for user in users:
+        if not copies.keys().isdisjoint(user.operands):
+            user.operands = [copies.get(value, value) for value in user.operands]
+        users += [op for inner in user.regions for op in inner.block.ops]
+
+
+def _is_free(value: SSAValue) -> bool:
+    op = value.owner
+    return (
+        op.is_splat
+        if isinstance(op, hlo.ConstantOp)
+        else isinstance(op, hlo.IotaOp | hlo.BroadcastOp)
+    )
+
+
+def _copied(value: SSAValue, block: Block) -> SSAValue:
+    """Puts a free op at the start of a block, after the free ops that feed it."""
+    chain = [value]
+    while isinstance(op := chain[-1].owner, hlo.BroadcastOp) and _is_free(op.operand):
+        chain.append(op.operand)
+    names: dict[SSAValue, SSAValue] = {}
+    assert block.first_op is not None
+    ops = (op for each in reversed(chain) if isinstance(op := each.owner, Operation))
+    block.insert_ops_before([op.clone(names) for op in ops], block.first_op)
+    return names[value]
 
 
 __all__ = ["FusePass", "FusionPolicy"]

@@ -12,7 +12,7 @@ from xhlo.dialects.types.arrays import count_of
 from xhlo.passes.fusion.policy import FusionPolicy
 
 KEPT = ""
-"""The kind of a nest that is no fusion: control flow, a custom call, a constant in memory."""
+"""The kind of a nest that is no fusion: control flow, a custom call, a constant, a copy."""
 
 PATTERN_COST, SMALLEST_PATTERN = 16, 1 << 19
 """To compute a larger one again and again costs about as much as to fetch it, and no memory."""
@@ -51,7 +51,7 @@ def cones_of(
     """`inputs` has the ops of a block in order, each with the values that it needs."""
     cones: dict[object, Cone] = {}
     for op, values in inputs.items():
-        kind = _kind_of(op)
+        kind = _kind_of(op, policy)
         if kind is None:
             cones[op] = _recomputed(op, values, cones)
         else:
@@ -62,11 +62,13 @@ def cones_of(
     return cones
 
 
-def _kind_of(op: Operation) -> str | None:
+def _kind_of(op: Operation, policy: FusionPolicy) -> str | None:
     if isinstance(op, (hlo.ElementwiseOp, hlo.ViewOp)):
         return None
     if isinstance(op, hlo.ConstantOp):
         return None if op.is_splat else KEPT
+    if isinstance(op, hlo.ConcatenateOp):
+        return KEPT if policy.copies_pieces(op) else None
     kind = anchor_kind(op)
     if isinstance(op, hlo.ScatterOp) and op.reduction_shape in ((), (1,)):
         # With nothing in memory to update, finding each element's update is cheaper.

@@ -9,10 +9,11 @@ from itertools import combinations
 
 from xdsl.ir import Operation
 
+from xhlo.analysis.pieces import are_many, offsets_of
 from xhlo.analysis.rows import folds_leading_rows
 from xhlo.analysis.wide import wide_side
 from xhlo.dialects import hlo
-from xhlo.dialects.types.arrays import Dims, count_of, shape_of
+from xhlo.dialects.types.arrays import Dims, bytes_of, count_of, shape_of
 from xhlo.machine.target import Target
 from xhlo.runtime.abi import KERNEL_STACK_BYTES
 
@@ -63,11 +64,16 @@ class FusionPolicy:
     smallest_shared: int = 64
     """Elements. A smaller input is no reason for two nests that read it to run together."""
     machine: Target | None = None
-    """With none, no dot becomes a stage of a row fusion."""
+    """With none, no dot becomes a stage of a row fusion, and only kernels move elements."""
 
     def keeps_in_memory(self, op: Operation) -> bool:
         """Override this to forbid fusing an op into its consumers."""
         return False
+
+    def copies_pieces(self, op: hlo.ConcatenateOp) -> bool:
+        """Whether the pieces are to be stored and then copied into place, with no kernel."""
+        is_long = self.machine is not None and are_many(len(op.inputs), bytes_of(op.result))
+        return is_long and offsets_of(op) is not None
 
     def evaluations(self, shape: Dims, trips: float, cost: float) -> float:
         """How often a nest over `shape` pays for a value whose index changes `trips` times.

@@ -9,6 +9,7 @@ from xhlo.lowering.elemental.expand import ExpandElementsPass
 from xhlo.lowering.kernel.lower_fusions import LowerFusionsPass
 from xhlo.lowering.math.expand import ExpandMathPass
 from xhlo.lowering.math.narrow_floats import LegalizeTypesPass
+from xhlo.lowering.math.share import ShareMathPass
 from xhlo.lowering.schedule.cached_loops import ScheduleLoopsPass
 from xhlo.lowering.schedule.choose import ChooseSchedulesPass
 from xhlo.lowering.schedule.pack_weights import PackWeightsPass
@@ -36,6 +37,7 @@ from xhlo.passes.map_loops import MapLoopsPass
 from xhlo.passes.materialize_inits import MaterializeInitsPass
 from xhlo.passes.merge_fusions import MergeFusionsPass
 from xhlo.passes.order_ops import OrderOpsPass
+from xhlo.passes.pieces import JoinPiecesPass
 from xhlo.passes.repeats.calls import InlineEarlyPass
 from xhlo.passes.repeats.late import InlineLatePass
 from xhlo.passes.repeats.outline import OutlineRepeatsPass
@@ -76,6 +78,7 @@ def pipeline(platform: str = "cpu") -> list[ModulePass]:
         MapLoopsPass(),
         SimplifyPass(),
         # fused
+        JoinPiecesPass(),
         OutlineRepeatsPass(),
         SplitFftPass(),
         ArrangeRowsPass(),
@@ -95,6 +98,7 @@ def pipeline(platform: str = "cpu") -> list[ModulePass]:
         InlinePass(),
         ExpandElementsPass(),
         # buffers
+        ShareMathPass(),
         ExpandMathPass(),
         LegalizeTypesPass(),
         *([VectorizePass(), UnrollRowsPass(), PrefetchRowsPass()] if platform == "cpu" else []),
