@@ -21,6 +21,8 @@ from typing import Any, TypeVar
 import platformdirs
 import xdsl
 
+from xhlo.dialects.types.blobs import PIECE
+
 T = TypeVar("T")
 
 CAPACITY = 1 << 30
@@ -133,6 +135,12 @@ def cached(parts: Iterable[str], make: Callable[[], T]) -> T:
     if (value := entry.read()) is None:
         entry.write(value := make())
     return value
+
+
+def digest_of(text: str) -> str:
+    """What stands in a key for a text that may be huge. It is never copied whole."""
+    pieces = (text[k : k + PIECE] for k in range(0, len(text), PIECE))
+    return _digest(piece.encode(errors="surrogatepass") for piece in pieces).hex()
 
 
 def _open_without_waiting(path: str, flags: int) -> int:

@@ -15,8 +15,9 @@ from pathlib import Path
 
 from xhlo.dialects.ir.places import place_of
 from xhlo.driver import status
-from xhlo.driver.compiler import lower, module_in, quoting
+from xhlo.driver.compiler import lower
 from xhlo.driver.options import resolve_target
+from xhlo.driver.reading import module_in, quoting
 from xhlo.driver.stages import collector_paused
 from xhlo.driver.survey import Survey
 from xhlo.errors import ArgumentError, ExecutionError, Place, UnsupportedError

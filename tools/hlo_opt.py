@@ -28,8 +28,6 @@ from xhlo.driver.stages import STAGE, collector_paused, passes_to, require_platf
 from xhlo.errors import ArgumentError, Error, UnsupportedError
 from xhlo.machine.target import ATTRIBUTE, Target
 from xhlo.tools import command
-from xhlo.tools.explanation import explain, explaining
-from xhlo.tools.page import html_page
 from xhlo.tools.pass_names import list_passes, passes_named
 from xhlo.tools.progress import progress
 
@@ -145,6 +143,8 @@ class _Job:
             # It may be anywhere in the pipeline now.
             module.attributes.pop(STAGE, None)
         if stage == "html":
+            from xhlo.tools.page import html_page
+
             snapshots = self.snapshots(module)
             with self.step("print"):
                 listing = html_page(filename, snapshots)
@@ -159,6 +159,8 @@ class _Job:
     def go_to(self, stage: str, module: ModuleOp) -> None:
         passes = passes_to(stage, module, Target.of(module).platform)
         if self.flags.explain_fusion or self.flags.stage == "html":
+            from xhlo.tools.explanation import explaining
+
             passes = list(map(explaining, passes))
         self.apply(passes, module)
         if stage != "hlo":
@@ -191,6 +193,8 @@ class _Job:
             return listing(program, Target.of(module), stage, self.step)
         with self.step("print"):
             if self.flags.explain_fusion:
+                from xhlo.tools.explanation import explain
+
                 return explain(module)
             if stage == "buffer-assignment":
                 return _buffer_assignment(module)

@@ -18,8 +18,9 @@ from typing import Any
 from numpy.typing import NDArray
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 
-from xhlo.driver.compiler import compile, module_in, quoting
+from xhlo.driver.compiler import compile
 from xhlo.driver.options import INTERPRETER, resolve_target
+from xhlo.driver.reading import module_in, quoting
 from xhlo.driver.stages import STAGE, advance
 from xhlo.errors import ArgumentError, ExecutionError
 from xhlo.runtime.feeds import Item

@@ -1,6 +1,8 @@
 """Long literals take another way than short ones, with the same bits and the same errors."""
 
+import gc
 import pickle
+import sys
 import tracemalloc
 
 import numpy as np
@@ -123,3 +125,18 @@ def test_a_constant_does_not_follow_the_array_that_it_was_made_from():
 def test_a_long_run_of_one_element_is_a_splat():
     assert hlo.ConstantOp.holding(np.ones(PIECE, np.float32)).is_splat
     assert not hlo.ConstantOp.holding(np.append(np.ones(PIECE), 2)).is_splat
+
+
+@pytest.mark.parametrize("cache", [False, True])
+def test_a_function_lets_go_of_a_text_that_is_mostly_constants(cache, tmp_path, monkeypatch):
+    monkeypatch.setenv("XHLO_CACHE_DIR", str(tmp_path))
+    text = f"""func.func @main(%x: {TYPE}) -> {TYPE} {{
+      %c = stablehlo.constant dense<"0x{VALUES.tobytes().hex()}"> : {TYPE}
+      %y = stablehlo.add %x, %c : {TYPE}
+      return %y : {TYPE}
+    }}"""
+    references = sys.getrefcount(text)
+    function = xhlo.compile(text, cache=cache)
+    gc.collect()
+    assert sys.getrefcount(text) == references
+    assert np.array_equal(function.bind({0: VALUES})(), 2 * VALUES)

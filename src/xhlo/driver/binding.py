@@ -10,9 +10,10 @@ from xdsl.dialects.builtin import FunctionType, ModuleOp
 
 from xhlo.dialects import hlo
 from xhlo.dialects.ir.graph import insert_before
-from xhlo.driver.compiler import Recipe, compiling, emit, quoting
+from xhlo.driver.compiler import Recipe, compiling, emit
 from xhlo.driver.distributed import connect, together
 from xhlo.driver.platforms import PLATFORMS
+from xhlo.driver.reading import quoting
 from xhlo.driver.stages import advance, apply_verified, has_kernels
 from xhlo.driver.survey import Survey
 from xhlo.errors import UnsupportedError

@@ -4,23 +4,21 @@ The passes, LLVM, the interpreter and JAX are imported where they are used, sinc
 to load and few calls need them all.
 """
 
-import os
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from xhlo import frontend
 from xhlo.dialects.hlo.devices import Devices
-from xhlo.dialects.hlo.program import OPTIMIZED
 from xhlo.dialects.ir.verify import verify
 from xhlo.driver.distributed import connect, guarded, job_of, together
 from xhlo.driver.options import INTERPRETER, platform_named, resolve_target
+from xhlo.driver.reading import ModuleSource, Source, as_it_is, module_in, quoting, read
 from xhlo.driver.stages import (
     advance,
     apply_verified,
@@ -30,11 +28,10 @@ from xhlo.driver.stages import (
     require_platform,
 )
 from xhlo.driver.survey import Survey, require_memory
-from xhlo.errors import ArgumentError, Error, Place
-from xhlo.frontend.files import decode
+from xhlo.errors import ArgumentError
 from xhlo.machine.target import Target
 from xhlo.runtime import custom_calls
-from xhlo.runtime.cache import CAPACITY, Entry, cache_folder, caching, may_keep
+from xhlo.runtime.cache import CAPACITY, Entry, cache_folder, caching, digest_of, may_keep
 from xhlo.runtime.capacity import MOST_THREADS, memory_bytes
 from xhlo.runtime.executable import Executable
 from xhlo.runtime.float_mode import default_float_mode
@@ -44,8 +41,6 @@ from xhlo.runtime.signature import Signature, as_array
 if TYPE_CHECKING:
     from xhlo.lowering.llvm.program import Program
     from xhlo.runtime.mpi.job import Job
-
-Source: TypeAlias = str | bytes | os.PathLike[str]
 
 
 def parse(source: Source, *, format: str | None = None) -> ModuleOp:
@@ -95,7 +90,7 @@ def compile(
             load_module = (as_it_is(source) if keep_fusions else source).clone
         else:
             text, filename = read(source)
-            load_module = partial(module_in, text, filename, keep_fusions=keep_fusions)
+            load_module = ModuleSource(text, filename, keep_fusions)
         # The text itself may differ, by the paths in its metadata.
         with quoting(text, filename):
             program = f"{platform == INTERPRETER} {load_module()}" if job else ""
@@ -123,14 +118,15 @@ def compile(
             )
             folder = cache_folder() if cache and passes is None else None
             identity = (text or _identity(source)) if folder and may_keep() else ""
-            key = (
-                (identity, f"{target!r} {bool(keep_fusions)}", describe_host()) if identity else ()
-            )
+            setting = f"{target!r} {bool(keep_fusions)}", describe_host()
+            key = (digest_of(identity), *setting) if identity else ()
             passes = passes if passes is None else tuple(passes)
             recipe = Recipe(load_module, text, filename, target, passes, seed, job, folder, key)
             executable = recipe.cached(lambda: _build(load_module(), target, passes))
         with caching(folder):
             function = connect(executable, job, partial(PLATFORMS[platform].load, seed=seed))
+        if isinstance(load_module, ModuleSource):
+            recipe = replace(recipe, text=load_module.text)
         function.binder = Binding(recipe)
         return function
 
@@ -200,43 +196,6 @@ def compiling() -> Generator[None]:
     """Python parses and folds constants, so the caller's floating-point mode is set aside."""
     with collector_paused(), default_float_mode():
         yield
-
-
-def read(source: Source) -> tuple[str, str]:
-    """The text of `source`, and the name that messages give it."""
-    if isinstance(source, str | bytes):
-        return decode(source, "<input>"), "<input>"
-    if not hasattr(source, "__fspath__"):
-        raise ArgumentError(f"a module is text, a Path or a ModuleOp, not {type(source).__name__}")
-    filename = os.fspath(source)
-    try:
-        return decode(Path(filename).read_bytes(), filename), filename
-    except OSError as error:
-        raise ArgumentError(f"cannot read it: {error.strerror}", Place(filename)) from None
-
-
-def module_in(
-    text: str, filename: str, format: str | None = None, keep_fusions: bool = False
-) -> ModuleOp:
-    module = frontend.parse(text, filename, format)
-    return as_it_is(module) if keep_fusions else module
-
-
-def as_it_is(module: ModuleOp) -> ModuleOp:
-    """Has an optimised dump keep its fusions, and the ops that XLA's passes have left."""
-    module.attributes.pop(OPTIMIZED, None)
-    return module
-
-
-@contextmanager
-def quoting(text: str, filename: str) -> Generator[None]:
-    """Has errors that point into the file show their line of it."""
-    try:
-        yield
-    except Error as error:
-        if error.place and error.place.file == filename:
-            error.quote(text)
-        raise
 
 
 def lower(

@@ -10,10 +10,14 @@ from xdsl.dialects.builtin import ModuleOp
 
 from xhlo import frontend
 from xhlo.dialects.hlo.program import OPTIMIZED
+from xhlo.dialects.ir.graph import all_ops
 from xhlo.errors import ArgumentError, Error, Place
 from xhlo.frontend.files import decode
 
 Source: TypeAlias = str | bytes | os.PathLike[str]
+
+_DENSE = 32 << 10
+"""Characters for each op. With so many, a copy of the module costs far less than reading it."""
 
 
 def read(source: Source) -> tuple[str, str]:
@@ -51,3 +55,23 @@ def quoting(text: str, filename: str) -> Generator[None]:
         if error.place and error.place.file == filename:
             error.quote(text)
         raise
+
+
+class ModuleSource:
+    """Gives a module anew at each call, as `bind` needs it.
+
+    A text that is mostly constants gives way to its module, whose copies share their data.
+    """
+
+    def __init__(self, text: str, filename: str, keep_fusions: bool) -> None:
+        self.text, self._options = text, (filename, None, keep_fusions)
+        self._module: ModuleOp | None = None
+
+    def __call__(self) -> ModuleOp:
+        text = self.text
+        if self._module is None:
+            module = module_in(text, *self._options)
+            if len(text) < _DENSE or len(text) < _DENSE * len(all_ops(module)):
+                return module
+            self._module, self.text = module, ""
+        return self._module.clone()
