@@ -10,7 +10,8 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from xhlo.dialects import hlo
-from xhlo.dialects.types.arrays import count_of, element_of, shape_of
+from xhlo.dialects.types.arrays import bytes_of, count_of, element_of, shape_of
+from xhlo.dialects.types.blobs import joined
 from xhlo.dialects.types.elements import F32, F64, Kind
 
 LARGEST_FOLDED = 1024
@@ -20,8 +21,11 @@ LARGEST_FOLDED = 1024
 def _packed(op: hlo.PackOp, arrays: list[NDArray[Any]]) -> NDArray[Any]:
     batch, panels, rows, width = shape_of(op.result)
     matrices = arrays[0].transpose(op.batch + op.rows + op.columns).reshape(batch, rows, -1)
-    columns = np.arange(panels * width).reshape(panels, width)
-    return matrices.take(columns, -1, mode="wrap").swapaxes(1, 2)
+    columns = np.arange(panels * width).reshape(panels, width) % matrices.shape[-1]
+    # Panel by panel, so that a large weight is copied only once.
+    pieces = (np.ascontiguousarray(matrix[:, panel]) for matrix in matrices for panel in columns)
+    data = joined(pieces, bytes_of(op.result))
+    return np.frombuffer(data, matrices.dtype).reshape(shape_of(op.result))
 
 
 _MOVEMENTS: dict[type[Operation], Callable[[Any, Any], Any]] = {
