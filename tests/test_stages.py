@@ -71,3 +71,11 @@ def test_the_interpreter_refuses_kernels():
     lower(module, Target())
     with pytest.raises(xhlo.InvalidProgramError, match="this has kernels"):
         xhlo.compile(module, "interpreter")
+
+
+def test_a_copy_of_a_module_with_xdsls_own_ops_verifies_and_prints():
+    text = """sum { a = f32[] parameter(0)  ROOT r = f32[] sine(a) }
+    ENTRY main { x = f32[64] parameter(0)  ROOT y = map(x), dimensions={0}, to_apply=sum }"""
+    lower(module := xhlo.parse(text), Target())
+    verify(copy := module.clone())
+    assert "func.call" in str(copy) == str(module)

@@ -94,7 +94,10 @@ def new_op(
     regions: Sequence[Region] = (),
     location: LocationAttr = _NOWHERE,
 ) -> OpT:
-    """`kind.create`. The op keeps the dictionary `properties`, which must have the defaults too."""
+    """`kind.create`, for an op of ours or one with a fixed number of operands and results.
+
+    The op keeps the dictionary `properties`, which must have the defaults too.
+    """
     op = object.__new__(kind)
     op.parent = op._next_op = op._prev_op = None
     op.properties, op.attributes, op.location, op.regions = properties, {}, location, ()
@@ -111,7 +114,8 @@ def copy_of(op: OpT, names: dict[SSAValue, SSAValue], keeps_hints: bool = True) 
     for region in op.regions:
         block = Block(arg_types=region.block.arg_types)
         _rename(region.block.args, block.args, names, keeps_hints)
-        block.add_ops([copy_of(inner, names, keeps_hints) for inner in region.block.ops])
+        for inner in region.block.ops:
+            block.add_op(inner.clone(names, clone_name_hints=keeps_hints))
         regions.append(Region(block))
     operands = [names.get(value, value) for value in op._operands]
     types = [result._type for result in op.results]
