@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Generator, Hashable, Iterable
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -130,10 +130,12 @@ class Expansion(Emitter):
             self.answers[op.tensor, op.index, None].append((scope, op.source))
         scope.is_permeable = False
 
-    def inside(self, block: Block, before: Operation | None = None) -> AbstractContextManager[None]:
+    @contextmanager
+    def inside(self, block: Block, before: Operation | None = None) -> Generator[None]:
         if block not in self.scopes:
             self.scopes[block] = Scope(block, self.scopes[self.block])
-        return super().inside(block, before)
+        with super().inside(block, before):
+            yield
 
     def request(self, tensor: SSAValue, at: Index, limits: Limits = None) -> SSAValue:
         # To ask for what a view shows saves a step, and lets the request leave more loops.

@@ -39,8 +39,9 @@ class ChooseSchedulesPass(ModulePass):
     name = "hlo-choose-schedules"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        scheduler = Scheduler(Target.of(op))
-        for fusion in fusions_of(op):
+        fusions = fusions_of(op)
+        scheduler = Scheduler(Target.of(op), remembers=len(fusions) > 1)
+        for fusion in fusions:
             scheduler.schedule(fusion)
 
 
@@ -59,8 +60,8 @@ class Choosers(Protocol):
 
 
 class Scheduler:
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    def __init__(self, target: Target, remembers: bool = True) -> None:
+        self.target, self.remembers = target, remembers
         package = "gpu" if target.is_gpu else "cpu"
         self.choosers = cast(Choosers, import_module(f"xhlo.lowering.schedule.{package}"))
         self.known: dict[Hashable, list[hlo.ScheduleAttr | None]] = {}
@@ -72,7 +73,7 @@ class Scheduler:
         if all(member.schedule for member in members):
             return [op]
         op.set(kind=kind_of(op))
-        key = op.kind, op.rows, op.schedule, region_key(op.body, {})
+        key = (op.kind, op.rows, op.schedule, region_key(op.body, {})) if self.remembers else op
         if key not in self.known:
             fusion = Fusion(op, self.target)
             slow = filter(self.choosers.goes_first, fusion.ops if op.kind == "loop" else ())

@@ -5,6 +5,7 @@ from random import Random
 
 import numpy as np
 import pytest
+from machines import OnMachinePass
 from schedules.drawing import pipeline_drawing
 
 import xhlo
@@ -15,6 +16,7 @@ from xhlo.driver import compiler
 from xhlo.driver.options import resolve_target
 from xhlo.driver.stages import advance
 from xhlo.extend import build_module, hlo, tensor
+from xhlo.passes.expand.split_fft import LONGEST
 from xhlo.pipelines import pipeline
 
 TYPES = "FFT", "IFFT", "RFFT", "IRFFT"
@@ -100,6 +102,14 @@ def test_any_legal_schedule_gives_the_same_values(fft_type):
         got = xhlo.compile(module, passes=pipeline_drawing("cpu", Random(seed), drawn))(x)
         np.testing.assert_allclose(got, expected, rtol=0, atol=6e-7 * abs(expected).max())
     assert len({each for each in drawn if isinstance(each, Fourier)}) > 3
+
+
+@pytest.mark.parametrize("bits", [128, 512])
+@pytest.mark.parametrize("dtype", ["c8", "c16"])
+def test_the_longest_transforms_fit_the_stack_with_any_vectors(bits, dtype):
+    module, x = case("RFFT", (17,), (2 * LONGEST,), dtype)
+    got = xhlo.compile(module, passes=[OnMachinePass({"vector_bits": bits}), *pipeline()])(x)
+    np.testing.assert_array_equal(got, xhlo.compile(module, cache=False)(x))
 
 
 def test_a_gpu_refuses_a_kernel_that_was_formed_for_the_cpu():

@@ -50,9 +50,10 @@ def butterfly(x: Sequence[Point]) -> list[Point]:
     sums, differences = [x[k] + x[-k] for k in steps], [x[k] - x[-k] for k in steps]
     y = [functools.reduce(Point.__add__, sums, x[0])] * radix
     for q in steps:
-        turns = roots(-q * np.array(steps), radix)
-        sines = _weighted(differences[0].scaled(turns.imag[0]), differences[1:], [*turns.imag[1:]])
-        y[q], y[-q] = _turned(_weighted(x[0], sums, [*turns.real]), sines)
+        turns: list[complex] = roots(-q * np.array(steps), radix).tolist()
+        cosines, sines = [turn.real for turn in turns], [turn.imag for turn in turns]
+        odd = _weighted(differences[0].scaled(sines[0]), differences[1:], sines[1:])
+        y[q], y[-q] = _turned(_weighted(x[0], sums, cosines), odd)
     return y
 
 

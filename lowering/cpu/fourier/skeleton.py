@@ -154,11 +154,11 @@ class Group:
         self._step(loop.TangleOp, table, self.length)
 
     def _table(self, values: NDArray[Any]) -> SSAValue:
-        parts = np.stack([values.real, values.imag], -1).astype(self.element.dtype)
+        parts = np.stack([np.real(values), np.imag(values)], -1).astype(self.element.dtype)
         return self.kernel.reach(self.kernel.fusion.insert(hlo.ConstantOp.holding(parts))[0])
 
     def _step(
-        self, kind: type[loop.FourierStepOp], table: SSAValue, *numbers: int, **more: int
+        self, kind: type[loop.FourierStepOp], table: SSAValue, *numbers: int, **more: Any
     ) -> None:
         index, arrays = (
             (*self._turn(), ZERO, *map(Expr, numbers)),

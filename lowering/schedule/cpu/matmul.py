@@ -17,7 +17,7 @@ from xhlo.analysis.contraction import Group, suits_tiles
 from xhlo.analysis.fusion import Fusion
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.schedules.cpu import Along, Packing, Side, Tiled
-from xhlo.dialects.types.arrays import bytes_of, count_of
+from xhlo.dialects.types.arrays import Dims, bytes_of, count_of
 from xhlo.dialects.types.counts import ceil_div, power_of_two_above, power_of_two_below, round_up
 from xhlo.lowering.cpu.matmul.masks import Mask
 from xhlo.lowering.cpu.matmul.matrices import Matrices, Matrix
@@ -85,11 +85,11 @@ class _Search:
         if not (self.like or self.first.is_worth_threads):
             return [self.first]
         alike: dict[Hashable, list[Estimate]] = defaultdict(list)
-        for orders in (orders for whole in self._largest() for orders in self._smaller(whole)):
+        for orders in (orders for whole in self._leaders() for orders in self._smaller(whole)):
             alike[orders[0].plan.grouping] += orders
         return min(alike.values(), key=_score) if len(alike) > 1 else alike.popitem()[1]
 
-    def _largest(self) -> Iterator[Estimate]:
+    def _leaders(self) -> Iterator[Estimate]:
         """The largest blocks of the best two drafts, for the best two lengths of a block of k."""
         by_steps: dict[int, list[Estimate]] = defaultdict(list)
         for draft in self.ranked[:2]:
@@ -97,7 +97,7 @@ class _Search:
             limits = self.like.block[2:] if self.like else _reduction_limits(plan)
             for steps in limits if is_close else ():
                 is_draft = not self.like and steps == limits[0]
-                whole = draft if is_draft else Estimate(_blocked(plan, UNLIMITED, UNLIMITED, steps))
+                whole = draft if is_draft else Estimate(_largest(plan, steps))
                 by_steps[whole.plan.reduction.size].append(whole)
         least = {steps: min(map(Estimate.cycles, each)) for steps, each in by_steps.items()}
         bar = min([*sorted(least.values())[1:2], CLOSE * min(least.values())])
@@ -110,12 +110,15 @@ class _Search:
         most_parts = min(whole.target.l2_bytes // sums, whole.plan.reduction.blocks)
         widths = {max(whole.plan.columns.size >> k, tile.columns) for k in range(4)}
         heights = {min(4 * tile.rows, m.rows.size), m.rows.size}
-        for width, height in combinations(sorted(widths), sorted(heights)):
-            plan = _blocked(whole.plan, height, width, steps)
+        sizes = combinations(sorted(widths), sorted(heights))
+        blocks = dict.fromkeys(_block(whole.plan, height, width, steps) for width, height in sizes)
+        for block in blocks:
+            is_whole = block == whole.plan.schedule.block
+            plan = whole.plan if is_whole else Plan(m, altered(whole.plan.schedule, block=block))
             parts = max(min(most_parts, MANY_THREADS // plan.tasks), 1)
             for split in [self.like.split] if self.like else {1, parts}:
                 shared = plan if split == 1 else Plan(m, altered(plan.schedule, split=split))
-                yield Estimate(shared, whole).in_each_order()
+                yield (whole if shared is whole.plan else Estimate(shared, whole)).in_each_order()
 
     def beats(self, other: _Search) -> bool:
         """Whether its best plans are better. The drafts tell that, unless they are close."""
@@ -228,7 +231,7 @@ def drafts(m: Matrices) -> Iterator[Plan]:
             outermost = m.reduction.axes.members[0].size if m.reduction.axes.members else 1
             if _is_streamed(plan) and outermost % STREAMS == 0 and not m.product.phased:
                 plan = Plan(m.in_streams(STREAMS), altered(plan.schedule, streams=STREAMS))
-            yield _blocked(plan, UNLIMITED, UNLIMITED, _reduction_limits(plan)[0])
+            yield _largest(plan, _reduction_limits(plan)[0])
 
 
 def _is_distant(m: Matrices) -> bool:
@@ -257,7 +260,12 @@ def _reduction_limits(plan: Plan) -> tuple[int, ...]:
     return tuple(dict.fromkeys(min(limit, max(m.reduction.size, 32)) for limit in limits))
 
 
-def _blocked(plan: Plan, most_rows: int, most_columns: int, most_steps: int) -> Plan:
+def _largest(plan: Plan, most_steps: int) -> Plan:
+    block = _block(plan, UNLIMITED, UNLIMITED, most_steps)
+    return Plan(plan.matrices, altered(plan.schedule, block=block))
+
+
+def _block(plan: Plan, most_rows: int, most_columns: int, most_steps: int) -> Dims:
     """The largest blocks within these limits that stay in the L2 cache, and fit the stack.
 
     The right block may take half of either; the left block and the sums a sixth each.
@@ -276,7 +284,7 @@ def _blocked(plan: Plan, most_rows: int, most_columns: int, most_steps: int) -> 
     columns = plan.cut_columns(min(most_columns, wide // steps, narrow // MOST_ROWS - 32)).size
     widest = max(round_up(columns, tile.columns), steps * (plan.left is not Packing.NONE))
     rows = plan.cut_rows(min(most_rows, narrow // (widest + 2 * plan.lanes))).size
-    return Plan(m, altered(plan.schedule, block=(rows, columns, steps)))
+    return rows, columns, steps
 
 
 def finished(estimates: Sequence[Estimate]) -> Tiled:
