@@ -234,3 +234,18 @@ def _aliases(op: hlo.CustomCallOp) -> str:
     pairs = [(operand, result) for result, operand in op.aliases]
     result = bundle([shape_of_type(type) for type in op.result_types])
     return write_aliases(pairs, tuple(map(shape_of_type, op.operand_types)), result, kind="")
+
+
+@write_instruction.register
+def _dft(op: hlo.DftOp, w: Writer) -> None:
+    """XLA transforms only the last dimension, so the op's is swapped with that."""
+    order = list(range(rank_of(op.result)))
+    order[op.dimension], order[-1] = order[-1], order[op.dimension]
+    before, after = (
+        describe(tensor([shape_of(x)[d] for d in order], element_of(x)))
+        for x in (op.operand, op.result)
+    )
+    swap = [f"dimensions={braced(order)}"]
+    last = w.line(before, "transpose", w.use(op.operand), attributes=swap)
+    settings = f"fft_type={op.fft_type}", f"fft_length={{{op.length}}}"
+    w.instruction(op, swap, [w.line(after, "fft", last, attributes=settings)], opcode="transpose")

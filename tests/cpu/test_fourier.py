@@ -16,6 +16,7 @@ from xhlo.driver import compiler
 from xhlo.driver.options import resolve_target
 from xhlo.driver.stages import advance
 from xhlo.extend import build_module, hlo, tensor
+from xhlo.frontend.text.printer import print_hlo
 from xhlo.passes.expand.split_fft import LONGEST
 from xhlo.pipelines import pipeline
 
@@ -118,3 +119,12 @@ def test_a_gpu_refuses_a_kernel_that_was_formed_for_the_cpu():
     advance(module, "fused")
     with pytest.raises(xhlo.UnsupportedError, match=r"hlo\.dft"):
         xhlo.compile(module, "cuda-sim", cache=False)
+
+
+def test_a_fused_transform_is_printed_as_xlas_own_op():
+    text = "ENTRY m {x = f32[8,16,12] parameter(0) y = fft(x), fft_type=RFFT, fft_length={16,12} }"
+    advance(module := xhlo.parse(text), "fused")
+    printed = print_hlo(module)
+    assert "hlo.dft" in str(module) and " dft(" not in printed
+    x = np.random.default_rng(0).standard_normal((8, 16, 12), np.float32)
+    np.testing.assert_allclose(xhlo.compile(printed)(x), np.fft.rfft2(x), atol=1e-4)
