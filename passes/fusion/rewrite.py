@@ -1,7 +1,7 @@
 """Carries out a plan: each nest becomes a fusion, with the ops that it recomputes."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from xdsl.ir import Block, Operation, Region, SSAValue
 
@@ -41,9 +41,12 @@ def rewrite(block: Block, nests: Sequence[PlannedNest], explain: bool) -> None:
             why = ([reasons.get(value.owner), *nest.refusals.get(value, ())] for value in inputs)
             whys = tuple("; ".join(filter(None, each)) for each in why)
             fusion.attributes[WHY_APART] = SettingAttr(whys)
+    kept = {nest.roots[0] for nest in nests if nest.kind == KEPT}
+    # One by one, the operands of an op that has thousands would take quadratic time.
+    for op in (terminator, *(op for op in originals if op in kept)):
+        _rename_operands(op, names)
     for value, result in names.items():
         value.replace_all_uses_with(result)
-    kept = {nest.roots[0] for nest in nests if nest.kind == KEPT}
     for op in reversed(originals):
         if op.parent is block and op not in kept:
             block.erase_op(op)
@@ -106,6 +109,10 @@ class _FusionBuilder:
         if self.users[op] or op.regions:
             return op.clone(names)
         op.detach()
-        if not names.keys().isdisjoint(op.operands):
-            op.operands = [names.get(value, value) for value in op.operands]
+        _rename_operands(op, names)
         return op
+
+
+def _rename_operands(op: Operation, names: Mapping[SSAValue, SSAValue]) -> None:
+    if not names.keys().isdisjoint(op.operands):
+        op.operands = [names.get(value, value) for value in op.operands]

@@ -20,6 +20,7 @@ from xhlo.dialects.types.arrays import bytes_of, count_of, row_counts, shape_of,
 from xhlo.passes.fusion.graph import coalesce, union
 from xhlo.passes.fusion.nests import PlannedNest
 from xhlo.passes.fusion.policy import FusionPolicy
+from xhlo.passes.fusion.siblings import MOST_ARRAYS
 
 MOST_STAGES = 16
 
@@ -56,6 +57,8 @@ def _join(
     if not edges:
         if sum(stage.kind == "dot" for stage in stages) == 1:
             return "a dot gains too little from sharing an input"
+        if len(producer.roots) + len(consumer.roots) > MOST_ARRAYS:
+            return "beside so many results, a shared input saves too little"
         shared = max((value for value in producer.reads if value in consumer.reads), key=count_of)
         edges = [(shared, stage) for stage in stages if shared in stage.reads]
     for dot in (nest for nest in (producer, consumer) if nest.kind == "dot"):

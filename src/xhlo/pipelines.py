@@ -32,6 +32,7 @@ from xhlo.passes.flatten_tuples import FlattenTuplesPass
 from xhlo.passes.fusion import FusePass
 from xhlo.passes.hoist_stacks import HoistStacksPass
 from xhlo.passes.inline import InlinePass
+from xhlo.passes.lift_constants import LiftConstantsPass
 from xhlo.passes.lower_collectives import LowerCollectivesPass
 from xhlo.passes.map_loops import MapLoopsPass
 from xhlo.passes.materialize_inits import MaterializeInitsPass
@@ -85,6 +86,7 @@ def pipeline(platform: str = "cpu") -> list[ModulePass]:
         ExposeMasksPass(),
         RecomputeWidePass(),
         FusePass(),
+        LiftConstantsPass(),
         InlineLatePass(),
         # scheduled
         PackWeightsPass(),

@@ -35,6 +35,23 @@ def in_a_loop(x):
     return jax.lax.fori_loop(0, 3, lambda _, y: jnp.stack([y[7 * k % N] for k in range(N)]) * 2, x)
 
 
+def updated_rows(x):
+    for k in range(1, N):
+        x = x.at[k].set(x[k - 1] * (k / 32) - x[k])
+    return x
+
+
+def updated_elements(x):
+    for k in range(N):
+        x = jax.lax.dynamic_update_slice(x, x[k, k % 12][None, None] * 2, (k * 7 % 43, k % 13))
+    return x
+
+
+def switched(x):
+    branches = [lambda y, k=k: jnp.maximum(y[k : k + 2] * k, -k) for k in range(20)]
+    return jnp.stack([jax.lax.switch((x[k, 1] * 9).astype(int) % 20, branches, x) for k in (1, 2)])
+
+
 # Each program, and the most ops that all its kernels may have together.
 PROGRAMS = {
     "gradient of rows": (jax.grad(lambda x: sum((row * row).sum() for row in x)), 30),
@@ -53,6 +70,9 @@ PROGRAMS = {
     "ragged columns": (lambda x: jnp.hstack([x[:, k % 5 : 6 + k % 3] for k in range(N)]), 600),
     "a growing array": (growing, 900),
     "a recurrence": (recurrence, 400),
+    "updated rows": (updated_rows, 150),
+    "updated elements": (updated_elements, 150),
+    "a switch": (switched, 200),
     "in a loop": (in_a_loop, 400),
 }
 
