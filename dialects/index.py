@@ -57,7 +57,7 @@ Atom: TypeAlias = Var | Division
 class Expr:
     """`constant + sum(factor * atom)`, with a value in [low, high]."""
 
-    __slots__ = ("_hash", "constant", "high", "low", "terms")
+    __slots__ = ("_hash", "_variables", "constant", "high", "low", "terms")
 
     def __init__(self, constant: int, terms: dict[Atom, int] | None = None) -> None:
         self.constant = low = high = constant
@@ -68,6 +68,7 @@ class Expr:
         self.low: int = low
         self.high: int = high
         self._hash: int | None = None
+        self._variables: tuple[Var, ...] | None = None
 
     def __eq__(self, other: object) -> bool:
         return self is other or (
@@ -156,12 +157,14 @@ class Expr:
                 return base, upper + carry, lower - carry * base
         return None
 
-    def variables(self) -> list[Var]:
+    def variables(self) -> tuple[Var, ...]:
         """The variables that occur, in order of appearance, perhaps more than once."""
-        found: list[Var] = []
-        for atom in self.terms:
-            found += [atom] if isinstance(atom, Var) else atom.dividend.variables()
-        return found
+        if self._variables is None:
+            found: list[Var] = []
+            for atom in self.terms:
+                found += [atom] if isinstance(atom, Var) else atom.dividend.variables()
+            self._variables = tuple(dict.fromkeys(found) if len(found) > len(self.terms) else found)
+        return self._variables
 
     def stride(self, var: Var) -> int | None:
         """What a step of `var` adds to the value; None if that is not always the same."""

@@ -6,7 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, TypeAlias
 
 from xdsl.ir import Block, Operation, SSAValue
@@ -22,7 +22,7 @@ from xhlo.analysis.demand import (
 )
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.base import has_effects
-from xhlo.dialects.index import Index
+from xhlo.dialects.index import Index, reshape_index
 from xhlo.dialects.ir.graph import body_of, inputs_of
 from xhlo.dialects.types.arrays import Dims, count_of, shape_of, squeezed
 from xhlo.passes.fusion.cones import KEPT, Cone, cones_of
@@ -125,6 +125,8 @@ class Planner:
         self.inputs = {op: inputs_of(op) for op in body_of(block)}
         self.cones, self.updates = cones_of(self.inputs, policy), Updates(self.inputs)
         self.places: dict[tuple[PlannedNest, Index], _Place] = {}
+        self.reshape_index = cache(reshape_index)
+        """The one indexing rule that takes long, and layers ask the same of it again and again."""
         self.asked: dict[SSAValue, dict[_Place, _Need]] = defaultdict(dict)
         self.loaded: dict[PlannedNest, set[SSAValue]] = defaultdict(set)
         """The values that each nest is already sure to read from memory."""
@@ -179,6 +181,10 @@ class Planner:
         if isinstance(op, hlo.ElementwiseOp) and not op.regions:
             for value in op.operands:
                 self._ask(value, place, need, depth)
+            return
+        if isinstance(op, hlo.ReshapeOp):
+            at = self.reshape_index(place.at, shape_of(op.result), shape_of(op.operand))
+            self._ask(op.operand, self._place(nest, at), need, depth)
             return
         for k, (value, at, guards) in enumerate(demands(op, place.at)):
             need = weight, arms
