@@ -158,12 +158,12 @@ class Expr:
         return None
 
     def variables(self) -> tuple[Var, ...]:
-        """The variables that occur, in order of appearance, perhaps more than once."""
+        """The variables that occur, in order of appearance."""
         if self._variables is None:
             found: list[Var] = []
             for atom in self.terms:
                 found += [atom] if isinstance(atom, Var) else atom.dividend.variables()
-            self._variables = tuple(dict.fromkeys(found) if len(found) > len(self.terms) else found)
+            self._variables = tuple(dict.fromkeys(found))
         return self._variables
 
     def stride(self, var: Var) -> int | None:
