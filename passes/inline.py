@@ -31,7 +31,7 @@ class Inliner:
     """Works on one module. The last call of a function takes its ops, and the others copies."""
 
     def __init__(self, module: ModuleOp) -> None:
-        hlo.entry_of(module)
+        hlo.entry_of(module)  # There must be one.
         self.functions = hlo.functions_of(module)
         self.calls = {name: ops_in(each, hlo.CallOp) for name, each in self.functions.items()}
         """Of each function."""
@@ -128,4 +128,5 @@ def _calls_in(op: Operation) -> list[hlo.CallOp]:
 
 
 def _inputs_of(op: Operation) -> Sequence[SSAValue]:
+    """A fusion captures nothing, so its body needs no search."""
     return op.operands if isinstance(op, hlo.FusionOp) else inputs_of(op)

@@ -2,19 +2,21 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, SSAValue
 from xdsl.passes import ModulePass
 
+from xhlo.analysis.anchors import TINY
 from xhlo.analysis.fusion import Fusion
 from xhlo.analysis.storage import origin
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.program import host_ops
 from xhlo.dialects.hlo.schedules.cpu import Nest, Tiled
 from xhlo.dialects.ir.graph import home_of
-from xhlo.dialects.types.arrays import bytes_of
+from xhlo.dialects.types.arrays import bytes_of, count_of
 from xhlo.lowering.schedule.choose import Scheduler
 from xhlo.machine.target import Target
 
@@ -46,12 +48,20 @@ def _crossing_bytes(values: Iterable[SSAValue], body: Block, target: Target) -> 
     return sum(size for size in sizes if size <= target.l2_bytes)
 
 
+def _work_prevails(fusions: list[hlo.FusionOp], body: Block, target: Target) -> bool:
+    """Whether threads are worth the crossings under any schedules, which take long to choose."""
+    nests = [op for op in fusions if op.kind == "loop" and op.results]
+    read = {origin(value) for op in fusions if op.kind != "loop" for value in op.operands}
+    shared = {origin(value) for op in nests for value in (*op.operands, *op.results)}
+    needed = CROSSING_WORK * _crossing_bytes(shared & read, body, target)
+    large = (op for op in nests if op.is_uniform and count_of(op.results[0]) > TINY)
+    sums = accumulate(Fusion(op, target).footprint().work for op in large)
+    return target.tasks_for(needed, True) == 1 or any(work >= needed for work in sums)
+
+
 def _schedule(body: Block, scheduler: Scheduler) -> None:
     fusions, target = [op for op in body.ops if isinstance(op, hlo.FusionOp)], scheduler.target
-    # Work that is worth threads outweighs the crossing of few bytes, whatever the schedules are.
-    read = {origin(value) for op in fusions if op.kind != "loop" for value in op.operands}
-    most_work = CROSSING_WORK * _crossing_bytes(read, body, target)
-    if target.tasks_for(most_work, True) == 1 or any(op.schedule for op in fusions):
+    if any(op.schedule for op in fusions) or _work_prevails(fusions, body, target):
         return
     nests: dict[hlo.FusionOp, Nest] = {}
     """The element-wise kernels that would use threads."""

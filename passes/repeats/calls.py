@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import reduce
 from graphlib import TopologicalSorter
-from operator import or_
 from typing import NamedTuple
 
 from xdsl.context import Context
@@ -31,8 +30,8 @@ LEAST_RATIO = 20
 MOST_PARTIAL = 0.1
 """Of its work, the part that needs only some of its arguments. Calls might have shared that."""
 
-MOST_WRAPPED = 2000
-"""Ops. A longer function is weighed only if it has several callers, so that time stays linear."""
+MOST_LEVELS = 4
+"""In a chain of functions with one caller each, so many are weighed. Each takes in the last."""
 
 
 @dataclass(frozen=True)
@@ -77,18 +76,19 @@ def _frequent(inliner: Inliner) -> list[str]:
     """The functions that may be worth keeping, each after those that it calls."""
     graph = {name: [call.callee for call in calls] for name, calls in inliner.calls.items()}
     order = list(TopologicalSorter(graph).static_order())
-    copies, sizes = Counter([hlo.ENTRY]), dict[str, int]()
+    copies = Counter([hlo.ENTRY])
     for name in reversed(order):
         for callee in graph[name]:
             copies[callee] += copies[name]
-    for name in (order := [name for name in order if copies[name] >= FEWEST_CALLS]):
+    sizes, levels, found = Counter[str](), Counter[str](), list[str]()
+    for name in (name for name in order if copies[name] >= FEWEST_CALLS):
         own = len(host_ops(inliner.functions[name].body.block))
         sizes[name] = own + sum(sizes[callee] for callee in graph[name])
-    return [
-        name
-        for name in order
-        if sizes[name] >= FEWEST_OPS and (inliner.callers[name] > 1 or sizes[name] <= MOST_WRAPPED)
-    ]
+        levels[name] = max((levels[callee] for callee in graph[name]), default=0)
+        if sizes[name] >= FEWEST_OPS and (inliner.callers[name] > 1 or levels[name] < MOST_LEVELS):
+            levels[name] += 1
+            found.append(name)
+    return found
 
 
 def _is_plain(function: FuncOp) -> bool:
@@ -107,7 +107,7 @@ def _weighed(function: FuncOp, heavy: Mapping[str, _Heavy], target: Target) -> _
     every = sum(bit for arg, bit in sources.items() if arg.first_use)
     total = partial = 0.0
     for op in body_of(block):
-        bits = reduce(or_, map(sources.__getitem__, inputs_of(op)), 0)
+        bits = reduce(int.__or__, map(sources.__getitem__, inputs_of(op)), 0)
         sources.update(dict.fromkeys(op.results, bits))
         total += (work := heavy[op.callee].work if isinstance(op, hlo.CallOp) else work_of(op))
         partial += work * (bits != every)

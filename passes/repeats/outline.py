@@ -17,6 +17,7 @@ from xhlo.dialects.hlo.program import is_host_op
 from xhlo.dialects.ir.dead_code import remove_dead_ops
 from xhlo.dialects.ir.graph import insert_before, move_before
 from xhlo.dialects.ir.search import ops_in
+from xhlo.dialects.types.arrays import count_of
 from xhlo.machine.target import Target
 from xhlo.passes.repeats.costs import FEWEST_CALLS, FEWEST_OPS, boundary_cost, work_of
 from xhlo.passes.repeats.functions import private_function, unused_names
@@ -98,7 +99,9 @@ def _pieces_of(run: Run, spine: Spine, target: Target) -> list[Piece]:
         shortfall = max(FEWEST_OPS / len(ops), _cost_of(sample, spine, target) / max(allowed, 1))
         if shortfall <= 1:
             cuts = range(start, run.stop - length + 1, length)
-            pieces = (spine.piece(range(cut, cut + length)) for cut in cuts)
+            pieces = [spine.piece(range(cut, cut + length)) for cut in cuts]
+            if _hoards(sample, pieces[0], spine):
+                return []
             return [piece for piece in pieces if _cost_of(piece, spine, target) <= allowed]
         length = run.period * math.ceil(length * max(shortfall, 1.25) / run.period)
     return []
@@ -125,6 +128,20 @@ def _cost_of(piece: Piece, spine: Spine, target: Target) -> float:
 
     inputs = [value for value in piece.inputs if not is_own(value)]
     return boundary_cost(inputs + [x for x in piece.outputs if x not in spine.returned], target)
+
+
+def _hoards(piece: Piece, previous: Piece, spine: Spine) -> bool:
+    """Whether more data joins a piece to distant ops than to its neighbour.
+
+    That data stays in memory for long, as what a backward pass needs does. Fusion might have chosen
+    to compute it again instead.
+    """
+    near = set(previous.outputs).intersection(piece.inputs)
+    others = set(piece.inputs).difference(near, previous.inputs)
+    far = [x for x in others if not spine.is_given(x)]
+    beyond = piece.span.stop + len(piece.span)
+    far += [x for x in piece.outputs if x not in spine.returned and spine.last_read[x] >= beyond]
+    return sum(map(count_of, far)) > sum(map(count_of, near))
 
 
 def _function_of(

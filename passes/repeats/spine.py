@@ -1,8 +1,8 @@
 """A block as a sequence in which equal layers look equal, and the pieces that can be cut from it.
 
-Some ops are *light*: views, splats, and cheap functions of the block's arguments, such as a mask or
-a widened weight. Fusion copies them into their consumers, and layers share some and not others. So
-they count as parts of their consumers, and each piece gets copies of those that it needs.
+Some ops are *light*: views, splats, and cheap functions of the block's arguments or of smaller
+values, such as a mask or a widened weight. Fusion copies them into their consumers, and layers
+share some and not others. So they count as parts of their consumers, and each piece gets copies.
 """
 
 from collections.abc import Hashable, Sequence
@@ -16,13 +16,16 @@ from xhlo.dialects import hlo
 from xhlo.dialects.ir.forms import form_of
 from xhlo.dialects.ir.graph import body_of, captured, inputs_of
 from xhlo.dialects.ir.structural import region_key
-from xhlo.dialects.types.arrays import count_of, element_of, shape_of
+from xhlo.dialects.types.arrays import bytes_of, count_of, element_of, shape_of
 from xhlo.passes.repeats.costs import is_plain
 
 FREE = hlo.ViewOp, hlo.IotaOp, hlo.ConstantOp
 
 MOST_LIGHT = 32
 """Ops behind one light value."""
+
+GROWTH = 4
+"""In bytes. With that, an op on computed values is light too, as a bias made of a predicate is."""
 
 SMALL = 16
 """An array is small beside one with this many times its elements."""
@@ -89,10 +92,11 @@ class Spine:
     def _is_light(self, op: Operation, tree: Tree) -> bool:
         if not isinstance(op, hlo.ElementwiseOp):
             return isinstance(op, FREE)
-        if not all(map(self.is_given, tree.leaves)) or op.regions:
+        size = bytes_of(op.result)
+        if any(GROWTH * bytes_of(x) > size and not self.is_given(x) for x in tree.leaves):
             return False
-        if cost_of(op) > 1:
-            return not tree.leaves and count_of(op.result) == 1  # LLVM folds it.
+        if op.regions or cost_of(op) > 1:
+            return not (op.regions or tree.leaves) and count_of(op.result) == 1  # LLVM folds it.
         return sum(SMALL * count_of(x) > count_of(op.result) for x in set(tree.leaves)) <= 1
 
     def _append(self, op: Operation, tree: Tree) -> None:

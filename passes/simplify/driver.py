@@ -33,7 +33,7 @@ _MERGED = hlo.IndexedOp, hlo.SortOp, hlo.TopKOp
 def _rule_of(pattern: type[RewritePattern]) -> tuple[type[Operation], Rule]:
     """The class of ops that a pattern gave to `op_type_rewrite_pattern`, and what it wrapped."""
     wrapped = getclosurevars(pattern.match_and_rewrite).nonlocals
-    if wrapped.keys() == {"expected_type", "func"}:
+    if set(wrapped) == {"expected_type", "func"}:
         return wrapped["expected_type"], wrapped["func"]
     return Operation, pattern.match_and_rewrite
 

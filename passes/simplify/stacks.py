@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
@@ -18,9 +19,12 @@ from xhlo.dialects.ir.graph import home_of, yielded
 from xhlo.dialects.types.arrays import Dims, count_of, rank_of, shape_of
 from xhlo.dialects.types.elements import S64
 from xhlo.passes.simplify.bounds import bounds_of, counts_of
-from xhlo.passes.simplify.positions import Start, assigns, clamped, starts_of
+from xhlo.passes.simplify.positions import Start, assigns, clamped, start_of, starts_of
 
 Update = hlo.DynamicUpdateSliceOp | hlo.ScatterOp
+
+MOST_SEARCHED = 512
+"""Ops on a stack between the taking of a row and its return. It keeps the time linear."""
 
 
 @dataclass
@@ -48,7 +52,7 @@ class UpdatedRow:
         is_row = depth and math.prod(part[:depth]) == 1
         return UpdatedRow(op, updates, whole[:depth]) if is_row else None
 
-    @property
+    @cached_property
     def position(self) -> list[Start]:
         return starts_of(self.taken)[: len(self.counts)]
 
@@ -56,17 +60,20 @@ class UpdatedRow:
         """Whether `stack` exists before the first update, and holds the row as it was taken."""
         if stack.type != self.taken.operand.type or not _precedes(stack, self.updates[0]):
             return False
-        while stack is not self.taken.operand:
+        for _ in range(MOST_SEARCHED):
+            if stack is self.taken.operand:
+                return True
             op = stack.owner
             if not (isinstance(op, hlo.ReshapeOp) or (isinstance(op, Update) and self._misses(op))):
                 return False
             stack = op.operands[op.results.index(stack)]
-        return True
+        return False
 
     def _misses(self, op: Update) -> bool:
         if shape_of(op.results[0])[: len(self.counts)] != self.counts:
             return False
-        places = zip(self.position, starts_of(op), _window(op), self.counts, strict=False)
+        starts = starts_of(op) if isinstance(op, hlo.ScatterOp) else map(start_of, op.starts)
+        places = zip(self.position, starts, _window(op), self.counts, strict=False)
         return any(
             isinstance(ours, int) and isinstance(start, int) and ours in range(count)
             and 0 <= start <= count - size and not start <= ours < start + size
@@ -136,7 +143,15 @@ def _precedes(value: SSAValue, op: Operation) -> bool:
     owner = value.owner
     if (beside := home_of(value).find_ancestor_op_in_block(op)) is None:
         return False
-    return not isinstance(owner, Operation) or owner.is_before_in_block(beside)
+    return not isinstance(owner, Operation) or _is_before(owner, beside)
+
+
+def _is_before(first: Operation, second: Operation) -> bool:
+    """Of two ops in a block. It walks on from both, so it takes only as long as they are apart."""
+    a, b = first.next_op, second
+    while a is not None and b is not None and a is not second and b is not first:
+        a, b = a.next_op, b.next_op
+    return a is not None and b is not first
 
 
 def _put_back(op: Update) -> UpdatedRow | None:
@@ -181,7 +196,7 @@ class RowsStackedAgain(RewritePattern):
                 return
             if rows and not (
                 row.taken.operand is rows[0].taken.operand
-                and rows[-1].updates[-1].is_before_in_block(row.updates[0])
+                and _is_before(rows[-1].updates[-1], row.updates[0])
             ):
                 return
             rows.append(row)

@@ -66,6 +66,16 @@ def with_shared_work(x, layers, angles):
     return x
 
 
+def with_a_computed_mask(x, layers, starts):
+    """Attention skips the tiles between segments only if it sees how the mask is made."""
+    segments = jnp.cumsum(starts)
+    bias = jnp.where(segments[:, None] == segments, 0, np.finfo(np.float32).min)
+    for each in layers:
+        x = layer(x, *each)
+        x = x + jnp.tile(jax.nn.softmax(x[:, :32] @ x[:, 32:64].T + bias) @ x[:, 64:96], 8)
+    return x
+
+
 def in_a_loop(x, layers):
     shift = jnp.broadcast_to(jnp.arange(WIDTH, dtype=np.float32), x.shape)
 
@@ -135,6 +145,7 @@ def the_same_splits(key):
     return [jax.random.split(jax.random.split(key)[0]) + k for k in range(3)]
 
 
+STARTS = np.arange(256) % 99 == 0
 X = normal(ROWS, WIDTH) * 16
 LAYERED = {
     "plain": (stack, X, weights()),
@@ -147,6 +158,7 @@ LAYERED = {
 }
 PROGRAMS = LAYERED | {
     "an early state": (with_an_early_state, X, weights()),
+    "a computed mask": (with_a_computed_mask, normal(256, WIDTH), weights(), STARTS),
     "inner loops": (with_inner_loops, X, weights()),
     "caches": (with_caches, X, weights(), [X + k for k in range(LAYERS)], np.int32(3)),
     "another scale": (with_another_scale, X, weights(11)),
@@ -238,6 +250,12 @@ def test_shared_fusions_are_packed_and_ordered_as_copies_are(name):
     assert found == expected
 
 
+def test_a_layer_sees_how_its_mask_is_made():
+    """Only then does it get a kernel that bounds its queries and keys."""
+    module = after("hlo-inline-late", lowered(*PROGRAMS["a computed mask"])[0])
+    assert sum(len(ops_in(op, hlo.AbsOp)) for op in fusions_of(module)) == 2 * LAYERS
+
+
 def test_more_layers_bring_no_more_fusions():
     texts = (lowered(stack, X, weights(count))[0] for count in (4, 12))
     few, many = (len(fusions_of(after("hlo-order-ops", text, SHARING))) for text in texts)
@@ -257,6 +275,15 @@ def test_steps_that_wait_for_memory_stay_in_one_kernel():
         return x
 
     text, _ = lowered(steps, jax.ShapeDtypeStruct((1 << 24,), np.float32))
+    assert not calls(after("hlo-outline-repeats", text))
+
+
+def test_a_training_step_keeps_no_more_for_its_backward_pass():
+    """Its layers are so wide that the time to store all their values would not show."""
+    x = matrix = jax.ShapeDtypeStruct((1 << 14, 1 << 14), np.float32)
+    bias = jax.ShapeDtypeStruct((1 << 14,), np.float32)
+    gradient = jax.grad(lambda x, layers: stack(x, layers).sum())
+    text, _ = lowered(gradient, x, [(matrix, matrix, bias)] * LAYERS)
     assert not calls(after("hlo-outline-repeats", text))
 
 
