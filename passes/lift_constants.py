@@ -81,7 +81,7 @@ def _groups(
 
 
 def _signature(fusion: hlo.FusionOp) -> Hashable:
-    return fusion.kind, *map(shape_of, fusion.operands + fusion.results)
+    return fusion.kind, *map(shape_of, fusion.operands), *map(shape_of, fusion.results)
 
 
 def _form(fusion: hlo.FusionOp, sites: Sequence[Site]) -> Hashable:

@@ -117,16 +117,18 @@ class Ownership:
     def move_all(self, moves: Moves) -> None:
         """Copies each source to its target as if all at once."""
         readers, saved = Counter(moves.values()), dict[SSAValue, SSAValue]()
-        ready = [target for target in moves if target not in readers]
-        for blocked in (None, *moves):
-            if blocked in moves:
-                # Only cycles are left.
-                self.copy(blocked, saved.setdefault(blocked, self.allocate(blocked)))
-                ready = [blocked]
+
+        def move(ready: list[SSAValue]) -> None:
             for target in ready:
                 source = moves.pop(target)
                 self.copy(saved.get(source, source), target)
                 readers[source] -= 1
                 if not readers[source] and source in moves:
                     ready.append(source)
-            ready = []
+
+        move([target for target in moves if target not in readers])
+        # Only cycles are left.
+        for blocked in filter(moves.__contains__, list(moves)):
+            saved[blocked] = self.allocate(blocked)
+            self.copy(blocked, saved[blocked])
+            move([blocked])

@@ -85,9 +85,11 @@ def _recomputed(op: Operation, inputs: Sequence[SSAValue], cones: Mapping[object
     shares: dict[object, float] = {}
     for k, value in enumerate(inputs):
         cone = cones.get(owner := value.owner)
-        is_stored = cone is None or cone.kind is not None
-        elements = count_of(value) if is_stored else cone.elements
-        largest = max(largest, elements if is_stored else cone.largest_input)
+        if cone is None or cone.kind is not None:
+            elements = loaded = count_of(value)
+        else:
+            elements, loaded = cone.elements, cone.largest_input
+        largest = max(largest, loaded)
         fed = cone.cost if cone else 1
         if value.has_one_use():
             follows_product |= cone is not None and cone.is_epilogue

@@ -43,8 +43,7 @@ class JoinPiecesPass(ModulePass):
         for function in () if Target.of(op).is_gpu else hlo.functions_of(op).values():
             block = function.body.block
             ops = host_ops(block)
-            is_changed = [_slice_pieces(ops), join_pads(ops)]
-            if any(is_changed):
+            if _slice_pieces(ops) | join_pads(ops):
                 remove_dead_ops(block)
             if _join_concatenations(block):
                 remove_dead_ops(block)
@@ -68,7 +67,7 @@ def _slice_pieces(ops: Sequence[Operation]) -> bool:
             if limits[d] > edges[k + 1]:
                 break
             starts[d], limits[d] = starts[d] - edges[k], limits[d] - edges[k]
-            op.operands, is_changed = [whole.inputs[k]], True
+            op.operands, is_changed = [whole.operands[k]], True
             op.set(starts=starts, limits=limits)
         if shape_of(op.operand) == shape_of(op.result):
             replace(op, [op.operand])
@@ -92,8 +91,8 @@ def _pieces_of(op: hlo.ConcatenateOp, inner: set[Operation]) -> list[SSAValue]:
     pieces, pending = list[SSAValue](), list(reversed(op.inputs))
     while pending:
         part = (value := pending.pop()).owner
-        is_nested = isinstance(part, hlo.ConcatenateOp) and part.dimension == op.dimension
-        if is_nested and value.has_one_use() and part.parent is op.parent:
+        is_private = value.has_one_use() and part.parent is op.parent
+        if is_private and isinstance(part, hlo.ConcatenateOp) and part.dimension == op.dimension:
             inner.add(part)
             pending += reversed(part.inputs)
         elif count_of(value):

@@ -132,7 +132,7 @@ def _gathered(pack: Pack, builder: Builder) -> Tensor:
     if len(set(pack)) == 1:
         return Tensor(builder, first).broadcast(whole)
     if None not in (splats := list(map(splat_of, pack))):
-        return builder.constant(splats, element_of(first)).broadcast(whole, [0])
+        return builder.constant(np.array(splats), element_of(first)).broadcast(whole, [0])
     if (spacing := _spacing(pack)) is None:
         pieces = [Tensor(builder, value).reshape(shape or (1,)) for value in pack]
         return concatenate(pieces, 0).reshape(whole)
