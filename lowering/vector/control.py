@@ -24,7 +24,7 @@ def strip_mine(op: loop.LoopOp, v: Vectorizer, first: Values, step: VectorStep) 
     """Writes a loop over whole vectors and then the tail, and gives the last carried values.
 
     A tail of known length is one narrower vector: 19 steps on 8 lanes are 8, 8 and 3. Any other is
-    a whole vector under a mask.
+    a whole vector under a mask, or on a CPU a loop over single registers, which is less code.
     """
     code, width = v.code, v.lanes
     start, stop = control.bounds(op, v.scalar, width)
@@ -59,7 +59,13 @@ def strip_mine(op: loop.LoopOp, v: Vectorizer, first: Values, step: VectorStep) 
     def tail() -> Values:
         if len(tails) == 1 and not tails[0].terms:
             return on(tails[0].constant)(middle, carried)
-        return on(width, code.resize(left, "i32"))(middle, carried)
+        if carried or v.unit.target.is_gpu or width <= (narrow := v.unit.target.lanes):
+            return on(width, code.resize(left, "i32"))(middle, carried)
+
+        def one_register(i: Value, _: Values) -> Values:
+            return on(narrow, code.resize(code.binary("sub", stop, i), "i32"))(i, [])
+
+        return code.count(middle, stop, narrow, [], one_register, runs=True)
 
     return code.branch(code.compare("slt", middle, stop), tail, lambda: carried)
 

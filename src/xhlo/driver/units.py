@@ -117,6 +117,7 @@ class UnitCompiler:
             kernels |= {f"{number}.{name}": kernel for name, kernel in unit.kernels.items()}
             for op in fusions:
                 _launch(unit, op, f"{number}.")
+            collect_garbage()  # That is cheapest while the kernel's IR is still in the cache.
         return kernels
 
     def save(self, objects: Mapping[str, bytes]) -> None:
