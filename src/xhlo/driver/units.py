@@ -34,6 +34,7 @@ from xhlo.lowering.llvm.text import Module
 from xhlo.lowering.schedule.choose import ChooseSchedulesPass
 from xhlo.machine.target import Target
 from xhlo.passes.inline import InlinePass
+from xhlo.passes.repeats.late import InlineLatePass
 from xhlo.pipelines import pipeline
 from xhlo.runtime.abi import Array
 from xhlo.runtime.cache import Entry, may_keep
@@ -77,8 +78,9 @@ _CONTROL_FLOW = hlo.WhileOp, hlo.ConditionalOp
 
 def compile_by_units(module: ModuleOp, target: Target) -> Program:
     """Translates a module that has no kernels yet, and leaves its code with the generator."""
-    to_schedules = passes_to("scheduled", module, "cpu")
-    run_passes([each for each in to_schedules if each != _KERNEL_PASSES[0]], module)
+    # Each unit chooses its own schedule, and copies of a fusion would only be merged again.
+    first = [each for each in passes_to("scheduled", module, "cpu") if each != _KERNEL_PASSES[0]]
+    run_passes([InlineLatePass(share=True) if x == InlineLatePass() else x for x in first], module)
     units = UnitCompiler(target)
     with units.generator as generator:
         kernels = units.launch_all(module)
