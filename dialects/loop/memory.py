@@ -73,15 +73,15 @@ class AllocOp(Op):
 
 @operation
 class BorrowOp(Op):
-    """A buffer with unknown contents, `offset` bytes into one that is not in use yet."""
+    """The bytes of an array from `offset` on: a part to copy, or room that is not in use yet."""
 
     name = "loop.borrow"
-    lender = operand_def(MemRefType)
+    lender = operand_def()
     result = result_def(MemRefType)
     offset = setting(int, 0)
 
     def check(self) -> None:
-        require(is_array(self.lender.type) and is_array(self.result.type), "expected two buffers")
+        require(is_array(self.lender.type) and is_array(self.result.type), "expected two arrays")
         last = bytes_of(self.lender) - bytes_of(self.result)
         require(0 <= self.offset <= last, f"{self.result.type} does not fit at {self.offset}")
 

@@ -97,6 +97,10 @@ class Bufferization(Ownership):
                 self._conditional(op)
             case hlo.CustomCallOp():
                 self._extern(op)
+            case hlo.SliceOp() if offsets := offsets_of(op):
+                self.copy(
+                    self.part(self[op.operand], op.result, *offsets), self.place(op.result, op)
+                )
             case hlo.ConcatenateOp() if offsets := offsets_of(op):
                 whole = self.place(op.result, op)
                 for piece, offset in zip(op.inputs, offsets, strict=True):

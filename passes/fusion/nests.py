@@ -20,6 +20,7 @@ from xhlo.analysis.demand import (
     share_of,
     trips_of,
 )
+from xhlo.analysis.storage import origin
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.base import has_effects
 from xhlo.dialects.index import Index, reshape_index
@@ -157,8 +158,7 @@ class Planner:
                     self._compute(op, place, need, self.depths[op])
         if reason is None:
             return None
-        is_small_constant = isinstance(op, hlo.ConstantOp) and count_of(op.result) <= TINY
-        if cone.kind == KEPT or isinstance(op, hlo.ReshapeOp) or is_small_constant:
+        if cone.kind == KEPT or self._needs_no_kernel(op):
             reads = {value: set[Index]() for value in self.inputs[op]}
             why = reason if isinstance(op, hlo.ReshapeOp) else f"{op.name} needs it in memory"
             self.pinned.update(dict.fromkeys(reads, why))
@@ -166,6 +166,13 @@ class Planner:
         nest = PlannedNest(cone.kind or "loop", [op], position, {op: 0}, reasons={op: reason})
         self._ask_as_root(nest, op)
         return nest
+
+    def _needs_no_kernel(self, op: Operation) -> bool:
+        """Whether the host function can put an op's result in memory by itself."""
+        if isinstance(op, hlo.SliceOp):
+            return self._is_in_memory(origin(op.operand)) and self.policy.copies_slice(op)
+        is_small_constant = isinstance(op, hlo.ConstantOp) and count_of(op.result) <= TINY
+        return is_small_constant or isinstance(op, hlo.ReshapeOp)
 
     def _place(self, nest: PlannedNest, at: Index) -> _Place:
         if (place := self.places.get((nest, at))) is None:

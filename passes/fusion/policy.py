@@ -9,7 +9,8 @@ from itertools import combinations
 
 from xdsl.ir import Operation
 
-from xhlo.analysis.pieces import are_many, offsets_of
+from xhlo.analysis.anchors import TINY
+from xhlo.analysis.pieces import LARGEST_COPIED, are_many, offsets_of
 from xhlo.analysis.rows import folds_leading_rows
 from xhlo.analysis.wide import wide_side
 from xhlo.dialects import hlo
@@ -69,6 +70,11 @@ class FusionPolicy:
     def keeps_in_memory(self, op: Operation) -> bool:
         """Override this to forbid fusing an op into its consumers."""
         return False
+
+    def copies_slice(self, op: hlo.SliceOp) -> bool:
+        """Whether a slice from memory to memory is a copy of bytes, with no kernel."""
+        is_short = count_of(op.result) > TINY and bytes_of(op.result) <= LARGEST_COPIED
+        return self.machine is not None and is_short and offsets_of(op) is not None
 
     def copies_pieces(self, op: hlo.ConcatenateOp) -> bool:
         """Whether the pieces are to be stored and then copied into place, with no kernel."""

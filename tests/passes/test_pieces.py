@@ -59,6 +59,7 @@ PROGRAMS = {
         lambda x: jax.grad(lambda y: sum((y[:, k] * y[:, k + 1]).sum() for k in range(N - 1)))(x.T),
         150,
     ),
+    "pads with gaps": (lambda x: sum(padded(x[k : k + 1], 2 * k, 99) for k in range(N)), 150),
     "pads that fill all": (lambda x: sum((padded(x[k : k + 1], k, N) for k in range(N)), x), 30),
     "pads that collide": (lambda x: sum(padded(x[k : k + 1], k % 10, 10) for k in range(N)), 400),
     "rows with factors": (lambda x: jnp.stack([x[k] * k - x[0] for k in range(N)]), 30),
@@ -67,13 +68,17 @@ PROGRAMS = {
     "a diamond": (lambda x: jnp.stack([(y := row + 1) * (y - 2) for row in x]), 30),
     "maxima of rows": (lambda x: jnp.stack([row.max() for row in x]), 60),
     "scalars": (lambda x: jnp.stack([x[k, 0] * x[k, 1] for k in range(N)]), 30),
+    "rows in no order": (lambda x: jnp.stack([x[7 * k % N] for k in range(N)]), 0),
+    "columns in no order": (lambda x: jnp.stack([x[7 * k % N] for k in range(N)], 1), 30),
+    "ragged": (lambda x: jnp.concatenate([x[k, : 9 + k % 4] for k in range(N)]), 0),
     "ragged columns": (lambda x: jnp.hstack([x[:, k % 5 : 6 + k % 3] for k in range(N)]), 600),
+    "split": (lambda x: list(x), 0),
     "a growing array": (growing, 900),
     "a recurrence": (recurrence, 400),
     "updated rows": (updated_rows, 150),
     "updated elements": (updated_elements, 150),
     "a switch": (switched, 200),
-    "in a loop": (in_a_loop, 400),
+    "in a loop": (in_a_loop, 60),
 }
 
 
