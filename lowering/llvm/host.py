@@ -31,7 +31,7 @@ KERNEL_RULES = Rules(arithmetic.RULES | memory.RULES | control.RULES | functions
 
 RULES = Rules(KERNEL_RULES)
 
-LAUNCHES_BETWEEN_POLLS = 32
+STEPS_BETWEEN_POLLS = 32
 
 ARGUMENTS, RESULTS, ARENA, CONTEXT = PARAMETERS = [
     Value("ptr", f"%{name}") for name in ("arguments", "results", "arena", "context")
@@ -73,7 +73,7 @@ class Host(Translator, ABC):
         self.externs: list[abi.Extern] = []
         self.inlined: dict[str, Piece] = {}
         self.arena_bytes = 0
-        self.launches_written = 0
+        self.steps_written = 0
         self.addresses: dict[SSAValue, Callable[[], Value]] = {}
         """What writes a buffer's address at each use. Thousands held at once would slow LLVM."""
         ops = all_ops(self.entry)
@@ -122,21 +122,28 @@ class Host(Translator, ABC):
         """Ends the run unless `status` is OK."""
         self.code.leave_if(self.code.compare("ne", status, integer(0, "i32")), status)
 
+    def count_step(self) -> None:
+        """Polls now and then. That also keeps basic blocks short, on which LLVM is quadratic."""
+        self.steps_written += 1
+        if self.steps_written % STEPS_BETWEEN_POLLS == 0:
+            self.poll()
+
     def poll(self) -> None:
         poll(self.code, integer(abi.Status.CANCELLED, "i32"))
 
 
 @RULES.of(loop.LaunchOp)
 def launch(op: loop.LaunchOp, host: Host) -> None:
-    host.launches_written += 1
-    # This also keeps basic blocks short, on which LLVM's time is quadratic.
-    if host.launches_written % LAUNCHES_BETWEEN_POLLS == 0:
-        host.poll()
+    host.count_step()
     with host.code.scope():
         host.launch(op)
 
 
-RULES[loop.CopyOp] = lambda op, host: host.copy(op)
+@RULES.of(loop.CopyOp)
+def copy(op: loop.CopyOp, host: Host) -> None:
+    host.count_step()
+    with host.code.scope():
+        host.copy(op)
 
 
 @RULES.of(loop.AllocOp)
