@@ -1,21 +1,34 @@
 """Which ops are worth a kernel that is built around them."""
 
 import math
+from collections.abc import Sequence
 
 from xdsl.ir import Operation
 
-from xhlo.analysis.demand import UNROLLED_STEPS
+from xhlo.analysis.demand import UNROLLED_STEPS, cost_of
 from xhlo.dialects.hlo.elementwise import ElementwiseOp
 from xhlo.dialects.hlo.fusion import ANCHORS, UNPLANNED, FusionOp
 from xhlo.dialects.hlo.indexed import ScatterOp
-from xhlo.dialects.hlo.movement import DynamicUpdateSliceOp
+from xhlo.dialects.hlo.movement import BroadcastOp, DynamicUpdateSliceOp
 from xhlo.dialects.hlo.products import ProductOp
 from xhlo.dialects.hlo.reductions import ReduceOp, ReduceWindowOp
+from xhlo.dialects.hlo.sources import ConstantOp
 from xhlo.dialects.ir.graph import inputs_of, yielded
 from xhlo.dialects.types.arrays import count_of, shape_of
 
 TINY = 8
 """A tensor of up to this many elements is computed without a loop."""
+
+MOST_SCALAR_WORK = 1000
+"""Instructions. Beyond this, even a tiny tensor is worth the lanes of a vector."""
+
+
+def is_worth_lanes(ops: Sequence[Operation], count: int) -> bool:
+    """Whether a tiny fusion does much work, and the same to each of its `count` elements."""
+    are_in_step = all(isinstance(op, ElementwiseOp | ConstantOp | BroadcastOp) for op in ops)
+    if count <= 2 or not are_in_step:
+        return False
+    return sum(cost_of(op) * count_of(op.results[0]) for op in ops) > MOST_SCALAR_WORK
 
 
 def anchor_kind(op: Operation) -> str | None:

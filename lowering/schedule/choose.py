@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
-from xhlo.analysis.anchors import TINY, kind_of
+from xhlo.analysis.anchors import TINY, is_worth_lanes, kind_of
 from xhlo.analysis.fusion import Fusion, RowStage
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.fusion import Schedule
@@ -93,7 +93,9 @@ class Scheduler:
             is_empty = not all(count_of(stage.results[0]) for stage in fusion.op.stages)
             return None if is_empty else self.choosers.choose(fusion)
         if largest <= TINY * (fusion.kind == "loop"):
-            return Straight()
+            is_open = not self.target.is_gpu and fusion.op.is_uniform
+            if not (is_open and is_worth_lanes(fusion.ops, largest)):
+                return Straight()
         return self.choosers.choose(fusion) if fusion.op.is_uniform else None
 
 

@@ -124,3 +124,8 @@ def test_no_kernel_grows_without_bound(function, size):
     text = jax.jit(function).lower(x).as_text()
     np.testing.assert_allclose(xhlo.compile(text)(x), xhlo.compile(text, "interpreter")(x), 1e-4)
     assert max(kernel_sizes(text)) < 2000
+
+
+def test_much_work_on_a_tiny_array_takes_lanes():
+    text = jax.jit(damped(30)).lower(np.zeros(7, np.float32)).as_text()
+    assert sum(kernel_sizes(text)) < 300

@@ -6,7 +6,7 @@ from typing import Any
 
 from xdsl.ir import Operation
 
-from xhlo.analysis.anchors import TINY
+from xhlo.analysis.anchors import TINY, is_worth_lanes
 from xhlo.analysis.demand import UNROLLED_STEPS, cost_of, symbols_in
 from xhlo.analysis.footprint import Footprint, Load, stride_of
 from xhlo.dialects import hlo
@@ -72,7 +72,7 @@ class _Chooser:
         """The loop whose lanes cost least. None leaves them to the reductions, or to nobody."""
         footprint, steps, count = self.footprint, self.steps, math.prod(self.footprint.domain)
         lanes = self.target.lanes
-        if not steps and count <= TINY:
+        if not steps and count <= TINY and not is_worth_lanes(footprint.ops, count):
             return None
 
         def filled(size: int) -> float:
