@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -10,7 +11,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo
-from xhlo.dialects.ir.graph import body_of, inputs_of, move_before, replace, yielded
+from xhlo.dialects.ir.graph import body_of, inputs_of, move_before, replace, replacing_many, yielded
 from xhlo.dialects.ir.search import ops_in
 
 
@@ -25,6 +26,10 @@ class InlinePass(ModulePass):
             inliner = Inliner(op)
             inliner.inline_in(hlo.ENTRY)
             inliner.drop_unreached()
+
+
+_Inlined: TypeAlias = tuple[list[Operation], Sequence[SSAValue]]
+"""The ops that have come in for a call, and the values that stand for its results."""
 
 
 class Inliner:
@@ -43,19 +48,21 @@ class Inliner:
         """Inlines the calls in a function, and those that they bring in, unless one `stays`."""
         self.copies.clear()
         pending, self.calls[name] = _calls_in(self.functions[name])[::-1], []
-        while pending:
-            if stays(call := pending.pop()):
-                self.calls[name].append(call)
-                continue
-            callee = call.callee
-            self.callers[callee] -= 1
-            ops = self._copy_body(call) if self.callers[callee] else self._take_body(call)
-            if self.calls[callee]:
-                calls = [each for op in ops for each in _calls_in(op)]
-                self.callers.update(each.callee for each in calls)
-                pending += calls[::-1]
-            if not self.callers[callee]:
-                self._drop(callee)
+        with replacing_many() as replace_call:
+            while pending:
+                if stays(call := pending.pop()):
+                    self.calls[name].append(call)
+                    continue
+                callee = call.callee
+                self.callers[callee] -= 1
+                ops, results = (self._copy_body if self.callers[callee] else self._take_body)(call)
+                replace_call(call, results)
+                if self.calls[callee]:
+                    calls = [each for op in ops for each in _calls_in(op)]
+                    self.callers.update(each.callee for each in calls)
+                    pending += calls[::-1]
+                if not self.callers[callee]:
+                    self._drop(callee)
 
     def recount(self, name: str) -> None:
         """Takes note of a function's calls, after something else has changed it."""
@@ -88,7 +95,7 @@ class Inliner:
         is_pure = isinstance(op, hlo.IndexedOp | hlo.FusionOp | hlo.CallOp) and not op.has_effects
         return op if is_pure else None
 
-    def _copy_body(self, call: hlo.CallOp) -> list[Operation]:
+    def _copy_body(self, call: hlo.CallOp) -> _Inlined:
         body, block = self.functions[call.callee].body, call.parent
         assert block is not None
         names: dict[SSAValue, SSAValue] = dict(zip(body.block.args, call.operands, strict=True))
@@ -101,10 +108,9 @@ class Inliner:
                 self.copies[key] = copy = op.clone(names)
                 block.insert_op_before(copy, call)
                 ops.append(copy)
-        replace(call, [names[value] for value in yielded(body)])
-        return ops
+        return ops, [names[value] for value in yielded(body)]
 
-    def _take_body(self, call: hlo.CallOp) -> list[Operation]:
+    def _take_body(self, call: hlo.CallOp) -> _Inlined:
         body = self.functions[call.callee].body
         for parameter, operand in zip(body.block.args, call.operands, strict=True):
             parameter.replace_all_uses_with(operand)
@@ -115,8 +121,7 @@ class Inliner:
             else:
                 move_before(call, op)
                 ops.append(op)
-        replace(call, yielded(body))
-        return ops
+        return ops, yielded(body)
 
 
 def _calls_in(op: Operation) -> list[hlo.CallOp]:

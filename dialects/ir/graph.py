@@ -1,8 +1,9 @@
 """Reads and rewrites the graph of ops, in any dialect."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Generator, Sequence
+from contextlib import contextmanager
 
-from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue, Use
 
 
 def yielded(region: Region) -> Sequence[SSAValue]:
@@ -76,6 +77,37 @@ def replace(op: Operation, values: Sequence[SSAValue]) -> None:
         result.replace_all_uses_with(value)
     op.detach()
     op.erase()
+
+
+@contextmanager
+def replacing_many() -> Generator[Callable[[Operation, Sequence[SSAValue]], None]]:
+    """Gives a `replace` that leaves the operands of terminators to the end.
+
+    To change one operand takes as long as an op has operands, and a terminator may have thousands.
+    """
+    successors: dict[SSAValue, SSAValue] = {}
+    terminators: dict[Operation, None] = {}
+
+    def replace_soon(op: Operation, values: Sequence[SSAValue]) -> None:
+        for result, value in zip(op.results, values, strict=True):
+            successors[result] = value
+            terminators.update((u.operation, None) for u in result.uses if _ends_block(u))
+            result.replace_uses_with_if(value, lambda use: not _ends_block(use))
+        op.detach()
+        op.drop_all_references()
+
+    def latest(value: SSAValue) -> SSAValue:
+        while value in successors:
+            value = successors[value]
+        return value
+
+    yield replace_soon
+    for terminator in terminators:
+        terminator.operands = list(map(latest, terminator.operands))
+
+
+def _ends_block(use: Use) -> bool:
+    return use.operation.next_op is None
 
 
 def copy_before(anchor: Operation, region: Region, arguments: Sequence[SSAValue]) -> list[SSAValue]:

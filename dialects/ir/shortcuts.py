@@ -26,7 +26,7 @@ from xdsl.ir import (
     Use,
 )
 from xdsl.ir.core import _IRNode
-from xdsl.irdl import IRDLOperation, OptionalDef, VariadicDef
+from xdsl.irdl import IRDLOperation, OptionalDef, VariadicDef, VarOperandDef, VarResultDef
 
 OpT = TypeVar("OpT", bound=Operation)
 
@@ -138,8 +138,11 @@ def quicken_accessors(kind: type[IRDLOperation]) -> None:
     """Has an op's named operands and results, such as `op.lhs`, go straight to their values."""
     for group in "operands", "results":
         values, is_after_list = attrgetter(group), False
-        for k, (name, member) in enumerate(getattr(kind.get_irdl_definition(), group)):
-            if isinstance(member, VariadicDef):
+        members = getattr(kind.get_irdl_definition(), group)
+        for k, (name, member) in enumerate(members):
+            if len(members) == 1 and type(member) in (VarOperandDef, VarResultDef):
+                setattr(kind, name, property(values))
+            elif isinstance(member, VariadicDef):
                 is_after_list, get = True, getattr_static(kind, name).__get__
                 if not isinstance(member, OptionalDef):
                     setattr(kind, name, property(lambda op, get=get: Results(get(op))))

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from xdsl.context import Context
 from xdsl.dialects import func, math
@@ -11,18 +10,15 @@ from xdsl.ir import Block, Operation, Region
 from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo, loop
-from xhlo.dialects.ir.graph import insert_before, replace
+from xhlo.dialects.ir.graph import all_ops, insert_before, replace
 from xhlo.lowering.math.function import FUNCTIONS
 from xhlo.machine.target import Target
 
-MOST_SCALAR_COPIES, MOST_VECTOR_COPIES = 2, 8
-"""A call costs more in a vector loop, where all registers are saved around it."""
+MOST_COPIES = 8
+"""Of one formula in a kernel. With calls in their place, a scalar `sin` takes a quarter longer."""
 
 _SHORT = math.FmaOp, math.RsqrtOp
 """Their formulas are hardly longer than a call."""
-
-_Uses: TypeAlias = dict[tuple[str, int], list[Operation]]
-"""The ops that would become one formula, by its symbol and by how many copies of it may be made."""
 
 
 @dataclass(frozen=True)
@@ -39,10 +35,8 @@ class ShareMathPass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         defined = set(hlo.functions_of(op))
         for kernel in () if Target.of(op).is_gpu else loop.kernels_of(op).values():
-            uses: _Uses = defaultdict(list)
-            _find_uses(kernel.block, MOST_SCALAR_COPIES, uses)
-            for (symbol, most), alike in uses.items():
-                for use in alike if len(alike) > most else ():
+            for symbol, uses in _uses_in(kernel).items():
+                for use in uses if len(uses) > MOST_COPIES else ():
                     if symbol not in defined:
                         defined.add(symbol)
                         op.body.block.add_op(_outlined(use, symbol))
@@ -50,20 +44,18 @@ class ShareMathPass(ModulePass):
                     replace(use, insert_before(use, call))
 
 
-def _find_uses(block: Block, most: int, uses: _Uses) -> None:
-    for op in block.ops:
+def _uses_in(kernel: loop.KernelOp) -> dict[str, list[Operation]]:
+    """The ops that would become one formula, by its symbol."""
+    uses: dict[str, list[Operation]] = defaultdict(list)
+    for op in all_ops(kernel):
         is_named = isinstance(op, loop.MathOp)
         if function := FUNCTIONS.get(op.function if is_named else type(op)):
-            fits = (len(op.operands), len(op.results)) == (
-                function.operand_count,
-                function.result_count,
-            )
+            counts = function.operand_count, function.result_count
+            fits = (len(op.operands), len(op.results)) == counts
             if fits and not (function.shared or isinstance(op, _SHORT)):
                 name = op.function if is_named else op.name
-                uses[f"xhlo.{name}.{op.results[0].type.name}", most].append(op)
-        for region in op.regions:
-            is_vector = isinstance(op, loop.LoopOp) and op.kind == "vector"
-            _find_uses(region.block, MOST_VECTOR_COPIES if is_vector else most, uses)
+                uses[f"xhlo.{name}.{op.results[0].type.name}"].append(op)
+    return uses
 
 
 def _outlined(op: Operation, symbol: str) -> func.FuncOp:

@@ -43,11 +43,12 @@ class Survey:
         totals = accumulate(bytes_of(value) for value in values if is_array(value.type))
         has_loops = any(op.name in _LOOPS for op in ops)
         calls = [op for op in ops if isinstance(op, hlo.CustomCallOp)]
-        literals = (op.literal.data[1] for op in ops if isinstance(op, hlo.ConstantOp))
+        tables = (op for op in ops if isinstance(op, hlo.ConstantOp) and not op.is_splat)
+        weights = sum(bytes_of(op.result) for op in tables)
         return Survey(
             has_loops,
             not has_loops and not calls and all(total < BRIEF_BYTES for total in totals),
-            bool(hlo.entry_of(module).args) and sum(map(len, literals)) >= WEIGHT_BYTES,
+            bool(hlo.entry_of(module).args) and weights >= WEIGHT_BYTES,
             calls,
             [op for op in ops if isinstance(op, hlo.ElidedConstantOp)],
             [op for op in ops if isinstance(op, hlo.TransferOp)],

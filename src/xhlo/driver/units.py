@@ -16,7 +16,7 @@ from xdsl.irdl import IRDLOperation
 
 from xhlo.dialects import context, hlo, loop
 from xhlo.dialects.hlo.program import fusions_of
-from xhlo.dialects.ir.graph import all_ops, body_of, insert_before, replace, yielded
+from xhlo.dialects.ir.graph import all_ops, body_of, insert_before, replacing_many, yielded
 from xhlo.dialects.ir.shortcuts import new_op
 from xhlo.dialects.ir.structural import region_key, spelled
 from xhlo.dialects.types.arrays import element_of, shape_of, tensor
@@ -112,14 +112,17 @@ class UnitCompiler:
         # Only control flow has buffers on the stack, and so only then may a kernel be inlined.
         may_inline = any(isinstance(op, _CONTROL_FLOW) for ops in hosts for op in ops)
         kernels: dict[str, CpuKernel] = {}
-        for number, (key, fusions) in enumerate(twins.items()):
-            status.report(f"kernel {number + 1} of {len(twins)}")
-            unit = self._unit_of(fusions[0], key)
-            self.generator.begin(unit.pieces(but_inlined=may_inline))
-            kernels |= {f"{number}.{name}": kernel for name, kernel in unit.kernels.items()}
-            for op in fusions:
-                _launch(unit, op, f"{number}.")
-            collect_garbage()  # That is cheapest while the kernel's IR is still in the cache.
+        # The last is a small one, since LLVM's work on it overlaps with nothing.
+        largest_first = sorted(twins.items(), key=lambda each: -_size_of(each[1][0]))
+        with replacing_many() as replace:
+            for number, (form, fusions) in enumerate(largest_first):
+                status.report(f"kernel {number + 1} of {len(twins)}")
+                unit = self._unit_of(fusions[0], form)
+                self.generator.begin(unit.pieces(but_inlined=may_inline))
+                kernels |= {f"{number}.{name}": kernel for name, kernel in unit.kernels.items()}
+                for op in fusions:
+                    replace(op, _launch(unit, op, f"{number}."))
+                collect_garbage()  # That is cheapest while the kernel's IR is still in the cache.
         return kernels
 
     def save(self, objects: Mapping[str, bytes]) -> None:
@@ -165,14 +168,19 @@ class UnitCompiler:
         )
 
 
+def _size_of(fusion: hlo.FusionOp) -> int:
+    """A guess at its code. A skeleton adds as much as some dozens of ops do."""
+    return len(all_ops(fusion)) + 50 * (fusion.kind != hlo.FusionKind.LOOP)
+
+
 def _step_of(op: Operation, numbers: Mapping[SSAValue, int]) -> Step:
     assert isinstance(op, IRDLOperation) and not op.regions
     results = (Array(element_of(result).name, shape_of(result)) for result in op.results)
     return Step(type(op), tuple(map(numbers.__getitem__, op.operands)), (*results,), op.properties)
 
 
-def _launch(unit: Unit, fusion: hlo.FusionOp, prefix: str) -> None:
-    """Puts a unit's steps in the place of a fusion. The names of its kernels get the `prefix`."""
+def _launch(unit: Unit, fusion: hlo.FusionOp, prefix: str) -> list[SSAValue]:
+    """Puts a unit's steps before a fusion, and gives its results. Kernels get the `prefix`."""
     values = list(fusion.operands)
     for kind, operands, results, properties in unit.steps:
         types = [tensor(array.shape, BY_NAME[array.element]) for array in results]
@@ -180,4 +188,4 @@ def _launch(unit: Unit, fusion: hlo.FusionOp, prefix: str) -> None:
         if isinstance(op, loop.LaunchOp):
             op.set(kernel=prefix + op.kernel)
         values += insert_before(fusion, op)
-    replace(fusion, [values[k] for k in unit.results])
+    return [values[k] for k in unit.results]

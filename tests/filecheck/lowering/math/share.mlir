@@ -1,39 +1,46 @@
 // RUN: hlo-opt %s --split-input-file --passes=loop-share-math | filecheck %s
 
-// Three scalar sines call one copy, and a lone exponential stays.
+// Nine sines call one copy, and a lone exponential stays.
 builtin.module {
   loop.kernel symbol = "k" (%x: tensor<1xf32>, %y: memref<1xf32>) {
-    %v = loop.load %x[0] : f32
-    %a = math.sin %v : f32
-    %b = math.sin %a : f32
-    %c = math.sin %b : f32
-    %r = math.exp %c : f32
+    %s0 = loop.load %x[0] : f32
+    %s1 = math.sin %s0 : f32
+    %s2 = math.sin %s1 : f32
+    %s3 = math.sin %s2 : f32
+    %s4 = math.sin %s3 : f32
+    %s5 = math.sin %s4 : f32
+    %s6 = math.sin %s5 : f32
+    %s7 = math.sin %s6 : f32
+    %s8 = math.sin %s7 : f32
+    %s9 = math.sin %s8 : f32
+    %r = math.exp %s9 : f32
     loop.store %r, %y[0]
     loop.yield
   }
 }
-// CHECK:      %a = func.call @xhlo.math.sin.f32(%v)
-// CHECK-NEXT: %b = func.call @xhlo.math.sin.f32(%a)
-// CHECK-NEXT: %c = func.call @xhlo.math.sin.f32(%b)
-// CHECK-NEXT: math.exp %c
-// CHECK:      func.func private @xhlo.math.sin.f32
-// CHECK-NEXT:   math.sin
+// CHECK-COUNT-9: func.call @xhlo.math.sin.f32
+// CHECK-NEXT:    math.exp %s9
+// CHECK:         func.func private @xhlo.math.sin.f32
+// CHECK-NEXT:      math.sin
 
 // -----
 
-// A vector loop may hold more copies.
+// Eight stay as they are.
 builtin.module {
-  loop.kernel symbol = "k" (%x: tensor<64xf32>, %y: memref<64xf32>) {
-    loop.for vector %i = 0 to 64 {
-      %v = loop.load %x[%i] : f32
-      %a = math.sin %v : f32
-      %b = math.sin %a : f32
-      %c = math.sin %b : f32
-      loop.store %c, %y[%i]
-      loop.yield
-    }
+  loop.kernel symbol = "k" (%x: tensor<1xf32>, %y: memref<1xf32>) {
+    %s0 = loop.load %x[0] : f32
+    %s1 = math.sin %s0 : f32
+    %s2 = math.sin %s1 : f32
+    %s3 = math.sin %s2 : f32
+    %s4 = math.sin %s3 : f32
+    %s5 = math.sin %s4 : f32
+    %s6 = math.sin %s5 : f32
+    %s7 = math.sin %s6 : f32
+    %s8 = math.sin %s7 : f32
+    %r = math.exp %s8 : f32
+    loop.store %r, %y[0]
     loop.yield
   }
 }
-// CHECK:     loop.for vector
+// CHECK:     loop.kernel
 // CHECK-NOT: func.call
