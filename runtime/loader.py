@@ -14,6 +14,20 @@ LLVM_LOCK: Any = held_across_forks(llvm.ffi.lib._lock._lock)
 """llvmlite holds it during every call."""
 
 
+_linkers: list[Any] = []
+
+
+def prepare_linker() -> None:
+    """Makes the linker of the next `Library`. A compile does that while it waits for LLVM."""
+    if not _linkers:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        # A shared linker would keep a record of every library that it ever had.
+        # JITLink maps a library in one piece. The older linker maps code and data apart, and aborts
+        # if they land over 2 GiB from each other, as they may once CUDA has reserved its addresses.
+        _linkers.append(llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True))
+
+
 class Library:
     """Object files that stay loaded for as long as this object lives.
 
@@ -33,12 +47,9 @@ class Library:
             builder.export_symbol(name)
         for name, address in (imports or {}).items():
             builder.import_symbol(name, address)
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
-        # A shared linker would keep a record of every library that it ever had.
-        # JITLink maps a library in one piece. The older linker maps code and data apart, and aborts
-        # if they land over 2 GiB from each other, as they may once CUDA has reserved its addresses.
-        linker = llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
+        with LLVM_LOCK:
+            prepare_linker()
+            linker = _linkers.pop()
         try:
             self._tracker = builder.link(linker, "xhlo")
         except RuntimeError as error:

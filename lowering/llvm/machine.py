@@ -109,7 +109,7 @@ class _PassManager(llvm.ModulePassManager):
 class Backend:
     """One of LLVM's code generators."""
 
-    def __init__(self, triple: str, **options: str) -> None:
+    def __init__(self, triple: str, **options: str | int) -> None:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
         self.triple = triple
@@ -149,6 +149,7 @@ class Machine(Backend):
             features=",".join(features),
             reloc="pic",
             codemodel="small",
+            opt=1,  # Level 2 takes longer, and makes kernels no faster.
         )
 
     @property

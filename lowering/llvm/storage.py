@@ -21,7 +21,7 @@ SAME_BITS = {"float": "i32", "double": "i64"}
 def llvm_type(type: Attribute) -> str:
     """The type of a value in a register. Narrow floats and complex numbers are held as integers."""
     if (element := BY_TYPE.get(type)) is not None:
-        return "float" if element is F32 else "double" if element is F64 else f"i{element.bits}"
+        return _held_as(element)
     if isa(type, IntegerType):
         return f"i{type.bitwidth}"
     if isinstance(type, TensorType | MemRefType | IndexType):
@@ -31,7 +31,11 @@ def llvm_type(type: Attribute) -> str:
 
 def stored_type(element: Element) -> str:
     """The type of an element in memory, where one of under 8 bits has a byte of its own."""
-    return llvm_type(element.type) if element.bits >= 8 else "i8"
+    return _held_as(element) if element.bits >= 8 else "i8"
+
+
+def _held_as(element: Element) -> str:
+    return "float" if element is F32 else "double" if element is F64 else f"i{element.bits}"
 
 
 class Access(NamedTuple):

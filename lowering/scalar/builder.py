@@ -50,6 +50,15 @@ def _types(scalars: Scalars) -> list[Attribute]:
     return [scalar.value.type for scalar in scalars]
 
 
+@functools.lru_cache(maxsize=4096)
+def _number(element: Element, value: int | str) -> Attribute:
+    """To verify a new attribute is slow. A float is given in hexadecimal, as -0.0 equals 0.0."""
+    type: Any = scalar_type(element)
+    if isinstance(value, int):
+        return IntegerAttr(value, type)
+    return FloatAttr(float.fromhex(value), type)
+
+
 class ScalarBuilder:
     """Inserts ops into `block`, before `before` or else at the end. Constants go atop `root`."""
 
@@ -110,15 +119,14 @@ class ScalarBuilder:
         return self._constants[key]
 
     def _make_constant(self, value: Any, element: Element) -> Scalar:
-        type: Any = scalar_type(element)
         if element.kind is Kind.COMPLEX:
             return make_complex(
                 *(self._make_constant(x, element.part) for x in (value.real, value.imag))
             )
         if element.kind is not Kind.FLOAT:
-            attribute = IntegerAttr(value, type)
+            attribute = _number(element, value)
         elif element in (F32, F64) and not np.isnan(value):
-            attribute = FloatAttr(float(value), type)
+            attribute = _number(element, float(value).hex())
         else:
             # Only as bits do narrow floats and NaN payloads survive printing.
             pattern = int(value.view(f"u{element.size}"))

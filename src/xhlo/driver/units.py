@@ -38,6 +38,7 @@ from xhlo.passes.repeats.late import InlineLatePass
 from xhlo.pipelines import pipeline
 from xhlo.runtime.abi import Array
 from xhlo.runtime.cache import Entry, may_keep
+from xhlo.runtime.loader import prepare_linker
 from xhlo.runtime.recent import Recent
 
 
@@ -88,7 +89,9 @@ def compile_by_units(module: ModuleOp, target: Target) -> Program:
         program = CpuHost(module, kernels).translate()
         status.report("generating code")
         generator.begin(program.entry.linked())
-        collect_garbage()  # Python would only wait meanwhile.
+        # Python would only wait meanwhile.
+        collect_garbage()
+        prepare_linker()
         units.save(generator.object_files(program.entry))
     return program
 
