@@ -136,10 +136,9 @@ def _gathered(pack: Pack, builder: Builder) -> Tensor:
     if (spacing := _spacing(pack)) is None:
         pieces = [Tensor(builder, value).reshape(shape or (1,)) for value in pack]
         return concatenate(pieces, 0).reshape(whole)
-    (d, step), op, last = spacing, first.owner, pack[-1].owner
+    (d, step), op = spacing, first.owner
     assert isinstance(op, hlo.SliceOp)
-    assert isinstance(last, hlo.SliceOp)
     spans = list(map(slice, op.starts, op.limits, op.strides))
-    spans[d] = slice(op.starts[d], last.limits[d], step // shape[d])
+    spans[d] = slice(op.starts[d], op.starts[d] + len(pack) * step, step // shape[d])
     rows = Tensor(builder, op.operand)[tuple(spans)].reshape(*shape[:d], len(pack), *shape[d:])
     return rows.transpose(d, *(k for k in range(len(whole)) if k != d))

@@ -64,6 +64,7 @@ PROGRAMS = {
     "pads that collide": (lambda x: sum(padded(x[k : k + 1], k % 10, 10) for k in range(N)), 400),
     "rows with factors": (lambda x: jnp.stack([x[k] * k - x[0] for k in range(N)]), 30),
     "every other row": (lambda x: jnp.stack([-x[k] for k in range(0, N, 2)], 1), 60),
+    "strides that take one row": (lambda x: jnp.vstack([x[k::N] * 2 for k in range(N - 3)]), 30),
     "pairs of rows": (lambda x: jnp.hstack([x[k : k + 2].T + 1 for k in range(0, N, 2)]), 60),
     "a diamond": (lambda x: jnp.stack([(y := row + 1) * (y - 2) for row in x]), 30),
     "maxima of rows": (lambda x: jnp.stack([row.max() for row in x]), 60),
