@@ -51,8 +51,9 @@ def unfused_edges(op: Operation) -> Iterator[tuple[OpResult, str]]:
     from xhlo.passes.fusion.rewrite import WHY_APART
 
     recorded = op.attributes.get(WHY_APART)
-    listed = recorded.data if isinstance(recorded, SettingAttr) else [""] * len(op.operands)
-    reasons = dict(zip(op.operands, listed, strict=True))
+    listed = recorded.data if isinstance(recorded, SettingAttr) else ()
+    # Constants that became operands after fusion come last, and have no reason.
+    reasons = dict(zip(op.operands, listed, strict=False))
     for value in dict.fromkeys(inputs_of(op)):
         if isinstance(value, OpResult) and isinstance(value.op, hlo.FusionOp):
             if "given" in (value.op.kind, getattr(op, "kind", "")):

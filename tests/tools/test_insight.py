@@ -37,6 +37,19 @@ def test_explains_an_edge_with_the_users_lines(command):
     assert lines[-1].endswith("it is known only after the last row")
 
 
+def test_explains_kernels_whose_constants_became_operands(command):
+    steps = (
+        f"x{k + 1} = dynamic-update-slice(x{k}, negate(x{k}_row), s32[] constant({k + 1}))"
+        for k in range(12)
+    )
+    rows = (f"x{k}_row = slice(x{k}), slice={{[{k}:{k + 1}]}}" for k in range(12))
+    body = "\n".join(map("\n".join, zip(rows, steps, strict=True)))
+    Path("steps.hlo").write_text(f"ENTRY main {{\n x0 = f32[16] parameter(0)\n{body}\n}}")
+    assert "hlo.dynamic_slice" in command("hlo-opt steps.hlo --stage=fused").out
+    assert "not fused with x11 " in command("hlo-opt steps.hlo --explain-fusion").out
+    assert "x11" in command("hlo-opt steps.hlo --stage=html").out
+
+
 def test_the_page_keeps_the_input_as_text_and_loads_nothing(command):
     Path("traced.hlo").write_text(TRACED)
     tags, text = [], []
