@@ -31,7 +31,6 @@ HOMES = {
     "hlo-fuse": "passes.fusion",
     "hlo-hoist-stacks": "passes.hoist_stacks",
     "hlo-inline": "passes.inline",
-    "hlo-inline-early": "passes.repeats.calls",
     "hlo-inline-late": "passes.repeats.late",
     "hlo-lower-collectives": "passes.lower_collectives",
     "hlo-lower-fusions": "lowering.kernel.lower_fusions",

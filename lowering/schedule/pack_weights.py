@@ -26,7 +26,7 @@ from xhlo.lowering.cpu.matmul.product import Product
 from xhlo.lowering.schedule.cpu.matmul import by_cycles, drafts, views
 from xhlo.lowering.schedule.pack_stages import pack_stages
 from xhlo.machine.target import Target
-from xhlo.passes.inline import Inliner
+from xhlo.passes.inliner import Inliner
 from xhlo.passes.simplify.folding import MovementOfConstants
 
 UNKNOWN_TRIPS = 16

@@ -2,16 +2,13 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import reduce
 from graphlib import TopologicalSorter
 from typing import NamedTuple
 
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
-from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.program import host_ops, is_host_op
@@ -19,7 +16,7 @@ from xhlo.dialects.ir.graph import body_of, inputs_of, yielded
 from xhlo.dialects.ir.search import ops_in
 from xhlo.dialects.types.arrays import is_array
 from xhlo.machine.target import Target
-from xhlo.passes.inline import Inliner
+from xhlo.passes.inliner import Inliner
 from xhlo.passes.repeats.costs import FEWEST_CALLS, FEWEST_OPS, boundary_cost, is_plain, work_of
 from xhlo.passes.simplify import simplify
 from xhlo.passes.simplify_loops import simplify_loops
@@ -34,37 +31,30 @@ MOST_LEVELS = 4
 """In a chain of functions with one caller each, so many are weighed. Each takes in the last."""
 
 
-@dataclass(frozen=True)
-class InlineEarlyPass(ModulePass):
+def inline_light_calls(module: ModuleOp) -> None:
     """Inlines every call but those of a function that is heavy, and is called often.
 
     Such a function, as `jax.random.split` is, does much with few operands and results. So it loses
     little by being simplified and fused alone, once. Its calls are marked `pure`.
     """
-
-    name = "hlo-inline-early"
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if len(hlo.functions_of(op)) == 1:
-            return
-        inliner, heavy = Inliner(op), dict[str, _Heavy]()
-        inliner.drop_unreached()
-        for name in [*_frequent(inliner), hlo.ENTRY]:
-            inliner.inline_in(name, lambda call: _may_stay(call, heavy.get(call.callee)))
-            for call in inliner.calls[name]:
-                call.set(pure=True)
-            if name != hlo.ENTRY and _is_plain(function := inliner.functions[name]):
-                # Only then does its true work show. Its copies are spared the same rewrites.
-                simplify_loops(function)
-                simplify(function)
-                inliner.recount(name)
-                if found := _weighed(function, heavy, Target.of(op)):
-                    heavy[name] = found
-        inliner.drop_unreached()
-        # A heavy function may have lost its callers to one that wraps it.
-        for name in inliner.reached() if len(inliner.functions) > 1 else ():
-            if name in inliner.functions:
-                inliner.inline_in(name, lambda call: inliner.callers[call.callee] > 1)
+    inliner, heavy = Inliner(module), dict[str, _Heavy]()
+    inliner.drop_unreached()
+    for name in [*_frequent(inliner), hlo.ENTRY]:
+        inliner.inline_in(name, lambda call: _may_stay(call, heavy.get(call.callee)))
+        for call in inliner.calls[name]:
+            call.set(pure=True)
+        if name != hlo.ENTRY and _is_plain(function := inliner.functions[name]):
+            # Only then does its true work show. Its copies are spared the same rewrites.
+            simplify_loops(function)
+            simplify(function)
+            inliner.recount(name)
+            if found := _weighed(function, heavy, Target.of(module)):
+                heavy[name] = found
+    inliner.drop_unreached()
+    # A heavy function may have lost its callers to one that wraps it.
+    for name in inliner.reached() if len(inliner.functions) > 1 else ():
+        if name in inliner.functions:
+            inliner.inline_in(name, lambda call: inliner.callers[call.callee] > 1)
 
 
 class _Heavy(NamedTuple):

@@ -9,7 +9,7 @@ from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo
 from xhlo.dialects.ir.graph import insert_before
-from xhlo.passes.inline import Inliner
+from xhlo.passes.inliner import Inliner
 from xhlo.passes.repeats.functions import private_function, unused_names
 
 _IN_PLACE = hlo.FusionKind.UPDATE, hlo.FusionKind.SCATTER

@@ -39,7 +39,6 @@ from xhlo.passes.materialize_inits import MaterializeInitsPass
 from xhlo.passes.merge_fusions import MergeFusionsPass
 from xhlo.passes.order_ops import OrderOpsPass
 from xhlo.passes.pieces import JoinPiecesPass
-from xhlo.passes.repeats.calls import InlineEarlyPass
 from xhlo.passes.repeats.late import InlineLatePass
 from xhlo.passes.repeats.outline import OutlineRepeatsPass
 from xhlo.passes.restore import RestoreOpsPass
@@ -57,7 +56,7 @@ def pipeline(platform: str = "cpu") -> list[ModulePass]:
     return [
         # simplified
         FlattenTuplesPass(),
-        InlineEarlyPass(),
+        InlinePass(heavy=False),
         ExpandBitcastPass(),
         ExpandCustomCallLayoutsPass(),
         ExpandBatchNormPass(),

@@ -16,7 +16,6 @@ from xhlo.dialects.ir.verify import verify
 from xhlo.driver.options import resolve_target
 from xhlo.frontend.text.printer import print_hlo
 from xhlo.passes.inline import InlinePass
-from xhlo.passes.repeats.calls import InlineEarlyPass
 from xhlo.passes.repeats.late import InlineLatePass
 from xhlo.passes.repeats.outline import OutlineRepeatsPass
 from xhlo.passes.repeats.runs import Run, runs_in
@@ -179,7 +178,7 @@ def changed(kind, replacement, passes=None):
     return list(filter(None, steps))
 
 
-FLAT = changed(OutlineRepeatsPass, None, changed(InlineEarlyPass, InlinePass()))
+FLAT = changed(OutlineRepeatsPass, None, changed(InlinePass, InlinePass()))
 SHARING = changed(InlineLatePass, InlineLatePass(share=True))
 
 
@@ -224,7 +223,7 @@ def test_compiled_code_gives_the_bits_of_the_flat_program(name):
 def test_on_a_gpu_a_call_must_outweigh_a_launch(size, kept):
     x = jax.ShapeDtypeStruct((size,), np.float32)
     text, _ = lowered(lambda x, y: thrice(mix, x, y), x, x)
-    assert calls(after("hlo-inline-early", text, platform="cuda"))["mix"] == kept
+    assert calls(after("hlo-inline", text, platform="cuda"))["mix"] == kept
     assert not calls(after("hlo-inline-late", text, platform="cuda"))
 
 
@@ -336,7 +335,7 @@ def thrice(function, x, y):
 )
 def test_which_calls_stay(program, kept):
     text, _ = lowered(program, X[0], X[1])
-    assert calls(after("hlo-inline-early", text)) == kept
+    assert calls(after("hlo-inline", text)) == kept
 
 
 @pytest.mark.parametrize(
