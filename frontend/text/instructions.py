@@ -90,7 +90,7 @@ def _broadcast(op: hlo.BroadcastOp, w: Writer) -> None:
     if (ordered := sorted(kept)) != kept:
         shape, order = tensor([sizes[d] for d in ordered], element), tuple(map(kept.index, ordered))
         name = w.line(
-            describe(shape), "transpose", name, attributes=[f"dimensions={braced(order)}"]
+            describe(shape), "transpose", name, attributes=[f"dimensions={braced(tuple(order))}"]
         )
     w.instruction(op, _settings(op, dimensions=ordered), [name])
 
@@ -245,7 +245,7 @@ def _dft(op: hlo.DftOp, w: Writer) -> None:
         describe(tensor([shape_of(x)[d] for d in order], element_of(x)))
         for x in (op.operand, op.result)
     )
-    swap = [f"dimensions={braced(order)}"]
+    swap = [f"dimensions={braced(tuple(order))}"]
     last = w.line(before, "transpose", w.use(op.operand), attributes=swap)
     settings = f"fft_type={op.fft_type}", f"fft_length={{{op.length}}}"
     w.instruction(op, swap, [w.line(after, "fft", last, attributes=settings)], opcode="transpose")
