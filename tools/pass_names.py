@@ -32,6 +32,8 @@ HOMES = {
     "hlo-hoist-stacks": "passes.hoist_stacks",
     "hlo-inline": "passes.inline",
     "hlo-inline-late": "passes.repeats.late",
+    "hlo-join-pieces": "passes.pieces",
+    "hlo-lift-constants": "passes.lift_constants",
     "hlo-lower-collectives": "passes.lower_collectives",
     "hlo-lower-fusions": "lowering.kernel.lower_fusions",
     "hlo-map-loops": "passes.map_loops",
@@ -54,6 +56,7 @@ HOMES = {
     "loop-expand-math": "lowering.math.expand",
     "loop-legalize-types": "lowering.math.narrow_floats",
     "loop-prefetch-rows": "lowering.cpu.prefetch",
+    "loop-share-math": "lowering.math.share",
     "loop-unroll-rows": "lowering.vector.unroll_rows",
     "loop-vectorize": "lowering.vector.choose_lanes",
 }

@@ -90,7 +90,7 @@ def _broadcast(op: hlo.BroadcastOp, w: Writer) -> None:
     if (ordered := sorted(kept)) != kept:
         shape, order = tensor([sizes[d] for d in ordered], element), tuple(map(kept.index, ordered))
         name = w.line(
-            describe(shape), "transpose", name, attributes=[f"dimensions={braced(tuple(order))}"]
+            describe(shape), "transpose", name, attributes=[f"dimensions={braced(order)}"]
         )
     w.instruction(op, _settings(op, dimensions=ordered), [name])
 
