@@ -16,6 +16,8 @@ HOMES = {
     "hlo-arrange-rows": "passes.wide.arrange_rows",
     "hlo-choose-schedules": "lowering.schedule.choose",
     "hlo-combine-all-reduces": "passes.combine_all_reduces",
+    "hlo-cse": "passes.simplify.cse",
+    "hlo-dce": "passes.simplify.dce",
     "hlo-dissolve-fusions": "passes.dissolve_fusions",
     "hlo-expand-batch-norm": "passes.expand.batch_norm",
     "hlo-expand-bitcast": "passes.expand.bitcast",

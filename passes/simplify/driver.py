@@ -20,13 +20,12 @@ from xhlo.dialects.ir.graph import all_ops, insert_before, replace
 from xhlo.dialects.ir.places import place_of
 from xhlo.dialects.types.limits import MAX_NESTING
 from xhlo.errors import ArgumentError
-from xhlo.passes.simplify.patterns import PATTERNS
 from xhlo.passes.simplify.twins import Twins, key_of
 
 Rule: TypeAlias = Callable[[RewritePattern, Operation, PatternRewriter], None]
 
 _MERGED = hlo.IndexedOp, hlo.SortOp, hlo.TopKOp
-"""Two such ops that are equal become one."""
+"""By default, two such ops that are equal become one."""
 
 
 @cache
@@ -45,22 +44,33 @@ def _rules_for(kind: type[Operation], *patterns: type[RewritePattern]) -> list[t
     return [(k, rule) for k, (matched, rule) in rules if issubclass(kind, matched)]
 
 
+def _is_ours(pattern: RewritePattern) -> bool:
+    return type(pattern).__module__.startswith("xhlo.")
+
+
 class Driver(PatternRewriter):
     """Walks one function. It is also the patterns' rewriter, and so learns what they change."""
 
-    def __init__(self, function: Operation, patterns: Sequence[RewritePattern]) -> None:
+    def __init__(
+        self,
+        function: Operation,
+        patterns: Sequence[RewritePattern],
+        merged: tuple[type[hlo.HloOp], ...] = _MERGED,
+    ) -> None:
         super().__init__(function)
-        self.patterns = patterns
+        self.patterns, self.merged = patterns, merged
         self.rules: dict[type[Operation], list[tuple[int, Rule]]] = {}
         self.twins = Twins()
         # Our patterns all settle. Added ones get this many rewrites to do so.
-        self.rewrites_left = 1000 + (0 if patterns is PATTERNS else 10 * len(all_ops(function)))
+        self.rewrites_left = 1000 + (
+            0 if all(map(_is_ours, patterns)) else 10 * len(all_ops(function))
+        )
 
     def simplify(self, block: Block, depth: int = 0) -> None:
         op = block.first_op
         while op is not None and (following := op.next_op) is not None:
             # A twin is looked for first, so that equal ops go through the patterns only once.
-            key = key_of(op) if isinstance(op, _MERGED) and not op.regions else None
+            key = None if op.regions else self.key_of(op)
             if key and self.merge(op, key):
                 op = following
             elif self.rewrite(op, depth):
@@ -75,13 +85,17 @@ class Driver(PatternRewriter):
                 op = following
 
     def simplify_regions(self, op: Operation, depth: int) -> None:
-        if isinstance(op, hlo.FusionOp) and op.kind not in UNPLANNED:
-            return  # Its body stays as the plan knows it.
-        for region in op.regions:
+        # The body of a planned fusion stays as the plan knows it.
+        is_planned = isinstance(op, hlo.FusionOp) and op.kind not in UNPLANNED
+        for region in () if is_planned else op.regions:
             with self.twins.scope(is_open=isinstance(op, hlo.WhileOp | hlo.ConditionalOp)):
                 self.simplify(region.block, depth)
-        if isinstance(op, _MERGED) and not op.has_effects and not self.merge(op, key := key_of(op)):
+        if (key := self.key_of(op)) and not self.merge(op, key):
             self.twins.add(key, op)
+
+    def key_of(self, op: Operation) -> Hashable:
+        """What equal ops share, or None for an op that is never merged."""
+        return key_of(op) if isinstance(op, self.merged) and not op.has_effects else None
 
     def merge(self, op: Operation, key: Hashable) -> bool:
         """Replaces an op with what an equal one gave, if there was one."""
@@ -99,7 +113,7 @@ class Driver(PatternRewriter):
         for position, rule in rules:
             rule(pattern := self.patterns[position], op, self)
             if self.has_done_action:
-                self.rewrites_left -= self.patterns is not PATTERNS and pattern not in PATTERNS
+                self.rewrites_left -= not _is_ours(pattern)
                 if self.rewrites_left < 0 or depth > MAX_NESTING:
                     message = f"the pattern {type(pattern).__name__} never stops rewriting"
                     raise ArgumentError(message, place_of(op))

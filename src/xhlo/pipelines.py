@@ -44,6 +44,8 @@ from xhlo.passes.repeats.outline import OutlineRepeatsPass
 from xhlo.passes.restore import RestoreOpsPass
 from xhlo.passes.separate_windows import SeparateWindowsPass
 from xhlo.passes.simplify import SimplifyPass
+from xhlo.passes.simplify.cse import CsePass
+from xhlo.passes.simplify.dce import DcePass
 from xhlo.passes.simplify_loops import SimplifyLoopsPass
 from xhlo.passes.wide.arrange_rows import ArrangeRowsPass
 from xhlo.passes.wide.expose_masks import ExposeMasksPass
@@ -117,4 +119,6 @@ STAGES: dict[str, type[ModulePass]] = {
 }
 """The last pass of each stage."""
 
-PASSES = {each.name: type(each) for platform in ("cpu", "cuda") for each in pipeline(platform)}
+PASSES = {
+    each.name: type(each) for each in (*pipeline("cpu"), *pipeline("cuda"), CsePass(), DcePass())
+}

@@ -1,0 +1,25 @@
+"""Dead code elimination alone."""
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from xhlo.dialects import hlo
+from xhlo.dialects.ir.dead_code import remove_dead_ops
+from xhlo.passes.inliner import Inliner
+
+
+@dataclass(frozen=True)
+class DcePass(ModulePass):
+    """Removes unused ops that have no effects, and the functions that `@main` never calls."""
+
+    name = "hlo-dce"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        functions = hlo.functions_of(op)
+        for function in functions.values():
+            remove_dead_ops(function.body.block)
+        if hlo.ENTRY in functions:
+            Inliner(op).drop_unreached()
