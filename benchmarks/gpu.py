@@ -3,6 +3,7 @@
 
     python gpu.py                         all three
     python gpu.py --cases DIR ...         with more folders of programs
+    python gpu.py --networks DIR          with the networks that `networks.py DIR` dumped
     python gpu.py --only times softmax    the timings of some workloads
 
 Each workload is timed beside XLA:GPU, which needs JAX with its CUDA plugin. Arguments and results
@@ -83,30 +84,32 @@ def measure(function, arguments):
     return *times, sum(array.nbytes for array in [*arguments, *results]), error
 
 
-def report(names):
+def report(names, networks):
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     import jax
-    from gpu_workloads import WORKLOADS
+    from gpu_workloads import WORKLOADS, dumped_network
 
+    dumps = sorted(networks.glob("*.exported")) if networks else []
+    suite = WORKLOADS | {path.stem: dumped_network(path) for path in dumps}
     jax.config.update("jax_default_matmul_precision", "highest")
     device = jax.devices("gpu")[0]
     # A module that returns its argument is one copy by the driver.
     seconds, _, size, _ = measure(lambda x: x, [jax.random.normal(jax.random.key(0), (1 << 28,))])
     bandwidth = size / seconds
     print(f"{device.device_kind}, JAX {jax.__version__}: a copy moves {bandwidth / 1e9:.0f} GB/s")
-    print(f"{'':24}{'MiB':>6}{'ours ms':>9}{'XLA ms':>9}{'share':>7}{'XLA':>6}{'speed-up':>10}")
+    print(f"{'':26}{'MiB':>6}{'ours ms':>9}{'XLA ms':>9}{'share':>7}{'XLA':>6}{'speed-up':>10}")
     groups, wrong = {}, []
-    for name in names or WORKLOADS:
-        workload = WORKLOADS[name]
+    for name in names or suite:
+        workload = suite[name]
         try:
             ours, xla, size, error = measure(*workload.build())
         except Exception as failure:
-            print(f"{name:24}FAILED {failure!r}", flush=True)
+            print(f"{name:26}FAILED {failure!r}", flush=True)
             wrong.append(name)
             continue
         share, their_share = (size / seconds / bandwidth for seconds in (ours, xla))
         shares = f"{share:7.0%}{their_share:6.0%}" if workload.group == "memory" else " " * 13
-        line = f"{name:24}{size >> 20:6}{ours * 1e3:9.3f}{xla * 1e3:9.3f}{shares}{xla / ours:10.2f}"
+        line = f"{name:26}{size >> 20:6}{ours * 1e3:9.3f}{xla * 1e3:9.3f}{shares}{xla / ours:10.2f}"
         if not error <= workload.tolerance:
             line += f"  WRONG: error {error:.2g}, allowed {workload.tolerance:g}"
             wrong.append(name)
@@ -126,6 +129,7 @@ def main():
     parser.add_argument("names", nargs="*", help="workloads to time (default: all)")
     parser.add_argument("--only", choices=STEPS, action="append", help="a step to run")
     parser.add_argument("--cases", nargs="+", default=[], type=Path, metavar="DIR")
+    parser.add_argument("--networks", type=Path, metavar="DIR")
     parser.add_argument("--share", default="0.99", help="of those cases, the share that must pass")
     options = parser.parse_args()
 
@@ -144,7 +148,7 @@ def main():
             passes(*runner, "core", "reported")
             & (not more or passes(*runner, *more, "--share", options.share))
         ),
-        "times": lambda: report(options.names),
+        "times": lambda: report(options.names, options.networks),
     }
     failed = []
     for step in options.only or STEPS:

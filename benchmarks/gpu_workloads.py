@@ -1,5 +1,6 @@
 """JAX programs at a GPU's sizes: their large arrays have hundreds of MiB."""
 
+import json
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -51,6 +52,29 @@ def on_normals(function, *shapes, dtype=np.float32, group="memory", tolerance=1e
     return Workload(group, build, tolerance)
 
 
+def dumped_network(path):
+    """A file of `networks.py`. Its arguments are drawn anew, about as they were."""
+
+    def build():
+        exported = jax.export.deserialize(bytearray(path.read_bytes()))
+        moments = json.loads(path.with_suffix(".json").read_text())
+        rng = np.random.default_rng(0)
+        sample = workloads.normal(rng, 1 << 20)
+
+        def draw(array, mean, deviation):
+            values = np.roll(sample, rng.integers(sample.size))[: array.size] * deviation + mean
+            is_index = np.issubdtype(array.dtype, np.integer)
+            return np.resize(
+                (values.clip(0) if is_index else values).astype(array.dtype), array.shape
+            )
+
+        pairs = zip(exported.in_avals, moments, strict=True)
+        return exported.call, jax.device_put([draw(array, *each) for array, each in pairs])
+
+    # In bf16, XLA skips roundings that we keep, and many layers add those differences up.
+    return Workload("network", build, 2e-2 if path.stem.endswith("_f32") else 1e-1)
+
+
 def softmax_in_f32(x):
     return jax.nn.softmax(x.astype(jnp.float32)).astype(x.dtype)
 
@@ -71,6 +95,19 @@ def dense_layer(x, weights, bias):
 def convolve(x, weights):
     layout = "NHWC", "HWIO", "NHWC"
     return jax.lax.conv_general_dilated(x, weights, (1, 1), "SAME", dimension_numbers=layout)
+
+
+def on_bytes(function, *shapes):
+    sample = np.arange(-128, 128, dtype=np.int8)
+    return Workload("dense", lambda: (function, drawn([sample] * len(shapes), shapes)))
+
+
+def attention(function, shape, dtype=jnp.bfloat16):
+    return other(function, shape, shape, shape, dtype=dtype, group="attention")
+
+
+def attention_grad(q, k, v):
+    return jax.vjp(jax.nn.dot_product_attention, q, k, v)[1](q)
 
 
 SQUARE, IMAGES, FILTERS = (4096, 4096), (64, 56, 56, 128), (3, 3, 128, 128)
@@ -114,4 +151,23 @@ WORKLOADS = {
     "shallow_layer_bf16": product(dense_layer, (ROWS, 64), (64, 1024), ROW, dtype=jnp.bfloat16),
     "convolution": product(convolve, IMAGES, FILTERS),
     "convolution_bf16": product(convolve, IMAGES, FILTERS, dtype=jnp.bfloat16),
+    "deep_convolution_f16": product(
+        convolve, (128, 14, 14, 512), (3, 3, 512, 512), dtype=np.float16
+    ),
+    "gelu_layer_bf16": product(
+        lambda x, w, b: jax.nn.gelu(x @ w + b),
+        (16384, 1024),
+        (1024, 4096),
+        (4096,),
+        dtype=jnp.bfloat16,
+    ),
+    "matmul_s8": on_bytes(
+        lambda x, w: jnp.matmul(x, w.T, preferred_element_type=np.int32), SQUARE, SQUARE
+    ),
+    "attention": attention(workloads.causal_attention, (64, 2048, 64), np.float32),
+    "attention_bf16": attention(jax.nn.dot_product_attention, (8, 2048, 16, 64)),
+    "attention_causal_bf16": attention(
+        partial(jax.nn.dot_product_attention, is_causal=True), (2, 4096, 16, 128)
+    ),
+    "attention_grad_bf16": attention(attention_grad, (8, 2048, 16, 64)),
 }

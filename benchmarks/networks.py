@@ -1,9 +1,14 @@
 """Whole networks from the Transformers library, at their usual sizes and with random weights.
 
     python scoreboard.py --suite networks.py --format mlir --timeout 900
+    python networks.py DIR [NAME ...]     dumps them in f32 and bf16, for `gpu.py --networks DIR`
 
 It needs the packages in `requirements.txt`.
 """
+
+import json
+import sys
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -38,11 +43,11 @@ def weights(rng, shapes):
     return jax.tree_util.tree_map_with_path(draw, shapes)
 
 
-def hub_model(rng, name, config, **options):
+def hub_model(rng, name, config, dtype):
     transformers.logging.set_verbosity_error()
     kind = getattr(transformers, name)
-    model = kind(kind.config_class(**config), _do_init=False, **options)
-    return model, weights(rng, model.params_shape_tree)
+    model = kind(kind.config_class(**config), _do_init=False, dtype=dtype)
+    return model, jax.tree.map(lambda x: x.astype(dtype), weights(rng, model.params_shape_tree))
 
 
 def train_step(loss, parameters, *batch):
@@ -85,51 +90,51 @@ PEERS = {
 
 
 @workload("network", tolerance=1e-3)
-def resnet50(rng):
-    model, parameters = hub_model(rng, "FlaxResNetModel", {})
+def resnet50(rng, dtype=np.float32):
+    model, parameters = hub_model(rng, "FlaxResNetModel", {}, dtype)
     return flat(
         lambda p, x: model(x, params=p).pooler_output, parameters, normal(rng, 1, 3, 224, 224)
     )
 
 
 @workload("network", tolerance=1e-3)
-def bert_base(rng):
-    model, parameters = hub_model(rng, "FlaxBertModel", {})
+def bert_base(rng, dtype=np.float32):
+    model, parameters = hub_model(rng, "FlaxBertModel", {}, dtype)
     tokens = integers(rng, 30000, 1, 128)
     return flat(lambda p, x: model(x, params=p).last_hidden_state, parameters, tokens)
 
 
 @workload("network", tolerance=1e-3)
-def llama_prefill_1024(rng):
-    model, parameters = hub_model(rng, "FlaxLlamaModel", SMOL_LM)
+def llama_prefill_1024(rng, dtype=np.float32):
+    model, parameters = hub_model(rng, "FlaxLlamaModel", SMOL_LM, dtype)
     tokens = integers(rng, 30000, 1, 1024)
     return flat(lambda p, x: model(x, params=p).last_hidden_state, parameters, tokens)
 
 
 @workload("network", tolerance=1e-3)
-def regnet(rng):
-    model, parameters = hub_model(rng, "FlaxRegNetModel", {})
+def regnet(rng, dtype=np.float32):
+    model, parameters = hub_model(rng, "FlaxRegNetModel", {}, dtype)
     images = normal(rng, 1, 3, 224, 224)
     return flat(lambda p, x: model(x, params=p).pooler_output, parameters, images)
 
 
 @workload("network", tolerance=1e-3)
-def vit_small(rng):
-    model, parameters = hub_model(rng, "FlaxViTModel", VIT_SMALL)
+def vit_small(rng, dtype=np.float32):
+    model, parameters = hub_model(rng, "FlaxViTModel", VIT_SMALL, dtype)
     images = normal(rng, 1, 3, 224, 224)
     return flat(lambda p, x: model(x, params=p).last_hidden_state, parameters, images)
 
 
 @workload("network", tolerance=1e-3)
-def whisper_tiny_encoder(rng):
-    model, parameters = hub_model(rng, "FlaxWhisperModel", {})
+def whisper_tiny_encoder(rng, dtype=np.float32):
+    model, parameters = hub_model(rng, "FlaxWhisperModel", {}, dtype)
     sound = normal(rng, 1, 80, 3000)
     return flat(lambda p, x: model.encode(x, params=p).last_hidden_state, parameters, sound)
 
 
 @workload("network", tolerance=1e-3)
-def bart_small(rng):
-    model, parameters = hub_model(rng, "FlaxBartModel", BART_SMALL)
+def bart_small(rng, dtype=np.float32):
+    model, parameters = hub_model(rng, "FlaxBartModel", BART_SMALL, dtype)
 
     def translate(p, source, target):
         return model(source, decoder_input_ids=target, params=p).last_hidden_state
@@ -138,8 +143,8 @@ def bart_small(rng):
 
 
 @workload("network", tolerance=1e-3)
-def minilm_train_step(rng):
-    model, parameters = hub_model(rng, "FlaxBertModel", MINI_LM)
+def minilm_train_step(rng, dtype=np.float32):
+    model, parameters = hub_model(rng, "FlaxBertModel", MINI_LM, dtype)
 
     def loss(p, x, target):
         return ((model(x, params=p).pooler_output - target) ** 2).mean()
@@ -148,8 +153,8 @@ def minilm_train_step(rng):
 
 
 @workload("network", tolerance=2e-2)
-def resnet18_train_step(rng):
-    model, variables = hub_model(rng, "FlaxResNetModel", RESNET_18)
+def resnet18_train_step(rng, dtype=np.float32):
+    model, variables = hub_model(rng, "FlaxResNetModel", RESNET_18, dtype)
 
     def loss(p, statistics, x):
         features, _ = model.module.apply(
@@ -163,3 +168,22 @@ def resnet18_train_step(rng):
     return train_step(
         loss, variables["params"], variables["batch_stats"], normal(rng, 16, 64, 64, 3)
     )
+
+
+def dump(folder, name, dtype):
+    """Writes a network as `jax.export` does, and the mean and deviation of each argument."""
+    function, arguments = WORKLOADS[name].build(np.random.default_rng(0), dtype)
+    with jax.default_matmul_precision("highest" if dtype == "float32" else "default"):
+        exported = jax.export.export(jax.jit(function), platforms=["cuda"])(*arguments)
+    samples = [x.ravel()[:10_000].astype(float) for x in arguments]
+    stem = f"{name}_{dtype.replace('loat', '')}"
+    (folder / f"{stem}.exported").write_bytes(exported.serialize())
+    (folder / f"{stem}.json").write_text(json.dumps([(x.mean(), x.std()) for x in samples]))
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in sys.argv[2:] or WORKLOADS:
+        for dtype in ("float32", "bfloat16"):
+            dump(folder, name, dtype)
