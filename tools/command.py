@@ -3,10 +3,11 @@
 import argparse
 import io
 import os
+import re
 import stat
 import sys
 import tempfile
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -18,6 +19,9 @@ from xhlo.frontend.files import decode
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 """The statuses that a shell reports for SIGINT and SIGPIPE."""
+
+_ONE_DASH = re.compile(r"-(?!o)[a-z][\w-]+(=|$)")
+"""A long flag. `-oFILE` is not one."""
 
 
 def parser_for(name: str, description: str | None) -> argparse.ArgumentParser:
@@ -41,9 +45,10 @@ def add_switch(parser: argparse.ArgumentParser, name: str, help: str) -> None:
 
 
 def parse_flags(parser: argparse.ArgumentParser) -> argparse.Namespace:
-    """As in XLA's tools, a switch may also be written `--name=true` or `--name=false`."""
+    """As in XLA's and MLIR's tools, one dash will do, and a switch takes `=true` or `=false`."""
 
     def plain(word: str) -> list[str]:
+        word = f"-{word}" if _ONE_DASH.match(word) else word
         name, _, value = word.partition("=")
         is_switch = name[:2] == "--" and parser.get_default(name[2:].replace("-", "_")) is False
         spellings = {"true": [name], "1": [name], "false": [], "0": []}
@@ -106,6 +111,17 @@ def read_input(name: str) -> tuple[str, str]:
     if name == "-":
         return decode(sys.stdin.buffer.read(), "<stdin>"), "<stdin>"
     return read(Path(name))
+
+
+def parts_of(text: str) -> Iterator[str]:
+    """The modules between lines of `// -----`.
+
+    Each starts with empty lines, so that errors give its lines' numbers in the file.
+    """
+    lines = 0
+    for part in re.split(r"(?m)^// -----[ \t]*$", text):
+        yield "\n" * lines + part
+        lines += part.count("\n")
 
 
 @contextmanager

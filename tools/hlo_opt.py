@@ -6,10 +6,9 @@ hlo-opt model.hlo --passes=hlo-inline,hlo-simplify --print-between-passes
 
 import argparse
 import io
-import re
 import sys
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import cast
@@ -77,6 +76,15 @@ def _parser() -> argparse.ArgumentParser:
         "--time-passes": "print how long each pass took, to standard error",
     }.items():
         command.add_switch(parser, name, help)
+    # A flag with an optional value would take the name of the input for it.
+    for suffix, level, help in (
+        ("", "all", "check errors against comments such as // expected-error@+1 {{text}}"),
+        ("=all", "all", argparse.SUPPRESS),
+        ("=only-expected", "only-expected", "the same, but allow other errors"),
+        ("=ignore-text", "ignore-text", "the same, but compare only the lines"),
+    ):
+        options = {"dest": "verify_diagnostics", "const": level, "default": False, "help": help}
+        add(f"--verify-diagnostics{suffix}", action="store_const", **options)
     return parser
 
 
@@ -89,12 +97,19 @@ def _run(flags: argparse.Namespace, passes: Sequence[ModulePass]) -> bool:
     text, filename = command.read_input(flags.input)
     output = sys.stdout if flags.output == "-" else io.StringIO()
     succeeded = True
-    for number, part in enumerate(_parts(text) if flags.split_input_file else [text]):
+    for number, part in enumerate(command.parts_of(text) if flags.split_input_file else [text]):
         output.write(SEPARATOR if number else "")
+        errors: list[Error] = []
         try:
             with quoting(part, filename):
                 output.write(_Job(flags).process(part, filename, passes).rstrip("\n") + "\n")
         except Error as error:
+            errors.append(error)
+        if flags.verify_diagnostics:
+            from xhlo.tools.diagnostics import Level, mismatches
+
+            errors = mismatches(errors, part, filename, Level(flags.verify_diagnostics))
+        for error in errors:
             output.flush()
             print(error, file=sys.stderr, flush=True)
             succeeded = False
@@ -102,14 +117,6 @@ def _run(flags: argparse.Namespace, passes: Sequence[ModulePass]) -> bool:
         with command.replacing(Path(flags.output)) as draft:
             draft.write_text(output.getvalue(), "utf-8", "backslashreplace")
     return succeeded
-
-
-def _parts(text: str) -> Iterator[str]:
-    """Each part starts with empty lines, so that errors give its lines' numbers in the file."""
-    lines = 0
-    for part in re.split(r"(?m)^// -----[ \t]*$", text):
-        yield "\n" * lines + part
-        lines += part.count("\n")
 
 
 def _target(module: ModuleOp | None, flags: argparse.Namespace) -> Target:

@@ -31,11 +31,16 @@ class Error(Exception):
             lines = text.split("\n", self.place.line)
             self.source_line = "".join(lines[self.place.line - 1 : self.place.line]).rstrip()
 
+    @property
+    def text(self) -> str:
+        """The message, after the name of its instruction."""
+        instruction = self.place and self.place.instruction
+        return f"{instruction}: {self.message}" if instruction else self.message
+
     def __str__(self) -> str:
         if self.place is None:
             return f"error: {self.message}"
-        subject = f"{self.place.instruction}: " if self.place.instruction else ""
-        heading = f"{self.place}: error: {subject}{self.message}"
+        heading = f"{self.place}: error: {self.text}"
         if not self.source_line:
             return heading
         column = max(self.place.column - 1, 0)
