@@ -12,11 +12,13 @@ from xhlo.dialects.ir.shortcuts import new_op
 _PRIVATE: dict[str, Attribute] = {"sym_visibility": StringAttr("private")}
 
 
-def function_of(name: str, body: Block, results: Sequence[SSAValue]) -> FuncOp:
-    """Ends `body` with a return of `results`. Any function but the entry is private."""
+def function_of(
+    name: str, body: Block, results: Sequence[SSAValue], public: bool = False
+) -> FuncOp:
+    """Ends `body` with a return of `results`. `@main` is always public."""
     body.add_op(ReturnOp.create(operands=results))
     type = FunctionType.from_lists(body.arg_types, [result.type for result in results])
     properties: dict[str, Attribute] = {"sym_name": StringAttr(name), "function_type": type}
-    if name != hlo.ENTRY:
+    if not (public or name == hlo.ENTRY):
         properties |= _PRIVATE
     return new_op(FuncOp, (), (), properties, [Region(body)])

@@ -11,6 +11,7 @@ from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.base import leaf_types
+from xhlo.dialects.hlo.program import find_entry
 
 
 @dataclass(frozen=True)
@@ -24,8 +25,8 @@ class FlattenTuplesPass(ModulePass):
     name = "hlo-flatten-tuples"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        entry = hlo.entry_of(op)
-        entry.attributes.setdefault(hlo.SIGNATURE, entry.function_type)
+        if entry := find_entry(op):
+            entry.attributes.setdefault(hlo.SIGNATURE, entry.function_type)
         for function in hlo.functions_of(op).values():
             Flattening().run(function.body.block)
             inputs, outputs = function.function_type.inputs, function.function_type.outputs

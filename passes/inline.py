@@ -12,7 +12,7 @@ from xhlo.passes.inliner import Inliner
 
 @dataclass(frozen=True)
 class InlinePass(ModulePass):
-    """Afterwards `@main` is the only function, and holds no `hlo.call`.
+    """Inlines all calls, and drops the functions that are not called from outside.
 
     With `heavy = false`, the calls of a heavy function that is called often stay.
     """
@@ -25,7 +25,8 @@ class InlinePass(ModulePass):
             return
         if self.heavy:
             inliner = Inliner(op)
-            inliner.inline_in(hlo.ENTRY)
+            for name in inliner.roots:
+                inliner.inline_in(name)
             inliner.drop_unreached()
         else:
             # It needs the simplifier, which a command that only inlines should not have to load.

@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
 from xhlo.dialects import hlo
+from xhlo.dialects.hlo.program import roots_of
 from xhlo.dialects.ir.graph import body_of, inputs_of, move_before, replace, replacing_many, yielded
 from xhlo.dialects.ir.search import ops_in
 
@@ -19,11 +20,11 @@ class Inliner:
     """Works on one module. The last call of a function takes its ops, and the others copies."""
 
     def __init__(self, module: ModuleOp) -> None:
-        hlo.entry_of(module)  # There must be one.
-        self.functions = hlo.functions_of(module)
+        self.functions, self.roots = hlo.functions_of(module), list(roots_of(module))
         self.calls = {name: ops_in(each, hlo.CallOp) for name, each in self.functions.items()}
         """Of each function."""
         self.callers = Counter(call.callee for calls in self.calls.values() for call in calls)
+        self.callers.update(self.roots)  # From outside.
         self.copies: dict[Hashable, Operation] = {}
         """By the block that they went to, their original and their inputs."""
 
@@ -55,7 +56,7 @@ class Inliner:
 
     def reached(self) -> list[str]:
         """The functions that may run."""
-        names, seen = [hlo.ENTRY], {hlo.ENTRY}
+        names, seen = list(self.roots), set(self.roots)
         for name in names:
             for callee in (call.callee for call in self.calls[name]):
                 if callee not in seen:

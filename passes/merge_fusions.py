@@ -11,7 +11,7 @@ from xdsl.ir import Block
 from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo
-from xhlo.dialects.hlo.program import host_ops
+from xhlo.dialects.hlo.program import host_ops, roots_of
 from xhlo.dialects.ir.graph import insert_before, replace
 from xhlo.dialects.ir.structural import region_key
 from xhlo.passes.repeats.functions import private_function, unused_names
@@ -25,7 +25,7 @@ class MergeFusionsPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         twins: dict[Hashable, list[hlo.FusionOp]] = defaultdict(list)
-        for fusion in host_ops(hlo.entry_of(op).body.block):
+        for fusion in (x for root in roots_of(op).values() for x in host_ops(root.body.block)):
             if isinstance(fusion, hlo.FusionOp):
                 twins[
                     fusion.kind, fusion.rows, fusion.schedule, region_key(fusion.body, {})

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from xhlo.analysis.storage import donations_of, first_version, origin, updated_by
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.base import has_effects
-from xhlo.dialects.hlo.program import host_ops
+from xhlo.dialects.hlo.program import host_ops, roots_of
 from xhlo.dialects.ir.graph import body_of, home_of, inputs_of, move_before, yielded
 from xhlo.dialects.types.arrays import bytes_of
 
@@ -32,16 +33,20 @@ class OrderOpsPass(ModulePass):
     name = "hlo-order-ops"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        entry = hlo.entry_of(op)
-        results = yielded(entry.body)
-        _reorder(entry.body.block, [(results[k], entry.args[n]) for n, k in donations_of(entry)])
-        for inner in host_ops(entry.body.block):
-            if isinstance(inner, hlo.WhileOp):
-                state = zip(yielded(inner.body), inner.body.block.args, strict=True)
-                _reorder(inner.body.block, list(state))
-            elif isinstance(inner, hlo.ConditionalOp):
-                for branch in inner.branches:
-                    _reorder(branch.block, [])
+        for root in roots_of(op).values():
+            _order_function(root)
+
+
+def _order_function(entry: FuncOp) -> None:
+    results = yielded(entry.body)
+    _reorder(entry.body.block, [(results[k], entry.args[n]) for n, k in donations_of(entry)])
+    for inner in host_ops(entry.body.block):
+        if isinstance(inner, hlo.WhileOp):
+            state = zip(yielded(inner.body), inner.body.block.args, strict=True)
+            _reorder(inner.body.block, list(state))
+        elif isinstance(inner, hlo.ConditionalOp):
+            for branch in inner.branches:
+                _reorder(branch.block, [])
 
 
 def _reorder(block: Block, successions: Sequence[tuple[SSAValue, SSAValue]]) -> None:

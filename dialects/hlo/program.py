@@ -1,15 +1,17 @@
 """A whole program: its entry function, and the rules that span more than one op."""
 
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation
 
+from xhlo.dialects.hlo.base import is_value_type
 from xhlo.dialects.hlo.fusion import FusionOp
 from xhlo.dialects.hlo.structure import ConditionalOp, WhileOp
+from xhlo.dialects.ir.places import place_of
 from xhlo.errors import InvalidProgramError
 
 ENTRY = "main"
-"""The name of the entry function."""
+"""The name of the entry function. Without one of this name, it is the only public function."""
 
 SIGNATURE = "hlo.signature"
 """An attribute of the entry function: its type as callers see it, with tuples and tokens."""
@@ -25,9 +27,31 @@ def functions_of(module: ModuleOp) -> dict[str, FuncOp]:
     return {op.sym_name.data: op for op in module.ops if isinstance(op, FuncOp)}
 
 
+def roots_of(module: ModuleOp) -> dict[str, FuncOp]:
+    """The functions that are called from outside: `@main`, or else all the public ones."""
+    if ENTRY in (functions := functions_of(module)):
+        return {ENTRY: functions[ENTRY]}
+    public = None, StringAttr("public")
+    return {name: each for name, each in functions.items() if each.sym_visibility in public}
+
+
+def find_entry(module: ModuleOp) -> FuncOp | None:
+    """The function that a run calls. Most passes also take a module that has none."""
+    match list(roots_of(module).items()):
+        case [(name, root)]:
+            type = root.function_type
+            is_hlo = SIGNATURE in root.attributes or all(
+                map(is_value_type, (*type.inputs, *type.outputs))
+            )
+            return root if name == ENTRY or is_hlo else None
+        case _:
+            return None
+
+
 def entry_of(module: ModuleOp) -> FuncOp:
-    if (entry := functions_of(module).get(ENTRY)) is None:
-        raise InvalidProgramError(f"the module has no function @{ENTRY}")
+    if (entry := find_entry(module)) is None:
+        message = f"there is no function @{ENTRY}, nor just one public function to run"
+        raise InvalidProgramError(message, place_of(module))
     return entry
 
 

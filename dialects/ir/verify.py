@@ -199,7 +199,7 @@ def _check_function(function: FuncOp) -> None:
     signature = function.attributes.get(hlo.SIGNATURE, function.function_type)
     if not isinstance(signature, FunctionType):
         raise VerifyException(f"{hlo.SIGNATURE} must be a function type")
-    if function.sym_name.data == hlo.ENTRY:
+    if function.sym_name.data == hlo.ENTRY or hlo.SIGNATURE in function.attributes:
         for type in (*signature.inputs, *signature.outputs):
             if not (is_array(type) or is_value_type(type)):
                 require(False, f"{type} is not a type of HLO")

@@ -65,10 +65,10 @@ class Importer:
             name = str(statement.attributes.get("sym_name"))
             if functions.setdefault(name, statement) is not statement:
                 self._fail(statement, "the function is defined twice")
-        if hlo.ENTRY not in functions:
-            functions[hlo.ENTRY] = functions.pop(self._only_public(functions))
+        roots = {hlo.ENTRY} if hlo.ENTRY in functions else _public(functions)
         self._devices = replicas, partitions
-        module = ModuleOp([self._function(name, each) for name, each in functions.items()])
+        module = ModuleOp([self._function(name, f, name in roots) for name, f in functions.items()])
+        module.location = location_at(self._parser.lines.place(0))
         declare_devices(module, replicas, partitions)
         verify(module, self._repeats.copies)
         return module
@@ -92,18 +92,7 @@ class Importer:
         require_harmless({key for entry in entries for key in entry}, what, self._place(function))
         return entries
 
-    def _only_public(self, functions: dict[str, Statement]) -> str:
-        public = [
-            name
-            for name, function in functions.items()
-            if function.attributes.get("sym_visibility", "public") == "public"
-        ]
-        if len(public) != 1:
-            message = f"there is no function @{hlo.ENTRY}, nor just one public function to run"
-            self._parser.fail(message, 0, InvalidProgramError)
-        return public[0]
-
-    def _function(self, name: str, statement: Statement) -> FuncOp:
+    def _function(self, name: str, statement: Statement, is_root: bool) -> FuncOp:
         signature = statement.attributes.get("function_type")
         if not isinstance(signature, Signature):
             self._fail(statement, "function_type is missing")
@@ -116,8 +105,8 @@ class Importer:
             block = Block(arg_types=map(static, signature.inputs))
             results = self._inline(body, block.args, block)
             _require_types("the function returns", results, signature.outputs)
-            function, types = function_of(name, block, results), [each.type for each in results]
-            if name == hlo.ENTRY and (pairs := donated_pairs(marks, block.arg_types, types)):
+            function, types = function_of(name, block, results, is_root), [x.type for x in results]
+            if is_root and (pairs := donated_pairs(marks, block.arg_types, types)):
                 function.attributes[hlo.DONATED] = SettingAttr(pairs)
         except (VerifyException, UnsupportedError) as reason:
             self._report(statement, reason)
@@ -215,6 +204,11 @@ class Importer:
         self, statement: Statement, message: str, error: type[Error] = InvalidProgramError
     ) -> NoReturn:
         raise error(message, self._place(statement)) from None
+
+
+def _public(functions: dict[str, Statement]) -> set[str]:
+    visibilities = ((k, f.attributes.get("sym_visibility", "public")) for k, f in functions.items())
+    return {name for name, visibility in visibilities if visibility == "public"}
 
 
 def _require_types(subject: str, values: Sequence[SSAValue], declared: Sequence[Attribute]) -> None:

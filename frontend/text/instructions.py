@@ -174,7 +174,7 @@ def _opt_barrier(op: hlo.OptBarrierOp, w: Writer) -> None:
 
 @write_instruction.register
 def _call(op: hlo.CallOp, w: Writer) -> None:
-    if op.callee == hlo.ENTRY:
+    if op.callee not in w.printer.functions:
         raise UnsupportedError("HLO text cannot call the entry computation", place_of(op))
     w.instruction(op, [f"to_apply={w.printer.functions[op.callee]}"])
 

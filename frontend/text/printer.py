@@ -31,7 +31,7 @@ def print_hlo(module: ModuleOp) -> str:
     replicas, partitions = declared_devices(module)
     printer = Printer(partitions)
     for name in TopologicalSorter(callees).static_order():
-        if name != hlo.ENTRY:
+        if functions[name] is not entry:
             body = functions[name].body
             printer.functions[name] = printer.computation(name, body, body.block.args)
     header = _entry(printer, entry)

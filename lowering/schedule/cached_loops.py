@@ -13,7 +13,7 @@ from xhlo.analysis.anchors import TINY
 from xhlo.analysis.fusion import Fusion
 from xhlo.analysis.storage import origin
 from xhlo.dialects import hlo
-from xhlo.dialects.hlo.program import host_ops
+from xhlo.dialects.hlo.program import host_ops, roots_of
 from xhlo.dialects.hlo.schedules.cpu import Nest, Tiled
 from xhlo.dialects.ir.graph import home_of
 from xhlo.dialects.types.arrays import bytes_of, count_of
@@ -35,7 +35,8 @@ class ScheduleLoopsPass(ModulePass):
     name = "hlo-schedule-loops"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        loops = [x for x in host_ops(hlo.entry_of(op).body.block) if isinstance(x, hlo.WhileOp)]
+        ops = (x for root in roots_of(op).values() for x in host_ops(root.body.block))
+        loops = [x for x in ops if isinstance(x, hlo.WhileOp)]
         if loops and not (target := Target.of(op)).is_gpu:
             scheduler = Scheduler(target)
             for loop in loops:

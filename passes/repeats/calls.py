@@ -39,11 +39,11 @@ def inline_light_calls(module: ModuleOp) -> None:
     """
     inliner, heavy = Inliner(module), dict[str, _Heavy]()
     inliner.drop_unreached()
-    for name in [*_frequent(inliner), hlo.ENTRY]:
+    for name in [*_frequent(inliner), *inliner.roots]:
         inliner.inline_in(name, lambda call: _may_stay(call, heavy.get(call.callee)))
         for call in inliner.calls[name]:
             call.set(pure=True)
-        if name != hlo.ENTRY and _is_plain(function := inliner.functions[name]):
+        if name not in inliner.roots and _is_plain(function := inliner.functions[name]):
             # Only then does its true work show. Its copies are spared the same rewrites.
             simplify_loops(function)
             simplify(function)
@@ -66,7 +66,7 @@ def _frequent(inliner: Inliner) -> list[str]:
     """The functions that may be worth keeping, each after those that it calls."""
     graph = {name: [call.callee for call in calls] for name, calls in inliner.calls.items()}
     order = list(TopologicalSorter(graph).static_order())
-    copies = Counter([hlo.ENTRY])
+    copies = Counter(inliner.roots)
     for name in reversed(order):
         for callee in graph[name]:
             copies[callee] += copies[name]

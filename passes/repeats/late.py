@@ -8,6 +8,7 @@ from xdsl.ir import Block
 from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo
+from xhlo.dialects.hlo.program import roots_of
 from xhlo.dialects.ir.graph import insert_before
 from xhlo.passes.inliner import Inliner
 from xhlo.passes.repeats.functions import private_function, unused_names
@@ -36,15 +37,16 @@ class InlineLatePass(ModulePass):
             return call.callee in shared and not isinstance(call.parent_op(), hlo.WhileOp)
 
         inliner = Inliner(op)
-        inliner.inline_in(hlo.ENTRY, stays)
+        for name in inliner.roots:
+            inliner.inline_in(name, stays)
         inliner.drop_unreached()
 
 
 def _wrap_fusions(module: ModuleOp) -> set[str]:
     """Moves each fusion of a called function to a function of its own, and gives their names."""
     functions, wrappers = hlo.functions_of(module), set[str]()
-    names = unused_names(module, "shared")
-    ops = [op for name, f in functions.items() if name != hlo.ENTRY for op in f.body.block.ops]
+    names, roots = unused_names(module, "shared"), roots_of(module)
+    ops = [op for name, f in functions.items() if name not in roots for op in f.body.block.ops]
     for fusion in ops:
         if isinstance(fusion, hlo.FusionOp) and fusion.kind not in _IN_PLACE:
             wrappers.add(name := next(names))

@@ -63,8 +63,6 @@ DOUBLINGS = "".join(f"!t{k + 1} = tuple<!t{k}, !t{k}>" for k in range(60))
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("module {}", "there is no function @main"),
-        ("func.func @f() { return } func.func @g() { return }", "nor just one public function"),
         ("func.func @main() { return } func.func @main() { return }", "defined twice"),
         ("func.func private @main()", "has no body"),
         ("func.func @main(%x: tensor<?xf32>) { return }", "dynamic shapes"),
