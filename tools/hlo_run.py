@@ -22,11 +22,12 @@ from xhlo.driver.compiler import compile
 from xhlo.driver.options import INTERPRETER, resolve_target
 from xhlo.driver.reading import module_in, quoting
 from xhlo.driver.stages import STAGE, advance
-from xhlo.errors import ArgumentError, ExecutionError
+from xhlo.errors import ArgumentError, Error, ExecutionError
 from xhlo.runtime.feeds import Item
 from xhlo.runtime.function import CompiledFunction
 from xhlo.runtime.signature import leaves, nested
 from xhlo.tools import arrays, command, feed_files
+from xhlo.tools.entries import filled_parts, programs_in
 from xhlo.tools.feed_files import FeedFile
 from xhlo.tools.profile import Profile
 from xhlo.tools.progress import progress
@@ -49,6 +50,8 @@ def main() -> int:
             raise ArgumentError("--tune is for the platform cpu")
         if not 0 < flags.tune_seconds < math.inf:
             raise ArgumentError("--tune-seconds must be positive")
+        if flags.split_input_file and (flags.save or flags.tune or flags.outfeed):
+            raise ArgumentError("--split-input-file takes no flag that writes a file")
         resolve_target(cpu=flags.cpu, gpu_arch=flags.gpu_arch)
     return command.exit_status(lambda: (ranks := Ranks()).run(partial(_run, flags, ranks)))
 
@@ -78,6 +81,7 @@ def _parser() -> argparse.ArgumentParser:
     for name, verb in ("--infeed", "read the infeed from"), ("--outfeed", "write the outfeed to"):
         help = f"{verb} .npy or .npz files; CHANNEL=FILE for a host transfer"
         add(name, nargs="+", type=FeedFile.parse, default=[], metavar="FILE", help=help)
+    command.add_switch(parser, "--split-input-file", "run each part between lines of `// -----`")
     command.add_switch(parser, "--print_literals", "print the inputs and the results")
     command.add_switch(parser, "--profile", "print each kernel's time, GB/s and GFLOP/s")
     command.add_switch(parser, "--no-cache", "do not use the cache of compiled code")
@@ -90,48 +94,68 @@ def _parser() -> argparse.ArgumentParser:
 def _run(flags: argparse.Namespace, ranks: Ranks) -> bool:
     if flags.tune and ranks.communicator:
         raise ArgumentError("--tune takes one process, as each rank would choose for itself")
+    if flags.split_input_file and ranks.communicator:
+        raise ArgumentError("--split-input-file takes one process")
     text, filename = ranks.read_input(flags.input)
-    with quoting(text, filename):
-        start = time.perf_counter()
-        module = module_in(text, filename, flags.format, flags.keep_fusions)
-        _require_interpretable(module, flags)
-        compile_for = partial(
-            compile,
-            module,
-            seed=flags.seed,
-            cache=not flags.no_cache,
-            communicator=ranks.communicator,
-        )
-        profile = Profile() if flags.profile else None
-        with progress("compiling"):
-            function = compile_for(
-                flags.platform,
-                cpu=flags.cpu,
-                gpu_arch=flags.gpu_arch,
-                fast_math=flags.fast_math,
-                passes=profile.passes(module) if profile else None,
-            )
-        print(f"compiled for {flags.platform} in {_duration(time.perf_counter() - start)}")
+    if not flags.split_input_file:
+        return _run_part(text, filename, flags, ranks)
+    parts, passed = filled_parts(text), 0
+    for part in parts:
+        try:
+            passed += _run_part(part, filename, flags, ranks)
+        except Error as error:
+            sys.stdout.flush()
+            print(error, file=sys.stderr, flush=True)
+    print(f"{passed} of {len(parts)} parts passed")
+    return passed == len(parts)
 
-        inputs, infeed = _inputs(function, flags, ranks)
-        with progress("running"):
-            results, first = _call(function, inputs, infeed)
-            outfeed = feed_files.drain(function)
-            later = [_call(function, inputs, infeed)[1] for _ in range(flags.iterations - 1)]
-        _report_time([first, *later])
-        if profile:
-            print(profile.report(flags.iterations))
-        if flags.print_literals:
-            arrays.show("input", inputs)
-            arrays.show("result", results)
-            arrays.show("outfeed", _joined(outfeed))
-        if flags.reference_platform:
-            with progress(f"running on {flags.reference_platform}"):
-                expected = _outputs(inputs, infeed, compile_for(flags.reference_platform))
-            if not _agree(results + _joined(outfeed), expected, flags):
-                return False
-        if flags.tune:
-            _tune(module, flags, partial(_outputs, inputs, infeed), results + _joined(outfeed))
+
+def _run_part(text: str, filename: str, flags: argparse.Namespace, ranks: Ranks) -> bool:
+    with quoting(text, filename):
+        module = module_in(text, filename, flags.format, flags.keep_fusions)
+        return all(_run_program(program, flags, ranks) for program in programs_in(module))
+
+
+def _run_program(module: ModuleOp, flags: argparse.Namespace, ranks: Ranks) -> bool:
+    start = time.perf_counter()
+    _require_interpretable(module, flags)
+    compile_for = partial(
+        compile,
+        module,
+        seed=flags.seed,
+        cache=not flags.no_cache,
+        communicator=ranks.communicator,
+    )
+    profile = Profile() if flags.profile else None
+    with progress("compiling"):
+        function = compile_for(
+            flags.platform,
+            cpu=flags.cpu,
+            gpu_arch=flags.gpu_arch,
+            fast_math=flags.fast_math,
+            passes=profile.passes(module) if profile else None,
+        )
+    print(f"compiled for {flags.platform} in {_duration(time.perf_counter() - start)}")
+
+    inputs, infeed = _inputs(function, flags, ranks)
+    with progress("running"):
+        results, first = _call(function, inputs, infeed)
+        outfeed = feed_files.drain(function)
+        later = [_call(function, inputs, infeed)[1] for _ in range(flags.iterations - 1)]
+    _report_time([first, *later])
+    if profile:
+        print(profile.report(flags.iterations))
+    if flags.print_literals:
+        arrays.show("input", inputs)
+        arrays.show("result", results)
+        arrays.show("outfeed", _joined(outfeed))
+    if flags.reference_platform:
+        with progress(f"running on {flags.reference_platform}"):
+            expected = _outputs(inputs, infeed, compile_for(flags.reference_platform))
+        if not _agree(results + _joined(outfeed), expected, flags):
+            return False
+    if flags.tune:
+        _tune(module, flags, partial(_outputs, inputs, infeed), results + _joined(outfeed))
     outputs = [(flags.save, results), *((path, outfeed[k]) for k, path in flags.outfeed)]
     arrays.save((ranks.own(path), data) for path, data in outputs if path and ranks.writes(path))
     return True

@@ -112,3 +112,31 @@ def test_a_lowered_module_is_profiled_but_not_interpreted(command, stage):
     command(f"hlo-opt model.hlo --stage={stage} -o saved.mlir")
     assert "GFLOP/s" in command("hlo-run saved.mlir --profile --reference_platform=").out
     assert "with --reference_platform=" in command("hlo-run saved.mlir").err
+
+
+def test_each_part_and_each_function_of_a_test_file_runs(command):
+    Path("parts.mlir").write_text(
+        """// A heading.
+// -----
+func.func @first() {
+  func.return
+}
+func.func @helper(%x: tensor<f32>) -> tensor<f32> {
+  %y = stablehlo.negate %x : tensor<f32>
+  func.return %y : tensor<f32>
+}
+func.func @second() -> tensor<f32> {
+  %x = stablehlo.constant dense<2.0> : tensor<f32>
+  %y = func.call @helper(%x) : (tensor<f32>) -> tensor<f32>
+  func.return %y : tensor<f32>
+}
+// -----
+x = f32[2] nonsense()
+// -----
+x = s32[] constant(7)
+"""
+    )
+    status, out, err = command("hlo-run parts.mlir --split-input-file --print_literals")
+    assert (status, out.count("compiled for")) == (1, 3)
+    assert "f32[]\n-2.\n" in out and "s32[]\n7\n" in out and out.endswith("2 of 3 parts passed\n")
+    assert err.startswith("parts.mlir:16:")

@@ -1,0 +1,29 @@
+"""The programs in a test file, which may have many parts, and many functions in each."""
+
+import re
+from collections.abc import Iterator
+
+from xdsl.dialects.builtin import ModuleOp, StringAttr
+
+from xhlo.dialects import hlo
+from xhlo.dialects.hlo.program import roots_of
+from xhlo.dialects.ir.search import ops_in
+from xhlo.tools.command import parts_of
+
+
+def filled_parts(text: str) -> list[str]:
+    """The parts between lines of `// -----`, but for those that hold only comments."""
+    return [part for part in parts_of(text) if not re.fullmatch(r"(?:\s|//.*)*+", part)] or [text]
+
+
+def programs_in(module: ModuleOp) -> Iterator[ModuleOp]:
+    """A module with no entry gives one program for each public function that nothing calls."""
+    if len(roots := roots_of(module)) < 2:
+        yield module
+        return
+    called = {call.callee for call in ops_in(module, hlo.CallOp)}
+    for entry in [name for name in roots if name not in called] or roots:
+        for name, function in roots_of(program := module.clone()).items():
+            if name != entry:
+                function.sym_visibility = StringAttr("private")
+        yield program
