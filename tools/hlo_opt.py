@@ -22,12 +22,12 @@ from xhlo import frontend
 from xhlo.dialects import context, hlo
 from xhlo.dialects.ir.op import SettingAttr
 from xhlo.driver.options import INTERPRETER, resolve_target
+from xhlo.driver.pass_names import passes_named
 from xhlo.driver.reading import module_in, quoting
 from xhlo.driver.stages import STAGE, collector_paused, passes_to, require_platform, verify_after
 from xhlo.errors import ArgumentError, Error, UnsupportedError
 from xhlo.machine.target import ATTRIBUTE, Target
 from xhlo.tools import command
-from xhlo.tools.pass_names import list_passes, passes_named
 from xhlo.tools.progress import progress
 
 IR_STAGES = ("hlo", "simplified", "fused", "scheduled", "loops", "buffers")
@@ -89,7 +89,9 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _list(flags: argparse.Namespace) -> bool:
-    print("\n".join(STAGE_NAMES if flags.list_stages else list_passes()))
+    from xhlo.tools.pass_list import describe_passes
+
+    print("\n".join(STAGE_NAMES) if flags.list_stages else describe_passes())
     return True
 
 

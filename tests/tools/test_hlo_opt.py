@@ -8,8 +8,9 @@ from xdsl.passes import ModulePass
 from xdsl.universe import Universe
 
 from xhlo.dialects import hlo
+from xhlo.dialects.plugins import multiverse
 from xhlo.pipelines import PASSES, STAGES
-from xhlo.tools import hlo_opt, pass_names
+from xhlo.tools import hlo_opt
 
 
 def test_the_stages_and_passes_of_the_pipeline_are_listed(command):
@@ -151,7 +152,7 @@ def test_another_package_adds_a_pass_which_is_verified(command, monkeypatch):
         def apply(self, ctx, op):
             hlo.entry_of(op).body.block.last_op.detach()
 
-    monkeypatch.setattr(pass_names, "_registered", lambda: {DropReturn.name: lambda: DropReturn})
+    monkeypatch.setitem(multiverse().all_passes, DropReturn.name, lambda: DropReturn)
     assert "(after the pass drop-return)" in command("hlo-opt model.hlo --passes=drop-return").err
 
 

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
+from xhlo.driver.pass_names import HOMES, passes_named
 from xhlo.pipelines import PASSES
-from xhlo.tools.pass_names import HOMES, passes_named
 
 LIST_MODULES = """
 import sys

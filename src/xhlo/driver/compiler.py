@@ -18,6 +18,7 @@ from xhlo.dialects.hlo.devices import Devices
 from xhlo.dialects.ir.verify import verify
 from xhlo.driver.distributed import connect, guarded, job_of, together
 from xhlo.driver.options import INTERPRETER, platform_named, resolve_target
+from xhlo.driver.pass_names import passes_named
 from xhlo.driver.reading import ModuleSource, Source, as_it_is, module_in, quoting, read
 from xhlo.driver.stages import (
     advance,
@@ -59,7 +60,7 @@ def compile(
     seed: int = 0,
     cpu: str | None = None,
     gpu_arch: str | None = None,
-    passes: Sequence[ModulePass] | None = None,
+    passes: str | Sequence[str | ModulePass] | None = None,
     communicator: Any = None,
     replicas: int | None = None,
 ) -> CompiledFunction:
@@ -77,6 +78,7 @@ def compile(
     job = job_of(communicator)
     with compiling(), together(job):
         platform = platform_named(platform)
+        steps = None if passes is None else passes_named(passes)
         if type(seed) is not int or not 0 <= seed < 1 << 64:
             raise ArgumentError(f"the seed is {seed!r}, not an integer from 0 to 2**64 - 1")
         if replicas is not None and (platform != INTERPRETER or communicator is not None):
@@ -99,7 +101,7 @@ def compile(
 
     with compiling(), quoting(text, filename):
         if platform == INTERPRETER:
-            load = partial(_interpret, load_module, tuple(passes or ()), seed, job, replicas)
+            load = partial(_interpret, load_module, steps or (), seed, job, replicas)
             function = load()
             function.binder = partial(_bind_interpreted, load, job, {})
             return function
@@ -116,13 +118,12 @@ def compile(
             target = replace(
                 PLATFORMS[platform].fit(target, gpu_arch), ranks=job.size if job else 1
             )
-            folder = cache_folder() if cache and passes is None else None
+            folder = cache_folder() if cache and steps is None else None
             identity = (text or _identity(source)) if folder and may_keep() else ""
             setting = f"{target!r} {bool(keep_fusions)}", describe_host()
             key = (digest_of(identity), *setting) if identity else ()
-            passes = passes if passes is None else tuple(passes)
-            recipe = Recipe(load_module, text, filename, target, passes, seed, job, folder, key)
-            executable = recipe.cached(lambda: _build(load_module(), target, passes))
+            recipe = Recipe(load_module, text, filename, target, steps, seed, job, folder, key)
+            executable = recipe.cached(lambda: _build(load_module(), target, steps))
         with caching(folder):
             function = connect(executable, job, partial(PLATFORMS[platform].load, seed=seed))
         if isinstance(load_module, ModuleSource):

@@ -1,14 +1,14 @@
-"""Passes by name: ours, and those that other packages register with xDSL."""
+"""Passes by name: ours, XLA's names for them, and those that other packages register with xDSL."""
 
-import inspect
-from collections.abc import Callable, Mapping
-from functools import cache
+from collections.abc import Iterable, Iterator
 from importlib import import_module
 
 from xdsl.passes import ModulePass
-from xdsl.utils.arg_spec import parse_pipeline
+from xdsl.utils.arg_spec import ArgSpec, parse_pipeline
 from xdsl.utils.exceptions import ArgSpecParseError
 
+from xhlo.dialects.plugins import multiverse
+from xhlo.driver.xla_passes import COUNTERPARTS, REASONS
 from xhlo.errors import ArgumentError
 
 HOMES = {
@@ -65,36 +65,54 @@ HOMES = {
 """The module of each pass, so that a command loads only the passes that it runs."""
 
 
-def passes_named(text: str) -> list[ModulePass]:
-    """The passes of a list such as `a,b{option=1}`."""
-    try:
-        return [_find(spec.name).from_spec(spec) for spec in parse_pipeline(text)]
-    except (ArgSpecParseError, ValueError) as error:
-        raise ArgumentError(f"--passes: {error}") from None
+def passes_named(names: str | Iterable[str | ModulePass]) -> list[ModulePass]:
+    """The passes of a list such as `a,b{option=1}`, or of several such lists and passes."""
+    passes: list[ModulePass] = []
+    for each in names if isinstance(names, Iterable) and not isinstance(names, str) else [names]:
+        if isinstance(each, str):
+            passes += map(_made, _specs_in(each))
+        elif isinstance(each, ModulePass):  # pyright: ignore[reportUnnecessaryIsInstance]
+            passes.append(each)
+        else:
+            raise ArgumentError(f"a pass is a name or an instance of ModulePass, not {each!r}")
+    return passes
 
 
-def list_passes() -> list[str]:
-    """A line for each pass. xDSL's own can be run too, but few of them apply to our dialects."""
-    from xdsl.universe import XDSL_UNIVERSE
-
-    names = sorted(_registered().keys() - XDSL_UNIVERSE.all_passes.keys())
-    width = max(map(len, names))
-    summaries = ((inspect.getdoc(_find(name)) or "").partition("\n")[0] for name in names)
-    return [f"{name:{width}}  {summary}" for name, summary in zip(names, summaries, strict=True)]
+def names_in(text: str) -> set[str]:
+    """Our names for the passes of a list, leaving out those of XLA's that have no counterpart."""
+    specs = (spec for spec in _specs_in(text) if spec.name not in REASONS)
+    return {pass_class(spec.name).name for spec in specs}
 
 
-def _find(name: str) -> type[ModulePass]:
+def pass_class(name: str) -> type[ModulePass]:
+    """`xdsl-cse` is xDSL's own pass, since `cse` is XLA's name for ours."""
     if name in HOMES:
         members = vars(import_module(f"xhlo.{HOMES[name]}")).values()
         passes = (x for x in members if isinstance(x, type) and issubclass(x, ModulePass))
         return next(each for each in passes if getattr(each, "name", "") == name)
-    if name not in _registered():
-        raise ArgumentError(f"there is no pass {name!r}; --list-passes names them")
-    return _registered()[name]()
+    registered = multiverse().all_passes
+    if found := registered.get(name) or registered.get(name.removeprefix("xdsl-")):
+        return found()
+    if name in REASONS:
+        raise ArgumentError(f"XLA's pass {name} has no counterpart here: {REASONS[name]}")
+    from difflib import get_close_matches
+
+    alike = get_close_matches(name, [*HOMES, *COUNTERPARTS, *registered], 1, cutoff=0.7)
+    advice = f"did you mean {alike[0]}?" if alike else "hlo-opt --list-passes names them"
+    raise ArgumentError(f"there is no pass {name!r}; {advice}")
 
 
-@cache
-def _registered() -> Mapping[str, Callable[[], type[ModulePass]]]:
-    from xdsl.universe import Universe
+def _specs_in(text: str) -> Iterator[ArgSpec]:
+    try:
+        for spec in parse_pipeline(text):
+            (ours,) = parse_pipeline(COUNTERPARTS.get(spec.name, spec.name))
+            yield ArgSpec(ours.name, ours.parameters | spec.parameters)
+    except ArgSpecParseError as error:
+        raise ArgumentError(f"this is not a list of passes: {error}") from None
 
-    return Universe.get_multiverse().all_passes
+
+def _made(spec: ArgSpec) -> ModulePass:
+    try:
+        return pass_class(spec.name).from_spec(spec)
+    except ValueError as error:
+        raise ArgumentError(f"{spec.name}: {error}") from None
