@@ -51,6 +51,12 @@ class Element:
         half = 1 << self.bits - 1
         return (-half, half - 1) if self.kind is Kind.SIGNED else (0, 2 * half - 1)
 
+    @property
+    def floats(self) -> np.finfo[Any]:
+        """The precision and the range of a float type, or of a complex type's parts."""
+        finfo: Any = ml_dtypes.finfo
+        return finfo(self.dtype)
+
     def __repr__(self) -> str:
         return self.name
 

@@ -9,8 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from differential.generator import arguments_for, generate
-from differential.generator.gaps import ON_CUDA
 from handwritten import has_gpu
 from jax import lax
 from machines import SMALL, pipeline_on
@@ -26,6 +24,8 @@ from xhlo.driver import compiler
 from xhlo.driver.options import resolve_target
 from xhlo.driver.stages import advance
 from xhlo.lowering.binding.split import split
+from xhlo.tools.generator import arguments_for, generate
+from xhlo.tools.generator.gaps import ON_CUDA
 
 PLATFORMS = ["cpu", "interpreter", "cuda-sim", *["cuda"] * has_gpu()]
 

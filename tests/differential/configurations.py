@@ -10,8 +10,6 @@ from random import Random
 from unittest import mock
 
 import numpy as np
-from differential.generator import arguments_for
-from differential.generator.gaps import ON_CUDA, Gap
 from differential.guarded import run_guarded
 from machines import SMALL, OnMachinePass, pipeline_on
 from schedules.drawing import pipeline_drawing
@@ -24,6 +22,8 @@ from xhlo.frontend import print_hlo
 from xhlo.lowering.kernel.lower_fusions import LowerFusionsPass
 from xhlo.passes.fusion import FusePass
 from xhlo.pipelines import STAGES, pipeline
+from xhlo.tools.generator import arguments_for
+from xhlo.tools.generator.gaps import ON_CUDA, Gap
 
 
 def run(module, arguments, threads=2, **options):

@@ -19,9 +19,10 @@ from random import Random
 sys.path[0] = str(Path(__file__).parents[1])
 
 from differential.configurations import CONFIGURATIONS, check, check_on_ranks, gaps_of, gaps_of_xla
-from differential.generator import generate
-from differential.generator.gaps import Gap
 from differential.xla import RefusedError, Xla
+
+from xhlo.tools.generator import generate
+from xhlo.tools.generator.gaps import Gap
 
 SECONDS_EACH = 180
 

@@ -6,12 +6,12 @@ from random import Random
 import numpy as np
 import pytest
 from differential.configurations import check, gaps_of_xla
-from differential.generator import generate
 from differential.xla import RefusedError, Xla
 
 import xhlo
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Builder, Tensor
+from xhlo.tools.generator import generate
 
 NEGATE = "HloModule m\nENTRY e { x = f32[] parameter(0)  ROOT y = f32[] negate(x) }"
 

@@ -5,7 +5,6 @@ from random import Random
 import numpy as np
 import pytest
 from differential.configurations import CONFIGURATIONS, check, gaps_of, run
-from differential.generator import arguments_for, extremes, generate, state
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -17,6 +16,7 @@ from xhlo.driver.compiler import lower
 from xhlo.driver.options import resolve_target
 from xhlo.lowering.buffers.ownership import Ownership
 from xhlo.lowering.elemental import folds
+from xhlo.tools.generator import arguments_for, extremes, generate, state
 
 QUICK = settings(deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
 

@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 import talking
 from differential.configurations import check_on_ranks
-from differential.generator import generate
 from mpi4py import MPI
 from with_jax import sharded_programs, training
 
@@ -20,6 +19,7 @@ from xhlo.passes import lower_collectives
 from xhlo.runtime import capacity
 from xhlo.runtime.mpi import steps
 from xhlo.runtime.signature import leaves
+from xhlo.tools.generator import generate
 
 WORLD = MPI.COMM_WORLD
 

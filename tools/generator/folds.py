@@ -1,52 +1,55 @@
 """Moves that combine many elements: reductions, windows, products and sorts."""
 
 import math
-
-from differential.generator.elementwise import BINARY, among, unary
-from differential.generator.gaps import Gap
-from differential.generator.state import move
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Tensor
 from xhlo.dialects.types.arrays import tensor
-from xhlo.dialects.types.elements import F32, F64, S32, Kind
+from xhlo.dialects.types.elements import F32, F64, S32, Element, Kind
+from xhlo.tools.generator.elementwise import BINARY, among, unary
+from xhlo.tools.generator.gaps import Gap
+from xhlo.tools.generator.state import Generator, Made, move
 
-IDENTITIES = {Tensor.__add__: 0, Tensor.__xor__: 0, Tensor.__mul__: 1}
+Combiner: TypeAlias = Callable[[Tensor, Tensor], Tensor]
+
+IDENTITIES: dict[Combiner, int] = {Tensor.__add__: 0, Tensor.__xor__: 0, Tensor.__mul__: 1}
 """Of the combiners to which it matters how often a value counts."""
 
 
-def can_sum(g, element):
+def can_sum(g: Generator, element: Element) -> bool:
     """Sums of narrow floats are exact only if kept in f32."""
     if element.kind is not Kind.FLOAT or element.bits >= 32:
         return True
     return element.bits == 16 and g.allows(Gap.NARROW_SUMS)
 
 
-def combiner(g, element, order=Gap.FOLD_ORDER):
+def combiner(g: Generator, element: Element, order: Gap = Gap.FOLD_ORDER) -> Combiner:
     """An associative combiner, which also commutes unless its `order` is fixed."""
-    choices = [Tensor.maximum, Tensor.minimum]
+    choices: list[Combiner] = [Tensor.maximum, Tensor.minimum]
     if g.allows(order):
-        choices += [lambda a, b: b, lambda a, b: a]
+        choices.extend([lambda a, b: b, lambda a, b: a])
     if element.kind is Kind.BOOL:
         choices = [Tensor.__and__, Tensor.__or__, Tensor.__xor__]
     elif element.kind is Kind.COMPLEX:
         choices = [Tensor.__add__]
     elif element.kind in Kind.INTEGER:
         choices += [Tensor.__add__, Tensor.__add__, Tensor.__mul__, Tensor.__xor__]
-        choices += [lambda a, b: a.where(a > b, b)]
+        choices.append(lambda a, b: a.where(a > b, b))
     elif can_sum(g, element):
         choices += [Tensor.__add__] * 4
     return g.rng.choice(choices)
 
 
-def init(g, element, combine=None):
-    if combine in IDENTITIES and not g.allows(Gap.INIT_COUNT):
+def init(g: Generator, element: Element, combine: Combiner | None = None) -> Tensor:
+    if combine and combine in IDENTITIES and not g.allows(Gap.INIT_COUNT):
         return g.builder.constant(IDENTITIES[combine], element)
     return g.whole(g.matching((), element))
 
 
 @move(8)
-def reduce(g, x, dimensions=None):
+def reduce(g: Generator, x: Tensor, dimensions: Sequence[int] | None = None) -> Tensor:
     dimensions = g.dimensions(x, 1) if dimensions is None else dimensions
     if not dimensions and not g.allows(Gap.INIT_COUNT):
         return x
@@ -56,7 +59,7 @@ def reduce(g, x, dimensions=None):
 
 
 @move(8)
-def normalise(g, x):
+def normalise(g: Generator, x: Tensor) -> Made:
     """A reduction that is broadcast back, as in softmax."""
     rank = len(x.shape)
     split = g.rng.randint(0, rank)
@@ -67,11 +70,11 @@ def normalise(g, x):
 
 
 @move(2)
-def argmax(g, x):
+def argmax(g: Generator, x: Tensor) -> Made:
     if not x.shape or x.element.kind is Kind.COMPLEX:
         return None
 
-    def better(a, i, b, j):
+    def better(a: Tensor, i: Tensor, b: Tensor, j: Tensor) -> tuple[Tensor, Tensor]:
         wins = (a > b) | ~a.equals(a)
         return a.where(wins, b), i.where(wins | a.equals(b) & (i < j), j)
 
@@ -83,8 +86,10 @@ def argmax(g, x):
     return g.builder.emit(hlo.ReduceOp, x, places, *inits, regions=regions, dimensions=[d])
 
 
-def random_window(g, rank, may_dilate=True):
-    def each(*choices):
+def random_window(
+    g: Generator, rank: int, may_dilate: bool = True
+) -> tuple[list[int], dict[str, Any]]:
+    def each(*choices: int) -> list[int]:
         return [g.rng.choice(choices) for _ in range(rank)]
 
     dilations = (1, 1, 1, 1, 1, 2) if may_dilate else (1,)
@@ -98,7 +103,7 @@ def random_window(g, rank, may_dilate=True):
 
 
 @move(4)
-def reduce_window(g, x):
+def reduce_window(g: Generator, x: Tensor) -> Made:
     rank = len(x.shape)
     window, settings = random_window(g, rank)
     if rank and g.chance(0.5) and 0 < x.shape[d := g.rng.randrange(rank)] <= 1100:
@@ -114,7 +119,7 @@ def reduce_window(g, x):
 
 
 @move(2)
-def select_and_scatter(g, x):
+def select_and_scatter(g: Generator, x: Tensor) -> Made:
     if x.element not in (F32, F64, S32) or not (x.shape or g.allows(Gap.SCALAR_WINDOWS)):
         return None
     window, settings = random_window(g, len(x.shape), may_dilate=False)
@@ -126,7 +131,14 @@ def select_and_scatter(g, x):
     )[0]
 
 
-def product(g, kind, x, y, may_be_infinite=True, **settings):
+def product(
+    g: Generator,
+    kind: type[hlo.HloOp],
+    x: Tensor,
+    y: Tensor,
+    may_be_infinite: bool = True,
+    **settings: Any,
+) -> Made:
     """Its result may be of a wider type than its operands. A few weights may not be finite."""
     if x.element.bits in (2, 4) and not g.allows(Gap.PACKED_PRODUCTS):
         return None
@@ -143,7 +155,7 @@ def product(g, kind, x, y, may_be_infinite=True, **settings):
 
 
 @move(6)
-def dot(g, x):
+def dot(g: Generator, x: Tensor) -> Made:
     order = g.rng.sample(range(len(x.shape)), len(x.shape))
     contracting = order[: g.rng.choice([0, 1, 1, 1, 1, 2])]
     batch = order[len(contracting) :][: g.chance(0.3)]
@@ -164,7 +176,7 @@ def dot(g, x):
 
 
 @move(4)
-def convolution(g, x):
+def convolution(g: Generator, x: Tensor) -> Made:
     rank = len(x.shape)
     if 0 in x.shape:
         return None
@@ -187,7 +199,7 @@ def convolution(g, x):
 
 
 @move(2)
-def sort(g, x):
+def sort(g: Generator, x: Tensor) -> Made:
     if not x.shape or x.element.kind is Kind.COMPLEX or g.is_fused:
         return None
     x = g.settled(x)
@@ -196,16 +208,14 @@ def sort(g, x):
         return g.builder.emit(hlo.TopKOp, x, k=g.rng.randint(1, x.shape[-1]), largest=g.chance(0.8))
     y = g.matching(x.shape, S32)
     is_total = x.element.kind is Kind.FLOAT or g.allows(Gap.RARE_FORMS)
-    order = g.rng.choice(
-        [
-            lambda a, b, i, j: a < b,
-            lambda a, b, i, j: a > b,
-            lambda a, b, i, j: a.apply(hlo.CompareOp, b, direction="LT", total_order=is_total),
-            lambda a, b, i, j: (a < b) | a.equals(b) & (i > j),
-            lambda a, b, i, j: (i & 3) < (j & 3),
-        ]
-    )
-    regions = [g.region(order, [x.element, x.element, S32, S32])]
+    orders: list[Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]] = [
+        lambda a, b, i, j: a < b,
+        lambda a, b, i, j: a > b,
+        lambda a, b, i, j: a.apply(hlo.CompareOp, b, direction="LT", total_order=is_total),
+        lambda a, b, i, j: (a < b) | a.equals(b) & (i > j),
+        lambda a, b, i, j: (i & 3) < (j & 3),
+    ]
+    regions = [g.region(g.rng.choice(orders), [x.element, x.element, S32, S32])]
     return g.builder.emit(
         hlo.SortOp, x, y, regions=regions, dimension=g.rng.randrange(len(x.shape))
     )

@@ -1,19 +1,26 @@
 """Moves that hold other moves: loops, branches, fusions and maps."""
 
 import math
-
-from differential.generator.elementwise import BINARY, among, binary
-from differential.generator.gaps import Gap
-from differential.generator.movement import dynamic_update_slice
-from differential.generator.state import move
+from collections.abc import Sequence
+from functools import partial
 
 from xhlo.dialects import hlo
-from xhlo.dialects.hlo.builder import Tensor
+from xhlo.dialects.hlo.builder import Computation, Tensor
 from xhlo.dialects.ir.graph import captured
 from xhlo.dialects.types.elements import PRED, S32
+from xhlo.tools.generator.elementwise import BINARY, among, binary
+from xhlo.tools.generator.gaps import Gap
+from xhlo.tools.generator.movement import dynamic_update_slice
+from xhlo.tools.generator.state import Generator, Made, move
 
 
-def nested(g, inputs, steps, like=None, diverges=False):
+def nested(
+    g: Generator,
+    inputs: Sequence[Tensor],
+    steps: int,
+    like: Sequence[Tensor] | None = None,
+    diverges: bool = False,
+) -> list[Tensor]:
     """Runs some moves in a scope of their own, and gives values of the types of `like`."""
     outer, g.depth = (g.pool, g.may_diverge), g.depth + 1
     g.may_diverge |= diverges
@@ -25,14 +32,14 @@ def nested(g, inputs, steps, like=None, diverges=False):
     return results
 
 
-def latest_like(g, x):
+def latest_like(g: Generator, x: Tensor) -> Tensor:
     same = [y for y in g.pool if y.value.type == x.value.type]
     if same and g.chance(0.8):
         return same[-1] if g.chance(0.6) else g.rng.choice(same)
     return g.rng.choice([binary, dynamic_update_slice])(g, g.matching(x.shape, x.element))
 
 
-def carried(g, x):
+def carried(g: Generator, x: Tensor) -> list[Tensor]:
     return [
         x,
         *(
@@ -43,19 +50,21 @@ def carried(g, x):
 
 
 @move(6)
-def loop(g, x):
+def loop(g: Generator, x: Tensor) -> Made:
     if g.depth > 1 or g.is_fused:
         return None
     count = g.rng.choice([0, 1, 2, 3, 9, 10])
     count = g.matching((), S32) & 3 if g.chance(0.4) else count
     steps, diverges = g.rng.randint(0, 4), isinstance(count, Tensor)
-    return g.builder.for_loop(
-        count, lambda i, *state: nested(g, [i, *state], steps, state, diverges), *carried(g, x)
-    )
+
+    def body(i: Tensor, *state: Tensor) -> list[Tensor]:
+        return nested(g, [i, *state], steps, state, diverges)
+
+    return g.builder.for_loop(count, body, *carried(g, x))
 
 
 @move(2)
-def conditional(g, x):
+def conditional(g: Generator, x: Tensor) -> Made:
     if g.depth > 1 or g.is_fused:
         return None
     like, selector = carried(g, x), g.matching((), g.rng.choice([PRED, S32]))
@@ -67,7 +76,7 @@ def conditional(g, x):
     return g.builder.emit(hlo.ConditionalOp, selector, regions=branches)
 
 
-def fused(g, computation):
+def fused(g: Generator, computation: Computation) -> list[Tensor]:
     body = g.builder.region(computation, [])
     inputs = captured(body)
     for value in inputs:
@@ -77,7 +86,7 @@ def fused(g, computation):
 
 
 @move(4)
-def fusion(g, x):
+def fusion(g: Generator, x: Tensor) -> Made:
     # A given fusion recomputes all that it holds, so it must not hold much.
     if g.is_fused or math.prod(x.shape) > 5000:
         return None
@@ -88,10 +97,10 @@ def fusion(g, x):
 
 
 @move(2)
-def map_with_fusion(g, x):
+def map_with_fusion(g: Generator, x: Tensor) -> Made:
     kinds = g.rng.choices(among(g, BINARY, x.element), k=3)
 
-    def each(a, b):
+    def each(a: Tensor, b: Tensor) -> Tensor:
         c, d = fused(g, lambda: (a.apply(kinds[0], b), b.apply(kinds[1], a)))
         return g.definite(c).apply(kinds[2], g.definite(d))
 
@@ -100,7 +109,7 @@ def map_with_fusion(g, x):
 
 
 @move(1)
-def map_with_control(g, x):
+def map_with_control(g: Generator, x: Tensor) -> Made:
     """Lanes that take different branches, and leave a loop at different times."""
     if math.prod(x.shape) > 300:  # The interpreter takes such elements one by one.
         return None
@@ -108,9 +117,9 @@ def map_with_control(g, x):
         return None
     kinds = g.rng.choices(among(g, BINARY, x.element), k=2)
 
-    def each(a, b, count):
-        def step(i, a):
-            branches = [g.builder.region(lambda k=kind: a.apply(k, b), []) for kind in kinds]
+    def each(a: Tensor, b: Tensor, count: Tensor) -> list[Tensor]:
+        def step(i: Tensor, a: Tensor) -> Tensor:
+            branches = [g.builder.region(partial(a.apply, kind, b), []) for kind in kinds]
             return g.definite(g.builder.emit(hlo.ConditionalOp, i & count, regions=branches)[0])
 
         return g.builder.for_loop(count, step, a)

@@ -1,29 +1,30 @@
 """Moves at the ends of the range of floats: products that nearly overflow, sums that may stall."""
 
 import math
+from collections.abc import Sequence
 from itertools import pairwise
-
-import ml_dtypes
-from differential.generator.gaps import Gap
-from differential.generator.state import move
+from typing import Any
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Tensor
-from xhlo.dialects.types.elements import BF16, F16, F32, S32, Kind
+from xhlo.dialects.types.arrays import Dims
+from xhlo.dialects.types.elements import BF16, F16, F32, S32, Element, Kind
+from xhlo.tools.generator.gaps import Gap
+from xhlo.tools.generator.state import Generator, Made, move
 
 
-def factor_type(x):
-    has_signs = x.element.kind in Kind.INEXACT and ml_dtypes.finfo(x.element.dtype).min < 0
+def factor_type(x: Tensor) -> Element:
+    has_signs = x.element.kind in Kind.INEXACT and x.element.floats.min < 0
     return x.element if has_signs else F32
 
 
-def reach_of(element):
+def reach_of(element: Element) -> int:
     """The largest n for which 2^n and 2^-n are both normal numbers."""
-    limits = ml_dtypes.finfo(element.dtype)
+    limits = element.floats
     return min(limits.maxexp - 1, -limits.minexp)
 
 
-def cycle(g, reach, may_vanish):
+def cycle(g: Generator, reach: int, may_vanish: bool) -> list[float]:
     """Powers of two whose running product stays between 2^-reach and 2^reach, however often
     they repeat: it comes back to 1, or it meets a zero, after which any factor will do."""
     levels = [0]
@@ -36,7 +37,9 @@ def cycle(g, reach, may_vanish):
     return steps
 
 
-def factors(g, x, dimensions, from_anywhere=False):
+def factors(
+    g: Generator, x: Tensor, dimensions: Sequence[int], from_anywhere: bool = False
+) -> tuple[Tensor, int]:
     """A cycle along `dimensions`, with signs from data, and its length.
 
     Products from the first factor on are exact; with `from_anywhere`, from any factor on.
@@ -54,7 +57,9 @@ def factors(g, x, dimensions, from_anywhere=False):
     return line.reshape(sizes).broadcast(x.shape, dimensions) * signs, len(steps)
 
 
-def multiplied(g, kind, x, *operands, **settings):
+def multiplied(
+    g: Generator, kind: type[hlo.HloOp], x: Tensor, *operands: Tensor, **settings: Any
+) -> Tensor:
     regions = [g.region(Tensor.__mul__, [x.element] * 2)]
     (result,) = g.builder.emit(kind, x, *operands, regions=regions, **settings)
     if x.element.kind is not Kind.COMPLEX:
@@ -64,14 +69,14 @@ def multiplied(g, kind, x, *operands, **settings):
 
 
 @move(2)
-def wide_product(g, x):
+def wide_product(g: Generator, x: Tensor) -> Made:
     dimensions = g.dimensions(x, 1)
     x, _ = factors(g, x, dimensions)
     return multiplied(g, hlo.ReduceOp, x, x.like(1), dimensions=dimensions)
 
 
 @move(2)
-def running_product(g, x):
+def running_product(g: Generator, x: Tensor) -> Made:
     """From the start, to the end, or over a window that slides."""
     if not x.shape or not 0 < (n := x.shape[d := g.rng.randrange(len(x.shape))]) <= 4100:
         return None
@@ -79,7 +84,7 @@ def running_product(g, x):
     size, low, high = g.rng.choice([(n, n - 1, 0), (n, n - 1, 0), (n, 0, n - 1), sliding])
     x, _ = factors(g, x, [d], from_anywhere=(size, low, high) != (n, n - 1, 0))
 
-    def along(value, elsewhere):
+    def along(value: int, elsewhere: int) -> list[int]:
         return [value if k == d else elsewhere for k in range(len(x.shape))]
 
     ones = along(1, 1)
@@ -88,7 +93,7 @@ def running_product(g, x):
     return multiplied(g, hlo.ReduceWindowOp, x, x.like(1), **settings)
 
 
-def into_segments(g, x, d, run):
+def into_segments(g: Generator, x: Tensor, d: int, run: int) -> tuple[Dims, Tensor, dict[str, Any]]:
     """The shape, indices and settings of a scatter of the slices of `x` along `d` into a few
     segments, or past them. So many slices in a row as `run` go the same way."""
     count, n = g.rng.choice([1, 2, 3, 9]), x.shape[d]
@@ -104,7 +109,7 @@ def into_segments(g, x, d, run):
 
 
 @move(1)
-def segment_product(g, x):
+def segment_product(g: Generator, x: Tensor) -> Made:
     if not x.shape or (g.allows(Gap.WIDE_PRODUCTS) and not g.allows(Gap.SCATTER_ORDER)):
         return None
     d = g.rng.randrange(len(x.shape))
@@ -115,7 +120,7 @@ def segment_product(g, x):
 
 
 @move(2)
-def narrow_segment_sum(g, x):
+def narrow_segment_sum(g: Generator, x: Tensor) -> Made:
     """Its terms are exact in 16 bits, and their sums only in f32."""
     if not x.shape or not g.allows(Gap.NARROW_SUMS):
         return None

@@ -1,26 +1,30 @@
 """Moves that all ranks make together."""
 
-from differential.generator.folds import combiner
-from differential.generator.gaps import Gap
-from differential.generator.state import move
+from typing import Any
+
+from xdsl.ir import Attribute
 
 from xhlo.dialects import hlo
+from xhlo.dialects.hlo.builder import Tensor
 from xhlo.dialects.types.arrays import tensor
 from xhlo.dialects.types.elements import Kind
+from xhlo.tools.generator.folds import combiner
+from xhlo.tools.generator.gaps import Gap
+from xhlo.tools.generator.state import Generator, Made, move
 
 
-def groups_of(g):
+def groups_of(g: Generator) -> tuple[int, list[list[int]]]:
     size = g.rng.choice([n for n in range(1, g.ranks + 1) if g.ranks % n == 0] + [g.ranks] * 3)
     order = g.rng.sample(range(g.ranks), g.ranks)
     return size, [order[k : k + size] for k in range(0, g.ranks, size)]
 
 
 @move(1)
-def collective(g, x):
+def collective(g: Generator, x: Tensor) -> Made:
     if g.is_fused or g.may_diverge or not g.allows(Gap.COLLECTIVES):
         return None
     (size, groups), emit = groups_of(g), g.builder.emit
-    settings = {"replica_groups": groups, "is_async": g.chance(0.4)}
+    settings: dict[str, Any] = {"replica_groups": groups, "is_async": g.chance(0.4)}
     kind = g.rng.choice(["reduce", "reduce", "scatter", "gather", "exchange", "broadcast", "pairs"])
     if kind == "pairs":
         pairs = list(enumerate(g.rng.sample(range(g.ranks), g.ranks)))[g.chance(0.3) :]
@@ -34,7 +38,7 @@ def collective(g, x):
     x = x if x.shape else x.reshape(1)
     d = settings["dimension"] = g.rng.randrange(len(x.shape))
 
-    def resized(length):
+    def resized(length: int) -> list[Attribute]:
         return [tensor((*x.shape[:d], length, *x.shape[d + 1 :]), x.element)]
 
     if kind == "gather":
@@ -46,7 +50,7 @@ def collective(g, x):
 
 
 @move(1)
-def device_id(g, x):
+def device_id(g: Generator, x: Tensor) -> Made:
     if g.is_fused or x.element.kind is Kind.COMPLEX:
         return None
     return x.maximum(g.builder.emit(hlo.ReplicaIdOp)[0].convert(x.element))

@@ -1,17 +1,18 @@
 """Moves with the ops that passes expand: transforms, linear algebra, batch norm, random bits."""
 
 import math
-
-from differential.generator.gaps import Gap
-from differential.generator.state import SMALL, move
+from collections.abc import Sequence
 
 from xhlo.dialects import hlo
+from xhlo.dialects.hlo.builder import Tensor
 from xhlo.dialects.types.arrays import tensor
-from xhlo.dialects.types.elements import C64, C128, F32, F64, PRED, S32, U32, U64, Kind
+from xhlo.dialects.types.elements import C64, C128, F32, F64, PRED, S32, U32, U64, Element, Kind
+from xhlo.tools.generator.gaps import Gap
+from xhlo.tools.generator.state import SMALL, Generator, Made, move
 
 
 @move(2)
-def fft(g, x):
+def fft(g: Generator, x: Tensor) -> Made:
     """In f32 it goes there and back, since its error is too large for `coarse`."""
     if not x.shape or math.prod(x.shape) > 20_000:
         return None
@@ -27,33 +28,33 @@ def fft(g, x):
     return g.coarse(g.builder.emit(hlo.FftOp, y, fft_type=back, fft_length=length)[0])
 
 
-def lower_triangle(g, batch, n, element):
+def lower_triangle(g: Generator, batch: Sequence[int], n: int, element: Element) -> Tensor:
     """Small integers below a diagonal that dominates them, so that systems are well conditioned."""
     index = g.builder.iota(n)
     below = g.whole(g.matching((*batch, n, n), element), 1).where(index[:, None] > index, 0)
     return below.where(~index[:, None].equals(index), 2 * n)
 
 
-def adjoint(x):
+def adjoint(x: Tensor) -> Tensor:
     if x.element.kind is not Kind.COMPLEX:
         return x.swap()
     return x.apply(hlo.RealOp).apply(hlo.ComplexOp, -x.apply(hlo.ImagOp)).swap()
 
 
-def side_and_type(g, x):
+def side_and_type(g: Generator, x: Tensor) -> tuple[list[int], int, Element]:
     n = g.rng.choice([n for n in [*SMALL, 17, 65, 129] if n * n <= max(g.largest, 9)])
     batch = [g.rng.choice(SMALL) for _ in range(g.chance(0.3))]
     return batch, n, x.element if x.element in (F64, C64, C128) else F32
 
 
 @move(1)
-def cholesky(g, x):
+def cholesky(g: Generator, x: Tensor) -> Made:
     factor, is_lower = lower_triangle(g, *side_and_type(g, x)), g.chance(0.5)
     return g.coarse(g.builder.emit(hlo.CholeskyOp, factor @ adjoint(factor), lower=is_lower)[0])
 
 
 @move(1)
-def triangular_solve(g, x):
+def triangular_solve(g: Generator, x: Tensor) -> Made:
     batch, n, element = side_and_type(g, x)
     is_left, is_lower = g.chance(0.5), g.chance(0.5)
     a = lower_triangle(g, batch, n, element)
@@ -67,7 +68,7 @@ def triangular_solve(g, x):
 
 
 @move(1)
-def batch_norm(g, x):
+def batch_norm(g: Generator, x: Tensor) -> Made:
     if not x.shape or 0 in x.shape:
         return None
     x, d = g.whole(g.convert(x, F64)), g.rng.randrange(len(x.shape))
@@ -83,7 +84,7 @@ def batch_norm(g, x):
 
 
 @move(1)
-def random_numbers(g, x):
+def random_numbers(g: Generator, x: Tensor) -> Made:
     if x.element.kind is Kind.COMPLEX or x.element is PRED or g.is_fused:
         return None
     if g.chance(0.3) and g.allows(Gap.RANDOM_NUMBERS):

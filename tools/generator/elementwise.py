@@ -1,11 +1,11 @@
 """Moves that work element by element."""
 
+from collections.abc import Sequence
 from math import inf, nan
-
-from differential.generator.gaps import Gap
-from differential.generator.state import move
+from typing import TypeAlias
 
 from xhlo.dialects import hlo
+from xhlo.dialects.hlo.builder import Tensor
 from xhlo.dialects.types.elements import (
     BF16,
     BY_NAME,
@@ -15,15 +15,20 @@ from xhlo.dialects.types.elements import (
     F32,
     F64,
     PRED,
+    Element,
     Kind,
     unsigned,
 )
+from xhlo.tools.generator.gaps import Gap
+from xhlo.tools.generator.state import Generator, Made, Table, move
+
+Kinds: TypeAlias = Sequence[type[hlo.ElementwiseOp]]
 
 ARITHMETIC = [hlo.AddOp, hlo.SubtractOp, hlo.MultiplyOp, hlo.MaximumOp, hlo.MinimumOp]
 BITWISE = [hlo.AndOp, hlo.OrOp, hlo.XorOp]
 SHIFTS = [hlo.ShiftLeftOp, hlo.ShiftRightArithmeticOp, hlo.ShiftRightLogicalOp]
 ROUNDINGS = [hlo.FloorOp, hlo.CeilOp, hlo.RoundNearestAfzOp, hlo.RoundNearestEvenOp]
-BINARY = {
+BINARY: dict[Kind, Kinds] = {
     Kind.BOOL: [*BITWISE, hlo.AddOp, hlo.MultiplyOp, hlo.MaximumOp, hlo.MinimumOp],
     Kind.COMPLEX: ARITHMETIC,
     Kind.FLOAT: [*ARITHMETIC * 3, hlo.DivideOp, hlo.DivideOp, hlo.RemainderOp, hlo.NextAfterOp],
@@ -34,7 +39,7 @@ BINARY = {
         *(hlo.DivideOp, hlo.RemainderOp, hlo.PowerOp, hlo.MulhiOp),
     ],
 }
-UNARY = {
+UNARY: dict[Kind, Kinds] = {
     Kind.BOOL: [hlo.NotOp],
     Kind.COMPLEX: [hlo.NegateOp],
     Kind.FLOAT: [hlo.NegateOp, hlo.AbsOp, hlo.SignOp, hlo.SqrtOp, hlo.SqrtOp, *ROUNDINGS],
@@ -43,25 +48,24 @@ UNARY = {
         *(hlo.PopcntOp, hlo.CountLeadingZerosOp),
     ],
 }
-FUNCTIONS = [kind for kind in hlo.HLO.operations if kind.__module__ == hlo.SqrtOp.__module__] + [
-    hlo.PowerOp
-]
+_ELEMENTWISE = [kind for kind in hlo.HLO.operations if issubclass(kind, hlo.ElementwiseOp)]
+FUNCTIONS = [*(k for k in _ELEMENTWISE if k.__module__ == hlo.SqrtOp.__module__), hlo.PowerOp]
 ROUNDED_IF_COMPLEX = [hlo.AbsOp, hlo.SignOp, hlo.DivideOp]
 SPECIAL = [0.0, -0.0, inf, -inf, nan, 1, -1, 2, -2, 0.5]
-WITHOUT_GAMMA_LIMITS = {
+WITHOUT_GAMMA_LIMITS: dict[type[hlo.HloOp], Sequence[Table]] = {
     hlo.DigammaOp: [[n for n in SPECIAL if n != 0]],
     hlo.PolygammaOp: [[0, 1, 2, 0.5, -1, nan], [1, 2, 0.5, nan]],
     hlo.ZetaOp: [[1, 2, nan], [n for n in SPECIAL if abs(n) != inf]],
 }
 
 
-def among(g, table, element):
+def among(g: Generator, table: dict[Kind, Kinds], element: Element) -> Kinds:
     kinds = next(kinds for kind, kinds in table.items() if element.kind in kind)
     return [kind for kind in kinds if g.has(kind, element)]
 
 
 @move(18)
-def binary(g, x):
+def binary(g: Generator, x: Tensor) -> Tensor:
     kind, y = g.rng.choice(among(g, BINARY, x.element)), g.matching(x.shape, x.element)
     if kind is hlo.DivideOp and y.value is x.value and x.element.kind in Kind.INTEGER:
         return x / y if g.allows(Gap.SELF_DIVISION) else x
@@ -69,12 +73,12 @@ def binary(g, x):
 
 
 @move(8)
-def unary(g, x):
+def unary(g: Generator, x: Tensor) -> Tensor:
     return x.apply(g.rng.choice(among(g, UNARY, x.element)))
 
 
 @move(1)
-def small_power(g, x):
+def small_power(g: Generator, x: Tensor) -> Made:
     if x.element.kind not in Kind.INTEGER or x.element.bits < 8:
         return None
     exponents = [0, 1, 2, 3, 7, 63] + [-1, -2, -3] * (x.element.kind is Kind.SIGNED)
@@ -82,7 +86,7 @@ def small_power(g, x):
 
 
 @move(2)
-def fma(g, x):
+def fma(g: Generator, x: Tensor) -> Made:
     if not g.has(hlo.FmaOp, x.element):
         return None
     y, z = (g.matching(x.shape, x.element) for _ in "yz")
@@ -90,13 +94,13 @@ def fma(g, x):
     return x.apply(hlo.FmaOp, y, -(x * y) if g.chance(0.3) else z)
 
 
-def function_and_type(g, types):
+def function_and_type(g: Generator, types: Sequence[Element]) -> tuple[type[hlo.HloOp], Element]:
     kinds = FUNCTIONS + ROUNDED_IF_COMPLEX
     return g.rng.choice([(k, element) for k in kinds for element in types if g.has(k, element)])
 
 
 @move(4)
-def function(g, x):
+def function(g: Generator, x: Tensor) -> Made:
     """On a few arguments, at none of which a result lies near a step of `coarse`."""
     is_suited = x.element.kind in Kind.INEXACT and x.element.bits >= 16
     kind, element = function_and_type(g, [x.element if is_suited else F32])
@@ -107,7 +111,7 @@ def function(g, x):
     return g.coarse(operands[0].apply(kind, *operands[1:]), 4)
 
 
-def parts_without_open_signs(kind, z):
+def parts_without_open_signs(kind: type[hlo.HloOp], z: Tensor) -> Sequence[Tensor]:
     real, imag = z.apply(hlo.RealOp), z.apply(hlo.ImagOp)
     if kind in (hlo.SineOp, hlo.SinhOp):  # Annex G gives ±inf beside a NaN.
         return [part.where(z.equals(z), part.apply(hlo.AbsOp)) for part in (real, imag)]
@@ -119,7 +123,7 @@ def parts_without_open_signs(kind, z):
 
 
 @move(4)
-def function_at_limits(g, x):
+def function_at_limits(g: Generator, x: Tensor) -> Made:
     """On zeros, infinities and NaN, and the numbers where functions have poles and cuts."""
     types = [F32, F32, F64, F16, BF16] + [C64, C128] * 2 * g.allows(Gap.COMPLEX_LIMITS)
     kind, element = function_and_type(g, types)
@@ -139,12 +143,12 @@ def function_at_limits(g, x):
 
 
 @move(4)
-def conversion(g, x):
+def conversion(g: Generator, x: Tensor) -> Made:
     return g.convert(x, g.rng.choice(g.elements))
 
 
 @move(4)
-def select(g, x):
+def select(g: Generator, x: Tensor) -> Made:
     direction = g.rng.choice(["EQ", "NE", "LT", "LE", "GT", "GE"])
     if x.element.kind is Kind.COMPLEX and not g.allows(Gap.COMPLEX_ORDER):
         direction = g.rng.choice(["EQ", "NE"])
@@ -157,7 +161,7 @@ def select(g, x):
 
 
 @move(1)
-def clamp(g, x):
+def clamp(g: Generator, x: Tensor) -> Made:
     if not g.has(hlo.ClampOp, x.element):
         return None
     low, high = (g.matching(x.shape, x.element) for _ in "lh")
@@ -165,7 +169,7 @@ def clamp(g, x):
 
 
 @move(1)
-def parts(g, x):
+def parts(g: Generator, x: Tensor) -> Made:
     if x.element.kind is Kind.COMPLEX:
         return x.apply(g.rng.choice([hlo.RealOp, hlo.ImagOp]))
     x = x if x.element is F64 else x.convert(F32)
@@ -173,7 +177,7 @@ def parts(g, x):
 
 
 @move(1)
-def rounding(g, x):
+def rounding(g: Generator, x: Tensor) -> Made:
     if x.element.kind is not Kind.FLOAT:
         return None
     if x.element.bits >= 16 and g.chance(0.4):
@@ -186,8 +190,8 @@ def rounding(g, x):
 
 
 @move(2)
-def bitcast_convert(g, x):
-    def fits(element):
+def bitcast_convert(g: Generator, x: Tensor) -> Made:
+    def fits(element: Element) -> bool:
         is_mixed = (element.kind is Kind.COMPLEX) != (x.element.kind is Kind.COMPLEX)
         if is_mixed and not g.allows(Gap.BITCASTS):
             return False

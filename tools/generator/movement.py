@@ -1,25 +1,26 @@
 """Moves that move elements, by fixed indices or by those from data."""
 
 import math
-
-from differential.generator.folds import combiner
-from differential.generator.gaps import Gap
-from differential.generator.state import EDGES, INDEX_TYPES, SMALL, move
+from collections.abc import Sequence
+from typing import Any
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Tensor, concatenate
 from xhlo.dialects.types.arrays import tensor
 from xhlo.dialects.types.elements import S32
+from xhlo.tools.generator.folds import combiner
+from xhlo.tools.generator.gaps import Gap
+from xhlo.tools.generator.state import EDGES, INDEX_TYPES, SMALL, Generator, Made, move
 
 
 @move(4)
-def transpose(g, x):
+def transpose(g: Generator, x: Tensor) -> Made:
     return x.transpose(*g.rng.sample(range(len(x.shape)), len(x.shape)))
 
 
 @move(4)
-def reshape(g, x):
-    left, shape = math.prod(x.shape), []
+def reshape(g: Generator, x: Tensor) -> Tensor:
+    left, shape = math.prod(x.shape), list[int]()
     for _ in range(g.rng.randint(0, 3)):
         shape.append(g.rng.choice([n for n in SMALL + EDGES if left % n == 0]))
         left //= shape[-1]
@@ -28,20 +29,20 @@ def reshape(g, x):
 
 
 @move(4)
-def broadcast(g, x):
+def broadcast(g: Generator, x: Tensor) -> Made:
     d = g.rng.randint(0, len(x.shape))
     shape = (*x.shape[:d], g.size(), *x.shape[d:])
     return x.broadcast(shape, [k for k in range(len(shape)) if k != d])
 
 
 @move(2)
-def reverse(g, x):
+def reverse(g: Generator, x: Tensor) -> Made:
     return x.reverse(*g.dimensions(x))
 
 
 @move(4)
-def strided_slice(g, x):
-    def span(n):
+def strided_slice(g: Generator, x: Tensor) -> Made:
+    def span(n: int) -> slice:
         if g.chance(0.4):
             return slice(None)
         start = g.rng.randint(0, n // 3)
@@ -51,7 +52,7 @@ def strided_slice(g, x):
 
 
 @move(4)
-def pad(g, x):
+def pad(g: Generator, x: Tensor) -> Made:
     low, high = ([g.rng.randint(-min(n // 2, 2), 3) * g.chance(0.7) for n in x.shape] for _ in "lh")
     interior = [g.rng.choice([0, 0, 0, 0, 1, 2]) for _ in x.shape]
     value = g.matching((), x.element)
@@ -59,7 +60,7 @@ def pad(g, x):
 
 
 @move(4)
-def join(g, x):
+def join(g: Generator, x: Tensor) -> Made:
     if not x.shape:
         return x.reshape(1)
     d = g.rng.randrange(len(x.shape))
@@ -72,28 +73,28 @@ def join(g, x):
     return concatenate(pieces, d)
 
 
-def part_of(g, shape):
+def part_of(g: Generator, shape: Sequence[int]) -> list[int]:
     return [g.rng.choice([n, min(n, 1), g.rng.randint(min(n, 1), n)]) for n in shape]
 
 
-def starts(g, x, sizes):
+def starts(g: Generator, x: Tensor, sizes: Sequence[int]) -> list[Tensor]:
     element = g.rng.choice(INDEX_TYPES)
     return [g.index((), *each, element) for each in zip(x.shape, sizes, strict=True)]
 
 
 @move(2)
-def dynamic_slice(g, x):
+def dynamic_slice(g: Generator, x: Tensor) -> Made:
     sizes = part_of(g, x.shape)
     return x.dynamic_slice(starts(g, x, sizes), sizes)
 
 
 @move(6)
-def dynamic_update_slice(g, x):
+def dynamic_update_slice(g: Generator, x: Tensor) -> Tensor:
     sizes = part_of(g, x.shape)
     return x.dynamic_update_slice(g.matching(sizes, x.element), starts(g, x, sizes))
 
 
-def slices(g, x):
+def slices(g: Generator, x: Tensor) -> tuple[Tensor, tuple[Any, ...], list[int], list[int]]:
     """The indices and the shared settings of a gather or a scatter, and the stack's shape."""
     order = g.rng.sample(range(len(x.shape)), len(x.shape))
     batching = order[: len(order) > 1 and g.chance(0.3)]
@@ -130,7 +131,7 @@ def slices(g, x):
 
 
 @move(4)
-def gather(g, x):
+def gather(g: Generator, x: Tensor) -> Made:
     if not x.shape or 0 in x.shape:
         return None
     indices, numbers, sizes, _ = slices(g, x)
@@ -139,7 +140,7 @@ def gather(g, x):
 
 
 @move(6)
-def scatter(g, x):
+def scatter(g: Generator, x: Tensor) -> Made:
     if not x.shape or 0 in x.shape:
         return None
     indices, numbers, _, stack = slices(g, x)
@@ -152,7 +153,7 @@ def scatter(g, x):
         inputs[1] += 1
     updates = [g.whole(g.matching(stack, each.element)) for each in inputs]
 
-    def combine_all(*values):
+    def combine_all(*values: Tensor) -> list[Tensor]:
         olds, news = values[: len(inputs)], values[len(inputs) :]
         return [f(*pair) for f, *pair in zip([combine, Tensor.__xor__], olds, news, strict=False)]
 
@@ -161,7 +162,7 @@ def scatter(g, x):
 
 
 @move(1)
-def bitcast(g, x):
+def bitcast(g: Generator, x: Tensor) -> Made:
     if not g.allows(Gap.BITCASTS):
         return None
     shape = reshape(g, x).shape
@@ -171,7 +172,7 @@ def bitcast(g, x):
 
 
 @move(1)
-def pass_on(g, x):
+def pass_on(g: Generator, x: Tensor) -> Made:
     """Through an op that changes nothing."""
     if g.chance(0.3):
         return g.builder.emit(g.rng.choice([hlo.CopyOp, hlo.OptBarrierOp]), x)

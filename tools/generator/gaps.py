@@ -1,9 +1,11 @@
 """Where xhlo promises a value that another implementation need not give, and why."""
 
+from collections.abc import Set
 from enum import Enum
+from typing import TypeAlias
 
 from xhlo.dialects import hlo
-from xhlo.dialects.types.elements import Kind
+from xhlo.dialects.types.elements import Element, Kind
 
 
 class Gap(Enum):
@@ -46,10 +48,12 @@ class Gap(Enum):
     SCALAR_WINDOWS = "So does a `select-and-scatter` of a scalar."
 
 
+Gaps: TypeAlias = Set[Gap]
+
 ON_CUDA = frozenset({Gap.SCATTER_ORDER})
 
 
-def gap_of(kind, element):
+def gap_of(kind: type[hlo.HloOp], element: Element) -> Gap | None:
     """The gap that an element-wise op on this type falls into, whatever its operands, or None."""
     if kind in (hlo.FmaOp, hlo.Exp2Op, hlo.Log2Op, hlo.MulhiOp):
         return Gap.NEW_OPS
