@@ -28,7 +28,7 @@ T = TypeVar("T")
 CAPACITY = 1 << 30
 """Bytes. Before that is reached, the entries that were used longest ago are deleted."""
 
-MOST_ENTRIES = 8192
+MOST_ENTRIES = 16384
 """Trimming looks at every entry, which takes a few milliseconds for each thousand."""
 
 _SLACK = 1 / 16
@@ -92,15 +92,15 @@ class Entry:
         return Entry(folder, parts) if (folder := _folder.get()) else None
 
     def read(self) -> Any:
-        """None for a miss."""
+        """None for a miss. What cannot be trusted is deleted, so that it is written again."""
         with contextlib.suppress(OSError):
             with open(self._path, "rb", opener=_open_without_waiting) as file:
-                if not _is_private(os.fstat(file.fileno())):
-                    return None
-                digest, contents = file.read(len(self._key)), file.read()
-            if digest == _digest([self._key, contents]):
-                self.touch()
-                return pickle.loads(contents)
+                if _is_private(os.fstat(file.fileno())):
+                    digest, contents = file.read(len(self._key)), file.read()
+                    if digest == _digest([self._key, contents]):
+                        self.touch()
+                        return pickle.loads(contents)
+            self._path.unlink()
         return None
 
     def touch(self) -> bool:

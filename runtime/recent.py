@@ -1,9 +1,10 @@
-"""A table of bounded size."""
+"""A table of bounded size, which the cache on disk can stand behind."""
 
 from collections import OrderedDict
 from collections.abc import Hashable
 from typing import Generic, TypeVar
 
+from xhlo.runtime.cache import Entry
 from xhlo.runtime.loader import LLVM_LOCK
 
 V = TypeVar("V")
@@ -28,3 +29,16 @@ class Recent(Generic[V]):
             self._entries[key] = value, size
             while self._room < 0:
                 self._room += self._entries.popitem(last=False)[1][1]
+
+    def find(self, key: tuple[str, ...]) -> V | None:
+        """`get`, or else what the disk has, if this thread is `caching`."""
+        if (value := self.get(key)) is None and (entry := Entry.of(key)) and (kept := entry.read()):
+            self.put(key, *kept)
+            return kept[0]
+        return value
+
+    def keep(self, key: tuple[str, ...], value: V, size: int) -> None:
+        """`put`, and to the disk too, if this thread is `caching` and the disk lacks it."""
+        self.put(key, value, size)
+        if (entry := Entry.of(key)) and not entry.touch():
+            entry.write((value, size))

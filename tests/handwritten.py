@@ -70,7 +70,9 @@ def load(
     }}"""
     entry = Piece("xhlo_main", text, "xhlo_main", key=text)
     backend = PLATFORMS[platform]
-    program = Program(entry, device_ir=device_ir, device_kernels=list(kernels))
+    program = Program(
+        entry, device_kernels=list(kernels), device_modules=[device_ir] * len(kernels)
+    )
     executable = Executable(
         Signature(tuple(inputs), output),
         *backend.emit(program, backend.fit(resolve_target(platform=platform), None)),

@@ -46,6 +46,10 @@ class CpuKernel:
     instructions: float
     """Roughly how many a launch runs."""
 
+    @property
+    def size(self) -> int:
+        return sum(len(piece.definition) for piece in self.code.linked())
+
 
 def translate_kernels(module: ModuleOp, shared: Module) -> dict[str, CpuKernel]:
     """`shared` keeps the scalar functions that have been written, such as those of `sin`."""

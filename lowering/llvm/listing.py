@@ -15,9 +15,11 @@ Step = Callable[[str], AbstractContextManager[object]]
 def listing(program: Program, target: Target, stage: str, step: Step = nullcontext) -> str:
     """On a GPU it is of the device's code, but `asm` is always the host's."""
     if target.is_gpu and stage != "asm":
+        from xhlo.lowering.nvptx.libdevice import with_libdevice
         from xhlo.lowering.nvptx.ptx import PtxMachine
 
         machine, ir = PtxMachine(target), program.device_ir
+        ir = ir if stage == "llvm-before-optimizations" else with_libdevice(ir)
     elif stage == "ptx":
         raise ArgumentError("the stage ptx needs --platform=cuda")
     else:

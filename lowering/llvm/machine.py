@@ -5,7 +5,7 @@ import ctypes
 import os
 import re
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any
@@ -17,14 +17,6 @@ from xhlo.machine import processors
 from xhlo.machine.caches import host_caches
 from xhlo.machine.processors import Vectors, architecture_of, baseline_of, vectors_of
 from xhlo.machine.target import Target
-
-# Kernels arrive vectorised and tiled, so LLVM has only to tidy them. Its -O2 takes three times as
-# long, and makes them no faster.
-OPTIMIZATIONS = [
-    f"LLVMPY_module_Add{name}Pass"
-    for name in ("AlwaysInliner", "GlobalDCE", "SROA", "InstCombine", "SimplifyCFG")
-]
-"""The functions of llvmlite's library that add each pass to a pipeline."""
 
 _SYSTEMS = r"(-\w+)?-(linux(-gnu|-musl|-android\d*)?|darwin[\d.]*|macosx?[\d.]*|freebsd[\d.]*)"
 
@@ -107,25 +99,49 @@ class _PassManager(llvm.ModulePassManager):
 
 
 class Backend:
-    """One of LLVM's code generators."""
+    """One of LLVM's code generators, and the optimisations that come before it."""
+
+    level: int
+    """Of LLVM's own pipeline, as in -O2. With 0, it is not run."""
+    passes: Sequence[str]
+    """The functions of llvmlite's library that add each further pass."""
+    makes_objects: bool
+    """Whether code is run from an object file, and not from assembly."""
 
     def __init__(self, triple: str, **options: str | int) -> None:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
-        self.triple = triple
+        self.triple, self.description = triple, f"{llvm.llvm_version_info} {triple} {options}"
+        self._options = llvm.create_pipeline_tuning_options(self.level)
+        self._options.loop_vectorization = self._options.slp_vectorization = False
         self._machine = llvm.Target.from_triple(triple).create_target_machine(**options)  # pyright: ignore[reportArgumentType]
+
+    @property
+    def addresses(self) -> tuple[int, int]:
+        """Of LLVM's `TargetMachine` and `PipelineTuningOptions`."""
+        return _address_in(self._machine), _address_in(self._options)
+
+    @cached_property
+    def heading(self) -> str:
+        """The lines with which a module says that it is for this machine."""
+        return f'target triple = "{self.triple}"\ntarget datalayout = "{self._machine.target_data}"'
 
     def parse(self, ir: str, context: llvm.ContextRef | None = None) -> llvm.ModuleRef:
         # A context of its own lets the module's types and constants be freed with it.
-        module = self._adopt(llvm.parse_assembly(ir, context or llvm.create_context()))
+        module = llvm.parse_assembly(ir, context or llvm.create_context())
+        # Should both end up in a cycle, the garbage collector must not free the context first.
+        weakref.finalize(module, id, module._context)
+        module.triple, module.data_layout = self.triple, str(self._machine.target_data)
         module.name = "xhlo"
         module.verify()
         return module
 
-    def _adopt(self, module: llvm.ModuleRef) -> llvm.ModuleRef:
-        # Should both end up in a cycle, the garbage collector must not free the context first.
-        weakref.finalize(module, id, module._context)
-        module.triple, module.data_layout = self.triple, str(self._machine.target_data)
+    def optimize(self, module: llvm.ModuleRef) -> llvm.ModuleRef:
+        builder = llvm.create_pass_builder(self._machine, self._options)
+        manager = builder.getModulePassManager() if self.level else _PassManager()
+        for name in self.passes:
+            getattr(llvm.ffi.lib, name)(manager)
+        manager.run(module, builder)
         return module
 
     def assembly(self, module: llvm.ModuleRef) -> str:
@@ -134,6 +150,14 @@ class Backend:
 
 class Machine(Backend):
     """Turns LLVM IR into code for a target. Code `for_here` uses nothing that the host lacks."""
+
+    # Kernels arrive vectorised and tiled, so LLVM has only to tidy them. Its -O2 takes three times
+    # as long, and makes them no faster.
+    level, makes_objects = 0, True
+    passes = tuple(
+        f"LLVMPY_module_Add{name}Pass"
+        for name in ("AlwaysInliner", "GlobalDCE", "SROA", "InstCombine", "SimplifyCFG")
+    )
 
     def __init__(self, target: Target, for_here: bool = False) -> None:
         # The target may have come in as text, and LLVM aborts on a name that it does not know.
@@ -152,16 +176,6 @@ class Machine(Backend):
             opt=1,  # Level 2 takes longer, and makes kernels no faster.
         )
 
-    @property
-    def address(self) -> int:
-        """Of LLVM's `TargetMachine`."""
-        return _address_in(self._machine)
-
-    @cached_property
-    def heading(self) -> str:
-        """The lines with which a module says that it is for this machine."""
-        return f'target triple = "{self.triple}"\ntarget datalayout = "{self._machine.target_data}"'
-
     def link(self, module: llvm.ModuleRef, parts: Iterable[str], public: Mapping[str, str]) -> None:
         """Adds `parts` to `module`, renames the `public` functions, and hides all the others."""
         for ir in parts:
@@ -173,14 +187,6 @@ class Machine(Backend):
             (function := module.get_function(old)).name = new
             if function.name != new:
                 raise ArgumentError(f"the name {new} is taken by a function that the code needs")
-
-    def optimize(self, module: llvm.ModuleRef) -> llvm.ModuleRef:
-        manager = _PassManager()
-        for name in OPTIMIZATIONS:
-            getattr(llvm.ffi.lib, name)(manager)
-        options = llvm.create_pipeline_tuning_options()
-        manager.run(module, llvm.create_pass_builder(self._machine, options))
-        return module
 
     def object_code(self, module: llvm.ModuleRef) -> bytes:
         return self._machine.emit_object(module)

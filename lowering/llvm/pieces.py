@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from xhlo.lowering.llvm.text import Function, Module
 
-_GLOBAL = re.compile(r"@([\w.$-]+)")
+GLOBAL = re.compile(r"@([\w.$-]+)")
 
 _ITSELF = "xhlo.itself"
 
@@ -59,13 +59,17 @@ class Piece:
             names[symbol] = f"{piece.name}.{len(names)}" if piece.name in taken else piece.name
             taken.add(names[symbol])
         text = "\n\n".join(_module_of(pieces.values()))
-        return _GLOBAL.sub(lambda found: f"@{names.get(found[1], found[1])}", text) + "\n"
+        return GLOBAL.sub(lambda found: f"@{names.get(found[1], found[1])}", text) + "\n"
 
     def _reached(self) -> dict[str, Piece]:
         found: dict[str, Piece] = {self.symbol: self}
         for piece in *self.inlined, *self.callees:
             found |= piece._reached()
         return found
+
+
+def key_of(text: str) -> str:
+    return f"xhlo.{hashlib.sha256(text.encode()).hexdigest()[:32]}"
 
 
 def _module_of(pieces: Iterable[Piece]) -> list[str]:
@@ -89,14 +93,14 @@ def piece_of(
     text, inlined = str(part).removeprefix("define ").removeprefix("internal "), tuple(inlined)
     symbols, context, callees = {name: _ITSELF}, list[str](), dict[str, Piece]()
     symbols |= {piece.symbol: piece.symbol for piece in inlined}
-    for used in dict.fromkeys(_GLOBAL.findall(text)):
+    for used in dict.fromkeys(GLOBAL.findall(text)):
         if used not in symbols and isinstance(line := module.parts[used], str):
             context.append(line)
         elif used not in symbols:
             callee = piece_of(module, used)
             symbols[used], callees[callee.symbol] = callee.symbol, callee
-    text = _GLOBAL.sub(lambda found: f"@{symbols.get(found[1], found[1])}", text)
-    key = f"xhlo.{hashlib.sha256(text.encode()).hexdigest()[:32]}"
+    text = GLOBAL.sub(lambda found: f"@{symbols.get(found[1], found[1])}", text)
+    key = key_of(text)
     symbol = name if is_public else key
     text = text.replace(_ITSELF, symbol, 1)
     piece = Piece(symbol, text, name, key, tuple(context), tuple(callees.values()), inlined)

@@ -17,6 +17,8 @@ NATIVE_NARROW = {F16.type: "half", BF16.type: "bfloat"}
 SAME_BITS = {"float": "i32", "double": "i64"}
 """The integer type that is as wide as a float type."""
 
+INVARIANT = ", !invariant.load !{}"
+
 
 def llvm_type(type: Attribute) -> str:
     """The type of a value in a register. Narrow floats and complex numbers are held as integers."""
@@ -46,8 +48,8 @@ class Access(NamedTuple):
     base: Value
     base_alignment: int
     offset: int = 0
-    is_invariant: bool = False
-    """Nothing writes to the array, so a load that repeats another is left out."""
+    invariant: str = ""
+    """The array's name, if its elements never change. A load that repeats another is left out."""
 
     def address(self, shift: int = 0) -> Value:
         return self.code.offset(self.base, stored_type(self.element), integer(self.offset + shift))
@@ -59,10 +61,10 @@ class Access(NamedTuple):
         """One element as it is stored, or with a `count`, so many consecutive ones."""
         stored = stored_type(self.element)
         address, alignment = self.address(shift), self.alignment(shift)
-        if not self.is_invariant:
+        if not self.invariant:
             return self.code.load(stored, address, alignment, count)
         text = f"load {vector_type(stored, count)}, {address}, align {alignment}"
-        return self.code.pure(stored, count, text + ", !invariant.load !{}")
+        return self.code.pure(stored, count, f"{text}{INVARIANT} ; {self.invariant}")
 
     def store(self, stored: Value, shift: int = 0) -> None:
         self.code.store(stored, self.address(shift), self.alignment(shift))

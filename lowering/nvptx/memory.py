@@ -37,8 +37,8 @@ class DeviceTranslator(Translator):
         element, base = element_of(array), self.address(array, offset - offset.constant)
         divisor = math.gcd(*(k * multiples.get(atom, 1) for atom, k in offset.terms.items()))
         alignment = math.gcd(divisor * element.size, BUFFER_ALIGNMENT)
-        is_invariant = array in self.unchanging
-        return Access(self.code, element, base, alignment, offset.constant, is_invariant)
+        invariant = self[array].name if array in self.unchanging else ""
+        return Access(self.code, element, base, alignment, offset.constant, invariant)
 
 
 @RULES.of(loop.AllocOp)

@@ -9,8 +9,8 @@ from xhlo.runtime.cuda.abi import Kernel
 
 class Image(NamedTuple):
     kernels: Sequence[Kernel]
-    code: bytes
-    """PTX, or an object file for the simulator."""
+    code: Sequence[bytes]
+    """For each kernel the PTX that defines it, or one object file for the simulator."""
     facts: Any = None
     """Whatever else its loader needs."""
 

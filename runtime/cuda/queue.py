@@ -26,12 +26,15 @@ class GpuModule:
 
     def __init__(self, gpu: Gpu, image: Image) -> None:
         self.kernels = image.kernels
-        self._handle = driver.load_ptx(image.code)
-        weakref.finalize(self, gpu.discard, _unload, gpu, self._handle).atexit = False
-        self.table = items(native.KernelEntry, [self._entry(kernel) for kernel in self.kernels])
+        self._handles: dict[bytes, Any] = {}
+        weakref.finalize(self, gpu.discard, _unload, gpu, self._handles).atexit = False
+        self.table = items(native.KernelEntry, list(map(self._entry, self.kernels, image.code)))
 
-    def _entry(self, kernel: Kernel) -> native.KernelEntry:
-        function = call(cu.cuModuleGetFunction, self._handle, kernel.symbol.encode())
+    def _entry(self, kernel: Kernel, ptx: bytes) -> native.KernelEntry:
+        """Each kernel is loaded by itself, so that the driver's own cache can have it."""
+        if ptx not in self._handles:
+            self._handles[ptx] = driver.load_ptx(ptx)
+        function = call(cu.cuModuleGetFunction, self._handles[ptx], kernel.symbol.encode())
         if kernel.shared_bytes:
             most = max(k.shared_bytes for k in self.kernels if k.symbol == kernel.symbol)
             limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
@@ -42,9 +45,10 @@ class GpuModule:
         return native.KernelEntry(int(function), kernel.blocks, kernel.threads, *sizes)
 
 
-def _unload(gpu: Gpu, handle: Any) -> None:
+def _unload(gpu: Gpu, handles: dict[bytes, Any]) -> None:
     gpu.trim()  # It also waits for any kernel that is still queued.
-    cu.cuModuleUnload(handle)
+    for handle in handles.values():
+        cu.cuModuleUnload(handle)
 
 
 class Queue(native.QueueState):

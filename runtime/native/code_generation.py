@@ -1,4 +1,4 @@
-"""Worker threads that turn LLVM IR into object files, while Python goes on with the next kernel.
+"""Worker threads that turn LLVM IR into code, while Python goes on with the next kernel.
 
 llvmlite takes one lock round every call, since its callers share a context. A job here has its own
 context, and a worker its own target machine, which is all that LLVM asks of threads. Workers
@@ -26,11 +26,10 @@ class llvmlite:
     LLVMPY_ParseAssembly: Callable[[Address, object, Address], Address]
     LLVMPY_VerifyModule: Callable[[Address, Address], Int32]
     LLVMPY_DisposeModule: Callable[[Address], None]
-    LLVMPY_CreatePipelineTuningOptions: Callable[[], Address]
-    LLVMPY_DisposePipelineTuningOptions: Callable[[Address], None]
     LLVMPY_CreatePassBuilder: Callable[[Address, Address], Address]
     LLVMPY_DisposePassBuilder: Callable[[Address], None]
     LLVMPY_CreateNewModulePassManager: Callable[[], Address]
+    LLVMPY_buildPerModuleDefaultPipeline: Callable[[Address, Int32], Address]
     LLVMPY_RunNewModulePassManager: Callable[[Address, Address, Address], None]
     LLVMPY_DisposeNewModulePassManger: Callable[[Address], None]
     LLVMPY_TargetMachineEmitToMemory: Callable[[Address, Address, Int32, Address], Address]
@@ -42,11 +41,9 @@ AddPass = Callable[[Address], None]
 
 class Job(Struct):
     ir: bytes
-    passes: Items[AddPass]
-    pass_count: int
     following: Address
     is_done: int
-    object_file: Address
+    code: Address
     """A memory buffer of LLVM's, unless there is an error."""
     error: Address
 
@@ -63,8 +60,15 @@ class Queue(Struct):
 
 
 class Worker(Struct):
+    """All but the first and the last are as in `lowering.llvm.machine.Backend`."""
+
     queue: Address
     machine: Address
+    options: Address
+    level: Int32
+    makes_objects: Int32
+    passes: Items[AddPass]
+    pass_count: int
     is_working: int
 
 
@@ -131,7 +135,7 @@ def _work(worker: Worker) -> Address:
         queue.first = job.following
         queue.waiting -= 1
         libc.pthread_mutex_unlock(queue.mutex)
-        _compile(job, worker.machine)
+        _compile(job, worker)
         libc.pthread_mutex_lock(queue.mutex)
         job.is_done = 1
         libc.pthread_cond_broadcast(queue.changed)
@@ -143,26 +147,29 @@ def _work(worker: Worker) -> Address:
 
 
 @cold
-def _compile(job: Job, machine: Address) -> None:
+def _compile(job: Job, worker: Worker) -> None:
     context, error = llvmlite.LLVMPY_ContextCreate(), address_of(job.error)
     module = llvmlite.LLVMPY_ParseAssembly(context, job.ir, error)
     if module and not llvmlite.LLVMPY_VerifyModule(module, error):
         libc.free(job.error)  # The verifier leaves a message even if it is empty.
         job.error = 0
-        _optimize(job, module, machine)
-        job.object_file = llvmlite.LLVMPY_TargetMachineEmitToMemory(machine, module, 1, error)
+        _optimize(module, worker)
+        job.code = llvmlite.LLVMPY_TargetMachineEmitToMemory(
+            worker.machine, module, worker.makes_objects, error
+        )
     llvmlite.LLVMPY_DisposeModule(module)
     llvmlite.LLVMPY_ContextDispose(context)
 
 
 @cold
-def _optimize(job: Job, module: Address, machine: Address) -> None:
-    options = llvmlite.LLVMPY_CreatePipelineTuningOptions()
-    builder = llvmlite.LLVMPY_CreatePassBuilder(machine, options)
-    manager = llvmlite.LLVMPY_CreateNewModulePassManager()
-    for k in range(job.pass_count):
-        job.passes[k](manager)
+def _optimize(module: Address, worker: Worker) -> None:
+    builder = llvmlite.LLVMPY_CreatePassBuilder(worker.machine, worker.options)
+    if worker.level:
+        manager = llvmlite.LLVMPY_buildPerModuleDefaultPipeline(builder, worker.level)
+    else:
+        manager = llvmlite.LLVMPY_CreateNewModulePassManager()
+    for k in range(worker.pass_count):
+        worker.passes[k](manager)
     llvmlite.LLVMPY_RunNewModulePassManager(manager, module, builder)
     llvmlite.LLVMPY_DisposeNewModulePassManger(manager)
     llvmlite.LLVMPY_DisposePassBuilder(builder)
-    llvmlite.LLVMPY_DisposePipelineTuningOptions(options)

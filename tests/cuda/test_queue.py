@@ -74,7 +74,7 @@ def mock(monkeypatch):
     monkeypatch.setattr(cublas, "_function", mock.functions.get)
     gpu, image = (
         SimpleNamespace(discard=lambda *_: None),
-        SimpleNamespace(kernels=KERNELS, code=b""),
+        SimpleNamespace(kernels=KERNELS, code=[b""] * len(KERNELS)),
     )
     mock.queue = queue.Queue(queue.GpuModule(gpu, image))
     mock.queue.stream, mock.queue.cublas = STREAM, HANDLE

@@ -11,7 +11,9 @@ import pytest
 
 import xhlo
 from xhlo.driver.compiler import lower
-from xhlo.lowering.nvptx.ptx import PTX_VERSIONS, PtxMachine, toolkit_file
+from xhlo.lowering.llvm.listing import listing
+from xhlo.lowering.nvptx.libdevice import toolkit_file
+from xhlo.lowering.nvptx.ptx import PTX_VERSIONS, PtxMachine
 from xhlo.machine.target import Target
 
 ROOT = Path(__file__).parents[2]
@@ -26,9 +28,7 @@ CORE = sorted((ROOT / "tests/programs/core").glob("*.hlo"))
 
 def ptx_of(source, arch):
     target = Target(platform="cuda", gpu_arch=arch)
-    machine = PtxMachine(target)
-    module = machine.parse(lower(xhlo.parse(source), target).device_ir)
-    return machine.assembly(machine.optimize(module))
+    return listing(lower(xhlo.parse(source), target), target, "ptx")
 
 
 def assemble(ptx, arch, folder):

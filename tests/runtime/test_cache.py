@@ -130,7 +130,7 @@ def test_a_folder_that_cannot_be_made_is_no_error(folder):
 def test_the_entry_used_longest_ago_goes_and_other_files_stay(builds, folder, monkeypatch):
     xhlo.compile(NEGATE)
     xhlo.compile(ABS)
-    monkeypatch.setattr(cache, "MOST_ENTRIES", 3)
+    monkeypatch.setattr(cache, "MOST_ENTRIES", 5)  # Those of the new module, and one more.
     (folder / "notes.txt").write_text("mine")
     for entry in folder.iterdir():
         os.utime(entry, (0, 0))
@@ -138,7 +138,7 @@ def test_the_entry_used_longest_ago_goes_and_other_files_stay(builds, folder, mo
     xhlo.compile(NEGATE.replace("negate", "not"))
     xhlo.compile(NEGATE)
     assert len(builds) == 3
-    assert len(list(folder.glob("*.xhlo"))) == 3 and len(modules_in(folder)) == 2
+    assert len(list(folder.glob("*.xhlo"))) == 5 and len(modules_in(folder)) == 2
     assert (folder / "notes.txt").exists()
 
 

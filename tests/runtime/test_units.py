@@ -44,19 +44,22 @@ class Work:
         monkeypatch.setattr(
             units.UnitCompiler,
             "_lower",
-            lambda s, op: self.lowered.append(str(op.result_types[0])) or lower(s, op),
+            lambda s, op, tag: self.lowered.append(str(op.result_types[0])) or lower(s, op, tag),
         )
         monkeypatch.setattr(
             generator.Generator,
             "_job_for",
-            lambda s, piece: self.compiled.add(piece.name) or job_for(s, piece),
+            lambda s, piece: (
+                self.compiled.add(getattr(piece, "name", piece.key)) or job_for(s, piece)
+            ),
         )
         self.forget()
 
     def forget(self):
         """Leaves only what a new process would have."""
         self.monkeypatch.setattr(units, "_UNITS", Recent(1 << 20))
-        self.monkeypatch.setattr(generator.generator_for(resolve_target()), "_objects", Recent(1e6))
+        for each in generator._GENERATORS.values():
+            self.monkeypatch.setattr(each, "_code", Recent(1e6))
 
     def of(self, *widths, **options):
         self.lowered.clear()
@@ -163,7 +166,7 @@ def test_bad_ir_is_an_error_and_not_a_crash(work):
     for body in "nonsense", "%a = add i32 %a, 1\nret void":
         piece = Piece("f", f"void @f() {{\n{body}\n}}", "f", key=body)
         with pytest.raises(RuntimeError, match="LLVM refused"):
-            generator.generator_for(resolve_target()).object_files(piece)
+            generator.generator_for(resolve_target()).compile([piece])
     work.of(24, 32)
 
 

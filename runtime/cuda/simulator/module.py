@@ -38,7 +38,7 @@ def build(text: str, kernels: Sequence[Kernel]) -> Image:
     module = instrument.Instrumented(text)
     # Kernels spend their time in the checks, so optimising them would only delay them.
     code = machine.object_code("\n".join([*declarations(), module.ir]), optimizes=False)
-    return Image(kernels, code, [text, module.variables, module.parameters])
+    return Image(kernels, [code], [text, module.variables, module.parameters])
 
 
 class SimulatedModule:
@@ -54,7 +54,7 @@ class SimulatedModule:
             for number, variable in enumerate(self._variables, 1)
             if variable.space not in (SHARED, LOCAL)
         ]
-        self._library = Library([image.code], exports, processor().symbols)
+        self._library = Library(image.code, exports, processor().symbols)
         self._memory: list[object] = []
         self._dynamic = self._shared(MOST_SHARED_BYTES, 16)
         self._regions = [self._place(*each) for each in enumerate(self._variables, 1)]

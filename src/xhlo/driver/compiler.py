@@ -16,6 +16,7 @@ from xdsl.passes import ModulePass
 
 from xhlo.dialects.hlo.devices import Devices
 from xhlo.dialects.ir.verify import verify
+from xhlo.driver import status
 from xhlo.driver.distributed import connect, guarded, job_of, together
 from xhlo.driver.options import INTERPRETER, platform_named, resolve_target
 from xhlo.driver.pass_names import passes_named
@@ -242,19 +243,23 @@ def emit(
 ) -> Executable:
     """Lowers a module to machine code. Its signature and its survey may be from earlier stages."""
     from xhlo.driver.platforms import PLATFORMS
+    from xhlo.lowering.llvm.generator import ending_workers_on_error
 
-    if target.is_gpu or passes is not None or has_kernels(module):
-        program = lower(module, target, passes)
-    else:
-        from xhlo.driver.units import compile_by_units
+    with ending_workers_on_error():
+        if passes is not None or has_kernels(module):
+            program = lower(module, target, passes)
+        else:
+            from xhlo.driver.units import compile_by_units
 
-        target.attach(module)
-        program = compile_by_units(module, target)
-    if target.platform != "cuda":
-        require_memory(signature, module, program.arena_bytes)
+            target.attach(module)
+            program = compile_by_units(module, target)
+        if target.platform != "cuda":
+            require_memory(signature, module, program.arena_bytes)
+        status.report("generating code")
+        code = PLATFORMS[target.platform].emit(program, target)
     return Executable(
         signature,
-        *PLATFORMS[target.platform].emit(program, target),
+        *code,
         program.arena_bytes,
         tuple(program.constants),
         tuple(program.externs),

@@ -4,15 +4,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Protocol, TypeAlias
 
+from xhlo.driver.stages import collect_garbage
 from xhlo.errors import ArgumentError, UnsupportedError
-from xhlo.lowering.llvm.generator import generator_for
+from xhlo.lowering.cpu.host import BRIEF
+from xhlo.lowering.llvm.generator import generator_for, ptx_generator_for
 from xhlo.lowering.llvm.listing import listing
 from xhlo.lowering.llvm.program import Program
+from xhlo.lowering.llvm.translate import Kernels
 from xhlo.machine.target import Target
 from xhlo.runtime.abi import Array
 from xhlo.runtime.cpu import CpuFunction
 from xhlo.runtime.executable import Executable
 from xhlo.runtime.function import BoundFunction, CompiledFunction
+from xhlo.runtime.loader import prepare_linker
 from xhlo.runtime.signature import as_array
 
 Code: TypeAlias = tuple[tuple[bytes, ...], bytes]
@@ -22,6 +26,10 @@ Code: TypeAlias = tuple[tuple[bytes, ...], bytes]
 class Platform(Protocol):
     def fit(self, target: Target, gpu_arch: str | None) -> Target:
         """`target` with what this machine has, which must suit the architecture if one is named."""
+        ...
+
+    def begin(self, kernels: Kernels, target: Target, has_control_flow: bool) -> None:
+        """Has other cores start on those kernels whose code no launch is likely to change."""
         ...
 
     def emit(self, program: Program, target: Target) -> Code:
@@ -41,8 +49,22 @@ class Cpu:
     def fit(self, target: Target, gpu_arch: str | None) -> Target:
         return target
 
+    def begin(self, kernels: Kernels, target: Target, has_control_flow: bool) -> None:
+        # Only control flow has buffers on the stack, and so only then may a kernel be inlined.
+        generator_for(target).begin(
+            piece
+            for kernel in kernels.values()
+            if not (has_control_flow and kernel.may_be_inlined and kernel.instructions <= BRIEF)
+            for piece in kernel.code.linked()
+        )
+
     def emit(self, program: Program, target: Target) -> Code:
-        return tuple(generator_for(target).object_files(program.entry).values()), b""
+        generator, pieces = generator_for(target), program.entry.linked()
+        generator.begin(pieces)
+        # Python would only wait meanwhile.
+        collect_garbage()
+        prepare_linker()
+        return tuple(generator.compile(pieces)), b""
 
     def place(self, value: Any, type: Array, name: str) -> Any:
         return as_array(value, type, name)
@@ -68,11 +90,18 @@ class Cuda:
         gpu_arch = gpu_arch or f"sm_{newest}"
         return replace(target, gpu_arch=gpu_arch, has_cublas=cublas.is_available())
 
+    def begin(self, kernels: Kernels, target: Target, has_control_flow: bool) -> None:
+        from xhlo.lowering.nvptx.ptx import DeviceModule
+
+        final = [DeviceModule(kernel.ir) for kernel in kernels.values() if not kernel.may_overwrite]
+        ptx_generator_for(target).begin(final)
+
     def emit(self, program: Program, target: Target) -> Code:
+        from xhlo.lowering.nvptx.ptx import DeviceModule
         from xhlo.runtime.cuda.image import Image
 
-        image = Image(program.device_kernels, listing(program, target, "ptx").encode())
-        return Cpu().emit(program, target)[0], image.encode()
+        ptx = ptx_generator_for(target).compile(list(map(DeviceModule, program.device_modules)))
+        return Cpu().emit(program, target)[0], Image(program.device_kernels, ptx).encode()
 
     def place(self, value: Any, type: Array, name: str) -> Any:
         from xhlo.runtime.cuda.bound import on_gpu
@@ -90,6 +119,9 @@ class Cuda:
 class CudaSimulator(Cuda):
     def fit(self, target: Target, gpu_arch: str | None) -> Target:
         return target
+
+    def begin(self, kernels: Kernels, target: Target, has_control_flow: bool) -> None:
+        """The simulator takes all kernels as one module, whose lines its errors quote."""
 
     def emit(self, program: Program, target: Target) -> Code:
         from xhlo.runtime.cuda.simulator.module import build

@@ -1,4 +1,4 @@
-"""Compiles the CPU's fusions one by one, so that each is compiled once, whichever module it is in.
+"""Compiles fusions one by one, so that each is compiled once, whichever module it is in.
 
 A *unit* is what a fusion becomes: kernels, and the launches that take its place. It is made by the
 pipeline's own passes, on a module that holds that fusion alone. So it depends on nothing but the
@@ -7,12 +7,14 @@ fusion's body, its schedule and the target, which are its key in memory and on d
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.irdl import IRDLOperation
+from xdsl.passes import ModulePass
 
 from xhlo.dialects import context, hlo, loop
 from xhlo.dialects.hlo.program import fusions_of
@@ -22,23 +24,21 @@ from xhlo.dialects.ir.structural import region_key, spelled
 from xhlo.dialects.types.arrays import element_of, shape_of, tensor
 from xhlo.dialects.types.elements import BY_NAME
 from xhlo.driver import status
+from xhlo.driver.platforms import PLATFORMS
 from xhlo.driver.stages import collect_garbage, passes_to, run_passes
 from xhlo.lowering.buffers.bufferize import BufferizePass
-from xhlo.lowering.cpu.host import BRIEF, CpuHost
-from xhlo.lowering.cpu.kernels import CpuKernel, translate_kernels
-from xhlo.lowering.llvm.generator import generator_for
 from xhlo.lowering.llvm.machine import describe_host
-from xhlo.lowering.llvm.pieces import Piece
 from xhlo.lowering.llvm.program import Program
 from xhlo.lowering.llvm.text import Module
+from xhlo.lowering.llvm.translate import Kernels, translate_entry, translate_kernels
 from xhlo.lowering.schedule.choose import ChooseSchedulesPass
 from xhlo.machine.target import Target
 from xhlo.passes.inline import InlinePass
+from xhlo.passes.merge_fusions import MergeFusionsPass
 from xhlo.passes.repeats.late import InlineLatePass
 from xhlo.pipelines import pipeline
 from xhlo.runtime.abi import Array
-from xhlo.runtime.cache import Entry, may_keep
-from xhlo.runtime.loader import prepare_linker
+from xhlo.runtime.cache import digest_of, may_keep
 from xhlo.runtime.recent import Recent
 
 
@@ -55,45 +55,35 @@ class Step(NamedTuple):
 class Unit:
     steps: tuple[Step, ...]
     results: tuple[int, ...]
-    kernels: Mapping[str, CpuKernel]
-
-    def pieces(self, but_inlined: bool = False) -> list[Piece]:
-        """With `but_inlined`, those of kernels that are likely to be inlined are left out."""
-        return [
-            piece
-            for kernel in self.kernels.values()
-            if not (but_inlined and kernel.may_be_inlined and kernel.instructions <= BRIEF)
-            for piece in kernel.code.linked()
-        ]
+    kernels: Kernels
 
 
 _UNITS = Recent[Unit](32 << 20)
 
-_PIPELINE, _CONTEXT = pipeline("cpu"), context()
-_FIRST, _END = map([type(step) for step in _PIPELINE].index, (ChooseSchedulesPass, BufferizePass))
-_KERNEL_PASSES = _PIPELINE[_FIRST:_END]
-"""They work on each fusion or kernel by itself."""
+_CONTEXT = context()
 
 _CONTROL_FLOW = hlo.WhileOp, hlo.ConditionalOp
 
 
+@cache
+def _late_passes(platform: str) -> tuple[list[ModulePass], list[ModulePass]]:
+    """Those that work on each fusion or kernel by itself, and those that follow them."""
+    passes = pipeline(platform)
+    first, end = map([type(step) for step in passes].index, (ChooseSchedulesPass, BufferizePass))
+    for_twins = MergeFusionsPass, InlinePass
+    return [step for step in passes[first:end] if type(step) not in for_twins], passes[end:]
+
+
 def compile_by_units(module: ModuleOp, target: Target) -> Program:
-    """Translates a module that has no kernels yet, and leaves its code with the generator."""
+    """Translates a module that has no kernels yet. Other cores begin on their code meanwhile."""
     # Each unit chooses its own schedule, and copies of a fusion would only be merged again.
-    first = [each for each in passes_to("scheduled", module, "cpu") if each != _KERNEL_PASSES[0]]
+    first = [
+        x for x in passes_to("scheduled", module, target.platform) if x != ChooseSchedulesPass()
+    ]
     run_passes([InlineLatePass(share=True) if x == InlineLatePass() else x for x in first], module)
-    units = UnitCompiler(target)
-    with units.generator as generator:
-        kernels = units.launch_all(module)
-        run_passes([InlinePass(), *_PIPELINE[_END:]], module)
-        program = CpuHost(module, kernels).translate()
-        status.report("generating code")
-        generator.begin(program.entry.linked())
-        # Python would only wait meanwhile.
-        collect_garbage()
-        prepare_linker()
-        units.save(generator.object_files(program.entry))
-    return program
+    kernels = UnitCompiler(target).launch_all(module)
+    run_passes([InlinePass(), *_late_passes(target.platform)[1]], module)
+    return translate_entry(module, kernels)
 
 
 class UnitCompiler:
@@ -101,10 +91,9 @@ class UnitCompiler:
 
     def __init__(self, target: Target) -> None:
         self.target, self.setting = target, f"{target!r} {describe_host()}"
-        self.generator, self.shared = generator_for(target), Module()
-        self.unsaved: list[tuple[Entry, Unit]] = []
+        self.shared = Module()
 
-    def launch_all(self, module: ModuleOp) -> dict[str, CpuKernel]:
+    def launch_all(self, module: ModuleOp) -> Kernels:
         """Replaces each fusion with launches, and gives their kernels, on which LLVM has begun."""
         twins: dict[Hashable, list[hlo.FusionOp]] = {}
         for op in fusions_of(module):
@@ -112,44 +101,31 @@ class UnitCompiler:
                 op
             )
         hosts = (hlo.host_ops(each.body.block) for each in hlo.functions_of(module).values())
-        # Only control flow has buffers on the stack, and so only then may a kernel be inlined.
-        may_inline = any(isinstance(op, _CONTROL_FLOW) for ops in hosts for op in ops)
-        kernels: dict[str, CpuKernel] = {}
+        has_control_flow = any(isinstance(op, _CONTROL_FLOW) for ops in hosts for op in ops)
+        kernels: dict[str, Any] = {}
         # The last is a small one, since LLVM's work on it overlaps with nothing.
         largest_first = sorted(twins.items(), key=lambda each: -_size_of(each[1][0]))
         with replacing_many() as replace:
             for number, (form, fusions) in enumerate(largest_first):
                 status.report(f"kernel {number + 1} of {len(twins)}")
-                unit = self._unit_of(fusions[0], form)
-                self.generator.begin(unit.pieces(but_inlined=may_inline))
-                kernels |= {f"{number}.{name}": kernel for name, kernel in unit.kernels.items()}
+                is_kept = may_keep(map(type, all_ops(op := fusions[0])))
+                unit = self._kept(op, spelled(form)) if is_kept else self._lower(op, str(number))
+                PLATFORMS[self.target.platform].begin(unit.kernels, self.target, has_control_flow)
+                kernels |= unit.kernels
                 for op in fusions:
-                    replace(op, _launch(unit, op, f"{number}."))
+                    replace(op, _launch(unit, op))
                 collect_garbage()  # That is cheapest while the kernel's IR is still in the cache.
         return kernels
 
-    def save(self, objects: Mapping[str, bytes]) -> None:
-        """Stores the new units, each with those of the program's `objects` that are its own."""
-        for entry, unit in self.unsaved:
-            own = {piece.key: objects[piece.key] for piece in unit.pieces() if piece.key in objects}
-            entry.write((unit, own))
-
-    def _unit_of(self, op: hlo.FusionOp, form: Hashable) -> Unit:
-        if not may_keep(map(type, all_ops(op))):
-            return self._lower(op)
-        key = self.setting, spelled(form)
-        unit, entry = _UNITS.get(key), Entry.of(key)
-        if entry and not unit and (stored := entry.read()):
-            unit, objects = stored
-            self.generator.learn(objects)
-        elif entry and not (unit and entry.touch()):
-            self.unsaved.append((entry, unit := unit or self._lower(op)))
-        unit = unit or self._lower(op)
-        _UNITS.put(key, unit, len(key[1]) + sum(len(each.definition) for each in unit.pieces()))
+    def _kept(self, op: hlo.FusionOp, form: str) -> Unit:
+        """The unit from memory or from the disk, or else a new one. Both have it afterwards."""
+        key = self.setting, form
+        unit = _UNITS.find(key) or self._lower(op, digest_of(form)[:12])
+        _UNITS.keep(key, unit, len(form) + sum(kernel.size for kernel in unit.kernels.values()))
         return unit
 
-    def _lower(self, op: hlo.FusionOp) -> Unit:
-        """Takes the fusion's body."""
+    def _lower(self, op: hlo.FusionOp, tag: str) -> Unit:
+        """Takes the fusion's body. The `tag` ends the kernels' names, and is no other unit's."""
         block = Block(arg_types=op.operand_types)
         regions = [op.detach_region(op.body)]
         alone = new_op(
@@ -159,9 +135,13 @@ class UnitCompiler:
         type = op.operand_types, op.result_types
         module = ModuleOp([func.FuncOp(hlo.ENTRY, type, body := Region(block))])
         self.target.attach(module)
-        for step in _KERNEL_PASSES:
+        for step in _late_passes(self.target.platform)[0]:
             step.apply(_CONTEXT, module)
         ops = body_of(block)
+        for kernel in loop.kernels_of(module).values():
+            kernel.set(symbol=f"{kernel.symbol}_{tag}")
+        for launch in (each for each in ops if isinstance(each, loop.LaunchOp)):
+            launch.set(kernel=f"{launch.kernel}_{tag}")
         values = *block.args, *(result for each in ops for result in each.results)
         numbers: dict[SSAValue, int] = {value: number for number, value in enumerate(values)}
         return Unit(
@@ -182,13 +162,11 @@ def _step_of(op: Operation, numbers: Mapping[SSAValue, int]) -> Step:
     return Step(type(op), tuple(map(numbers.__getitem__, op.operands)), (*results,), op.properties)
 
 
-def _launch(unit: Unit, fusion: hlo.FusionOp, prefix: str) -> list[SSAValue]:
-    """Puts a unit's steps before a fusion, and gives its results. Kernels get the `prefix`."""
+def _launch(unit: Unit, fusion: hlo.FusionOp) -> list[SSAValue]:
+    """Puts a unit's steps before a fusion, and gives its results."""
     values = list(fusion.operands)
     for kind, operands, results, properties in unit.steps:
         types = [tensor(array.shape, BY_NAME[array.element]) for array in results]
         op = new_op(kind, [values[k] for k in operands], types, properties.copy())
-        if isinstance(op, loop.LaunchOp):
-            op.set(kernel=prefix + op.kernel)
         values += insert_before(fusion, op)
     return [values[k] for k in unit.results]
