@@ -143,6 +143,8 @@ WORKLOADS = {
     "cumsum_long": other(jnp.cumsum, (1024 * ROWS,)),
     "sort_rows": other(jnp.sort, (16384, 1024)),
     "argsort_long": other(jnp.argsort, (1 << 24,)),
+    "sort_long": other(jnp.sort, (1 << 24,)),
+    "argsort_few_rows": other(jnp.argsort, (64, 1 << 17)),
     "top_8": other(lambda x: jax.lax.top_k(x, 8), (4096, 32000)),
     "matmul": product(jnp.matmul, SQUARE, SQUARE),
     "matmul_bf16": product(jnp.matmul, SQUARE, SQUARE, dtype=jnp.bfloat16),

@@ -4,7 +4,7 @@ A GPU kernel holds one `block` loop, which holds one `thread` loop. Their length
 of the launch, and whatever stands outside them runs in every thread.
 """
 
-from xdsl.dialects.builtin import IndexType, MemRefType, i32
+from xdsl.dialects.builtin import IndexType, MemRefType, i1, i32
 from xdsl.irdl import operand_def, region_def, result_def, var_operand_def, var_result_def
 
 from xhlo.dialects.ir.op import Op, operation, require, setting
@@ -22,6 +22,22 @@ class BarrierOp(Op):
     """Waits for all threads of the block, whose stores can then be seen."""
 
     name = "loop.barrier"
+
+
+@operation
+class WarpBarrierOp(Op):
+    """Waits for all threads of the warp, whose stores can then be seen."""
+
+    name = "loop.warp_barrier"
+
+
+@operation
+class BallotOp(Op):
+    """`%votes = loop.ballot %vote : i32`: bit `n` is the vote of thread `n` of the whole warp."""
+
+    name = "loop.ballot"
+    vote = operand_def(i1)
+    result = result_def(i32)
 
 
 @operation

@@ -65,6 +65,17 @@ class Order:
         found = _Reader(comparator).chain(yielded(comparator)[0])
         return Order([key for key, _ in found], comparator, [source for _, source in found])
 
+    @property
+    def fields(self) -> set[int]:
+        """The positions in a record of the values that the keys are made from."""
+        if self.comparator is None:
+            return {0}
+        block, needed = self.comparator.block, set(self.sources)
+        for op in reversed(block.ops):
+            if not needed.isdisjoint(op.results):
+                needed.update(op.operands)
+        return {argument.index // 2 for argument in block.args if argument in needed}
+
     def codes(self, emit: Emitter, record: Scalars) -> Scalars:
         """What `precedes` takes: the keys as integers or, if there are none, the record."""
         if not self.keys:

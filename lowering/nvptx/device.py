@@ -44,6 +44,16 @@ def barrier(op: loop.BarrierOp, t: Translator) -> None:
     t.code.call("void", 0, "llvm.nvvm.barrier.cta.sync.aligned.all", [integer(0, "i32")])
 
 
+@RULES.of(loop.WarpBarrierOp)
+def warp_barrier(op: loop.WarpBarrierOp, t: Translator) -> None:
+    t.code.call("void", 0, "llvm.nvvm.bar.warp.sync", [integer(-1, "i32")])
+
+
+@RULES.of(loop.BallotOp)
+def ballot(op: loop.BallotOp, t: Translator) -> Value:
+    return t.code.call("i32", 0, "llvm.nvvm.vote.ballot.sync", [integer(-1, "i32"), t[op.vote]])
+
+
 @RULES.of(loop.PollOp)
 def poll(op: loop.PollOp, t: Translator) -> None:
     """A GPU cannot be interrupted, but its simulator can. This mark becomes no instruction."""

@@ -88,6 +88,12 @@ class GpuKernel(Kernel):
     def barrier(self) -> None:
         self.insert(loop.BarrierOp.make())
 
+    def warp_barrier(self) -> None:
+        self.insert(loop.WarpBarrierOp.make())
+
+    def ballot(self, vote: Scalar) -> Scalar:
+        return Scalar(self, self.insert(loop.BallotOp.make([vote.value], [S32.type])).result, S32)
+
     def shuffle(self, value: Scalar, mode: str, distance: Expr) -> Scalar:
         operands = [value.value, self.integer(distance).cast(S32).value]
         op = self.insert(loop.ShuffleOp.make(operands, [value.value.type], mode=mode))

@@ -1,12 +1,18 @@
 """Sort and top-k on a GPU."""
 
+import re
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from handwritten import needs_gpu
 from jax import lax
-from nvptx.checks import check, random
+from nvptx.checks import PLATFORMS, check, kernels_of, lowered, random, text_of
 
 import xhlo
+from xhlo.driver.stages import advance
+from xhlo.machine.target import Target
 
 SEVERAL_TILES = "sort split merge place"
 
@@ -91,3 +97,85 @@ def test_top_k(dtype, shape, k, kernels):
 
 def test_top_k_tells_the_worst_element_from_padding():
     check(lambda x: lax.top_k(x, 9), np.full((2, 3001), np.iinfo(np.int32).min, np.int32))
+
+
+def by_radix(program, arguments, fields):
+    """The program at the stage `scheduled`, with a radix sort of our choosing."""
+    module = xhlo.parse(text_of(program, arguments))
+    Target(platform="cuda-sim").attach(module)
+    advance(module, "scheduled")
+    text, count = re.subn(r"(merge|radix)_sort<[^>]*>", f"radix_sort<{fields}>", str(module))
+    assert count == 1
+    return text
+
+
+def with_specials(dtype, *shape):
+    x = np.random.default_rng(0).normal(size=shape).astype(dtype)
+    x.flat[::13], x.flat[::17], x.flat[::19], x.flat[::23] = np.nan, -0.0, 0.0, -np.inf
+    return x
+
+
+def lexsort(a, b, *others):
+    return lax.sort((-a, b, *others), num_keys=2)
+
+
+RADIX_CASES = {
+    "keys_alone": (jnp.sort, [with_specials(np.float32, 3, 1100)], "held = 2"),
+    "positions": (jnp.argsort, [with_specials(np.float64, 1024)], "held = 1, digit_bits = 9"),
+    "many_tiles": (jnp.argsort, [random(np.uint8, 4500)], "held = 1, digit_bits = 5"),
+    "one_pass": (jnp.argsort, [random(np.int8, 700) > 0], "held = 3"),
+    "columns": (
+        lambda k, v: lax.sort((k, v), 0),
+        [with_specials(jnp.bfloat16, 900, 3), random(np.int16, 900, 3)],
+        "held = 3, digit_bits = 7",
+    ),
+    "fetched_records": (
+        lexsort,
+        [random(np.int16, 800) % 7, random(jnp.int8, 800), random(np.complex128, 800)],
+        "held = 2, digit_bits = 6",
+    ),
+    "top_k": (lambda x: lax.top_k(x, 500), [random(np.int32, 2, 999) >> 22], "held = 2"),
+}
+
+
+@pytest.mark.parametrize("case", RADIX_CASES)
+def test_radix_sort(case):
+    program, arguments, fields = RADIX_CASES[case]
+    expected = xhlo.compile(text_of(program, arguments), "interpreter")(*arguments)
+    for platform in PLATFORMS:
+        results = xhlo.compile(by_radix(program, arguments, fields), platform)(*arguments)
+        for got, want in zip(*map(jax.tree.leaves, (results, expected)), strict=True):
+            assert got.tobytes() == want.tobytes()
+
+
+def test_a_radix_sort_needs_keys():
+    text = by_radix(sort_by(BY_DIFFERENCE, (2, 50)), [], "held = 1")
+    with pytest.raises(xhlo.InvalidProgramError, match="it needs a comparator of keys"):
+        xhlo.compile(text, "cuda-sim")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "length", "first"),
+    [
+        ("f4", 1 << 24, "count"),
+        ("f4", 1 << 15, "sort"),
+        ("i1", 9000, "count"),
+        ("f8", 1 << 18, "sort"),
+    ],
+)
+def test_long_rows_of_short_keys_get_a_radix_sort(dtype, length, first):
+    text = text_of(jnp.sort, [jax.ShapeDtypeStruct((2, length), dtype)])
+    assert kernels_of(lowered(text))[0] == first
+
+
+@pytest.mark.parametrize(
+    ("platform", "shape"),
+    [
+        ("cuda-sim", (40_003,)),
+        *(pytest.param("cuda", s, marks=needs_gpu) for s in [(1 << 23,), (5, 1_000_003)]),
+    ],
+)
+def test_a_long_argsort(platform, shape):
+    x = with_specials(np.float32, *shape)
+    positions = xhlo.compile(text_of(jnp.argsort, [x]), platform)(x)
+    np.testing.assert_array_equal(positions, np.argsort(x, stable=True))

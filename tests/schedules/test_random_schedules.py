@@ -101,7 +101,10 @@ PROGRAMS = {
     rows: (cpu.Rows, gpu.TeamRows),
     attention: (cpu.Rows, cpu.Tiled),
     nest: (cpu.Nest, gpu.Grid),
-    irregular: (cpu.Scan, cpu.Sort, cpu.Scatter, gpu.WarpScan, gpu.MergeSort, gpu.AtomicScatter),
+    irregular: (
+        *(cpu.Scan, cpu.Sort, cpu.Scatter),
+        *(gpu.WarpScan, gpu.MergeSort, gpu.RadixSort, gpu.AtomicScatter),
+    ),
 }
 """With the classes of schedules that each is sure to meet."""
 

@@ -210,3 +210,15 @@ class MergeSort(GpuSchedule, name="merge_sort"):
                 isinstance(op, TopKOp) and ceil_div(shape_of(op.operand)[-1], self.group) >= op.k
             )
             require(is_enough, "group needs a top-k whose rows have at least k groups")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RadixSort(GpuSchedule, name="radix_sort"):
+    """Each pass orders the rows by one digit of their keys, from the least significant up."""
+
+    kinds = FusionKind.SORT, FusionKind.TOPK
+
+    held: Annotated[int, range(1, 34)]
+    """The items of a thread."""
+    digit_bits: Annotated[int, range(5, 10)] = 8
+    """A block has a thread for each value of a digit."""

@@ -1,1 +1,1 @@
-"""Sort and top-k on a GPU: a stable merge sort of keys and positions."""
+"""Sort and top-k on a GPU: a merge sort for any order, and a radix sort for long rows of keys."""

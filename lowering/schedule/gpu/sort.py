@@ -1,15 +1,16 @@
-"""Chooses the tiles of a merge sort, and whether a top-k first finds the best of groups."""
+"""Chooses between merge sort and radix sort, their tiles, and the groups of a top-k."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 from xhlo.analysis.fusion import Fusion
-from xhlo.dialects.hlo.schedules.gpu import MergeSort
+from xhlo.dialects.hlo.schedules.gpu import MergeSort, RadixSort
 from xhlo.dialects.types.counts import ceil_div, power_of_two_above, power_of_two_below
 from xhlo.dialects.types.elements import Element
 from xhlo.lowering.kernel.sorted_rows import SortedRows
 from xhlo.lowering.nvptx.grid import BLOCK
+from xhlo.lowering.nvptx.sorting.digits import Items
 from xhlo.lowering.nvptx.sorting.items import groups_in, item_elements
 from xhlo.machine.target import Target
 from xhlo.runtime.cuda.abi import WARP_SIZE
@@ -19,10 +20,25 @@ MOST_HELD = 17
 
 SHORT_ROW = 2048
 
+MOST_RANKED = 16
+"""Items for a thread of a radix sort. Each takes a register for its rank, besides its own."""
 
-def choose_sort(fusion: Fusion) -> MergeSort:
+
+def choose_sort(fusion: Fusion) -> MergeSort | RadixSort:
     rows = SortedRows.of(fusion)
-    return choose_items(rows.count, rows.length, rows.kept, item_elements(rows), fusion.target)
+    merge = choose_items(rows.count, rows.length, rows.kept, item_elements(rows), fusion.target)
+    doublings = (ceil_div(rows.length, merge.team * merge.held) - 1).bit_length()
+    if not doublings or merge.group > 1 or not Items.suit(rows):
+        return merge
+    items, bits = Items(fusion), RadixSort.digit_bits
+    # A digit takes three launches, and a merge two. Their trips through memory are about as 3 to 2.
+    if 3 * sum(items.digits(bits)) > 2 * (doublings + 2):
+        return merge
+    threads = 1 << bits
+    # Each digit has a counter for each warp, and its place in the row.
+    room = fusion.target.gpu_shared_bytes // threads - 4 * (threads // WARP_SIZE + 2)
+    held = min(room // sum(element.size for element in items.elements), MOST_RANKED)
+    return RadixSort(held=held) if held >= MOST_RANKED // 2 else merge
 
 
 def choose_items(

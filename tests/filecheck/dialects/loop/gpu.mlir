@@ -23,6 +23,9 @@ builtin.module {
         loop.load_matrices %tile, %square[%t * 8, 0] transposed = true
         loop.mma %square, %square, %sums[0, 4, 0]
         loop.barrier
+        loop.warp_barrier
+        %yes = arith.constant true
+        %votes = loop.ballot %yes : i32
         loop.update %y[%t] (%old: f32) {
           %new = arith.mulf %old, %v : f32
           loop.yield %new
