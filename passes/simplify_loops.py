@@ -21,6 +21,7 @@ from xhlo.dialects.ir.graph import (
     replace,
     yielded,
 )
+from xhlo.dialects.ir.notes import hand_over
 from xhlo.dialects.ir.search import ops_in
 from xhlo.dialects.types.arrays import count_of, element_of
 from xhlo.dialects.types.elements import Kind
@@ -191,7 +192,9 @@ def _keep_results(op: hlo.HloOp, operands: Sequence[SSAValue], kept: Sequence[in
     """Replaces an op whose regions now yield only the values for the results `kept`."""
     regions = [op.detach_region(region) for region in op.regions]
     lighter = op.of(*operands, regions=regions, **op.settings)
-    for k, result in zip(kept, insert_before(op, lighter), strict=True):
+    results = dict(zip(kept, insert_before(op, lighter), strict=True))
+    hand_over(op, list(map(results.get, range(len(op.results)))))
+    for k, result in results.items():
         op.results[k].replace_all_uses_with(result)
     op.detach()
     op.erase()

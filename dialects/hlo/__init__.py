@@ -24,8 +24,11 @@ from xhlo.dialects.hlo.reductions import *
 from xhlo.dialects.hlo.sources import *
 from xhlo.dialects.hlo.structure import *
 from xhlo.dialects.hlo.transfers import *
+from xhlo.dialects.ir.notes import NotesAttr
 from xhlo.dialects.ir.op import SettingAttr, defined_ops
 
 HLO = Dialect(
-    "hlo", defined_ops("hlo"), [LiteralAttr, SettingAttr, TokenType, *ScheduleAttr.__subclasses__()]
+    "hlo",
+    defined_ops("hlo"),
+    [LiteralAttr, NotesAttr, SettingAttr, TokenType, *ScheduleAttr.__subclasses__()],
 )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Attribute
@@ -25,12 +26,30 @@ from xhlo.dialects.types.arrays import Dims, describe, element_of, rank_of, shap
 
 
 class ProductOp(ArrayOp):
-    """A result element is the sum, over the contracted axes, of the product of its two reads."""
+    """A result element is the sum, over the contracted axes, of the product of its two reads.
+
+    `precision`, for each operand, and `algorithm` are kept for XLA. Our products use all the bits
+    of their operands, and the importers have rounded those as the algorithm asks.
+    """
 
     lhs = operand_def(TensorType)
     rhs = operand_def(TensorType)
+    precision = setting(tuple[str, ...], ())
+    algorithm = setting(str, "")
+
+    def requests(self, is_swapped: bool = False) -> dict[str, Any]:
+        """The settings that a product in place of this one keeps."""
+        return {
+            "precision": self.precision[:: -1 if is_swapped else 1],
+            "algorithm": self.algorithm,
+        }
 
     def infer(self) -> Sequence[Attribute]:
+        require(
+            len(self.precision) in (0, 2) and {*self.precision} <= {"default", "high", "highest"},
+            "precision must be default, high or highest for each operand",
+        )
+        require(f"_{self.algorithm}".isidentifier(), "algorithm must be a name")
         element = element_of(self.results[0] if self.results else self.lhs)
         return [tensor(self.infer_shape(shape_of(self.lhs), shape_of(self.rhs)), element)]
 

@@ -5,6 +5,8 @@ from contextlib import contextmanager
 
 from xdsl.ir import Block, Operation, Region, SSAValue, Use
 
+from xhlo.dialects.ir.notes import hand_over
+
 
 def yielded(region: Region) -> Sequence[SSAValue]:
     """The operands of a region's terminator."""
@@ -73,6 +75,7 @@ def move_before(anchor: Operation, op: Operation) -> None:
 
 def replace(op: Operation, values: Sequence[SSAValue]) -> None:
     """Erases an op, whose users get `values` instead."""
+    hand_over(op, values)
     for result, value in zip(op.results, values, strict=True):
         result.replace_all_uses_with(value)
     op.detach()
@@ -89,6 +92,7 @@ def replacing_many() -> Generator[Callable[[Operation, Sequence[SSAValue]], None
     terminators: dict[Operation, None] = {}
 
     def replace_soon(op: Operation, values: Sequence[SSAValue]) -> None:
+        hand_over(op, values)
         for result, value in zip(op.results, values, strict=True):
             successors[result] = value
             terminators.update((u.operation, None) for u in result.uses if _ends_block(u))

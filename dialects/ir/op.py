@@ -53,16 +53,16 @@ class SettingAttr(Data[Any]):
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> Any:
         with parser.in_angle_brackets():
-            return _parse_value(parser)
+            return parse_value(parser)
 
     def print_parameter(self, printer: Printer) -> None:
         with printer.in_angle_brackets():
-            _print_value(printer, self.data)
+            print_value(printer, self.data)
 
 
-def _parse_value(parser: AttrParser) -> Any:
+def parse_value(parser: AttrParser) -> Any:
     items = parser.parse_optional_comma_separated_list(
-        parser.Delimiter.SQUARE, lambda: _parse_value(parser)
+        parser.Delimiter.SQUARE, lambda: parse_value(parser)
     )
     if items is not None:
         return tuple(items)
@@ -78,10 +78,10 @@ def _parse_value(parser: AttrParser) -> Any:
     return number
 
 
-def _print_value(printer: Printer, value: Any) -> None:
+def print_value(printer: Printer, value: Any) -> None:
     if isinstance(value, tuple):
         with printer.in_square_brackets():
-            printer.print_list(cast(Any, value), lambda item: _print_value(printer, item))
+            printer.print_list(cast(Any, value), lambda item: print_value(printer, item))
     elif isinstance(value, str):
         printer.print_bytes_literal(value.encode(errors="surrogateescape"))
     elif isinstance(value, float):
@@ -244,7 +244,7 @@ class Op(IRDLOperation, metaclass=_Nominal):
         for name, (_, default) in _SETTINGS[type(self)].items():
             if (value := getattr(self, name)) != default:
                 printer.print_string(f" {name} = ")
-                _print_value(printer, value)
+                print_value(printer, value)
         for name in _optional_properties(type(self)):
             if name in self.properties:
                 printer.print_string(f" {name} = ")
@@ -277,7 +277,7 @@ class Op(IRDLOperation, metaclass=_Nominal):
         optional = _optional_properties(cls)
         while name := parser.parse_optional_keyword_in([*_SETTINGS[cls], *optional]):
             parser.parse_punctuation("=")
-            settings[name] = parser.parse_attribute() if name in optional else _parse_value(parser)
+            settings[name] = parser.parse_attribute() if name in optional else parse_value(parser)
         attributes = parser.parse_optional_attr_dict_with_keyword()
         types: list[Attribute] = []
         if parser.parse_optional_punctuation(":"):

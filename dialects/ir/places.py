@@ -1,7 +1,8 @@
 """Where an op came from, kept in its xDSL location so that errors can point at it.
 
 An op's place is in the text that we read. Its source, if it has one, is the line of the user's own
-program, such as a JAX function, that the text was made from.
+program, such as a JAX function, that the text was made from. Its `op_name` says where in that
+program's structure it stands: `jit(f)/encoder/dot_general`.
 """
 
 import re
@@ -14,6 +15,7 @@ from xdsl.dialects.builtin import (
     IntAttr,
     LocationAttr,
     NameLoc,
+    NoneAttr,
     StringAttr,
 )
 from xdsl.ir import Attribute, BuiltinAttribute, Operation
@@ -28,34 +30,38 @@ class _Origin(BuiltinAttribute):
     name = "xhlo.origin"
     __setattr__ = object.__setattr__
 
-    def __init__(self, place: Place | Callable[[], Place], source: Place | None) -> None:
-        self._place, self.source = place, source
+    def __init__(
+        self, place: Place | Callable[[], Place], source: Place | None, op_name: str
+    ) -> None:
+        self._place, self.source, self.op_name = place, source, op_name
 
     @property
     def place(self) -> Place:
         return self._place if isinstance(self._place, Place) else self._place()
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Origin) and (self.place, self.source) == (
-            other.place,
-            other.source,
-        )
+        own = self.place, self.source, self.op_name
+        return isinstance(other, _Origin) and own == (other.place, other.source, other.op_name)
 
     def __hash__(self) -> int:
         return hash(self.place)
 
     def print_builtin(self, printer: Printer) -> None:
         here = NameLoc(StringAttr(self.place.instruction), _position(self.place))
-        printer.print_attribute(CallSiteLoc(here, _position(self.source)) if self.source else here)
+        there = _position(self.source) if self.source else None
+        there = NameLoc(StringAttr(self.op_name), there or NoneAttr()) if self.op_name else there
+        printer.print_attribute(CallSiteLoc(here, there) if there else here)
 
 
 def _position(place: Place) -> FileLineColLoc:
     return FileLineColLoc(StringAttr(place.file), IntAttr(place.line), IntAttr(place.column))
 
 
-def location_at(place: Place | Callable[[], Place], source: Place | None = None) -> LocationAttr:
+def location_at(
+    place: Place | Callable[[], Place], source: Place | None = None, op_name: str = ""
+) -> LocationAttr:
     """Few places are ever asked for, so `place` may be a function that works it out."""
-    return cast(LocationAttr, _Origin(place, source))
+    return cast(LocationAttr, _Origin(place, source, op_name))
 
 
 def _place_in(location: Attribute, name: str = "") -> Place | None:
@@ -90,6 +96,14 @@ def source_of(op: Operation) -> Place | None:
             return _place_in(caller)
         case _:
             return None
+
+
+def op_name_of(op: Operation) -> str:
+    match cast(Attribute, op.location):
+        case _Origin(op_name=name) | CallSiteLoc(caller=NameLoc(desc=StringAttr(data=name))):
+            return name
+        case _:
+            return ""
 
 
 _PLAIN = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]*+")

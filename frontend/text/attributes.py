@@ -4,7 +4,7 @@ A setting that is not listed in `_SPECIAL` has its own name, and the plain spell
 """
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, TypeAlias
@@ -21,12 +21,12 @@ class Spelling:
     """One attribute, which holds the listed `settings` of an op."""
 
     settings: tuple[str, ...]
-    read: Callable[[Scanner], Settings]
+    read: Callable[[Scanner], Settings] | None
     write: Callable[[Settings], str]
     """Gives nothing if the attribute is to be left out."""
 
 
-def braced(values: Dims) -> str:
+def braced(values: Iterable[object]) -> str:
     return f"{{{','.join(map(str, values))}}}"
 
 
@@ -177,8 +177,17 @@ def _prefixed(setting: str, *values: str) -> Spelling:
     return _choice(setting, {f"rng_{value}": value for value in values})
 
 
+def _request(setting: str, write: Callable[[Any], str]) -> Spelling:
+    """An attribute that `rules/requests.py` reads, since it may change what the op becomes."""
+    return Spelling((setting,), None, lambda op: write(op[setting]))
+
+
 _DIMENSION = {"dimensions": _one("dimension", read_dimension, lambda d: braced((d,)))}
 _WINDOWED = {"window": Spelling(_WINDOW, _read_window, _write_window)}
+_REQUESTS = {
+    "operand_precision": _request("precision", lambda levels: braced(levels) if levels else ""),
+    "algorithm": _request("algorithm", str),
+}
 _ORDERS = {"": False, "TOTALORDER": True, "FLOAT": False, "SIGNED": False, "UNSIGNED": False}
 
 _SPECIAL: dict[type[hlo.HloOp], dict[str, Spelling]] = {
@@ -192,8 +201,10 @@ _SPECIAL: dict[type[hlo.HloOp], dict[str, Spelling]] = {
     hlo.ConcatenateOp: _DIMENSION,
     hlo.ConvolutionOp: {
         **_WINDOWED,
+        **_REQUESTS,
         "dim_labels": Spelling(tuple(_LETTERS), _read_labels, _write_labels),
     },
+    hlo.DotOp: _REQUESTS,
     hlo.DynamicSliceOp: {"dynamic_slice_sizes": _plain("sizes", Dims)},
     hlo.PadOp: {
         "padding": Spelling(

@@ -118,7 +118,8 @@ class InstructionImport:
     def settings(self, op: type[hlo.HloOp]) -> dict[str, Any]:
         settings: dict[str, Any] = {}
         for name, spelling in spellings_of(op).items():
-            settings |= self.attribute(name, spelling.read, None if name in required_of(op) else {})
+            if read := spelling.read:
+                settings |= self.attribute(name, read, None if name in required_of(op) else {})
         return settings
 
     def computations(self, name: str) -> tuple[Computation, ...]:

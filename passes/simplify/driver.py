@@ -17,6 +17,7 @@ from xdsl.rewriter import InsertPoint
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.fusion import UNPLANNED
 from xhlo.dialects.ir.graph import all_ops, insert_before, replace
+from xhlo.dialects.ir.notes import hand_over
 from xhlo.dialects.ir.places import place_of
 from xhlo.dialects.types.limits import MAX_NESTING
 from xhlo.errors import ArgumentError
@@ -138,6 +139,7 @@ class Driver(PatternRewriter):
     def handle_operation_replacement(
         self, op: Operation, new_results: Sequence[SSAValue | None]
     ) -> None:
+        hand_over(op, new_results)
         for old, new in zip(op.results, new_results, strict=True):
             if new is not None and new is not old:
                 self.twins.successors[old] = new

@@ -32,6 +32,7 @@ class TransposeOfDot(RewritePattern):
             lhs_contracting_dims=dot.rhs_contracting_dims,
             rhs_batch_dims=dot.lhs_batch_dims,
             rhs_contracting_dims=dot.lhs_contracting_dims,
+            **dot.requests(is_swapped=True),
         )
         rest = list(map(order.index, op.dimensions))
         rewriter.replace(op, [swapped, hlo.TransposeOp.of(swapped.result, dimensions=rest)])

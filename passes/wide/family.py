@@ -150,6 +150,7 @@ class Family:
             rhs_batch_dims=list(map(right.index, batch)),
             lhs_contracting_dims=list(map(left.index, summed)),
             rhs_contracting_dims=list(map(right.index, summed)),
+            **op.requests(is_swapped=sides[0][0] is not op.lhs),
         )
         return [(insert_before(op, dot)[0], axes, result)]
 

@@ -12,7 +12,7 @@ from xhlo.dialects.hlo.builder import Tensor
 from xhlo.dialects.types.arrays import Dims, element_of, rank_of, shape_of, tensor
 from xhlo.dialects.types.elements import BF16, F32, Kind
 from xhlo.errors import Error, UnsupportedError
-from xhlo.frontend.text.attributes import spellings_of
+from xhlo.frontend.text.attributes import read_dimension
 from xhlo.frontend.text.instruction_import import InstructionImport, Value, arranged
 from xhlo.frontend.text.literals import read_literal
 from xhlo.frontend.text.opcodes import OPS
@@ -185,9 +185,8 @@ def sort(b: InstructionImport) -> Value:
         b.fail("sort needs an operand")
     has_comparator = "to_apply" in b.instruction.called
     regions = _regions(b, "to_apply") if has_comparator else [_by_first_key(b, operands)]
-    last = {"dimension": rank_of(operands[0]) - 1}
-    settings = b.attribute("dimensions", spellings_of(hlo.SortOp)["dimensions"].read, last)
-    return b.result(hlo.SortOp, *operands, regions=regions, **settings)
+    dimension = b.attribute("dimensions", read_dimension, rank_of(operands[0]) - 1)
+    return b.result(hlo.SortOp, *operands, regions=regions, dimension=dimension)
 
 
 def _by_first_key(b: InstructionImport, operands: Sequence[SSAValue]) -> Region:

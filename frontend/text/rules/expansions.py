@@ -57,7 +57,8 @@ def grouped_dot(b: InstructionImport) -> Value:
     element = element_of(b.declared_array().type)
     ragged = b.attribute("lhs_ragged_dims", Scanner.integers)
     group = b.attribute("rhs_group_dims", Scanner.integers, ())
-    dims = {name: b.attribute(name, Scanner.integers, ()) for name in hlo.DotOp.declared_settings()}
+    names = [name for name in hlo.DotOp.declared_settings() if name.endswith("_dims")]
+    dims = {name: b.attribute(name, Scanner.integers, ()) for name in names}
     return ragged_dot(lhs, rhs, sizes, element, ragged, group, **dims).value
 
 
