@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from xhlo.dialects.ir.configs import read_config
 from xhlo.errors import ArgumentError, Error, ExecutionError, Place, UnsupportedError
-from xhlo.runtime import lapack, sparse
+from xhlo.runtime import checks, lapack, sparse
 from xhlo.runtime.abi import Extern
 from xhlo.runtime.signature import as_array, leaves
 
@@ -26,8 +26,8 @@ Handler: TypeAlias = Callable[..., Sequence[NDArray[Any]]]
 
 _RESERVED = "xhlo."
 
-BUILT_IN = frozenset([*lapack.TARGETS, *sparse.FUNCTIONS])
-"""jaxlib's targets, which SciPy and NumPy carry out unless a function is registered for them."""
+BUILT_IN = frozenset([*lapack.TARGETS, *sparse.FUNCTIONS, *checks.TARGETS])
+"""Targets that SciPy and NumPy carry out, unless a function is registered for them."""
 
 _STRAY_BYTE = re.compile(r"[\udc80-\udcff]")
 """How a string holds a byte that is not UTF-8."""
@@ -141,6 +141,8 @@ def _bind_built_in(call: Extern) -> Handler:
     with _in_numpy(call.target):
         if function := sparse.FUNCTIONS.get(call.target):
             read_config(call.target, call.config)
+        elif call.target in checks.TARGETS:
+            function = checks.bind(call.target, call.config)
         handler = partial(_call_python, function, call) if function else lapack.bind(call)
     return _in_numpy(call.target)(handler)
 

@@ -4,11 +4,11 @@ An importer describes a call as a `Call`. If `TARGETS` has a rule for it, `expan
 that it stands for. Any other call becomes an `hlo.custom_call`, which the runtime carries out.
 """
 
-from xhlo.frontend.custom_calls import collectives, functions, linear_algebra, ordering, placement
+from xhlo.frontend.custom_calls import checks, collectives, functions, linear_algebra, ordering, placement
 from xhlo.frontend.custom_calls.aliases import flat_aliases
 from xhlo.frontend.custom_calls.table import TARGETS, Call, Computation, expand
 
 # Importing a family enters its rules in the table.
-del collectives, functions, linear_algebra, ordering, placement
+del checks, collectives, functions, linear_algebra, ordering, placement
 
 __all__ = ["TARGETS", "Call", "Computation", "expand", "flat_aliases"]

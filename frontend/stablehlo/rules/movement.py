@@ -20,13 +20,13 @@ namesake(hlo.DynamicUpdateSliceOp)
 
 
 @rule("constant", "arith.constant", "sdy.constant")
-def constant(op: StatementImport) -> Results:
+def constant(op: StatementImport) -> Tensor:
     literal = op.get("value", Dense)
     if literal.values is None:
-        return op.emit(hlo.ElidedConstantOp, types=[literal.type])
+        return op.emit(hlo.ElidedConstantOp, types=[literal.type])[0]
     if count_of(literal.type) == 0:
         return op.zeros(literal.type)
-    return op.insert(hlo.ConstantOp.holding(literal.values, shape_of(literal.type)))
+    return op.insert(hlo.ConstantOp.holding(literal.values, shape_of(literal.type)))[0]
 
 
 @rule("iota")

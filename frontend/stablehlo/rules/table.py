@@ -39,6 +39,7 @@ RULES: dict[str, Rule] = {}
 
 _REFUSED = {
     "quantised types": ("uniform_quantize", "uniform_dequantize"),
+    "probes to compare with": ("check.expect_serialized_eq",),
     "reduction to a root": ("collective_reduce",),
 }
 """Ops without a rule, by what they would need."""

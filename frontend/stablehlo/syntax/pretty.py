@@ -63,8 +63,8 @@ _UNNAMED: dict[str, tuple[str, ...]] = {
 }
 """The attributes that are written without a keyword, in their order."""
 
-_WITHOUT_RESULTS = ("sdy.sharding_group", "trace")
-_DIALECTS = (*OPSETS, "arith", "builtin", "func", "sdy")
+_WITHOUT_RESULTS = ("check.", "sdy.sharding_group", "trace")
+_DIALECTS = (*OPSETS, "arith", "builtin", "check", "func", "sdy")
 _KEYWORD = re.compile(r"([A-Za-z_]\w*)\s*=")
 _PUNCTUATION = re.compile(r"[,()]")
 _VISIBILITY = re.compile(r"(?:public|private|nested)\b")
@@ -117,7 +117,7 @@ class Parser(GenericParser):
         if self.accept("->"):
             statement.operand_types, statement.result_types = types, self.result_types()
             return
-        if statement.kind not in _WITHOUT_RESULTS:
+        if not statement.kind.startswith(_WITHOUT_RESULTS):
             statement.result_types = types[-1:]
         if statement.kind not in ("complex", "tuple"):
             statement.operand_types = types + types[-1:] * (len(statement.operands) - len(types))
@@ -187,6 +187,17 @@ class Parser(GenericParser):
         if not isinstance(value, Dense):
             self.fail("expected a literal such as dense<0> : tensor<i32>", start)
         statement.attributes["value"], statement.result_types = value, [value.type]
+
+    def expect_eq_const_form(self, statement: Statement) -> None:
+        statement.operands.append(self.operand())
+        self.expect(",")
+        statement.attributes["value"] = self.attribute()
+        if self.accept(","):
+            self.expect("tolerance", "=")
+            statement.attributes["tolerance"] = self.attribute()
+        self.optional_attributes(statement)
+
+    expect_almost_eq_const_form = expect_eq_const_form
 
     def get_tuple_element_form(self, statement: Statement) -> None:
         statement.operands.append(self.operand())
