@@ -1,6 +1,6 @@
 """What the collectives of HLO text and of StableHLO have in common."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,11 +8,11 @@ from xdsl.ir import SSAValue
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.base import require_dimensions, scalars_of
-from xhlo.dialects.hlo.builder import Tensor, concatenate
+from xhlo.dialects.hlo.builder import Builder, Tensor, concatenate
 from xhlo.dialects.hlo.collectives import Groups
 from xhlo.dialects.ir.op import require
 from xhlo.dialects.types.arrays import describe
-from xhlo.dialects.types.elements import F32, PRED, S32, Kind
+from xhlo.dialects.types.elements import F32, S32, Kind
 from xhlo.dialects.types.limits import MAX_EXPANSION, check_limit
 
 
@@ -42,6 +42,54 @@ def sum_over_devices(x: Tensor, **settings: Any) -> Tensor:
     return x.builder.emit(hlo.AllReduceOp, x, regions=[combiner], **settings)[0]
 
 
+def _with_roots(operands: Sequence[Tensor]) -> list[tuple[Tensor, Tensor]]:
+    """Pairs each operand but the last with its element of the last: a place in the group."""
+    require(len(operands) > 1, "a dynamic root needs operands, and then their roots")
+    *arrays, roots = operands
+    expected = f"s32[{len(arrays)}]"
+    require(describe(roots.value) == expected, f"the roots must be {expected}")
+    return [(x, roots[k]) for k, x in enumerate(arrays)]
+
+
+def _place_in_group(
+    builder: Builder, devices: tuple[int, int], groups: Groups, mode: str
+) -> tuple[Tensor, Groups]:
+    """This device's place in its group, or -1; and the groups, with one more for each loner."""
+
+    def own(kind: type[hlo.HloOp]) -> Tensor:
+        return builder.emit(kind)[0].convert(S32)
+
+    replicas, partitions = devices
+    place = own(hlo.PartitionIdOp if mode == "partition" else hlo.ReplicaIdOp)
+    count = {"partition": partitions, "device": replicas * partitions}.get(mode, replicas)
+    size = builder.constant(count, S32)
+    if mode == "device":
+        place = place * partitions + own(hlo.PartitionIdOp)
+    if seats := {member: (k, len(group)) for group in groups for k, member in enumerate(group)}:
+        count = max(count, max(seats) + 1)
+        check_limit("the number of devices", count, MAX_EXPANSION)
+        table = builder.constant([seats.get(member, (-1, 0)) for member in range(count)], S32)
+        seat = table.dynamic_slice([place, 0], [1, 2])
+        place, size = seat[0, 0], seat[0, 1]
+        groups += tuple((member,) for member in range(count) if member not in seats)
+    if mode == "replica_and_partition":
+        place += size * own(hlo.PartitionIdOp)
+    return place, groups
+
+
+def reduce_to_roots(
+    operands: Sequence[Tensor],
+    devices: tuple[int, int],
+    reduce: Callable[[Tensor, Groups], Tensor],
+    replica_groups: Groups,
+    mode: str,
+) -> list[Tensor]:
+    """An all-reduce whose result only the root keeps. The last operand holds the roots."""
+    pairs = _with_roots(operands)
+    place, groups = _place_in_group(operands[0].builder, devices, replica_groups, mode)
+    return [reduce(x, groups).where(place.equals(root) & (root >= 0), 0) for x, root in pairs]
+
+
 def broadcast_from_roots(
     operands: Sequence[Tensor], devices: tuple[int, int], replica_groups: Groups, mode: str
 ) -> list[Tensor]:
@@ -49,23 +97,10 @@ def broadcast_from_roots(
 
     It is a sum, to which all but the source add nothing. `devices` are the declared counts.
     """
-    require(len(operands) > 1, "a dynamic root needs operands, and then their roots")
-    *arrays, roots = operands
-    expected = f"s32[{len(arrays)}]"
-    require(describe(roots.value) == expected, f"the roots must be {expected}")
-    builder, by_partition = roots.builder, mode == "partition"
-    (device,) = builder.emit(hlo.PartitionIdOp if by_partition else hlo.ReplicaIdOp)
-    place, groups = device.convert(S32), list(replica_groups)
-    is_member = builder.constant(True, PRED)
-    if places := {member: k for group in groups for k, member in enumerate(group)}:
-        count = max(devices[by_partition], max(places) + 1)
-        check_limit("the number of devices", count, MAX_EXPANSION)
-        table = builder.constant([places.get(member, -1) for member in range(count)], S32)
-        place = table.dynamic_slice([device], [1])[0]
-        is_member = place >= 0
-        groups += [(member,) for member in range(count) if member not in places]
+    pairs = _with_roots(operands)
+    place, groups = _place_in_group(operands[0].builder, devices, replica_groups, mode)
     # HLO text has no all-reduce over partitions alone. In one replica they are the devices.
-    mode = "device" if by_partition and devices[0] == 1 else mode
+    mode = "device" if mode == "partition" and devices[0] == 1 else mode
 
     def broadcast(x: Tensor, root: Tensor) -> Tensor:
         # Adding -0 keeps either zero, but some narrow floats lack it.
@@ -73,9 +108,9 @@ def broadcast_from_roots(
         nothing = -np.zeros((), wide.element.dtype) if wide.element.kind in Kind.INEXACT else 0
         term = wide.where(place.equals(root), nothing)
         total = sum_over_devices(term, replica_groups=groups, mode=mode)
-        return total.convert(x.element).where(is_member, 0)
+        return total.convert(x.element).where(place >= 0, 0)
 
-    return [broadcast(x, roots[k]) for k, x in enumerate(arrays)]
+    return [broadcast(x, root) for x, root in pairs]
 
 
 def swap_operands(operands: Sequence[Tensor], **settings: Any) -> list[Tensor]:
@@ -91,10 +126,14 @@ def swap_operands(operands: Sequence[Tensor], **settings: Any) -> list[Tensor]:
 def swap_pieces(x: Tensor, count: int, split: int, join: int, **settings: Any) -> Tensor:
     """An all-to-all that cuts `x` along one dimension, and joins the pieces along another."""
     shape = list(x.shape)
-    require_dimensions("split_dimension", (split,), len(shape))
-    require_dimensions("concat_dimension", (join,), len(shape))
+    require_dimensions("split_dimension", (split,), len(shape), "all_to_all_c1")
+    require_dimensions("concat_dimension", (join,), len(shape), "all_to_all_c3")
     is_even = count > 0 and shape[split] % count == 0
-    require(is_even, f"{describe(x.value)} cannot be cut into {count} pieces")
+    require(
+        is_even,
+        f"{describe(x.value)} cannot be cut into {count} pieces",
+        f"all_to_all_c{2 if count > 0 else 4}",
+    )
     (swapped,) = x.builder.emit(hlo.AllToAllOp, x, dimension=split, pieces=count, **settings)
     shape[split] //= count
     order = [d for d in range(len(shape) + 1) if d != split]

@@ -39,7 +39,9 @@ def ragged_dot(
     require_dimensions("the ragged dimension", ragged, len(lhs.shape))
     is_list = sizes.shape and sizes.element.kind in Kind.INTEGER
     require(is_list, f"the group sizes are {describe(sizes.value)}, not a list of integers")
-    if ragged[0] in dims["lhs_batch_dims"]:
+    if ragged[0] in (batch := dims["lhs_batch_dims"]):
+        require_dimensions("the batch dimensions", batch, len(lhs.shape))
+        _require_lists(sizes, [lhs.shape[d] for d in batch[: batch.index(ragged[0])]])
         return _dot(lhs, rhs, element, dims)
     # The dot with no groups checks the dimensions, and tells the shape.
     whole = hlo.DotOp.make([lhs.value, rhs.value], (), (), **dims)
@@ -48,6 +50,15 @@ def ragged_dot(
     if ragged[0] in dims["lhs_contracting_dims"]:
         return _contract_each_group(lhs, rhs, sizes, element, ragged[0], dims, shape)
     return _multiply_each_group(lhs, rhs, sizes, element, ragged[0], group, dims, shape)
+
+
+def _require_lists(sizes: Tensor, counts: list[int]) -> None:
+    """There is one list of sizes, or one for each index into `counts`."""
+    wanted = [*counts, sizes.shape[-1]]
+    require(
+        len(sizes.shape) == 1 or wanted == list(sizes.shape),
+        f"the group sizes are {describe(sizes.value)}, but must have the shape {wanted}",
+    )
 
 
 def _multiply_each_group(
@@ -142,11 +153,7 @@ def _over_tiles(
 ) -> Tensor:
     """Folds the tiles of all groups. `extents` end with the length of the ragged dimension."""
     builder, (*lists, count), length = sizes.builder, sizes.shape, extents[-1]
-    wanted = [*extents[:-1], count]
-    require(
-        not lists or wanted == list(sizes.shape),
-        f"the group sizes are {describe(sizes.value)}, but must have the shape {wanted}",
-    )
+    _require_lists(sizes, list(extents[:-1]))
     if not (math.prod(sizes.shape) and length):
         return total
     width = _tile_length(length, count)

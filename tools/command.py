@@ -119,7 +119,7 @@ def parts_of(text: str) -> Iterator[str]:
     Each starts with empty lines, so that errors give its lines' numbers in the file.
     """
     lines = 0
-    for part in re.split(r"(?m)^// -----[ \t]*$", text):
+    for part in re.split(r"(?m)^[ \t/]*// -----[ \t]*$", text):
         yield "\n" * lines + part
         lines += part.count("\n")
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol, Self, cast
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, cast
 
 from xdsl.dialects.builtin import ArrayAttr, NoneAttr, TensorType, TupleType
 from xdsl.ir import Attribute, Operation, ParametrizedAttribute, Region, SSAValue, TypeAttribute
@@ -51,6 +51,9 @@ def leaf_types(types: Iterable[Attribute]) -> list[Attribute]:
 class HloOp(Op):
     """An op of the `hlo` dialect. Its verifier infers the result types and compares."""
 
+    CONSTRAINTS: ClassVar[Mapping[str, int]] = {}
+    """For the checks that it shares with other ops, the numbers in StableHLO's specification."""
+
     @classmethod
     def of(
         cls,
@@ -78,6 +81,11 @@ class HloOp(Op):
     def opcode(self) -> str:
         """The op's name in HLO text."""
         return self.name.partition(".")[2].replace("_", "-")
+
+    def constraint(self, check: str, offset: int = 0) -> str:
+        """The name of one of `CONSTRAINTS`, such as `reduce_c6`, or of one that follows it."""
+        number = self.CONSTRAINTS.get(check)
+        return f"{self.name.partition('.')[2]}_c{number + offset}" if number else ""
 
     @property
     def has_effects(self) -> bool:
@@ -166,36 +174,46 @@ def describe_all(values: Sequence[SSAValue | Attribute]) -> str:
     return ", ".join(map(describe, values)) or "nothing"
 
 
-def require_same_shape(*values: SSAValue) -> Dims:
+def require_same_shape(*values: SSAValue, constraint: str = "") -> Dims:
     shape = shape_of(values[0])
     for value in values[1:]:
         if shape_of(value) != shape:
-            require(False, f"operand shapes {describe(values[0])} and {describe(value)} differ")
+            pair = f"{describe(values[0])} and {describe(value)}"
+            require(False, f"operand shapes {pair} differ", constraint)
     return shape
 
 
-def require_same_element(*values: SSAValue) -> Element:
+def require_same_element(*values: SSAValue, constraint: str = "") -> Element:
     element = element_of(values[0])
     for value in values[1:]:
         if element_of(value) is not element:
-            require(False, f"element types of {describe(values[0])} and {describe(value)} differ")
+            pair = f"{describe(values[0])} and {describe(value)}"
+            require(False, f"element types of {pair} differ", constraint)
     return element
 
 
-def require_dimensions(name: str, dimensions: Dims, rank: int) -> None:
+def require_dimensions(
+    name: str, dimensions: Dims, rank: int, in_range: str = "", unique: str = ""
+) -> None:
+    """The last two name the constraints that this checks. By default they are one."""
     if dimensions and not 0 <= min(dimensions) <= max(dimensions) < rank:
-        require(False, f"{name} {list(dimensions)} must lie in [0, {rank})")
+        require(False, f"{name} {list(dimensions)} must lie in [0, {rank})", in_range)
     if len(set(dimensions)) != len(dimensions):
-        require(False, f"{name} {list(dimensions)} has a repeat")
+        require(False, f"{name} {list(dimensions)} has a repeat", unique or in_range)
 
 
-def require_lengths(rank: int, **lists: Sequence[object]) -> None:
+def require_lengths(rank: int, constraint: str = "", /, **lists: Sequence[object]) -> None:
     for name, values in lists.items():
-        require(len(values) == rank, f"{name} has {len(values)} entries, expected {rank}")
+        if len(values) != rank:
+            require(False, f"{name} has {len(values)} entries, expected {rank}", constraint)
 
 
 def require_signature(
-    name: str, region: Region, inputs: Sequence[Attribute], outputs: Sequence[Attribute] | None
+    name: str,
+    region: Region,
+    inputs: Sequence[Attribute],
+    outputs: Sequence[Attribute] | None,
+    constraint: str = "",
 ) -> Sequence[Attribute]:
     """Checks a nested computation, and returns its result types. `outputs` may be left open."""
     require(
@@ -204,9 +222,11 @@ def require_signature(
     )
     takes, gives = region.block.arg_types, tuple(value.type for value in yielded(region))
     if takes != tuple(inputs):
-        require(False, f"{name} takes {describe_all(takes)}, expected {describe_all(inputs)}")
+        message = f"{name} takes {describe_all(takes)}, expected {describe_all(inputs)}"
+        require(False, message, constraint)
     if outputs is not None and gives != tuple(outputs):
-        require(False, f"{name} returns {describe_all(gives)}, expected {describe_all(outputs)}")
+        message = f"{name} returns {describe_all(gives)}, expected {describe_all(outputs)}"
+        require(False, message, constraint)
     return gives
 
 

@@ -1,7 +1,7 @@
 """Ops that the ranks of a job carry out together. Each rank is one device, and runs the module."""
 
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import ClassVar, TypeAlias
 
 from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Attribute
@@ -116,11 +116,13 @@ class GroupedOp(CollectiveOp):
         require(
             all(groups) and len(set(members)) == len(members) and min(members, default=0) >= 0,
             "replica_groups must be groups of distinct numbers from 0 up",
+            self.constraint("groups"),
         )
         if self.group_size and self.mode != "replica_and_partition":
             require(
                 all(len(group) == self.group_size for group in groups),
                 f"the shapes call for groups of {self.group_size}",
+                self.constraint("size"),
             )
         return types
 
@@ -149,6 +151,7 @@ class AllToAllOp(GroupedOp):
     """Cuts the operand along `dimension`. Piece j of member i becomes piece i of member j."""
 
     name = "hlo.all_to_all"
+    CONSTRAINTS: ClassVar = {"groups": 5, "size": 8}
     dimension = setting(int)
     pieces = setting(int, 0)
 
@@ -167,6 +170,7 @@ class AllGatherOp(GroupedOp):
     """The operands of all members, joined along `dimension`."""
 
     name = "hlo.all_gather"
+    CONSTRAINTS: ClassVar = {"dimension": 1, "groups": 2}
     dimension = setting(int)
 
     @property
@@ -184,13 +188,16 @@ class ReducingOp(GroupedOp):
 
     def infer(self) -> Sequence[Attribute]:
         types, scalar = super().infer(), scalars_of([self.operand])
-        require_signature("the combiner", self.combiner, scalar * 2, scalar)
+        require_signature(
+            "the combiner", self.combiner, scalar * 2, scalar, self.constraint("combiner")
+        )
         return types
 
 
 @operation
 class AllReduceOp(ReducingOp):
     name = "hlo.all_reduce"
+    CONSTRAINTS: ClassVar = {"groups": 1, "combiner": 5}
 
 
 @operation
@@ -198,6 +205,7 @@ class ReduceScatterOp(ReducingOp):
     """An all-reduce, of which member i keeps piece i along `dimension`."""
 
     name = "hlo.reduce_scatter"
+    CONSTRAINTS: ClassVar = {"dimension": 2, "groups": 3, "combiner": 7}
     dimension = setting(int)
 
     @property
@@ -211,7 +219,7 @@ class ReduceScatterOp(ReducingOp):
 def _resized(op: CollectiveOp, dimension: int) -> Attribute:
     """The operand's type, with the size along `dimension` that the result is declared with."""
     shape, declared = list(shape_of(op.operand)), op.result_types
-    require_dimensions("dimension", (dimension,), len(shape))
+    require_dimensions("dimension", (dimension,), len(shape), op.constraint("dimension"))
     require(
         len(declared) == 1 and is_array(declared[0]) and rank_of(declared[0]) == len(shape),
         f"the result is declared as {describe_all(declared)}, but has rank {len(shape)}",

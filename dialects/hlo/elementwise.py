@@ -329,8 +329,10 @@ class ReducePrecisionOp(RealFunctionOp):
     mantissa_bits = setting(int)
 
     def infer_element(self) -> Element:
-        require(self.exponent_bits >= 1, "exponent_bits must be at least 1")
-        require(self.mantissa_bits >= 0, "mantissa_bits must not be negative")
+        require(self.exponent_bits >= 1, "exponent_bits must be at least 1", "reduce_precision_c2")
+        require(
+            self.mantissa_bits >= 0, "mantissa_bits must not be negative", "reduce_precision_c3"
+        )
         return super().infer_element()
 
 
@@ -343,10 +345,13 @@ class MapOp(ElementwiseOp):
     body = region_def("single_block")
 
     def infer(self) -> Sequence[Attribute]:
-        require(self.inputs, "map needs an operand")
-        gives = require_signature("the computation", self.body, scalars_of(self.inputs), None)
+        require(self.inputs, "map needs an operand", "map_c2")
+        gives = require_signature(
+            "the computation", self.body, scalars_of(self.inputs), None, "map_c4"
+        )
         require(
             len(gives) == 1 and gives[0].name == "tensor" and rank_of(gives[0]) == 0,
             "the computation must return one scalar",
+            "map_c4",
         )
-        return [tensor(require_same_shape(*self.inputs), element_of(gives[0]))]
+        return [tensor(require_same_shape(*self.inputs, constraint="map_c1"), element_of(gives[0]))]

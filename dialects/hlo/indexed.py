@@ -67,27 +67,39 @@ class Slices(NamedTuple):
         """The dimensions of the stack that `batch_dims` run along."""
         return other_dimensions(len(self.batch_dims) + len(self.window_dims), self.window_dims)
 
-    def stacked_shape(self, window: Sequence[int]) -> list[int]:
+    def stacked_shape(self, window: Sequence[int], is_gather: bool) -> list[int]:
+        def named(of_gather: int, of_scatter: int) -> str:
+            return f"gather_c{of_gather}" if is_gather else f"scatter_c{of_scatter}"
+
         operand, indices = shape_of(self.operand), shape_of(self.indices)
         is_integer = element_of(self.indices).kind in Kind.INTEGER
         require(is_integer, f"the indices are {describe(self.indices)}, not integers")
-        require(0 <= self.vector_dim <= len(indices), "index_vector_dim is out of range")
-        length = (*indices, 1)[self.vector_dim]
-        require_lengths(length, **{"the map from index vectors to dimensions": self.indexed_dims})
-        batching = self.operand_batching_dims
-        require_dimensions("indexed and batching dims", self.indexed_dims + batching, len(operand))
-        require_dimensions(
-            "dropped and batching dims", self.collapsed_dims + batching, len(operand)
+        require(
+            0 <= self.vector_dim <= len(indices), "index_vector_dim is out of range", named(2, 22)
+        )
+        batching, partners = self.operand_batching_dims, self.indices_batching_dims
+        indexed, dropped = self.indexed_dims + batching, self.collapsed_dims + batching
+        for name, dims, rank, in_range, unique in (
+            ("batching dims", batching, len(operand), (11, 13), (6, 9)),
+            ("indexed and batching dims", indexed, len(operand), (19, 21), (18, 20)),
+            ("dropped and batching dims", dropped, len(operand), (8, 11), (6, 9)),
+            ("batching dims of the indices", partners, len(indices), (14, 15), (13, 14)),
+        ):
+            require_dimensions(name, dims, rank, named(*in_range), named(*unique))
+        require(
+            self.vector_dim not in partners, "index_vector_dim is a batching dim", named(15, 16)
         )
         require(
-            set(self.indices_batching_dims) <= set(self.batch_dims)
-            and len(set(self.indices_batching_dims)) == len(self.indices_batching_dims)
-            and [operand[d] for d in batching] == [indices[d] for d in self.indices_batching_dims],
+            [operand[d] for d in batching] == [indices[d] for d in partners],
             "the batching dimensions of the operand and of the indices do not match",
+            named(17, 18) if len(batching) == len(partners) else named(16, 17),
         )
-        require_lengths(len(self.spanned_dims), **{"the list of window dims": self.window_dims})
-        require_dimensions("window dims", self.window_dims, len(self.batch_dims) + len(window))
-        require(sorted(self.window_dims) == list(self.window_dims), "window dims must be sorted")
+        dims, rank = self.window_dims, len(self.batch_dims) + len(window)
+        require_lengths(len(self.spanned_dims), named(1, 2), **{"the list of window dims": dims})
+        require_dimensions("window dims", dims, rank, named(5, 4), named(4, 7))
+        require(sorted(dims) == list(dims), "window dims must be sorted", named(4, 7))
+        mapping = {"the map from index vectors to dimensions": self.indexed_dims}
+        require_lengths((*indices, 1)[self.vector_dim], named(3, 19), **mapping)
         shape = [indices[d] for d in self.batch_dims]
         for d, size in zip(self.window_dims, window, strict=True):
             shape.insert(d, size)
@@ -145,12 +157,15 @@ class GatherOp(MovementOp):
         )
 
     def infer_shape(self, shape: Dims) -> Sequence[int]:
-        require_lengths(len(shape), slice_sizes=self.slice_sizes)
+        require_lengths(len(shape), "gather_c20", slice_sizes=self.slice_sizes)
         spanned = self.slices.spanned_dims
         for d, size in enumerate(self.slice_sizes):
             limit = shape[d] if d in spanned else min(shape[d], 1)
-            require(0 <= size <= limit, f"slice size {size} in dimension {d} must be 0 to {limit}")
-        return self.slices.stacked_shape([self.slice_sizes[d] for d in spanned])
+            if not 0 <= size <= limit:
+                k = 21 if not 0 <= size <= shape[d] else 9 if d in self.collapsed_slice_dims else 12
+                message = f"slice size {size} in dimension {d} must be 0 to {limit}"
+                require(False, message, f"gather_c{k}")
+        return self.slices.stacked_shape([self.slice_sizes[d] for d in spanned], is_gather=True)
 
     def reads(self, at: Index, step: Index, lookup: Lookup) -> Sequence[Read]:
         sizes = zip(shape_of(self.operand), self.slice_sizes, strict=True)
@@ -196,20 +211,24 @@ class ScatterOp(IndexedOp):
         )
 
     def infer(self) -> Sequence[Attribute]:
-        require(self.inputs, "scatter needs an operand, indices and updates")
-        shape, updates = require_same_shape(*self.inputs), require_same_shape(*self.updates)
+        require(self.inputs, "scatter needs an operand, indices and updates", "scatter_c5")
+        shape = require_same_shape(*self.inputs, constraint="scatter_c1")
+        updates = require_same_shape(*self.updates, constraint="scatter_c3")
         for operand, update in zip(self.inputs, self.updates, strict=True):
-            require_same_element(operand, update)
-        require_dimensions("update_window_dims", self.update_window_dims, len(updates))
+            require_same_element(operand, update, constraint="scatter_c6")
+        require_dimensions(
+            "update_window_dims", self.update_window_dims, len(updates), "scatter_c8", "scatter_c7"
+        )
         window = [updates[d] for d in self.update_window_dims]
         require(
-            self.slices.stacked_shape(window) == list(updates)
+            self.slices.stacked_shape(window, is_gather=False) == list(updates)
             and all(map(int.__le__, window, [shape[d] for d in self.slices.spanned_dims])),
             f"updates {describe(self.updates[0])} do not fit indices {describe(self.indices)} "
             f"and operand {describe(self.inputs[0])}",
+            "scatter_c4",
         )
         scalars = scalars_of(self.inputs)
-        require_signature("the combiner", self.combiner, scalars * 2, scalars)
+        require_signature("the combiner", self.combiner, scalars * 2, scalars, "scatter_c23")
         return [operand.type for operand in self.inputs]
 
     @property

@@ -71,11 +71,14 @@ class BroadcastOp(ViewOp):
 
     def infer_shape(self, shape: Dims) -> Sequence[int]:
         wide = shape_of(self.result)
-        require_lengths(len(shape), dimensions=self.dimensions)
-        require_dimensions("dimensions", self.dimensions, len(wide))
+        require_lengths(len(shape), "broadcast_in_dim_c2", dimensions=self.dimensions)
+        require_dimensions(
+            "dimensions", self.dimensions, len(wide), "broadcast_in_dim_c3", "broadcast_in_dim_c4"
+        )
         require(
             all(size in (1, wide[d]) for size, d in zip(shape, self.dimensions, strict=True)),
             f"cannot broadcast {describe(self.operand)} to {describe(self.result)}",
+            "broadcast_in_dim_c5",
         )
         return wide
 
@@ -94,6 +97,7 @@ class ReshapeOp(ViewOp):
         require(
             count_of(self.operand) == count_of(self.result),
             f"cannot reshape {describe(self.operand)} to {describe(self.result)}",
+            "reshape_c2",
         )
         return shape_of(self.result)
 
@@ -109,8 +113,8 @@ class TransposeOp(ViewOp):
     dimensions = setting(Dims, ())
 
     def infer_shape(self, shape: Dims) -> Sequence[int]:
-        require_lengths(len(shape), dimensions=self.dimensions)
-        require_dimensions("dimensions", self.dimensions, len(shape))
+        require_lengths(len(shape), "transpose_c2", dimensions=self.dimensions)
+        require_dimensions("dimensions", self.dimensions, len(shape), "transpose_c2")
         return [shape[d] for d in self.dimensions]
 
     def source(self, at: Index) -> Index:
@@ -125,7 +129,7 @@ class ReverseOp(ViewOp):
     dimensions = setting(Dims, ())
 
     def infer_shape(self, shape: Dims) -> Sequence[int]:
-        require_dimensions("dimensions", self.dimensions, len(shape))
+        require_dimensions("dimensions", self.dimensions, len(shape), "reverse_c3", "reverse_c2")
         return shape
 
     def source(self, at: Index) -> Index:
@@ -143,12 +147,15 @@ class SliceOp(ViewOp):
     strides = setting(Dims, ())
 
     def infer_shape(self, shape: Dims) -> Sequence[int]:
-        require_lengths(len(shape), starts=self.starts, limits=self.limits, strides=self.strides)
+        require_lengths(
+            len(shape), "slice_c2", starts=self.starts, limits=self.limits, strides=self.strides
+        )
         ranges = list(zip(self.starts, self.limits, self.strides, strict=True))
         for size, (start, limit, stride) in zip(shape, ranges, strict=True):
             require(
                 0 <= start <= limit <= size and stride > 0,
                 f"[{start}:{limit}:{stride}] is not a slice of a dimension of size {size}",
+                "slice_c3" if stride > 0 else "slice_c4",
             )
         return [-((start - limit) // stride) for start, limit, stride in ranges]
 
@@ -167,16 +174,18 @@ class ConcatenateOp(MovementOp):
     dimension = setting(int)
 
     def infer(self) -> Sequence[Attribute]:
-        require(self.inputs, "concatenate needs an operand")
+        require(self.inputs, "concatenate needs an operand", "concatenate_c3")
         first, d = self.inputs[0], self.dimension
-        require_dimensions("dimension", (d,), rank_of(first))
+        require_dimensions("dimension", (d,), rank_of(first), "concatenate_c4")
         before, after = shape_of(first)[:d], shape_of(first)[d + 1 :]
         for piece in self.inputs:
             shape = shape_of(piece)
             if len(shape) <= d or (shape[:d], shape[d + 1 :]) != (before, after):
-                require(False, f"cannot join {describe(first)} and {describe(piece)} along {d}")
+                pair = f"{describe(first)} and {describe(piece)}"
+                require(False, f"cannot join {pair} along {d}", "concatenate_c2")
         size = sum(shape_of(piece)[d] for piece in self.inputs)
-        return [tensor((*before, size, *after), require_same_element(*self.inputs))]
+        element = require_same_element(*self.inputs, constraint="concatenate_c1")
+        return [tensor((*before, size, *after), element)]
 
     def reads(self, at: Index, step: Index, lookup: Lookup) -> Sequence[Read]:
         d, start = self.dimension, 0
@@ -215,14 +224,20 @@ class PadOp(MovementOp):
     interior = setting(Dims, ())
 
     def infer_shape(self, shape: Dims) -> Sequence[int]:
-        require_same_element(self.operand, self.padding)
+        require_same_element(self.operand, self.padding, constraint="pad_c1")
         require(
-            rank_of(self.padding) == 0, f"the padding is {describe(self.padding)}, not a scalar"
+            rank_of(self.padding) == 0,
+            f"the padding is {describe(self.padding)}, not a scalar",
+            "pad_i2",
         )
-        require_lengths(len(shape), low=self.low, high=self.high, interior=self.interior)
-        require(min(self.interior, default=0) >= 0, "interior padding must not be negative")
+        require_lengths(len(shape), "pad_c2", low=self.low, high=self.high, interior=self.interior)
+        require(
+            min(self.interior, default=0) >= 0, "interior padding must not be negative", "pad_c3"
+        )
         padded = list(map(padded_size, shape, self.low, self.high, [k + 1 for k in self.interior]))
-        require(min(padded, default=0) >= 0, f"the padding leaves a negative size: {padded}")
+        require(
+            min(padded, default=0) >= 0, f"the padding leaves a negative size: {padded}", "pad_c4"
+        )
         return padded
 
     def reads(self, at: Index, step: Index, lookup: Lookup) -> Sequence[Read]:
@@ -230,14 +245,20 @@ class PadOp(MovementOp):
         return [unpad(at, self.operand, self.low, spacing), Read(self.padding, ())]
 
 
-def _check_starts(operand: SSAValue, starts: Sequence[SSAValue], sizes: Dims) -> None:
-    require_lengths(rank_of(operand), **{"the list of start indices": starts, "the slice": sizes})
+def _check_starts(
+    operand: SSAValue, starts: Sequence[SSAValue], sizes: Dims, op: str, constraints: Dims
+) -> None:
+    """`constraints` are the op's on the number of starts, the slice's rank, and its sizes."""
+    count, rank, fit = (f"{op}_c{k}" for k in constraints)
+    require_lengths(rank_of(operand), count, **{"the list of start indices": starts})
+    require_lengths(rank_of(operand), rank, **{"the slice": sizes})
     for start in starts:
         is_index = rank_of(start) == 0 and element_of(start).kind in Kind.INTEGER
         require(is_index, f"a start index is {describe(start)}, not an integer scalar")
     require(
         all(0 <= size <= limit for size, limit in zip(sizes, shape_of(operand), strict=True)),
         f"a slice of size {list(sizes)} does not fit in {describe(operand)}",
+        fit,
     )
 
 
@@ -256,7 +277,7 @@ class DynamicSliceOp(MovementOp):
     sizes = setting(Dims, ())
 
     def infer_shape(self, shape: Dims) -> Sequence[int]:
-        _check_starts(self.operand, self.starts, self.sizes)
+        _check_starts(self.operand, self.starts, self.sizes, "dynamic_slice", (2, 2, 4))
         return self.sizes
 
     def reads(self, at: Index, step: Index, lookup: Lookup) -> Sequence[Read]:
@@ -274,8 +295,10 @@ class DynamicUpdateSliceOp(MovementOp):
     starts = var_operand_def(TensorType)
 
     def infer_shape(self, shape: Dims) -> Sequence[int]:
-        require_same_element(self.operand, self.update)
-        _check_starts(self.operand, self.starts, shape_of(self.update))
+        require_same_element(self.operand, self.update, constraint="dynamic_update_slice_c2")
+        _check_starts(
+            self.operand, self.starts, shape_of(self.update), "dynamic_update_slice", (4, 3, 6)
+        )
         return shape
 
     def corner(self, lookup: Lookup) -> Index:
@@ -297,11 +320,13 @@ class BitcastConvertOp(ArrayOp):
     def infer(self) -> Sequence[Attribute]:
         old, new, shape = element_of(self.operand), element_of(self.result), shape_of(self.operand)
         failure = f"cannot read {describe(self.operand)} as {new}"
-        require(max(old.bits, new.bits) % min(old.bits, new.bits) == 0, failure)
+        require(
+            max(old.bits, new.bits) % min(old.bits, new.bits) == 0, failure, "bitcast_convert_c1"
+        )
         if old.bits > new.bits:
             shape = (*shape, old.bits // new.bits)
         elif old.bits < new.bits:
-            require(shape[-1:] == (new.bits // old.bits,), failure)
+            require(shape[-1:] == (new.bits // old.bits,), failure, "bitcast_convert_c1")
             shape = shape[:-1]
         return [tensor(shape, new)]
 

@@ -32,10 +32,11 @@ class SortOp(HloOp):
     dimension = setting(int)
 
     def infer(self) -> Sequence[Attribute]:
-        require(self.inputs, "sort needs an operand")
-        require_dimensions("dimension", (self.dimension,), len(require_same_shape(*self.inputs)))
+        require(self.inputs, "sort needs an operand", "sort_c1")
+        shape = require_same_shape(*self.inputs, constraint="sort_c3")
+        require_dimensions("dimension", (self.dimension,), len(shape), "sort_c4")
         pairs = [scalar for scalar in scalars_of(self.inputs) for _ in range(2)]
-        require_signature("the comparator", self.comparator, pairs, [tensor((), PRED)])
+        require_signature("the comparator", self.comparator, pairs, [tensor((), PRED)], "sort_c5")
         return self.operand_types
 
 

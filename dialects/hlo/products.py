@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Attribute
@@ -100,16 +100,21 @@ class DotOp(ProductOp):
         return math.prod(shape_of(self.lhs)[: len(leading)]) * is_in_order
 
     def infer_shape(self, lhs: Dims, rhs: Dims) -> Sequence[int]:
-        require_dimensions("lhs dims", self.lhs_batch_dims + self.lhs_contracting_dims, len(lhs))
-        require_dimensions("rhs dims", self.rhs_batch_dims + self.rhs_contracting_dims, len(rhs))
-        for role, left, right in (
-            ("batch", self.lhs_batch_dims, self.rhs_batch_dims),
-            ("contracting", self.lhs_contracting_dims, self.rhs_contracting_dims),
+        for side, batch, contracting, rank, (unique, *in_range) in (
+            ("lhs", self.lhs_batch_dims, self.lhs_contracting_dims, len(lhs), (3, 5, 6)),
+            ("rhs", self.rhs_batch_dims, self.rhs_contracting_dims, len(rhs), (4, 7, 8)),
         ):
-            require(
-                [lhs[d] for d in left] == [rhs[d] for d in right],
-                f"{role} dimensions of {describe(self.lhs)} and {describe(self.rhs)} differ",
-            )
+            number = in_range[all(0 <= d < rank for d in batch)]
+            names = f"dot_general_c{number}", f"dot_general_c{unique}"
+            require_dimensions(f"{side} dims", batch + contracting, rank, *names)
+        for role, left, right, (count, sizes) in (
+            ("batch", self.lhs_batch_dims, self.rhs_batch_dims, (1, 9)),
+            ("contracting", self.lhs_contracting_dims, self.rhs_contracting_dims, (2, 10)),
+        ):
+            if [lhs[d] for d in left] != [rhs[d] for d in right]:
+                pair = f"{describe(self.lhs)} and {describe(self.rhs)}"
+                number = sizes if len(left) == len(right) else count
+                require(False, f"{role} dimensions of {pair} differ", f"dot_general_c{number}")
         outer = [lhs[d] for d in self.lhs_batch_dims + self.lhs_free_dims]
         return outer + [rhs[d] for d in self.rhs_free_dims]
 
@@ -138,6 +143,10 @@ class ConvolutionOp(ProductOp, WindowedOp):
     """
 
     name = "hlo.convolution"
+    CONSTRAINTS: ClassVar = {
+        **{"strides": 2, "padding": 4, "base_dilations": 5, "window_dilations": 7},
+        **{"lhs_dims": 12, "rhs_dims": 17, "result_dims": 19},
+    }
     lhs_dims = setting(Dims)
     rhs_dims = setting(Dims)
     result_dims = setting(Dims)
@@ -147,22 +156,32 @@ class ConvolutionOp(ProductOp, WindowedOp):
 
     def infer_shape(self, lhs: Dims, rhs: Dims) -> Sequence[int]:
         rank = len(lhs)
-        require(rank == len(rhs) >= 2, "both operands must have the same rank, of at least 2")
+        require(
+            rank == len(rhs) >= 2,
+            "both operands must have the same rank, of at least 2",
+            "convolution_c1",
+        )
         for name in ("lhs_dims", "rhs_dims", "result_dims"):
-            require_lengths(rank, **{name: getattr(self, name)})
-            require_dimensions(name, getattr(self, name), rank)
+            require_lengths(rank, self.constraint(name), **{name: getattr(self, name)})
+            require_dimensions(name, getattr(self, name), rank, self.constraint(name, 1))
         require_dimensions("reversed", self.reversed, rank - 2)
         batch, features, *space = (lhs[d] for d in self.lhs_dims)
         outputs, inputs, *window = (rhs[d] for d in self.rhs_dims)
         groups, batch_groups = self.feature_group_count, self.batch_group_count
-        require(min(groups, batch_groups) == 1, "group counts must be positive, and one must be 1")
+        require(
+            min(groups, batch_groups) == 1,
+            "group counts must be positive, and one must be 1",
+            f"convolution_c{21 if groups < 1 else 22 if batch_groups < 1 else 23}",
+        )
         require(
             features == inputs * groups,
             f"the input has {features} features, but the kernel takes {groups} x {inputs}",
+            "convolution_c11" if features % groups else "convolution_c14",
         )
         require(
             batch % batch_groups == 0 and outputs % (groups * batch_groups) == 0,
             "the group count must divide the batch and the output features",
+            f"convolution_c{10 if batch % batch_groups else 15 if batch_groups > 1 else 16}",
         )
         sizes = [batch // batch_groups, outputs, *self.count_windows(space, window)]
         return [sizes[self.result_dims.index(d)] for d in range(rank)]

@@ -5,6 +5,7 @@ An init value is a scalar or, once it is materialised, a tensor of the result's 
 
 import math
 from collections.abc import Sequence
+from typing import ClassVar
 
 from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Attribute, SSAValue
@@ -43,8 +44,8 @@ def read_init(init: SSAValue, at: Index) -> Read:
     return Read(init, at if rank_of(init) else ())
 
 
-def _check_init(init: SSAValue, operand: SSAValue, shape: Sequence[int]) -> None:
-    require_same_element(operand, init)
+def _check_init(init: SSAValue, operand: SSAValue, shape: Sequence[int], constraint: str) -> None:
+    require_same_element(operand, init, constraint=constraint)
     require(
         shape_of(init) in ((), tuple(shape)), f"the init value {describe(init)} is not a scalar"
     )
@@ -60,12 +61,13 @@ class FoldOp(IndexedOp):
     irdl_options = (SameVariadicOperandSize(),)
 
     def infer(self) -> Sequence[Attribute]:
-        require(self.inputs, f"{self.opcode} needs an operand and an init value")
-        shape = self.infer_shape(require_same_shape(*self.inputs))
+        named = self.constraint
+        require(self.inputs, f"{self.opcode} needs an operand and an init value", named("inputs"))
+        shape = self.infer_shape(require_same_shape(*self.inputs, constraint=named("shapes")))
         for operand, init in zip(self.inputs, self.inits, strict=True):
-            _check_init(init, operand, shape)
+            _check_init(init, operand, shape, named("inits"))
         scalars = scalars_of(self.inputs)
-        require_signature("the reducer", self.combiner, scalars * 2, scalars)
+        require_signature("the reducer", self.combiner, scalars * 2, scalars, named("reducer"))
         return [tensor(shape, element_of(operand)) for operand in self.inputs]
 
     def infer_shape(self, shape: Dims) -> Sequence[int]:
@@ -86,6 +88,7 @@ class ReduceOp(FoldOp):
     """Folds away `dimensions`."""
 
     name = "hlo.reduce"
+    CONSTRAINTS: ClassVar = {"shapes": 1, "inits": 2, "inputs": 3, "reducer": 6}
     dimensions = setting(Dims, ())
 
     @property
@@ -93,7 +96,7 @@ class ReduceOp(FoldOp):
         return other_dimensions(rank_of(self.operands[0]), self.dimensions)
 
     def infer_shape(self, shape: Dims) -> Sequence[int]:
-        require_dimensions("dimensions", self.dimensions, len(shape))
+        require_dimensions("dimensions", self.dimensions, len(shape), "reduce_c4", "reduce_c5")
         return [shape[d] for d in self.kept]
 
     @property
@@ -121,9 +124,11 @@ class WindowedOp(HloOp):
             "base_dilations": self.base_dilations,
             "window_dilations": self.window_dilations,
         }
-        require_lengths(len(shape), window=window, low=self.low, high=self.high, **positive)
+        require_lengths(len(shape), self.constraint("window"), window=window)
+        require_lengths(len(shape), self.constraint("padding"), low=self.low, high=self.high)
         for name, values in positive.items():
-            require(min(values, default=1) > 0, f"{name} {list(values)} must be positive")
+            require_lengths(len(shape), self.constraint(name), **{name: values})
+            self.require_positive(name, values)
         padded = map(padded_size, shape, self.low, self.high, self.base_dilations)
         spans = (
             padded_size(n, 0, 0, k) for n, k in zip(window, self.window_dilations, strict=True)
@@ -132,6 +137,11 @@ class WindowedOp(HloOp):
             (size - span) // stride + 1 if size >= max(span, 1) else 0
             for size, span, stride in zip(padded, spans, self.strides, strict=True)
         ]
+
+    def require_positive(self, name: str, values: Dims) -> None:
+        """In the specification, this follows the constraint on the list's length."""
+        if min(values, default=1) <= 0:
+            require(False, f"{name} {list(values)} must be positive", self.constraint(name, 1))
 
     def slide(self, at: Sequence[Expr], step: Sequence[Expr]) -> list[Expr]:
         """Where element `step` of window `at` lies in the padded operand."""
@@ -151,7 +161,7 @@ class PoolingOp(WindowedOp):
         return tuple(d for d, row in enumerate(rows) if row != (1, 1, 1, 0, 0))
 
     def windows_in(self, shape: Dims) -> list[int]:
-        require(min(self.window, default=1) > 0, f"window {list(self.window)} must be positive")
+        self.require_positive("window", self.window)
         return self.count_windows(shape, self.window)
 
 
@@ -160,6 +170,10 @@ class ReduceWindowOp(FoldOp, PoolingOp):
     """Folds each window. Padding and the holes of a dilation contribute nothing."""
 
     name = "hlo.reduce_window"
+    CONSTRAINTS: ClassVar = {
+        **{"inputs": 1, "shapes": 2, "inits": 3, "window": 4, "strides": 6},
+        **{"base_dilations": 8, "window_dilations": 10, "padding": 12, "reducer": 13},
+    }
 
     def infer_shape(self, shape: Dims) -> Sequence[int]:
         return self.windows_in(shape)
@@ -201,6 +215,7 @@ class SelectAndScatterOp(ArrayOp, PoolingOp):
     """Each window picks an element of `operand`; its `source` value is combined in there."""
 
     name = "hlo.select_and_scatter"
+    CONSTRAINTS: ClassVar = {"window": 4, "strides": 6, "padding": 8}
     operand = operand_def(TensorType)
     source = operand_def(TensorType)
     init = operand_def(TensorType)
@@ -216,11 +231,16 @@ class SelectAndScatterOp(ArrayOp, PoolingOp):
         require(
             tuple(windows) == shape_of(self.source),
             f"the source is {describe(self.source)}, but the windows number {windows}",
+            "select_and_scatter_c2",
         )
-        _check_init(self.init, self.source, shape)
+        _check_init(self.init, self.source, shape, "select_and_scatter_c3")
         compared, combined = scalars_of([self.operand]), scalars_of([self.source])
-        require_signature("select", self.select, compared * 2, [tensor((), PRED)])
-        require_signature("scatter", self.combiner, combined * 2, combined)
+        require_signature(
+            "select", self.select, compared * 2, [tensor((), PRED)], "select_and_scatter_c9"
+        )
+        require_signature(
+            "scatter", self.combiner, combined * 2, combined, "select_and_scatter_c10"
+        )
         return [tensor(shape, element_of(self.source))]
 
     def candidate(self, window: Index, step: Index) -> Read:

@@ -39,7 +39,11 @@ class GetTupleElementOp(HloOp):
     def infer(self) -> Sequence[Attribute]:
         type = self.operand.type
         items = type.types.data if isinstance(type, TupleType) else ()
-        require(0 <= self.index < len(items), f"{describe(type)} has no element {self.index}")
+        require(
+            0 <= self.index < len(items),
+            f"{describe(type)} has no element {self.index}",
+            "get_tuple_element_c1",
+        )
         return [items[self.index]]
 
 
@@ -102,8 +106,8 @@ class WhileOp(HloOp):
 
     def infer(self) -> Sequence[Attribute]:
         state = self.operand_types
-        require_signature("the condition", self.condition, state, [tensor((), PRED)])
-        return require_signature("the body", self.body, state, state)
+        require_signature("the condition", self.condition, state, [tensor((), PRED)], "while_c1")
+        return require_signature("the body", self.body, state, state, "while_c2")
 
 
 @operation

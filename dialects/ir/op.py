@@ -132,10 +132,10 @@ def defined_ops(dialect: str) -> list[type[Operation]]:
     return [cls for cls in _SETTINGS if cls.name.startswith(f"{dialect}.")]
 
 
-def require(condition: object, message: str) -> None:
-    """One constraint of a verifier."""
+def require(condition: object, message: str, constraint: str = "") -> None:
+    """One rule of a verifier. A `constraint` such as `slice_c3` names it as StableHLO does."""
     if not condition:
-        raise VerifyException(message)
+        raise VerifyException(f"{message} ({constraint})" if constraint else message)
 
 
 _LISTS = list, tuple, range

@@ -4,7 +4,14 @@ An importer describes a call as a `Call`. If `TARGETS` has a rule for it, `expan
 that it stands for. Any other call becomes an `hlo.custom_call`, which the runtime carries out.
 """
 
-from xhlo.frontend.custom_calls import checks, collectives, functions, linear_algebra, ordering, placement
+from xhlo.frontend.custom_calls import (
+    checks,
+    collectives,
+    functions,
+    linear_algebra,
+    ordering,
+    placement,
+)
 from xhlo.frontend.custom_calls.aliases import flat_aliases
 from xhlo.frontend.custom_calls.table import TARGETS, Call, Computation, expand
 

@@ -15,7 +15,7 @@ from xhlo.dialects.hlo.builder import Tensor
 from xhlo.dialects.hlo.devices import declare_devices
 from xhlo.dialects.ir.graph import all_ops
 from xhlo.dialects.ir.op import SettingAttr, require
-from xhlo.dialects.ir.places import location_at, name_hint
+from xhlo.dialects.ir.places import location_at, name_hint, place_of
 from xhlo.dialects.ir.verify import verify
 from xhlo.dialects.types.arrays import element_of, shape_of
 from xhlo.errors import Error, InvalidProgramError, ParseError, Place, UnsupportedError
@@ -67,7 +67,12 @@ class Importer:
                 self._fail(statement, "the function is defined twice")
         roots = {hlo.ENTRY} if hlo.ENTRY in functions else _public(functions)
         self._devices = replicas, partitions
-        module = ModuleOp([self._function(name, f, name in roots) for name, f in functions.items()])
+        declared = {k: f for k, f in functions.items() if k not in roots and not _has_body(f)}
+        defined = [(name, each) for name, each in functions.items() if name not in declared]
+        module = ModuleOp([self._function(name, each, name in roots) for name, each in defined])
+        for op in all_ops(module) if declared else ():
+            if isinstance(op, hlo.CallOp) and op.callee in declared:
+                raise UnsupportedError(f"the function @{op.callee} has no body", place_of(op))
         module.location = location_at(self._parser.lines.place(0))
         declare_devices(module, replicas, partitions)
         verify(module, self._repeats.copies)
@@ -96,7 +101,7 @@ class Importer:
         signature = statement.attributes.get("function_type")
         if not isinstance(signature, Signature):
             self._fail(statement, "function_type is missing")
-        if not any(body.statements for body in statement.bodies):
+        if not _has_body(statement):
             self._fail(statement, "the function has no body", UnsupportedError)
         body, marks = statement.bodies[0], self._marks(statement, "arg_attrs", "an argument")
         self._marks(statement, "res_attrs", "a result")
@@ -204,6 +209,10 @@ class Importer:
         self, statement: Statement, message: str, error: type[Error] = InvalidProgramError
     ) -> NoReturn:
         raise error(message, self._place(statement)) from None
+
+
+def _has_body(function: Statement) -> bool:
+    return any(body.statements for body in function.bodies)
 
 
 def _public(functions: dict[str, Statement]) -> set[str]:

@@ -84,7 +84,7 @@ def test_each_product_rounds_and_sums_as_asked(
     ("old", "new"),
     [
         ("accumulation_type = f32", "accumulation_type = f16"),
-        ("lhs_precision_type = f32", "lhs_precision_type = i8"),
+        ("lhs_precision_type = f32", "lhs_precision_type = f64"),
         ("operations = 1", "operations = 3"),
         ("lhs_component_count = 1", "lhs_component_count = 2"),
     ],

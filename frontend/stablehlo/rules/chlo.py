@@ -92,6 +92,10 @@ def asin_acos_kernel(op: StatementImport, z: Tensor) -> Results:
 def scan_(op: StatementImport, *operands: Tensor) -> Results:
     count = (*op.integers("operandSegmentSizes"), 0)[0]
     along = op.get("dimension", int)
+    if "scan_dim_size" in op.attributes:
+        size = op.get("scan_dim_size", int)
+        sizes = {n for x in operands[:count] for n in x.shape[along : along + 1]}
+        require(sizes <= {size}, f"scan_dim_size is {size}, which is not the size of the inputs")
     manner = [op.get(flag, bool, False) for flag in ("is_reverse", "is_associative")]
     body = partial(op.inline, op.bodies[0])
     return scan(op, body, operands[:count], operands[count:], op.types, along, *manner)

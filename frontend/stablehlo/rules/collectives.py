@@ -10,12 +10,14 @@ from xhlo.dialects.hlo.builder import Tensor
 from xhlo.dialects.hlo.collectives import Groups
 from xhlo.dialects.ir.op import require
 from xhlo.dialects.types.arrays import count_of, shape_of
+from xhlo.dialects.types.elements import S32
 from xhlo.errors import InvalidProgramError
 from xhlo.frontend.annotations import read_pairs
 from xhlo.frontend.collectives import (
     broadcast_from_roots,
     mark_asynchronous,
     mode_of,
+    reduce_to_roots,
     sum_over_devices,
     swap_operands,
     swap_pieces,
@@ -85,7 +87,7 @@ def _reduce(op: StatementImport, kind: type[hlo.ReducingOp], x: Tensor, **settin
     """The combiner may work in a wider type than the operand's."""
     combiner = op.computation(op.bodies[0])
     (x,) = promote([x], combiner)
-    return op.emit(kind, x, regions=[combiner], **_among(op, kind), **settings)[0]
+    return op.emit(kind, x, regions=[combiner], **_among(op, kind) | settings)[0]
 
 
 @rule("all_reduce", regions=1)
@@ -128,6 +130,16 @@ def collective_broadcast(op: StatementImport, *operands: Tensor) -> Results:
     if op.get("has_dynamic_root", bool, False):
         return broadcast_from_roots(operands, op.devices, **among)
     return [op.emit(hlo.CollectiveBroadcastOp, x, **among)[0] for x in operands]
+
+
+@rule("collective_reduce", regions=1)
+def collective_reduce(op: StatementImport, *operands: Tensor) -> Results:
+    def reduce(x: Tensor, groups: Groups) -> Tensor:
+        return _reduce(op, hlo.AllReduceOp, x, replica_groups=groups)
+
+    if not op.get("has_dynamic_root", bool, False):
+        operands = *operands, op.constant(0, S32, (len(operands),))
+    return reduce_to_roots(operands, op.devices, reduce, **_among(op, hlo.AllReduceOp))
 
 
 @rule("collective_permute")

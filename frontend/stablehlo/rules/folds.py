@@ -46,7 +46,7 @@ def _window(op: StatementImport, rank: int) -> dict[str, Dims]:
         "strides": op.integers("window_strides", ones),
         "base_dilations": op.integers("base_dilations", ones),
         "window_dilations": op.integers("window_dilations", ones),
-        **edges(op.integers("padding", [0, 0] * rank)),
+        **edges(op.pairs("padding", [0, 0] * rank)),
     }
 
 

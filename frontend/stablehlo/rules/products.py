@@ -4,8 +4,6 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from xdsl.utils.hints import isa
-
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.base import describe_all, require_lengths
 from xhlo.dialects.hlo.builder import Tensor
@@ -19,15 +17,9 @@ from xhlo.frontend.stablehlo.rules.folds import edges
 from xhlo.frontend.stablehlo.rules.statement_import import StatementImport, field_of, types_of
 from xhlo.frontend.stablehlo.rules.table import Results, rule
 from xhlo.frontend.stablehlo.syntax.attributes import Record
+from xhlo.frontend.stablehlo.syntax.structs import CONVOLUTION_ROLES
 
 _EINSUM = re.compile(r"([a-zA-Z,]*)(?:->([a-zA-Z]*))?")
-
-_CONVOLUTION_ROLES = {
-    "lhs_dims": ("input", {"b": "batch", "f": "feature"}),
-    "rhs_dims": ("kernel", {"o": "output_feature", "i": "input_feature"}),
-    "result_dims": ("output", {"b": "batch", "f": "feature"}),
-}
-"""For each setting: what the raw form calls the tensor, and the labels of its first dimensions."""
 
 
 def inferred_shape(kind: type[hlo.HloOp], lhs: Tensor, rhs: Tensor, **settings: Any) -> Dims:
@@ -147,24 +139,14 @@ def einsum(op: StatementImport, lhs: Tensor, rhs: Tensor) -> Results:
 
 
 def _convolution_dimensions(op: StatementImport) -> dict[str, Sequence[int]]:
-    """Reads `[b, 0, f]x[0, i, o]->[b, 0, f]`, or the fields of the raw form."""
-    if "dimension_numbers" not in op.attributes:
-        return {
-            setting: (
-                *(op.get(f"{part}_{role}_dimension", int, 0) for role in roles.values()),
-                *op.integers(f"{part}_spatial_dimensions", ()),
-            )
-            for setting, (part, roles) in _CONVOLUTION_ROLES.items()
-        }
-    layouts, failure = op.attributes["dimension_numbers"], "dim_numbers must label each dimension"
-    layouts = layouts if isa(layouts, tuple[tuple[int | str, ...], ...]) else ()
-    require(len(layouts) == 3, failure)
-    dimensions: dict[str, Sequence[int]] = {}
-    for (setting, (_, roles)), labels in zip(_CONVOLUTION_ROLES.items(), layouts, strict=True):
-        order = (*roles, *range(len(labels) - 2))
-        require(set(order) == set(labels), failure)
-        dimensions[setting] = [labels.index(label) for label in order]
-    return dimensions
+    tensors = zip(("lhs_dims", "rhs_dims", "result_dims"), CONVOLUTION_ROLES.items(), strict=True)
+    return {
+        setting: (
+            *(op.get(f"{part}_{role}_dimension", int, 0) for role in roles.values()),
+            *op.integers(f"{part}_spatial_dimensions", ()),
+        )
+        for setting, (part, roles) in tensors
+    }
 
 
 def convolution_settings(op: StatementImport, lhs: Tensor) -> dict[str, Any]:
@@ -173,7 +155,7 @@ def convolution_settings(op: StatementImport, lhs: Tensor) -> dict[str, Any]:
     require_lengths(len(ones), window_reversal=reversal)
     return {
         **_convolution_dimensions(op),
-        **edges(op.integers("padding", ()) or (*zeros, *zeros)),
+        **edges(op.pairs("padding", ()) or (*zeros, *zeros)),
         "strides": op.integers("window_strides", ()) or ones,
         "base_dilations": op.integers("lhs_dilation", ()) or ones,
         "window_dilations": op.integers("rhs_dilation", ()) or ones,

@@ -13,6 +13,8 @@ from xhlo.frontend.stablehlo.rules.statement_import import StatementImport, fiel
 from xhlo.frontend.stablehlo.rules.table import apply_rule
 from xhlo.frontend.stablehlo.syntax.attributes import Record
 
+_PRECISIONS = "DEFAULT", "HIGH", "HIGHEST", "PACKED_NIBBLE"
+
 
 def obeying_requests(op: StatementImport, operands: Sequence[Tensor]) -> Sequence[Tensor]:
     """Applies the op's rule, with the precision and on the device that are asked for."""
@@ -20,9 +22,10 @@ def obeying_requests(op: StatementImport, operands: Sequence[Tensor]) -> Sequenc
         return apply_rule(op.kind, op, operands)
     last = op.point.block.last_op
     require_supported(op.attributes)
-    require_plain_precisions(
-        map(str, cast(Sequence[object], op.get("precision_config", tuple, ())))
-    )
+    precisions = list(map(str, cast(Sequence[object], op.get("precision_config", tuple, ()))))
+    for precision in precisions:
+        require(precision.upper() in _PRECISIONS, f"there is no precision {precision}")
+    require_plain_precisions(precisions)
     if "result_accuracy" in op.attributes and op.kind in ELEMENTARY:
         require([x.value.type.name for x in operands] == ["tensor"], f"{op.name} takes one tensor")
         return [_accuracy(op.get("result_accuracy", Record)).apply(ELEMENTARY[op.kind], *operands)]
@@ -39,4 +42,8 @@ def obeying_requests(op: StatementImport, operands: Sequence[Tensor]) -> Sequenc
 def _accuracy(fields: Record) -> Accuracy:
     atol, rtol = (field_of(fields, name, float, 0.0) for name in ("atol", "rtol"))
     mode, ulps = field_of(fields, "mode", str, "DEFAULT"), field_of(fields, "ulps", int, 0)
+    is_bounded = (atol, rtol, ulps) != (0, 0, 0)
+    require(min(atol, rtol, ulps) >= 0, "the tolerances of result_accuracy must not be negative")
+    has_no_bounds = mode in ("DEFAULT", "HIGHEST")
+    require(not (has_no_bounds and is_bounded), f"the mode {mode} cannot have tolerances")
     return Accuracy(mode, atol, rtol, ulps)

@@ -96,6 +96,16 @@ class StatementImport(Builder):
         require(value is not None, f"{name} is missing")
         return self.as_integers(name, value)
 
+    def pairs(self, name: str, default: Sequence[int]) -> Dims:
+        """A matrix of two columns, flat."""
+        value, flat = self.attributes.get(name), self.integers(name, default)
+        if isinstance(value, Dense):
+            is_matrix = shape_of(value.type)[1:] == (2,)
+        else:
+            is_matrix = value is None or all(len(_entries(row)) == 2 for row in _entries(value))
+        require(is_matrix or not flat, f"{name} must be a matrix of two columns")
+        return flat
+
     def setting(self, name: str, kind: Any, default: Any = None) -> Any:
         """An attribute, as a value of the `kind` that a setting of an `hlo` op is declared with."""
         return self.integers(name, default) if kind == Dims else self.get(name, kind, default)
@@ -131,6 +141,10 @@ class StatementImport(Builder):
     @property
     def shape(self) -> Dims:
         return shape_of(static(self._tensor))
+
+    @property
+    def rank(self) -> int:
+        return len(shape_of(self._tensor))
 
     @property
     def element(self) -> Element:

@@ -20,6 +20,7 @@ from xhlo.dialects.hlo.builder import Tensor
 from xhlo.dialects.ir.op import require
 from xhlo.dialects.types.arrays import describe
 from xhlo.errors import UnsupportedError
+from xhlo.frontend.stablehlo.rules.constraints import require_constraints
 from xhlo.frontend.stablehlo.rules.statement_import import StatementImport
 
 Results: TypeAlias = Tensor | Sequence[Tensor]
@@ -40,7 +41,6 @@ RULES: dict[str, Rule] = {}
 _REFUSED = {
     "quantised types": ("uniform_quantize", "uniform_dequantize"),
     "probes to compare with": ("check.expect_serialized_eq",),
-    "reduction to a root": ("collective_reduce",),
 }
 """Ops without a rule, by what they would need."""
 
@@ -89,5 +89,6 @@ def apply_rule(kind: str, op: StatementImport, operands: Sequence[Tensor]) -> Se
     for operand in operands if entry.only_tensors else ():
         if operand.value.type.name != "tensor":
             require(False, f"{op.name} takes tensors, not {describe(operand.value)}")
+    require_constraints(op, operands)
     results = entry.translate(op, *operands)
     return [results] if isinstance(results, Tensor) else results

@@ -4,7 +4,7 @@ Enumerators and symbols are strings, and so is the text of another dialect's att
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container
 from functools import partial
 from typing import Any
 
@@ -18,6 +18,7 @@ from xhlo.frontend.stablehlo.syntax.literals import Dense
 from xhlo.frontend.stablehlo.syntax.resources import Resources
 from xhlo.frontend.stablehlo.syntax.scanner import WORD
 from xhlo.frontend.stablehlo.syntax.statements import OPSETS
+from xhlo.frontend.stablehlo.syntax.structs import FIELDS, convolution_fields
 from xhlo.frontend.stablehlo.syntax.types import TypeParser
 
 ALIAS = re.compile(r"[#!][A-Za-z_][\w$.]*")
@@ -30,7 +31,6 @@ _ENUMERATOR = re.compile(r'<\s*"?(?:\w+\s+)?([A-Za-z_]\w*)"?\s*>')
 _OPENING = re.compile(r"<\s*+")
 _INTEGERS = re.compile(r"\[([0-9]{1,18}+(?:, [0-9]{1,18}+)*+)\]")
 _CHAIN = re.compile(r"(?:x|->)\s*(?=\[)")
-_STRUCTS = ("conv", "dot", "gather", "scatter", "ragged_dot", "channel_handle")
 _RECORDS = (
     *("dot_algorithm", "result_accuracy"),
     *("replica_group_mesh_axes", "mesh", "mesh_axis", "axis_ref"),
@@ -89,13 +89,24 @@ class AttributeParser(TypeParser):
     def dictionary(self) -> Dictionary:
         start = self.offset
         self.expect("{")
-        entries = Dictionary([] if self.sees("}") else self.separated(self._entry))
+        entries = Dictionary(self._entries("}"))
         entries.text = self.text[start : self.offset + 1]
         self.expect("}")
         return entries
 
-    def _entry(self) -> tuple[str, object]:
-        return self.name(), self.attribute() if self.accept("=") else True
+    def _entries(self, closing: str, known: Container[str] | None = None) -> dict[str, object]:
+        """`a = 1, b`, up to the `closing` bracket."""
+        entries: dict[str, object] = {}
+        while not self.sees(closing):
+            start, name = self.offset, self.name()
+            if name in entries:
+                self.fail(f"{name} is given twice", start)
+            if known is not None and name not in known:
+                self.fail(f"this attribute has no field {name}", start)
+            entries[name] = self.attribute() if self.accept("=") else True
+            if not self.accept(","):
+                break
+        return entries
 
     def _lists(self) -> tuple[object, ...]:
         """A list; or a tuple of lists, for `[0] x [1]` and `[b, f]x[i, o]->[b, f]`."""
@@ -166,8 +177,8 @@ class AttributeParser(TypeParser):
                 self.fail(f"{name} is not defined", start)
             return self.aliases.get(name, name)
         dialect, _, kind = name[1:].partition(".")
-        if dialect in OPSETS and kind in _STRUCTS:
-            return self._struct()
+        if dialect in OPSETS and kind in FIELDS:
+            return self._struct(kind)
         if dialect in OPSETS and kind in _RECORDS:
             return self._record()
         if (dialect in OPSETS or not kind) and (enumerator := self.match(_ENUMERATOR)):
@@ -183,26 +194,27 @@ class AttributeParser(TypeParser):
         enumerator = self.match(_ENUMERATOR)
         return enumerator[1] if enumerator else self.bracketed_text()
 
-    def _struct(self) -> object:
+    def _struct(self, kind: str) -> AttributeFields:
         self.expect("<")
-        if self.sees("["):
-            fields = self._lists()
+        if kind == "conv" and not self.accept("raw"):
+            fields = self.convolution_labels()
         else:
-            self.accept("raw")
-            fields = AttributeFields(self._fields())
+            fields = AttributeFields(self._entries(">", FIELDS[kind]))
         self.expect(">")
         return fields
+
+    def convolution_labels(self) -> AttributeFields:
+        start = self.offset
+        try:
+            return AttributeFields(convolution_fields(self._lists()))
+        except ValueError as reason:
+            self.fail(str(reason), start)
 
     def _record(self) -> Record:
         self.expect("<")
-        fields = Record(self._fields())
+        fields = Record(self._entries(">"))
         self.expect(">")
         return fields
-
-    def _fields(self) -> Iterator[tuple[str, object]]:
-        while not self.sees(">"):
-            yield self._entry()
-            self.accept(",")
 
     def _complex_number(self) -> complex:
         self.expect("<", ":")

@@ -158,4 +158,5 @@ class GenericParser(AttributeParser):
             is_struct = isinstance(value, AttributeFields) or (
                 isinstance(value, Dictionary | Record) and name.endswith(_STRUCT_NAMES)
             )
-            statement.attributes |= cast(AttributeFields, value) if is_struct else {name: value}
+            is_own = is_struct and "." not in name
+            statement.attributes |= cast(AttributeFields, value) if is_own else {name: value}

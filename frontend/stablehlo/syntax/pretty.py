@@ -26,7 +26,6 @@ _KEYWORDS: dict[str, dict[str, str]] = {
     "broadcast_in_dim": {"dims": "broadcast_dimensions"},
     "concatenate": {"dim": "dimension"},
     "convolution": {
-        "dim_numbers": "dimension_numbers",
         "stride": "window_strides",
         "pad": "padding",
         "lhs_dilate": "lhs_dilation",
@@ -98,9 +97,11 @@ class Parser(GenericParser):
             statement.attributes |= {"exponent_bits": int(bits[1]), "mantissa_bits": int(bits[2])}
             return
         names = _KEYWORDS.get(statement.kind, {})
-        value = self.attribute()
+        value = self.convolution_labels() if keyword == "dim_numbers" else self.attribute()
         entries: Mapping[str, object] = {keyword: value}
         if keyword == "window" and isinstance(value, Dictionary):
+            if unknown := value.keys() - names.keys():
+                self.fail(f"a window has no field {min(unknown)}", statement.offset)
             entries = value
         elif keyword in ("batching_dims", "contracting_dims"):
             if not isa(value, tuple[tuple[int, ...], tuple[int, ...]]):

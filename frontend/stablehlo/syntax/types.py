@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from xdsl.dialects.builtin import DYNAMIC_INDEX, TensorType
 from xdsl.ir import Attribute
@@ -12,7 +12,7 @@ from xhlo.dialects.hlo.base import tuple_type
 from xhlo.dialects.types.arrays import tensor
 from xhlo.dialects.types.elements import BY_TYPE, S64, Element, Kind
 from xhlo.dialects.types.limits import MAX_NESTING
-from xhlo.errors import UnsupportedError
+from xhlo.errors import InvalidProgramError, UnsupportedError
 from xhlo.frontend.stablehlo.syntax.scanner import Scanner
 
 _ELEMENTS = {
@@ -26,6 +26,8 @@ _DIMENSION = re.compile(r"([0-9]{1,18}|[?*])\s*x")
 _ELEMENT = re.compile(r"complex\s*<\s*\w+\s*>|!?[A-Za-z][\w.]*")
 _BOUNDS = re.compile(r"#\w+\.(?:bounds|type_extensions)(?=<)")
 _NAME = re.compile(r"!?[A-Za-z_][\w$.]*")
+_UNSUPPORTED = re.compile(r"memref|tf32|f8E5M3FNU|!(?!stablehlo\.)\w+\..*")
+"""Types of StableHLO that we lack, and those of other dialects."""
 
 
 class Signature(NamedTuple):
@@ -62,8 +64,7 @@ class TypeParser(Scanner):
             items = self.listed(lambda: self.type(depth + 1), "<>")
             return items[0] if len(items) == 1 else tuple_type(items)
         if name not in self.known_types:
-            message = f"the type {name} is not supported: a value is a tensor, a tuple or a token"
-            self.fail(message, start, UnsupportedError)
+            self._refuse(name, "type", start, ": a value is a tensor, a tuple or a token")
         return self.known_types[name]
 
     def _tensor(self) -> Attribute:
@@ -92,8 +93,13 @@ class TypeParser(Scanner):
         if name.startswith("!quant."):
             self.fail(f"quantised types ({name}) are not supported", start, UnsupportedError)
         if name not in _ELEMENTS:
-            self.fail(f"the element type {name} is not supported", start, UnsupportedError)
+            self._refuse(name, "element type", start)
         return _ELEMENTS[name]
+
+    def _refuse(self, name: str, what: str, start: int, hint: str = "") -> NoReturn:
+        if _UNSUPPORTED.fullmatch(name):
+            self.fail(f"the {what} {name} is not supported{hint}", start, UnsupportedError)
+        self.fail(f"StableHLO has no {what} {name}{hint}", start, InvalidProgramError)
 
     def types(self) -> list[Attribute]:
         """A list, in parentheses or not."""
