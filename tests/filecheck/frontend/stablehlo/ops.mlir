@@ -188,7 +188,7 @@ module @model attributes {mhlo.num_replicas = 1 : i32} {
     return %1 : tensor<f32>
   }
 }
-// CHECK: func.func @main
+// CHECK: func.func @forward
 // CHECK-NEXT: hlo.call %x callee = "twice over"
 // CHECK-NEXT: hlo.call {{.*}} callee = "twice over"
 
