@@ -14,7 +14,7 @@ from xdsl.passes import ModulePass
 from xhlo.analysis.storage import donations_of, first_version, origin, updated_by
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.base import has_effects
-from xhlo.dialects.hlo.program import host_ops, roots_of
+from xhlo.dialects.hlo.program import host_ops, is_bufferized, roots_of
 from xhlo.dialects.ir.graph import body_of, home_of, inputs_of, move_before, yielded
 from xhlo.dialects.types.arrays import bytes_of
 
@@ -33,7 +33,7 @@ class OrderOpsPass(ModulePass):
     name = "hlo-order-ops"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for root in roots_of(op).values():
+        for root in () if is_bufferized(op) else roots_of(op).values():
             _order_function(root)
 
 

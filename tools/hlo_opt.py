@@ -13,19 +13,26 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import cast
 
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 from xdsl.printer import Printer
 
 from xhlo import frontend
-from xhlo.dialects import context, hlo
+from xhlo.dialects import hlo
 from xhlo.dialects.ir.op import SettingAttr
 from xhlo.driver.options import INTERPRETER, resolve_target
 from xhlo.driver.pass_names import passes_named
 from xhlo.driver.reading import module_in, quoting
-from xhlo.driver.stages import STAGE, collector_paused, passes_to, require_platform, verify_after
-from xhlo.errors import ArgumentError, Error, UnsupportedError
+from xhlo.driver.stages import (
+    collector_paused,
+    forget_stage,
+    passes_to,
+    record_stage,
+    require_platform,
+    run_passes,
+    verify_after,
+)
+from xhlo.errors import ArgumentError, Error
 from xhlo.machine.target import ATTRIBUTE, Target
 from xhlo.tools import command
 from xhlo.tools.progress import progress
@@ -147,10 +154,9 @@ class _Job:
         if passes or stage not in (None, "hlo"):
             require_platform(module, (target := _target(module, flags)).platform)
             target.attach(module)
+        if passes:
+            forget_stage(module)
         self.apply(passes, module)
-        if any(type(step).__module__.startswith("xhlo.") for step in passes):
-            # It may be anywhere in the pipeline now.
-            module.attributes.pop(STAGE, None)
         if stage == "html":
             from xhlo.tools.page import html_page
 
@@ -173,7 +179,7 @@ class _Job:
             passes = list(map(explaining, passes))
         self.apply(passes, module)
         if stage != "hlo":
-            module.attributes[STAGE] = StringAttr(stage)
+            record_stage(module, stage)
 
     def snapshots(self, module: ModuleOp) -> dict[str, ModuleOp]:
         """The module at each stage. It must not be past the first."""
@@ -184,10 +190,9 @@ class _Job:
         return stages
 
     def apply(self, passes: Sequence[ModulePass], module: ModuleOp) -> None:
-        dialects = context()
         for step in passes:
             with self.step(step.name):
-                _apply(step, dialects, module)
+                run_passes([step], module)
             if self.flags.print_between_passes:
                 print(f"// After {step.name}\n{_printed(module)}\n", file=sys.stderr)
             verify_after(step, module)
@@ -221,16 +226,6 @@ class _Job:
         total = sum(seconds for _, seconds in self.times)
         for name, seconds in [*self.times, ("total", total)]:
             print(f"{seconds * 1e3:10.1f} ms {seconds / total:6.1%}  {name}", file=sys.stderr)
-
-
-def _apply(step: ModulePass, dialects: Context, module: ModuleOp) -> None:
-    """xDSL's passes refuse a module with any exception. In other passes, that is a bug to trace."""
-    try:
-        step.apply(dialects, module)
-    except Exception as error:
-        if not type(step).__module__.startswith("xdsl."):
-            raise
-        raise UnsupportedError(f"xDSL's pass {step.name} failed with {error!r}") from None
 
 
 def _buffer_assignment(module: ModuleOp) -> str:

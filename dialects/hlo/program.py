@@ -1,6 +1,6 @@
 """A whole program: its entry function, and the rules that span more than one op."""
 
-from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.dialects.builtin import MemRefType, ModuleOp, StringAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation
 
@@ -22,9 +22,18 @@ DONATED = "hlo.donated"
 OPTIMIZED = "hlo.optimized"
 """An attribute of a module that has been through XLA's passes, and is to be fused again."""
 
+_HLO_TYPES = "tensor", "memref", "tuple", "hlo.token"
 
-def functions_of(module: ModuleOp) -> dict[str, FuncOp]:
-    return {op.sym_name.data: op for op in module.ops if isinstance(op, FuncOp)}
+
+def functions_of(module: ModuleOp, with_helpers: bool = False) -> dict[str, FuncOp]:
+    """The helpers are the functions on scalars that kernels call. They are not HLO."""
+    functions = (op for op in module.ops if isinstance(op, FuncOp))
+    return {op.sym_name.data: op for op in functions if with_helpers or not _is_helper(op)}
+
+
+def _is_helper(function: FuncOp) -> bool:
+    arguments = function.body.block.args if function.sym_visibility and function.body.blocks else ()
+    return bool(arguments) and arguments[0].type.name not in _HLO_TYPES
 
 
 def roots_of(module: ModuleOp) -> dict[str, FuncOp]:
@@ -53,6 +62,14 @@ def entry_of(module: ModuleOp) -> FuncOp:
         message = f"there is no function @{ENTRY}, nor just one public function to run"
         raise InvalidProgramError(message, place_of(module))
     return entry
+
+
+def is_bufferized(module: ModuleOp) -> bool:
+    """Whether the entry function takes a buffer for each result, and returns nothing."""
+    if (entry := find_entry(module)) is None or entry.function_type.outputs:
+        return False
+    values = *entry.args, *(result for op in entry.body.ops for result in op.results)
+    return any(isinstance(value.type, MemRefType) for value in values)
 
 
 def host_ops(block: Block) -> list[Operation]:

@@ -35,7 +35,7 @@ def verify(module: ModuleOp, copies: Container[Operation] | None = None) -> None
     """
     verifier = _Verifier(copies)
     verifier.visit(module, set(), 0)
-    _check_calls(hlo.functions_of(module), verifier.outlines)
+    _check_calls(hlo.functions_of(module, with_helpers=True), verifier.outlines)
 
 
 @dataclass

@@ -48,6 +48,8 @@ class AssignOffsetsPass(ModulePass):
         entry = hlo.entry_of(op)
         if entry.function_type.outputs:
             raise InvalidProgramError("loop-bufferize must run first", place_of(entry))
+        if loop.ARENA in entry.attributes:
+            return
         stack = 0 if Target.of(op).is_gpu else STACK_BYTES
         times = _Times(entry.body.block)
         arena, lenders, end = Occupancy(len(times.starts)), _lenders(entry, times), 0

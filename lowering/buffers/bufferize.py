@@ -15,7 +15,7 @@ from xdsl.passes import ModulePass
 from xhlo.analysis.pieces import offsets_of
 from xhlo.analysis.storage import donations_of, origin, updated_by
 from xhlo.dialects import hlo, loop
-from xhlo.dialects.hlo.program import host_ops
+from xhlo.dialects.hlo.program import host_ops, is_bufferized
 from xhlo.dialects.index import ZERO
 from xhlo.dialects.ir.graph import all_ops, captured, replace, yielded
 from xhlo.dialects.ir.places import place_of
@@ -39,6 +39,8 @@ class BufferizePass(ModulePass):
     name = "loop-bufferize"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if is_bufferized(op):
+            return
         entry = hlo.entry_of(op)
         for value in (
             *entry.args,

@@ -53,7 +53,9 @@ class CpuKernel:
 
 def translate_kernels(module: ModuleOp, shared: Module) -> dict[str, CpuKernel]:
     """`shared` keeps the scalar functions that have been written, such as those of `sin`."""
-    unit = Unit(shared, _VECTORIZING, Target.of(module), hlo.functions_of(module))
+    unit = Unit(
+        shared, _VECTORIZING, Target.of(module), hlo.functions_of(module, with_helpers=True)
+    )
     return {name: _translate(kernel, unit) for name, kernel in loop.kernels_of(module).items()}
 
 

@@ -55,6 +55,8 @@ class _Prefetcher:
         """For each loop, the values of its later step that have been made so far."""
 
     def visit(self, load: loop.LoadOp) -> None:
+        if isinstance(earlier := load.prev_op, loop.PrefetchOp) and earlier.map == load.map:
+            return  # The pass has run before.
         chain = _chain(load)
         if not any(isinstance(op, loop.LoadOp) for op in chain):
             return

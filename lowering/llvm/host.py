@@ -65,7 +65,7 @@ class Host(Translator, ABC):
     """Translates a module's entry function."""
 
     def __init__(self, module: ModuleOp) -> None:
-        unit = Unit(Module(), RULES, Target.of(module), hlo.functions_of(module))
+        unit = Unit(Module(), RULES, Target.of(module), hlo.functions_of(module, with_helpers=True))
         heading = f"i32 @{abi.ENTRY_SYMBOL}({', '.join(map(str, PARAMETERS))}) nounwind"
         super().__init__(unit, Function(unit.module, abi.ENTRY_SYMBOL, heading))
         self.entry = hlo.entry_of(module)

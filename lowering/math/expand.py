@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 
 from xdsl.context import Context
-from xdsl.dialects import arith, func, math
+from xdsl.dialects import func, math
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
-from xdsl.dialects.utils import FastMathFlag
 from xdsl.ir import Block, Operation, Region
 from xdsl.passes import ModulePass
 
@@ -16,9 +15,10 @@ from xhlo.errors import InvalidProgramError
 from xhlo.lowering.math.floats import fma
 from xhlo.lowering.math.function import FUNCTIONS, AnyFunction
 from xhlo.lowering.math.fused import exact_fma
+from xhlo.lowering.math.relax import relax_before_formulas
 from xhlo.lowering.math.rewriting import Rewriter
 from xhlo.lowering.scalar.builder import ScalarBuilder
-from xhlo.lowering.scalar.values import Scalars, where
+from xhlo.lowering.scalar.values import Scalars
 from xhlo.machine.target import Target
 
 _LOOSE_IN_LIBDEVICE = {
@@ -26,23 +26,6 @@ _LOOSE_IN_LIBDEVICE = {
     F64: (math.AsinhOp, math.AcoshOp, math.AtanhOp),
 }
 """The functions whose errors, as NVIDIA documents them or as a GPU showed, exceed our bounds."""
-
-_RELAXED = arith.FastMathFlagsAttr(
-    [FastMathFlag(name) for name in ("reassoc", "nsz", "arcp", "contract", "afn")]
-)
-_ARITHMETIC = arith.AddfOp, arith.SubfOp, arith.MulfOp, arith.DivfOp
-
-
-def _relax(module: ModuleOp) -> None:
-    """Frees the program's own arithmetic. Formulas come later, since they rely on each rounding."""
-    rewriter = Rewriter(module)
-    for op in rewriter.find(*_ARITHMETIC, arith.MaximumfOp, arith.MinimumfOp):
-        if isinstance(op, _ARITHMETIC):
-            op.properties["fastmath"] = _RELAXED
-        elif op.result_types[0] in (F32.type, F64.type):
-            a, b = rewriter.operands(op)
-            picks_first = a > b if isinstance(op, arith.MaximumfOp) else a < b
-            rewriter.replace(op, [where(picks_first, a, b)])
 
 
 class _Expander:
@@ -111,6 +94,5 @@ class ExpandMathPass(ModulePass):
     name = "loop-expand-math"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if Target.of(op).fast_math:
-            _relax(op)
+        relax_before_formulas(op)
         _Expander(op).run()

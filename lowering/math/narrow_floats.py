@@ -11,6 +11,7 @@ from xdsl.passes import ModulePass
 from xhlo.dialects.types.elements import BF16, BY_TYPE, F16, F32, F64, S32, Element
 from xhlo.lowering.math.floats import as_unsigned, bits_of, is_nan
 from xhlo.lowering.math.formats import Format, format_of
+from xhlo.lowering.math.relax import relax_before_formulas
 from xhlo.lowering.math.rewriting import Rewriter
 from xhlo.lowering.scalar.values import Scalar, where
 from xhlo.machine.target import Target
@@ -113,6 +114,7 @@ class LegalizeTypesPass(ModulePass):
     name = "loop-legalize-types"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        relax_before_formulas(op)
         native, rewriter = _native_conversions(Target.of(op)), Rewriter(op)
         for cast in rewriter.find(arith.ExtFOp, arith.TruncFOp):
             old, new = BY_TYPE.get(cast.operand_types[0]), BY_TYPE.get(cast.result_types[0])

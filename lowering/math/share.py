@@ -33,7 +33,7 @@ class ShareMathPass(ModulePass):
     name = "loop-share-math"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        defined = set(hlo.functions_of(op))
+        defined = set(hlo.functions_of(op, with_helpers=True))
         for kernel in () if Target.of(op).is_gpu else loop.kernels_of(op).values():
             for symbol, uses in _uses_in(kernel).items():
                 for use in uses if len(uses) > MOST_COPIES else ():

@@ -8,6 +8,7 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo
+from xhlo.dialects.hlo.program import is_bufferized
 from xhlo.dialects.ir.dead_code import remove_dead_ops
 from xhlo.dialects.ir.graph import captured
 from xhlo.machine.target import Target
@@ -39,7 +40,7 @@ class FusePass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         policy = self.policy(Target.of(op))
-        for function in hlo.functions_of(op).values():
+        for function in () if is_bufferized(op) else hlo.functions_of(op).values():
             self._fuse(function.body.block, policy)
             remove_dead_ops(function.body.block)
 

@@ -13,13 +13,11 @@ from xhlo.passes.inliner import Inliner
 
 @dataclass(frozen=True)
 class DcePass(ModulePass):
-    """Removes unused ops that have no effects, and the functions that `@main` never calls."""
+    """Removes unused ops that have no effects, and the functions that are never called."""
 
     name = "hlo-dce"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        functions = hlo.functions_of(op)
-        for function in functions.values():
+        for function in hlo.functions_of(op).values():
             remove_dead_ops(function.body.block)
-        if hlo.ENTRY in functions:
-            Inliner(op).drop_unreached()
+        Inliner(op).drop_unreached()

@@ -48,8 +48,3 @@ def test_errors_in_a_file_name_it(tmp_path):
 def test_a_wrong_option_is_refused(options):
     with pytest.raises(xhlo.ArgumentError):
         xhlo.compile(TEXT, **options)
-
-
-def test_a_pipeline_that_stops_short_is_refused():
-    with pytest.raises(xhlo.InvalidProgramError, match="stage buffers"):
-        xhlo.compile(TEXT, passes=[])

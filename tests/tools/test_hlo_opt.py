@@ -36,8 +36,8 @@ def test_a_stage_cannot_go_back_or_change_platform(command):
     command("hlo-opt model.hlo --stage=loops -o loops.mlir")
     assert "at stage loops, and cannot go back" in command("hlo-opt loops.mlir --stage=fused").err
     assert "made for cpu, not cuda" in command("hlo-opt loops.mlir --stage=ptx --platform=GPU").err
-    command("hlo-opt loops.mlir --passes=hlo-inline -o unknown.mlir")
-    assert "name the passes that are left" in command("hlo-opt unknown.mlir --stage=llvm").err
+    command("hlo-opt model.hlo --passes=hlo-fuse,hlo-lower-fusions -o kernels.mlir")
+    assert "has kernels, and cannot go back" in command("hlo-opt kernels.mlir --stage=fused").err
 
 
 def test_the_target_is_attached_by_passes_and_kept_unless_overridden(command):

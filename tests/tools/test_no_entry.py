@@ -32,10 +32,10 @@ def test_every_public_function_is_kept_and_worked_on(command, flags):
 
 
 @pytest.mark.parametrize("text", ["module {}", HELPER, HELPER + FIRST + SECOND])
-def test_to_run_it_needs_an_entry(command, text):
+def test_to_compile_it_needs_an_entry(command, text):
     Path("none.mlir").write_text(text)
     assert command("hlo-opt none.mlir").status == 0
-    for line in "hlo-run", "hlo-opt --stage=llvm", "hlo-opt --emit=hlo", "hlo-compile -o a.o":
+    for line in "hlo-opt --stage=llvm", "hlo-opt --emit=hlo", "hlo-compile -o a.o":
         status, _, err = command(f"{line} none.mlir")
         assert status == 1
         assert err.startswith("none.mlir:1:1: error: there is no function @main, nor just one")

@@ -62,15 +62,17 @@ def _parts(recipe: Recipe, splits: Sequence[Sequence[int]]) -> tuple[Executable,
 
     module, target, passes = recipe.load_module(), recipe.target, recipe.passes
     cuts = [k for k, step in enumerate(passes or ()) if step.name in _LOWERING]
-    if has_kernels(module) or not (passes is None or cuts):
+    if has_kernels(module):
         raise UnsupportedError("bind needs a module whose fusions are yet to be lowered to loops")
     survey = Survey.of(module)
     target.attach(module)
-    if passes is None:
-        advance(module, "scheduled")
-    else:
+    if passes and cuts:
         apply_verified(passes[: cuts[0]], module)
         passes = passes[cuts[0] :]
+    else:
+        apply_verified(passes or (), module)
+        advance(module, "scheduled")
+        passes = None if passes is None else ()
     *_, preparation = (split(module, positions) for positions in splits)
     return (
         emit(preparation, Signature.of(preparation), Survey.of(preparation), target, passes),

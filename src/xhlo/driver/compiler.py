@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from xhlo.dialects import hlo
 from xhlo.dialects.hlo.devices import Devices
 from xhlo.dialects.ir.verify import verify
 from xhlo.driver import status
@@ -70,8 +71,9 @@ def compile(
     A dump from after XLA's passes is fused again, unless `keep_fusions` is set.
 
     `seed` fixes the results of the op `rng`. `cpu` is LLVM's name of a processor to compile for in
-    place of the host, and `gpu_arch` a GPU's, such as `sm_90`. `passes` replaces the platform's
-    pipeline; code made with it is not cached.
+    place of the host, and `gpu_arch` a GPU's, such as `sm_90`. `passes` are passes or their
+    names. They run before the platform's pipeline, or in its place if they take the module through
+    `loop-assign-offsets`. Code made with them is not cached.
 
     With a `communicator` of mpi4py, every rank makes this call and becomes one device. `replicas`
     has the interpreter run so many devices in this process.
@@ -203,15 +205,15 @@ def compiling() -> Generator[None]:
 def lower(
     module: ModuleOp, target: Target, passes: Sequence[ModulePass] | None = None
 ) -> "Program":
-    """Runs `passes`, or what is left of the platform's pipeline, and translates to LLVM IR."""
+    """Runs `passes`, then the pipeline unless they were one, and translates to LLVM IR."""
+    from xhlo.dialects import loop
     from xhlo.lowering.llvm.translate import translate
 
     require_platform(module, target.platform)
     target.attach(module)
-    if passes is None:
+    apply_verified(passes or (), module)
+    if not (passes and loop.ARENA in hlo.entry_of(module).attributes):
         advance(module, "buffers")
-    else:
-        apply_verified(passes, module)
     return translate(module)
 
 

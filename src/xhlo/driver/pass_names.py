@@ -112,7 +112,8 @@ def _specs_in(text: str) -> Iterator[ArgSpec]:
 
 
 def _made(spec: ArgSpec) -> ModulePass:
+    kind = pass_class(spec.name)
     try:
-        return pass_class(spec.name).from_spec(spec)
+        return kind.from_spec(ArgSpec(kind.name, spec.parameters))
     except ValueError as error:
         raise ArgumentError(f"{spec.name}: {error}") from None

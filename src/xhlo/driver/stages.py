@@ -1,4 +1,8 @@
-"""Takes a module from the stage that it is at to a later one."""
+"""Takes a module from the stage that it is at to a later one.
+
+A pass leaves alone what it has already done. So a module that may be anywhere in the pipeline, as
+one is after a pass by name, goes on by running the pipeline from its start.
+"""
 
 import gc
 import os
@@ -9,14 +13,17 @@ from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.passes import ModulePass
 
 from xhlo.dialects import context
+from xhlo.dialects.hlo.program import is_bufferized
 from xhlo.dialects.ir.places import place_of
 from xhlo.dialects.ir.verify import verify
 from xhlo.driver import status
-from xhlo.errors import Error, InvalidProgramError
+from xhlo.errors import Error, InvalidProgramError, UnsupportedError
 from xhlo.machine.target import ATTRIBUTE, Target
 
 STAGE = "hlo.stage"
-"""An attribute of a module that `hlo-opt --stage` printed, so that work on it can be resumed."""
+"""An attribute of a module: the stage that it is known to have reached."""
+
+_LOWERED = "loops", "buffers"
 
 
 def passes_to(stage: str, module: ModuleOp, platform: str) -> Sequence[ModulePass]:
@@ -31,16 +38,21 @@ def passes_to(stage: str, module: ModuleOp, platform: str) -> Sequence[ModulePas
     positions = {"hlo": 0} | {name: ends[last] for name, last in STAGES.items()}
     if current not in positions:
         raise InvalidProgramError(f"there is no stage {current!r}", place_of(module))
-    if positions[current] > positions[stage]:
-        raise InvalidProgramError(
-            f"the module is at stage {current}, and cannot go back to {stage}", place_of(module)
-        )
+    if positions[current] > positions[stage] or (stage not in _LOWERED and has_kernels(module)):
+        state = f"is at stage {current}" if STAGE in module.attributes else "has kernels"
+        message = f"the module {state}, and cannot go back to {stage}"
+        raise InvalidProgramError(message, place_of(module))
     return passes[positions[current] : positions[stage]]
 
 
 def advance(module: ModuleOp, stage: str) -> None:
     """Takes a module to a stage of its target's pipeline, and records that."""
     run_passes(passes_to(stage, module, Target.of(module).platform), module)
+    record_stage(module, stage)
+
+
+def record_stage(module: ModuleOp, stage: str) -> None:
+    module.attributes.pop(STAGE, None)  # It prints last, by whichever steps the module came.
     module.attributes[STAGE] = StringAttr(stage)
 
 
@@ -48,12 +60,19 @@ def run_passes(passes: Sequence[ModulePass], module: ModuleOp) -> None:
     dialects = context()
     for step in passes:
         status.report(step.name)
-        step.apply(dialects, module)
+        try:
+            step.apply(dialects, module)
+        except Exception as error:
+            # xDSL's passes refuse a module with any exception. In others, that is a bug to trace.
+            if isinstance(error, Error) or not type(step).__module__.startswith("xdsl."):
+                raise
+            raise UnsupportedError(f"xDSL's pass {step.name} failed with {error!r}") from None
 
 
 def apply_verified(passes: Sequence[ModulePass], module: ModuleOp) -> None:
     """Our own passes are verified by their tests; a user's have to be as they run."""
     for step in passes:
+        forget_stage(module)
         run_passes([step], module)
         if step is passes[-1] or not type(step).__module__.startswith("xhlo."):
             verify_after(step, module)
@@ -67,16 +86,22 @@ def verify_after(step: ModulePass, module: ModuleOp) -> None:
         raise
 
 
+def forget_stage(module: ModuleOp) -> None:
+    """A pass out of its turn may undo the work of a stage. None turns kernels back into ops."""
+    if _stage_of(module) not in _LOWERED:
+        module.attributes.pop(STAGE, None)
+
+
 def _stage_of(module: ModuleOp) -> str:
     if isinstance(marked := module.attributes.get(STAGE), StringAttr):
         return marked.data
-    if has_kernels(module):
-        raise InvalidProgramError(
-            f"the module has kernels, but no attribute {STAGE} to say which stage it is at; "
-            "name the passes that are left with --passes",
-            place_of(module),
-        )
-    return "hlo"
+    return "scheduled" if is_bufferized(module) else "hlo"
+
+
+def has_kernels(module: ModuleOp) -> bool:
+    """Whether a module has kernels, or would have by now if it computed anything."""
+    is_late = _stage_of(module) in _LOWERED or is_bufferized(module)
+    return is_late or any(op.name == "loop.kernel" for op in module.ops)
 
 
 def require_platform(module: ModuleOp, platform: str) -> None:
@@ -92,10 +117,6 @@ def require_interpretable(module: ModuleOp) -> None:
     if has_kernels(module):
         message = "the interpreter takes a module of a stage before loops, and this has kernels"
         raise InvalidProgramError(message, place_of(module))
-
-
-def has_kernels(module: ModuleOp) -> bool:
-    return any(op.name == "loop.kernel" for op in module.ops)
 
 
 _pauses: set[object] = set()
