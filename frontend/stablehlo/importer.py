@@ -24,6 +24,8 @@ from xhlo.frontend.harmless import require_harmless
 from xhlo.frontend.repeats import Repeats
 from xhlo.frontend.shardings import mesh_size
 from xhlo.frontend.stablehlo.donation import donated_pairs
+from xhlo.frontend.stablehlo.erasure import Eraser
+from xhlo.frontend.stablehlo.rules.quantized import apply_quantized
 from xhlo.frontend.stablehlo.rules.requests import obeying_requests
 from xhlo.frontend.stablehlo.rules.statement_import import StatementImport, static
 from xhlo.frontend.stablehlo.syntax.attributes import AttributeParser, Dictionary
@@ -65,6 +67,9 @@ class Importer:
             name = str(statement.attributes.get("sym_name"))
             if functions.setdefault(name, statement) is not statement:
                 self._fail(statement, "the function is defined twice")
+        if self._parser.has_quantized_types:
+            eraser = Eraser(functions, self._fail)
+            functions = {name: eraser.function(each) for name, each in functions.items()}
         roots = {hlo.ENTRY} if hlo.ENTRY in functions else _public(functions)
         self._devices = replicas, partitions
         declared = {k: f for k, f in functions.items() if k not in roots and not _has_body(f)}
@@ -171,7 +176,11 @@ class Importer:
             statement, block, location, self._inline, self._meshes, self._devices
         )
         tensors = [Tensor(imported, operand) for operand in operands]
-        results = [result.value for result in obeying_requests(imported, tensors)]
+        if statement.quantized:
+            outputs = apply_quantized(imported, statement.quantized, tensors, obeying_requests)
+        else:
+            outputs = obeying_requests(imported, tensors)
+        results = [output.value for output in outputs]
         _require_types("the result is", results, statement.result_types)
         named = sum(count for _, count in statement.results)
         if named not in (0, len(results)):

@@ -72,7 +72,7 @@ _demand(
 _demand(
     "select_and_scatter_c1",
     "the operand and the source must have one element type",
-    lambda op, xs: _are_alike(xs[:2]),
+    lambda op, xs: op.quantized or _are_alike(xs[:2]),
 )
 for _name, _first in ("dynamic_slice_c3", 1), ("dynamic_update_slice_c5", 2):
     _demand(

@@ -4,7 +4,7 @@ from xhlo.dialects import hlo
 from xhlo.dialects.hlo.base import other_dimensions, require_dimensions
 from xhlo.dialects.hlo.builder import Tensor
 from xhlo.dialects.ir.op import require
-from xhlo.dialects.types.arrays import Dims, count_of, shape_of, tensor
+from xhlo.dialects.types.arrays import Dims, count_of, element_of, shape_of, tensor
 from xhlo.dialects.types.elements import S32
 from xhlo.frontend.stablehlo.rules.statement_import import StatementImport
 from xhlo.frontend.stablehlo.rules.table import Results, namesake, rule
@@ -22,11 +22,12 @@ namesake(hlo.DynamicUpdateSliceOp)
 @rule("constant", "arith.constant", "sdy.constant")
 def constant(op: StatementImport) -> Tensor:
     literal = op.get("value", Dense)
+    shape = shape_of(literal.type)
     if literal.values is None:
-        return op.emit(hlo.ElidedConstantOp, types=[literal.type])[0]
+        return op.emit(hlo.ElidedConstantOp, types=[tensor(shape, element_of(literal.type))])[0]
     if count_of(literal.type) == 0:
         return op.zeros(literal.type)
-    return op.insert(hlo.ConstantOp.holding(literal.values, shape_of(literal.type)))[0]
+    return op.insert(hlo.ConstantOp.holding(literal.values, shape))[0]
 
 
 @rule("iota")

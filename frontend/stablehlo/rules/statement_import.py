@@ -13,7 +13,7 @@ from xhlo.dialects import hlo
 from xhlo.dialects.hlo.base import describe_all, is_value_type
 from xhlo.dialects.hlo.builder import Builder, Tensor
 from xhlo.dialects.ir.op import require
-from xhlo.dialects.types.arrays import Dims, count_of, element_of, shape_of
+from xhlo.dialects.types.arrays import Dims, count_of, element_of, shape_of, tensor
 from xhlo.dialects.types.elements import Element, Kind
 from xhlo.errors import UnsupportedError
 from xhlo.frontend.stablehlo.syntax.literals import Dense
@@ -74,6 +74,7 @@ class StatementImport(Builder):
         self.kind = statement.kind
         self.attributes = statement.attributes
         self.bodies = statement.bodies
+        self.quantized = statement.quantized
         self.meshes = meshes
         self.devices = devices
         """The numbers of replicas and of partitions that the module declares."""
@@ -131,6 +132,19 @@ class StatementImport(Builder):
     def types(self) -> list[Attribute]:
         """The declared result types. Rules ask for them only where nothing else decides."""
         return list(map(static, self._declared))
+
+    @property
+    def gives_tensors(self) -> bool:
+        return all(type.name == "tensor" for type in self._declared)
+
+    @property
+    def elements(self) -> list[Element]:
+        return list(map(element_of, self._declared))
+
+    def declare_elements(self, elements: Sequence[Element | None]) -> None:
+        """Has the rule see results with these element types, where one is given."""
+        pairs = zip(self._declared, elements, strict=True)
+        self._declared = [tensor(shape_of(static(t)), e) if e else t for t, e in pairs]
 
     @property
     def _tensor(self) -> Attribute:

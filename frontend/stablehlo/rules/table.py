@@ -39,7 +39,6 @@ class Rule(NamedTuple):
 RULES: dict[str, Rule] = {}
 
 _REFUSED = {
-    "quantised types": ("uniform_quantize", "uniform_dequantize"),
     "probes to compare with": ("check.expect_serialized_eq",),
 }
 """Ops without a rule, by what they would need."""

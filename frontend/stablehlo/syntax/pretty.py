@@ -9,6 +9,7 @@ is named after the op without its dialect: `slice_form` reads `stablehlo.slice`.
 import re
 from collections.abc import Mapping, Sequence
 
+from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Attribute
 from xdsl.utils.hints import isa
 
@@ -17,6 +18,7 @@ from xhlo.errors import UnsupportedError
 from xhlo.frontend.stablehlo.syntax.attributes import Dictionary
 from xhlo.frontend.stablehlo.syntax.literals import Dense
 from xhlo.frontend.stablehlo.syntax.parser import GenericParser
+from xhlo.frontend.stablehlo.syntax.quantization import quantizations
 from xhlo.frontend.stablehlo.syntax.scanner import WORD
 from xhlo.frontend.stablehlo.syntax.statements import OPSETS, Body, Statement
 from xhlo.frontend.stablehlo.syntax.types import Signature
@@ -236,7 +238,10 @@ class Parser(GenericParser):
             first = next(iter(statement.operand_types or ()), None)
             if first is None or first.name != "tensor":
                 self.fail(f"{applied} must be applied to a tensor", start)
-            statement.bodies.append(_applying(applied, tensor((), element_of(first)), start))
+            scalar = tensor((), element_of(first))
+            if any(quantizations([first])):
+                scalar = TensorType(element_of(first).type, (), vars(first)["encoding"])
+            statement.bodies.append(_applying(applied, scalar, start))
             return
         self.expect("reducer")
         pairs: list[Sequence[tuple[str, Attribute]]] = []

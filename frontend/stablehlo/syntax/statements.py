@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from xdsl.ir import Attribute
 
+from xhlo.frontend.stablehlo.syntax.quantization import Quantization
+
 OPSETS = ("stablehlo", "chlo", "mhlo")
 """Dialects in which one name has one meaning."""
 
@@ -38,6 +40,15 @@ class Body(NamedTuple):
     statements: Sequence[Statement]
 
 
+class Quantized(NamedTuple):
+    """The quantisations of an op's values. One that has none has None."""
+
+    operands: Sequence[Quantization | None]
+    results: Sequence[Quantization | None]
+    reducer: Sequence[Quantization | None] = ()
+    """Of the arguments of its last region."""
+
+
 @dataclass(slots=True, eq=False)
 class Statement:
     """One op. Attributes have their generic names, and the fields of structs are among them."""
@@ -58,6 +69,8 @@ class Statement:
     """The first statement that differs from this one only in its names and its location."""
     kind: str = ""
     """The name that tables know it by: `add` for `stablehlo.add` and `mhlo.add`."""
+    quantized: Quantized | None = None
+    """What its types said before they were made plain, if its rule has to obey that."""
 
     def __post_init__(self) -> None:
         self.kind = self.kind or kind_of(self.name)

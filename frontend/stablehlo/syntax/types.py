@@ -4,15 +4,17 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple, NoReturn
 
-from xdsl.dialects.builtin import DYNAMIC_INDEX, TensorType
+from xdsl.dialects.builtin import DYNAMIC_INDEX, StringAttr, TensorType
 from xdsl.ir import Attribute
+from xdsl.utils.exceptions import VerifyException
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.base import tuple_type
-from xhlo.dialects.types.arrays import tensor
+from xhlo.dialects.types.arrays import Dims, tensor
 from xhlo.dialects.types.elements import BY_TYPE, S64, Element, Kind
-from xhlo.dialects.types.limits import MAX_NESTING
-from xhlo.errors import InvalidProgramError, UnsupportedError
+from xhlo.dialects.types.limits import MAX_NESTING, check_shape
+from xhlo.errors import Error, InvalidProgramError, UnsupportedError
+from xhlo.frontend.stablehlo.syntax.quantization import read_quantization
 from xhlo.frontend.stablehlo.syntax.scanner import Scanner
 
 _ELEMENTS = {
@@ -25,6 +27,7 @@ _PLAIN_TENSOR = re.compile(r"tensor<[\w?]+(?:<\w+>)?>")
 _DIMENSION = re.compile(r"([0-9]{1,18}|[?*])\s*x")
 _ELEMENT = re.compile(r"complex\s*<\s*\w+\s*>|!?[A-Za-z][\w.]*")
 _BOUNDS = re.compile(r"#\w+\.(?:bounds|type_extensions)(?=<)")
+_UNIFORM = re.compile(r"!quant\.uniform(?=\s*<)")
 _NAME = re.compile(r"!?[A-Za-z_][\w$.]*")
 _UNSUPPORTED = re.compile(r"memref|tf32|f8E5M3FNU|!(?!stablehlo\.)\w+\..*")
 """Types of StableHLO that we lack, and those of other dialects."""
@@ -43,6 +46,7 @@ class TypeParser(Scanner):
             "!mhlo.token": hlo.TokenType(),
         }
         """Types by their spelling: aliases, and the tensors read so far, which mostly repeat."""
+        self.has_quantized_types = False
 
     def type(self, depth: int = 0) -> Attribute:
         start = self.offset
@@ -55,6 +59,8 @@ class TypeParser(Scanner):
         name = self.read(_NAME, "a type")[0]
         if name == "tensor":
             return self._tensor()
+        if name == "!quant.uniform":  # Its alias stands for an element type.
+            return self._quantized((), self.bracketed_text(), start)
         if name == "tuple":
             self.check_limit("the nesting of tuples", depth + 1, MAX_NESTING, start)
             return tuple_type(self.listed(lambda: self.type(depth + 1), "<>"))
@@ -75,12 +81,14 @@ class TypeParser(Scanner):
             if dimension[1] == "*":
                 self.fail("unranked tensors are not supported", dimension.start(), UnsupportedError)
             shape.append(DYNAMIC_INDEX if dimension[1] == "?" else int(dimension[1]))
-        element = self.element()
+        element = self._quantization() or self.element()
         if self.accept(","):
             if not self.match(_BOUNDS):
                 self.fail("tensor encodings are not supported", kind=UnsupportedError)
             self.bracketed_text()
         self.expect(">")
+        if isinstance(element, str):
+            return self._quantized(tuple(shape), element, start)
         if DYNAMIC_INDEX in shape:
             return TensorType(element.type, shape)
         try:
@@ -88,10 +96,30 @@ class TypeParser(Scanner):
         except UnsupportedError as too_large:
             self.fail(too_large.message, start, UnsupportedError)
 
+    def _quantization(self) -> str:
+        """The text in the brackets of a quantised element type, if one or its alias is next."""
+        if not (name := self.sees("!") and _NAME.match(self.text, self.offset)):
+            return ""
+        if self.match(_UNIFORM):
+            return self.bracketed_text()
+        encoding = getattr(self.known_types.get(name[0]), "encoding", None)
+        return encoding.data if isinstance(encoding, StringAttr) and self.match(_NAME) else ""
+
+    def _quantized(self, shape: Dims, text: str, start: int) -> Attribute:
+        self.has_quantized_types = True
+        try:
+            quantization = read_quantization(text)
+            if self.text.startswith("<", start):  # An alias has no shape yet.
+                quantization.require_shape(shape)
+            check_shape(shape, quantization.storage.size)
+        except VerifyException as reason:
+            self.fail(str(reason), start, InvalidProgramError)
+        except Error as error:
+            self.fail(error.message, start, type(error))
+        return TensorType(quantization.storage.type, shape, StringAttr(text))
+
     def element(self) -> Element:
         start, name = self.offset, "".join(self.read(_ELEMENT, "an element type")[0].split())
-        if name.startswith("!quant."):
-            self.fail(f"quantised types ({name}) are not supported", start, UnsupportedError)
         if name not in _ELEMENTS:
             self._refuse(name, "element type", start)
         return _ELEMENTS[name]
