@@ -18,6 +18,8 @@ def filled_parts(text: str) -> list[str]:
 
 def programs_in(module: ModuleOp) -> Iterator[ModuleOp]:
     """A module with no entry gives one program for each public function that nothing calls."""
+    if len(functions := hlo.functions_of(module)) == 1:  # It runs even if it is private.
+        next(iter(functions.values())).sym_visibility = None
     if len(roots := roots_of(module)) < 2:
         yield module
         return

@@ -56,9 +56,13 @@ def _are_alike(xs: Sequence[Tensor]) -> bool:
     return len({x.element for x in xs}) <= 1
 
 
+def _are_floats(xs: Sequence[Tensor]) -> bool:
+    return all(x.element.kind is Kind.FLOAT for x in xs)
+
+
 _demand("abs_i1 sign_i1", "the operand must be signed", _takes(Kind.SIGNED | Kind.INEXACT))
 _demand("real_i1 imag_i1", "the operand must be a float or complex", _takes(Kind.INEXACT))
-_demand("iota dynamic_iota", "the result must hold numbers", lambda op, xs: op.element.bits > 1)
+_demand("iota", "the result must hold numbers", lambda op, xs: op.element.bits > 1)
 _demand(
     "bitcast_convert_c2",
     "the operand and the result must both be complex, or neither",
@@ -71,8 +75,8 @@ _demand(
 )
 _demand(
     "select_and_scatter_c1",
-    "the operand and the source must have one element type",
-    lambda op, xs: op.quantized or _are_alike(xs[:2]),
+    "the operand and the source must have one element type, or be floats",
+    lambda op, xs: op.quantized or _are_alike(xs[:2]) or _are_floats(xs[:2]),
 )
 for _name, _first in ("dynamic_slice_c3", 1), ("dynamic_update_slice_c5", 2):
     _demand(
@@ -87,6 +91,11 @@ def _is_sorted(dimensions: Dims) -> bool:
     return list(dimensions) == sorted(dimensions)
 
 
+def _has_fitting_hints(op: StatementImport, operands: Sequence[Tensor]) -> bool:
+    hints = [d for k in ("", "non") for d in op.integers(f"known_{k}expanding_dimensions", ())]
+    return len(set(hints) & set(range(len(operands[0].shape)))) == len(hints)
+
+
 for _names, _field in {
     "gather_c7 dynamic_gather_c6": "collapsed_slice_dims",
     "gather_c10 dynamic_gather": "operand_batching_dims",
@@ -97,6 +106,11 @@ for _names, _field in {
         _names, f"{_field} must be sorted", lambda op, _, k=_field: _is_sorted(op.integers(k, ()))
     )
 
+_demand(
+    "dynamic_broadcast_in_dim",
+    "the known expanding and nonexpanding dimensions must be distinct ones of the operand",
+    _has_fitting_hints,
+)
 _demand(
     "map_c3",
     "dimensions must list those of the inputs, in order",
@@ -204,6 +218,12 @@ def _has_layouts(op: StatementImport, operands: Sequence[Tensor]) -> bool:
     return isa(layouts, tuple[tuple[int, ...], ...]) and len(layouts) == len(op.types) - 1
 
 
+for _names, _field in {
+    "all_gather all_reduce all_to_all reduce_scatter": "replica_groups",
+    "collective_broadcast collective_reduce": "replica_groups",
+    "collective_permute": "source_target_pairs",
+}.items():
+    _demand(_names, f"{_field} is missing", lambda op, xs, k=_field: k in op.attributes)
 _demand(
     "all_gather_c4 all_to_all_c7 reduce_scatter_c5",
     "replica_groups must not be padded with -1",

@@ -6,9 +6,9 @@ A quantised tensor is read as a tensor of its integers, whose encoding is the te
 import re
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
-import numpy as np
+import ml_dtypes
 from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Attribute
 
@@ -56,7 +56,8 @@ def read_quantization(text: str) -> Quantization:
         if ":{" in text:
             raise UnsupportedError("quantisation in blocks is not supported")
         raise ParseError("expected a quantised type such as !quant.uniform<i8:f32, 0.5:10>")
-    storage = BY_NAME.get(re.sub("^s?i", "s", found["storage"]).replace("ui", "u"))
+    require(found["storage"][:2] != "si", "a signed storage type is spelled as i8 is")
+    storage = BY_NAME.get(re.sub("^i", "s", found["storage"]).replace("ui", "u"))
     if storage is None or storage.kind not in Kind.INTEGER or storage.bits > 32:
         raise UnsupportedError(f"the storage type {found['storage']} is not supported")
     expressed = BY_NAME.get(found["expressed"].lower())
@@ -66,10 +67,10 @@ def read_quantization(text: str) -> Quantization:
     pairs = [pair.partition(":") for pair in (found["pair"] or found["pairs"]).split(",")]
     scales = tuple(float(scale) for scale, _, _ in pairs)
     zero_points = tuple(int(zero_point or 0) for _, _, zero_point in pairs)
-    with np.errstate(all="ignore"):
-        rounded: Any = np.array(scales).astype(expressed.dtype)
+    floats = cast(Any, ml_dtypes).finfo(expressed.dtype)
+    is_held = float(floats.smallest_subnormal) <= min(scales) and max(scales) <= float(floats.max)
     require(storage.limits[0] <= low < high <= storage.limits[1], f"{storage} has no such range")
-    require(all((rounded > 0) & np.isfinite(rounded)), f"a scale is no positive {expressed}")
+    require(is_held, f"each scale must be positive, and within the range of {expressed}")
     require(all(low <= k <= high for k in zero_points), f"a zero point is not {low} to {high}")
     axis = int(found["axis"]) if found["axis"] else None
     return Quantization(storage, (low, high), expressed, axis, scales, zero_points)

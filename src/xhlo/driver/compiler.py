@@ -124,7 +124,8 @@ def compile(
             folder = cache_folder() if cache and steps is None else None
             identity = (text or _identity(source)) if folder and may_keep() else ""
             setting = f"{target!r} {bool(keep_fusions)}", describe_host()
-            key = (digest_of(identity), *setting) if identity else ()
+            named = [filename] * ("check." in text)  # A check's code tells where it was written.
+            key = (digest_of(identity), *setting, *named) if identity else ()
             recipe = Recipe(load_module, text, filename, target, steps, seed, job, folder, key)
             executable = recipe.cached(lambda: _build(load_module(), target, steps))
         with caching(folder):
