@@ -168,3 +168,29 @@ def test_one_rank_loads_no_mpi():
     text = f"i = s32[] convert(replica-id())\ny = all-reduce(add(i, s32[] constant(5))), {ADD}"
     script = f"import sys, xhlo; print(xhlo.compile({text!r})(), 'mpi4py' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "5 False\n"
+
+
+@pytest.mark.parametrize(
+    ("counts", "settings", "root", "expected"),
+    [
+        ("4, 1", "dense<[[2, 0], [1, 3]]> : tensor<2x2xi64>", None, [0, 16, 8, 0]),
+        ("4, 1", "dense<[[0, 1, 2]]> : tensor<1x3xi64>", 1, [0, 12, 0, 0]),
+        ("4, 1", "dense<> : tensor<0x0xi64>", 3, [0, 0, 0, 24]),
+        ("2, 2", "dense<[[1, 0]]> : tensor<1x2xi64>, {channel}", 2, [0, 0, 0, 24]),
+        ("2, 2", "dense<[[3, 0], [2, 1]]> : tensor<2x2xi64>, {channel}, {ids}", 0, [0, 0, 12, 12]),
+    ],
+)
+def test_only_the_root_gets_a_collective_reduce(counts, settings, root, expected):
+    channel = "channel_handle = #stablehlo.channel_handle<handle = 1, type = 1>"
+    settings = settings.format(channel=channel, ids="use_global_device_ids")
+    replicas, partitions = counts.split(", ")
+    flag, operand, type = ("",) * 3 if root is None else (", has_dynamic_root", ", %k", ", !k")
+    text = f"""!s = tensor<i32> !k = tensor<1xi32>
+    module attributes {{mhlo.num_replicas = {replicas}, mhlo.num_partitions = {partitions}}} {{
+      func.func @main(%x: !s) -> !s {{
+        %k = stablehlo.constant dense<{root or 0}> : !k
+        %y = "stablehlo.collective_reduce"(%x{operand}) ({{ ^b(%a: !s, %b: !s):
+          %c = stablehlo.add %a, %b : !s
+          stablehlo.return %c : !s }}) {{replica_groups = {settings}{flag}}} : (!s{type}) -> !s
+        return %y : !s }} }}"""
+    assert on_replicas(text, ROWS[:, 0]) == expected

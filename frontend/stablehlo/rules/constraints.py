@@ -31,18 +31,18 @@ class Constraint(NamedTuple):
     holds: Test
 
 
-_BY_OP: dict[str, list[Constraint]] = defaultdict(list)
+CONSTRAINTS: dict[str, list[Constraint]] = defaultdict(list)
 
 
 def require_constraints(op: StatementImport, operands: Sequence[Tensor]) -> None:
-    for name, message, holds in _BY_OP.get(op.name, ()):
+    for name, message, holds in CONSTRAINTS.get(op.name, ()):
         require(holds(op, operands), message, name)
 
 
 def _demand(names: str, message: str, holds: Test) -> None:
     for name in names.split():
         op = re.sub(r"_[ci]\d+$", "", name)
-        _BY_OP[f"stablehlo.{op}"].append(Constraint(name * (name != op), message, holds))
+        CONSTRAINTS[f"stablehlo.{op}"].append(Constraint(name * (name != op), message, holds))
 
 
 # Elements.

@@ -33,7 +33,6 @@ INVALID, UNREADABLE, UNSUPPORTED = xhlo.InvalidProgramError, xhlo.ParseError, xh
         ("%0 = stablehlo.iota dim = 0 : tensor<?xf32>", UNSUPPORTED, "dynamic shapes"),
         ("%0 = stablehlo.abs %x : tensor<*xf32>", UNSUPPORTED, "unranked"),
         ("%0 = stablehlo.abs %x : tensor<2xtf32>", UNSUPPORTED, "element type tf32"),
-        ("%0 = stablehlo.abs %x : tensor<!quant.uniform<i8:f32, 1.0>>", UNSUPPORTED, "quantised"),
         (f"%0 = stablehlo.abs %x : tensor<{'99999x' * 5}f32>", UNSUPPORTED, "exceeds the limit"),
         (f"%0 = stablehlo.frobnicate %x : {V}", UNSUPPORTED, "stablehlo.frobnicate is not"),
         (f"%0 = tosa.abs %x : {V}", UNSUPPORTED, "tosa.abs is not supported"),

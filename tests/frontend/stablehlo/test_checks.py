@@ -1,0 +1,122 @@
+"""StableHLO's `check` ops, as ops and as custom calls."""
+
+import numpy as np
+import pytest
+
+import xhlo
+from xhlo.frontend import print_hlo
+
+NAN, INF, ULP = np.nan, np.inf, 2.0**-23
+TINY = 2.0**-149
+
+
+def checking(line, type="tensor<2xf32>"):
+    return f"func.func @main(%x: T, %y: T) {{\n  {line}\n  return }}".replace("T", type)
+
+
+def called(target):
+    return (
+        f"stablehlo.custom_call @check.{target}(%x, %y) {{has_side_effect = true}} : (T, T) -> ()"
+    )
+
+
+@pytest.mark.parametrize(
+    ("line", "passing", "failing"),
+    [
+        ("check.expect_eq %x, %y : T", [(0.0, -0.0), (INF, INF)], [(NAN, NAN), (1, 1 + ULP)]),
+        (
+            "check.expect_almost_eq %x, %y : T",
+            [(NAN, NAN), (INF, INF), (0, 9e-5)],
+            [(0, 2e-4), (1e4, 1e4 + 0.01), (INF, -INF), (NAN, 1), (1, NAN)],
+        ),
+        ("check.expect_almost_eq %x, %y, tolerance = 0.5 : f64 : T", [(1, 1.5)], [(1, 1.6)]),
+        ("check.expect_eq_const %x, dense<1.0> : T", [(1, 0)], [(2, 2)]),
+        ("check.expect_almost_eq_const %x, dense<1.0> : T, tolerance = 0.5", [(1.5, 0)], [(2, 2)]),
+        ("check.expect_almost_eq_const %x, dense<1.0> : T {tolerance = 2.0}", [(3, 0)], [(4, 4)]),
+        (
+            "check.expect_close %x, %y, max_ulp_difference = 2 : T, T",
+            [(1, 1 + 2 * ULP), (TINY, -TINY), (NAN, -NAN), (0.0, -0.0)],
+            [(1, 1 + 3 * ULP), (TINY, -2 * TINY), (np.finfo(np.float32).max, INF), (1, -1)],
+        ),
+        (
+            "check.expect_close %x, %y, max_ulp_difference = 2, min_ulp_difference = 2 : T, T",
+            [(1 + 2 * ULP, 1)],
+            [(1, 1 + ULP)],
+        ),
+        ('"check.expect_close"(%x, %y) : (T, T) -> ()', [(1, 1 + ULP)], [(1, 1 + 2 * ULP)]),
+        (called("expect_eq"), [(1, 1)], [(1, 1 + ULP)]),
+        (called("expect_almost_eq"), [(0, 9e-4)], [(0, 2e-3)]),
+        (called("expect_close"), [(1, 1 + 3 * ULP)], [(1, 1 + 4 * ULP)]),
+        (
+            "%0 = stablehlo.custom_call @check.eq(%x, %y) : (T, T) -> tensor<i1>",
+            [(0, 9e-5)],
+            [(0, 2e-4)],
+        ),
+    ],
+)
+@pytest.mark.parametrize("is_complex", [False, True])
+def test_what_a_check_allows(line, passing, failing, is_complex):
+    type, dtype = "tensor<f32>", np.float32
+    if is_complex:
+        type, dtype, line = (
+            "tensor<complex<f32>>",
+            np.complex64,
+            line.replace("<1.0>", "<(0.0,1.0)>"),
+        )
+    run = xhlo.compile(checking(line, type), "interpreter")
+
+    def check(*pair):
+        run(*(np.array(complex(0, x) if is_complex else x, dtype) for x in pair))
+
+    for pair in passing:
+        check(*pair)
+    for pair in failing:
+        with pytest.raises(xhlo.ExecutionError, match="1 of 1 elements are not"):
+            check(*pair)
+
+
+SQUARES = """func.func @squares(%x: tensor<3xi32>) {
+  %y = stablehlo.multiply %x, %x : tensor<3xi32>
+  check.expect_eq_const %y, dense<[1, 4, 9]> : tensor<3xi32>
+  return
+}"""
+
+
+@pytest.mark.parametrize("platform", ["cpu", "cuda-sim", "interpreter"])
+def test_a_failure_has_its_place_and_its_values(platform, tmp_path):
+    for name in "first.mlir", "copy.mlir":  # The second would find the first in the cache.
+        (path := tmp_path / name).write_text(SQUARES)
+        run = xhlo.compile(path, platform)
+        run(np.int32([-1, 2, 3]))
+        with pytest.raises(xhlo.ExecutionError) as caught:
+            run(np.int32([1, 5, 0]))
+        assert str(caught.value).splitlines() == [
+            f"{path}:3:3: error: check.expect_eq_const: 2 of 3 elements are not the expected ones",
+            "  at [1]: 25, expected 4",
+            "  at [2]: 0, expected 9",
+        ]
+
+
+@pytest.mark.parametrize("write", [str, print_hlo])
+def test_a_check_keeps_its_bounds_and_its_place_when_printed(write):
+    module = xhlo.parse(checking("check.expect_almost_eq %x, %y, tolerance = 0.5 : T"))
+    run = xhlo.compile(write(module), "interpreter")
+    run(np.float32([1, 2]), np.float32([1.5, 2]))
+    with pytest.raises(xhlo.ExecutionError, match=r"^<input>:2:3: .* not within 0.5 of"):
+        run(np.float32([1, 2]), np.float32([2, 2]))
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("check.expect_almost_eq %x, %y : T", "not defined on s32"),
+        ("check.expect_eq_const %x, dense<1> : tensor<3xi32>", "tensors of one type"),
+        ("check.expect_close %x, %y, max_ulp_difference = -1 : T, T", "is not a range"),
+        ('check.expect_serialized_eq %x, probe_id = "p" : T', "xhlo has no probes"),
+        (called("expect_eq").replace("{", '{backend_config = "[1]", '), "not the config"),
+    ],
+)
+def test_a_malformed_check(line, message):
+    with pytest.raises(xhlo.Error, match=message) as caught:
+        xhlo.parse(checking(line, "tensor<2xi32>"))
+    assert caught.value.place.line == 2
