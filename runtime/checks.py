@@ -37,16 +37,18 @@ class Check:
 
     @staticmethod
     def of(config: str) -> "Check":
+        def place(file: str, line: int, column: int, instruction: str) -> Place:
+            return Place(str(file), int(line), int(column), str(instruction))
+
+        readers: dict[str, Callable[[Any], Any]] = {
+            "tolerance": float,
+            "ulps": lambda pair: (int(pair[0]), int(pair[1])),
+            "place": lambda fields: place(**fields),
+        }
         try:
-            match json.loads(config or "{}"):
-                case {"place": dict() as place, **bounds}:  # pyright: ignore
-                    check = Check(**bounds, place=Place(**place))  # pyright: ignore
-                case bounds:
-                    check = Check(**bounds)
-            check.faults(*np.zeros((2, 1)))
-        except (ValueError, TypeError, OverflowError):
-            raise InvalidProgramError(f"{config} is not the config of a check") from None
-        return check
+            return Check(**{name: readers[name](x) for name, x in json.loads(config).items()})
+        except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError):
+            raise InvalidProgramError(f"{config[:80]} is not the config of a check") from None
 
     def faults(self, actual: NDArray[Any], expected: NDArray[Any]) -> NDArray[np.bool]:
         """Which elements fail."""

@@ -118,7 +118,7 @@ class Importer:
             function, types = function_of(name, block, results, is_root), [x.type for x in results]
             if is_root and (pairs := donated_pairs(marks, block.arg_types, types)):
                 function.attributes[hlo.DONATED] = SettingAttr(pairs)
-        except (VerifyException, UnsupportedError) as reason:
+        except (VerifyException, Error) as reason:
             self._report(statement, reason)
         assert block.last_op is not None
         function.location = self._location(statement)
@@ -145,7 +145,7 @@ class Importer:
                     self._require_read(statement, statement.kind)
                 else:
                     self._add(statement, operands, block)
-            except (VerifyException, UnsupportedError) as reason:
+            except (VerifyException, Error) as reason:
                 self._report(statement, reason)
         while len(self._values) > outer:
             self._values.popitem()

@@ -38,7 +38,8 @@ def test_the_script_counts_what_passes_and_what_it_leaves_out(tmp_path):
     (tmp_path / "ops_stablehlo.mlir").write_text("// -----\n".join(parts))
     line = [sys.executable, SCRIPT, tmp_path, "--platform=interpreter"]
     assert subprocess.check_output(line, text=True).splitlines()[:5] == [
-        "interpret/: 4 sections, less 0 with dynamic shapes, 0 quantised, 1 with an interpreter.* op",
+        "interpret/: 4 sections, less 0 with dynamic shapes, 0 quantised, "
+        "1 with an interpreter.* op",
         "  2 of 3 pass on interpreter (66.7%)",
         "ops_stablehlo.mlir: 5 sections, less 1 with dynamic shapes",
         "  1 of 1 valid ones are accepted (100.0%)",

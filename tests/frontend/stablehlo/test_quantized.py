@@ -33,8 +33,9 @@ def function(ops, *types):
 
 
 DOT = "dot_general %a, %b, contracting_dims = [0] x [0]"
-WIDE_SUM = """%r = stablehlo.reduce(%a init: %b) across dimensions = [0] : (half[2], half[]) -> wide[]
-  reducer(%x: wide[], %y: wide[]) { %s = stablehlo.add %x, %y : wide[] stablehlo.return %s : wide[] }"""
+WIDE_SUM = """%r = stablehlo.reduce(%a init: %b) across dimensions = [0]
+  : (half[2], half[]) -> wide[] reducer(%x: wide[], %y: wide[]) {
+  %s = stablehlo.add %x, %y : wide[] stablehlo.return %s : wide[] }"""
 SUM = "reduce(%a init: %b) applies stablehlo.add across dimensions = [0]"
 BIG = 2**30 + 1
 
