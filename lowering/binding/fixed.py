@@ -29,8 +29,10 @@ def long_folds(fusion: hlo.FusionOp) -> list[Operation]:
 
 
 def _is_exact(op: Operation) -> bool:
-    """Whether an op gives the same bits in any kernel."""
-    return isinstance(op, hlo.IndexedOp) and not (op.regions or isinstance(op, hlo.ProductOp))
+    """Whether an op gives the same bits in any kernel, as far as `fast_math` lets any op."""
+    if isinstance(op, hlo.ProductOp):
+        return math.prod(op.reduction_shape) <= UNROLLED_STEPS and Target.of(op).fast_math
+    return isinstance(op, hlo.IndexedOp) and not op.regions
 
 
 def _may_change(fusion: hlo.FusionOp) -> bool:
@@ -228,4 +230,8 @@ def _is_dear(op: Operation) -> bool:
     """Whether an op's results have memory of their own, whatever it would cost to remake them."""
     if isinstance(op, hlo.FusionOp):
         return op.kind != hlo.FusionKind.LOOP
-    return not op.is_splat if isinstance(op, hlo.ConstantOp) else not _is_exact(op)
+    if isinstance(op, hlo.ConstantOp):
+        return not op.is_splat
+    if isinstance(op, hlo.ProductOp) and count_of(op.result) <= 2 * max(map(count_of, op.operands)):
+        return True  # Such as Winograd's transform of a weight, but no outer product.
+    return not _is_exact(op)

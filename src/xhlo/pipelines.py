@@ -28,6 +28,7 @@ from xhlo.passes.expand.rng_bit_generator import ExpandRngBitGeneratorPass
 from xhlo.passes.expand.select_and_scatter import ExpandSelectAndScatterPass
 from xhlo.passes.expand.split_fft import SplitFftPass
 from xhlo.passes.expand.triangular_solve import ExpandTriangularSolvePass
+from xhlo.passes.expand.winograd import WinogradPass
 from xhlo.passes.flatten_tuples import FlattenTuplesPass
 from xhlo.passes.fusion import FusePass
 from xhlo.passes.hoist_stacks import HoistStacksPass
@@ -49,6 +50,7 @@ from xhlo.passes.simplify.dce import DcePass
 from xhlo.passes.simplify_loops import SimplifyLoopsPass
 from xhlo.passes.wide.arrange_rows import ArrangeRowsPass
 from xhlo.passes.wide.expose_masks import ExposeMasksPass
+from xhlo.passes.wide.online_softmax import OnlineSoftmaxPass
 from xhlo.passes.wide.recompute import RecomputeWidePass
 from xhlo.passes.widen_scatters import WidenScattersPass
 
@@ -74,6 +76,7 @@ def pipeline(platform: str = "cpu") -> list[ModulePass]:
         LowerCollectivesPass(),
         ExpandSelectAndScatterPass(),
         SeparateWindowsPass(),
+        WinogradPass(),
         SimplifyLoopsPass(),
         HoistStacksPass(),
         AccumulateWindowsPass(),
@@ -83,6 +86,7 @@ def pipeline(platform: str = "cpu") -> list[ModulePass]:
         JoinPiecesPass(),
         OutlineRepeatsPass(),
         SplitFftPass(),
+        OnlineSoftmaxPass(),
         ArrangeRowsPass(),
         ExposeMasksPass(),
         RecomputeWidePass(),

@@ -13,6 +13,7 @@ from xhlo.errors import ArgumentError
 
 HOMES = {
     "hlo-accumulate-windows": "passes.accumulate",
+    "hlo-online-softmax": "passes.wide.online_softmax",
     "hlo-arrange-rows": "passes.wide.arrange_rows",
     "hlo-choose-schedules": "lowering.schedule.choose",
     "hlo-combine-all-reduces": "passes.combine_all_reduces",
@@ -48,6 +49,7 @@ HOMES = {
     "hlo-restore-ops": "passes.restore",
     "hlo-schedule-loops": "lowering.schedule.cached_loops",
     "hlo-separate-windows": "passes.separate_windows",
+    "hlo-winograd": "passes.expand.winograd",
     "hlo-simplify": "passes.simplify",
     "hlo-simplify-loops": "passes.simplify_loops",
     "hlo-split-fft": "passes.expand.split_fft",
