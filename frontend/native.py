@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Self
 
-from xdsl.dialects.builtin import ModuleOp, UnknownLoc
+from xdsl.dialects.builtin import LocationAttr, ModuleOp, UnknownLoc
 from xdsl.ir import Operation, Region, SSAValue
 from xdsl.parser import Parser
 from xdsl.utils.exceptions import ParseError as XdslParseError
@@ -36,6 +36,7 @@ class _PlacingParser(Parser):
         self.lines = lines
         self.ssa_values = _Names()
         self.depth = -1  # The module is no computation.
+        self.is_in_location = False
 
     def parse_operation(self) -> Operation:
         place = self.lines.place(self.pos)
@@ -47,6 +48,18 @@ class _PlacingParser(Parser):
             name = op.results[0].name_hint if op.results else None
             op.location = location_at(replace(place, instruction=name or op.name))
         return op
+
+    def parse_optional_location(self) -> LocationAttr | None:
+        self.is_in_location = True
+        location = super().parse_optional_location()
+        self.is_in_location = False
+        return location
+
+    def parse_optional_str_literal(self) -> str | None:
+        """xDSL prints a file's name as bytes unless it is ASCII, and would not read those back."""
+        if self.is_in_location and (name := self.parse_optional_bytes_literal()) is not None:
+            return name.decode(errors="surrogateescape")
+        return super().parse_optional_str_literal()
 
     def parse_optional_region(
         self, arguments: Sequence[Parser.Argument] | None = None

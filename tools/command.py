@@ -1,4 +1,4 @@
-"""What the three commands share: their flags for the target, their input, output and exit."""
+"""What the commands share: their flags for the target, their input, output and exit."""
 
 import argparse
 import io
@@ -20,9 +20,6 @@ from xhlo.frontend.files import decode
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 """The statuses that a shell reports for SIGINT and SIGPIPE."""
 
-_ONE_DASH = re.compile(r"-(?!o)[a-z][\w-]+(=|$)")
-"""A long flag. `-oFILE` is not one."""
-
 
 def parser_for(name: str, description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
@@ -33,6 +30,7 @@ def parser_for(name: str, description: str | None) -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("input", nargs="?", default="-", help="the module, or - for standard input (the default)")
+    add("--version", action=_Version, nargs=0, help="print the versions of xhlo, xDSL and LLVM")
     add("--format", "--input_format", choices=FORMATS, help="of the input (default: by content)")
     add("--cpu", help="LLVM's name of the processor, such as x86-64-v3 (default: this one)")
     add_switch(parser, "--fast-math", "allow cheaper functions and rewrites that change values")
@@ -40,21 +38,46 @@ def parser_for(name: str, description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def add_switch(parser: argparse.ArgumentParser, name: str, help: str) -> None:
-    parser.add_argument(name, action="store_true", help=help)
+def add_switch(parser: argparse.ArgumentParser, names: str, help: str) -> None:
+    """The first of the `names` is that of its attribute."""
+    parser.add_argument(*names.split(), action="store_true", help=help)
+
+
+class _Version(argparse.Action):
+    """argparse's own action would need the text, and so LLVM, at every start."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        from llvmlite.binding import llvm_version_info
+
+        llvm = ".".join(map(str, llvm_version_info))
+        print(
+            f"{parser.prog} (xhlo) {version('xhlo')}, with xDSL {version('xdsl')} and LLVM {llvm}"
+        )
+        parser.exit()
 
 
 def parse_flags(parser: argparse.ArgumentParser) -> argparse.Namespace:
-    """As in XLA's and MLIR's tools, one dash will do, and a switch takes `=true` or `=false`."""
+    """Takes flags as XLA's and MLIR's tools do: `-mlir-timing`, `--split_input_file=true`."""
+    actions = parser._option_string_actions  # pyright: ignore[reportPrivateUsage]
+    flags = {_bare(flag): flag for flag in actions if flag.startswith("--")}
 
     def plain(word: str) -> list[str]:
-        word = f"-{word}" if _ONE_DASH.match(word) else word
-        name, _, value = word.partition("=")
-        is_switch = name[:2] == "--" and parser.get_default(name[2:].replace("-", "_")) is False
-        spellings = {"true": [name], "1": [name], "false": [], "0": []}
-        return spellings.get(value.lower(), [word]) if is_switch else [word]
+        name, equals, value = word.partition("=")
+        if not (name.startswith("-") and (flag := flags.get(_bare(name)))):
+            return [word]
+        spellings = {"true": [flag], "1": [flag], "false": [], "0": []}
+        word = flag + equals + value
+        return spellings.get(value.lower(), [word]) if actions[flag].nargs == 0 else [word]
 
-    return parser.parse_args([part for word in sys.argv[1:] for part in plain(word)])
+    words = sys.argv[1:]
+    end = words.index("--") if "--" in words else len(words)
+    return parser.parse_args([part for word in words[:end] for part in plain(word)] + words[end:])
+
+
+def _bare(flag: str) -> str:
+    return flag.lstrip("-").replace("_", "-").removeprefix("mlir-")
 
 
 @contextmanager

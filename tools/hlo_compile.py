@@ -10,15 +10,19 @@ import re
 import shlex
 import subprocess
 import tempfile
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+
+from xdsl.passes import ModulePass
 
 from xhlo.dialects.ir.places import place_of
 from xhlo.driver import status
 from xhlo.driver.compiler import lower
 from xhlo.driver.options import resolve_target
+from xhlo.driver.pass_names import passes_named
 from xhlo.driver.reading import module_in, quoting
-from xhlo.driver.stages import collector_paused
+from xhlo.driver.stages import collector_paused, require_platform
 from xhlo.driver.survey import Survey
 from xhlo.errors import ArgumentError, ExecutionError, Place, UnsupportedError
 from xhlo.machine.target import Target
@@ -26,6 +30,7 @@ from xhlo.runtime.abi import ALIGNMENT
 from xhlo.runtime.signature import Signature
 from xhlo.tools import c_header, c_library, command
 from xhlo.tools.progress import progress
+from xhlo.tools.watching.flags import add_xla_flags, runner_for
 
 
 def main() -> int:
@@ -34,6 +39,8 @@ def main() -> int:
     add("-o", dest="output", type=Path, required=True, help="the .so or .o file to write")
     add("--triple", help="LLVM's name of the system, such as aarch64-linux-gnu")
     add("--name", help="the prefix of the C names (default: from the name of the output)")
+    add("--passes", default="", help="run these passes, a,b{option=1}, before the pipeline")
+    add_xla_flags(parser)
     flags = command.parse_flags(parser)
     with command.checking_flags(parser):
         if flags.output.suffix not in (".so", ".o"):
@@ -41,9 +48,10 @@ def main() -> int:
         flags.name = flags.name or _name_for(flags.output)
         if not c_library.is_c_name(flags.name):
             raise ArgumentError(f"{flags.name!r} is not a name in C; choose one with --name")
+        passes = passes_named(flags.passes)
         target = resolve_target(cpu=flags.cpu, triple=flags.triple, fast_math=flags.fast_math)
     with collector_paused():
-        return command.exit_status(lambda: _run(flags, target))
+        return command.exit_status(lambda: _run(flags, replace(target, ranks=1), passes))
 
 
 def _name_for(output: Path) -> str:
@@ -51,10 +59,14 @@ def _name_for(output: Path) -> str:
     return re.sub(r"\W", "_", stem, flags=re.ASCII)
 
 
-def _run(flags: argparse.Namespace, target: Target) -> bool:
+def _run(flags: argparse.Namespace, target: Target, passes: Sequence[ModulePass]) -> bool:
     text, filename = command.read_input(flags.input)
-    with quoting(text, filename), progress("compiling"):
+    runner = runner_for(flags, filename)
+    with quoting(text, filename), progress("compiling"), runner.blaming():
         module = module_in(text, filename, flags.format, flags.keep_fusions)
+        require_platform(module, target.platform)
+        target.attach(module)
+        runner.apply_named(passes, module)
         signature, survey = Signature.of(module), Survey.of(module)
         survey.require_constants()
         for call in survey.calls:
@@ -63,7 +75,7 @@ def _run(flags: argparse.Namespace, target: Target) -> bool:
             raise UnsupportedError(
                 f"{op.opcode} needs a runtime that a library lacks", place_of(op)
             )
-        program = lower(module, replace(target, ranks=1))
+        program = lower(module, target, runner.as_passes(module, target.platform))
         # In a module from the stage `buffers`, the survey sees no calls.
         for extern in program.externs:
             _require_linkable(extern.target, Place(filename))

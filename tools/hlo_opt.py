@@ -1,41 +1,30 @@
 """Reads a module, runs passes on it or takes it to a stage, and prints it.
 
 hlo-opt model.hlo --stage=fused
-hlo-opt model.hlo --passes=hlo-inline,hlo-simplify --print-between-passes
+hlo-opt model.hlo --passes=hlo-inline,hlo-simplify --print-ir-after-change
 """
 
 import argparse
 import io
 import sys
-import time
-from collections.abc import Generator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
-from typing import cast
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
-from xdsl.printer import Printer
 
 from xhlo import frontend
-from xhlo.dialects import hlo
-from xhlo.dialects.ir.op import SettingAttr
 from xhlo.driver.options import INTERPRETER, resolve_target
 from xhlo.driver.pass_names import passes_named
 from xhlo.driver.reading import module_in, quoting
-from xhlo.driver.stages import (
-    collector_paused,
-    forget_stage,
-    passes_to,
-    record_stage,
-    require_platform,
-    run_passes,
-    verify_after,
-)
+from xhlo.driver.stages import collector_paused, forget_stage, passes_to, require_platform
 from xhlo.errors import ArgumentError, Error
 from xhlo.machine.target import ATTRIBUTE, Target
 from xhlo.tools import command
-from xhlo.tools.progress import progress
+from xhlo.tools.listings import buffer_assignment, code_listing, printed
+from xhlo.tools.watching.flags import add_mlir_flags, add_xla_flags, mlir_watchers, runner_for
+from xhlo.tools.watching.timing import Timing
 
 IR_STAGES = ("hlo", "simplified", "fused", "scheduled", "loops", "buffers")
 CODE_STAGES = ("llvm-before-optimizations", "llvm", "asm", "ptx")
@@ -72,17 +61,20 @@ def _parser() -> argparse.ArgumentParser:
     add("--triple", help="LLVM's name of the system, such as aarch64-linux-gnu")
     add("--gpu-arch", help="the GPU's architecture, such as sm_90")
     add("--stage", choices=STAGE_NAMES, metavar="STAGE", help="run the pipeline up to this stage")
-    add("--passes", default="", help="run these passes, a,b{option=1}, before any --stage")
+    add("--passes", "-p", default="", help="run these passes, a,b{option=1}, before any --stage")
     add("--emit", choices=("xhlo", "hlo"), default="xhlo", help="print our syntax, or HLO text")
-    for name, help in {
+    for names, help in {
         "--list-stages": "print the names of the stages",
-        "--list-passes": "print the names of the passes",
+        "--list-passes": "describe the passes and their options",
+        "--print-pipeline": "print the passes that would run, as --passes takes them, and stop",
+        "--dump-pass-pipeline": "print them to standard error, and go on",
         "--split-input-file": "treat the parts between lines of `// -----` as separate modules",
-        "--print-between-passes": "print the module after each pass, to standard error",
+        "--print-op-generic": "print our syntax in MLIR's generic form",
+        "--print-debuginfo": "print our syntax with the location of each op",
         "--explain-fusion": "say what each kernel holds, and why each edge was not fused",
-        "--time-passes": "print how long each pass took, to standard error",
+        "--time-passes --timing": "print how long each pass took, to standard error",
     }.items():
-        command.add_switch(parser, name, help)
+        command.add_switch(parser, names, help)
     # A flag with an optional value would take the name of the input for it.
     for suffix, level, help in (
         ("", "all", "check errors against comments such as // expected-error@+1 {{text}}"),
@@ -90,8 +82,10 @@ def _parser() -> argparse.ArgumentParser:
         ("=only-expected", "only-expected", "the same, but allow other errors"),
         ("=ignore-text", "ignore-text", "the same, but compare only the lines"),
     ):
-        options = {"dest": "verify_diagnostics", "const": level, "default": False, "help": help}
-        add(f"--verify-diagnostics{suffix}", action="store_const", **options)
+        flag = f"--verify-diagnostics{suffix}"
+        add(flag, action="store_const", const=level, dest="verify_diagnostics", help=help)
+    add_mlir_flags(parser)
+    add_xla_flags(parser)
     return parser
 
 
@@ -103,7 +97,10 @@ def _list(flags: argparse.Namespace) -> bool:
 
 
 def _run(flags: argparse.Namespace, passes: Sequence[ModulePass]) -> bool:
-    text, filename = command.read_input(flags.input)
+    if flags.print_pipeline and flags.input == "-":
+        text, filename = "builtin.module {}", "<none>"
+    else:
+        text, filename = command.read_input(flags.input)
     output = sys.stdout if flags.output == "-" else io.StringIO()
     succeeded = True
     for number, part in enumerate(command.parts_of(text) if flags.split_input_file else [text]):
@@ -111,7 +108,7 @@ def _run(flags: argparse.Namespace, passes: Sequence[ModulePass]) -> bool:
         errors: list[Error] = []
         try:
             with quoting(part, filename):
-                output.write(_Job(flags).process(part, filename, passes).rstrip("\n") + "\n")
+                output.write(_Job(flags, filename, passes).process(part).rstrip("\n") + "\n")
         except Error as error:
             errors.append(error)
         if flags.verify_diagnostics:
@@ -142,102 +139,76 @@ def _target(module: ModuleOp | None, flags: argparse.Namespace) -> Target:
 class _Job:
     """The work on one module."""
 
-    def __init__(self, flags: argparse.Namespace) -> None:
-        self.flags = flags
-        self.times: list[tuple[str, float]] = []
+    def __init__(
+        self, flags: argparse.Namespace, filename: str, passes: Sequence[ModulePass]
+    ) -> None:
+        self.flags, self.filename, self.passes = flags, filename, passes
+        self.stage = STAGE_SPELLINGS.get(flags.stage, flags.stage)
+        if flags.explain_fusion:
+            self.stage = "fused"
+        elif flags.print_pipeline and not (passes or self.stage):
+            self.stage = "buffers"
+        self.goal = self.stage if self.stage in (None, *IR_STAGES) else "buffers"
+        self.text_of = partial(
+            printed, generic=flags.print_op_generic, debuginfo=flags.print_debuginfo
+        )
+        self.timing = Timing()
+        self.runner = runner_for(flags, filename, *mlir_watchers(flags, self.text_of), self.timing)
 
-    def process(self, text: str, filename: str, passes: Sequence[ModulePass]) -> str:
+    def process(self, text: str) -> str:
         flags = self.flags
-        with self.step("parse"):
-            module = module_in(text, filename, flags.format, flags.keep_fusions)
-        stage = "fused" if flags.explain_fusion else STAGE_SPELLINGS.get(flags.stage, flags.stage)
-        if passes or stage not in (None, "hlo"):
+        with self.timing.step("parse"):
+            module = module_in(text, self.filename, flags.format, flags.keep_fusions)
+        if self.passes or self.goal not in (None, "hlo"):
             require_platform(module, (target := _target(module, flags)).platform)
             target.attach(module)
-        if passes:
-            forget_stage(module)
-        self.apply(passes, module)
-        if stage == "html":
-            from xhlo.tools.page import html_page
-
-            snapshots = self.snapshots(module)
-            with self.step("print"):
-                listing = html_page(filename, snapshots)
-        else:
-            if stage:
-                self.go_to(stage if stage in IR_STAGES else "buffers", module)
-            listing = self.listing(module, stage)
+        if flags.print_pipeline:
+            return self.pipeline(module)
+        if flags.dump_pass_pipeline:
+            print(self.pipeline(module), file=sys.stderr)
+        with self.runner.blaming():
+            self.runner.apply_named(self.passes, module)
+            listing = self.page(module) if self.stage == "html" else self.listing(module)
+        self.runner.end(module)
         if flags.time_passes:
-            self.report_times()
+            self.timing.report()
         return listing
 
-    def go_to(self, stage: str, module: ModuleOp) -> None:
+    def pipeline(self, module: ModuleOp) -> str:
+        if self.runner.enabled(self.passes):
+            forget_stage(module)
+        passes = [*self.passes, *(self.passes_to(self.goal, module) if self.goal else ())]
+        return ",".join(str(step.spec()) for step in self.runner.enabled(passes))
+
+    def passes_to(self, stage: str, module: ModuleOp) -> Sequence[ModulePass]:
         passes = passes_to(stage, module, Target.of(module).platform)
-        if self.flags.explain_fusion or self.flags.stage == "html":
+        if self.flags.explain_fusion or self.stage == "html":
             from xhlo.tools.explanation import explaining
 
-            passes = list(map(explaining, passes))
-        self.apply(passes, module)
-        if stage != "hlo":
-            record_stage(module, stage)
+            return list(map(explaining, passes))
+        return passes
 
-    def snapshots(self, module: ModuleOp) -> dict[str, ModuleOp]:
-        """The module at each stage. It must not be past the first."""
-        stages: dict[str, ModuleOp] = {}
+    def page(self, module: ModuleOp) -> str:
+        """It shows each stage, so the module must not be past the first."""
+        from xhlo.tools.page import html_page
+
+        snapshots: dict[str, ModuleOp] = {}
         for stage in IR_STAGES:
-            self.go_to(stage, module)
-            stages[stage] = module.clone()
-        return stages
+            self.runner.advance(self.passes_to(stage, module), module)
+            snapshots[stage] = module.clone()
+        with self.timing.step("print"):
+            return html_page(self.filename, snapshots)
 
-    def apply(self, passes: Sequence[ModulePass], module: ModuleOp) -> None:
-        for step in passes:
-            with self.step(step.name):
-                run_passes([step], module)
-            if self.flags.print_between_passes:
-                print(f"// After {step.name}\n{_printed(module)}\n", file=sys.stderr)
-            verify_after(step, module)
-
-    def listing(self, module: ModuleOp, stage: str | None) -> str:
-        if stage in CODE_STAGES:
-            from xhlo.lowering.llvm.listing import listing
-            from xhlo.lowering.llvm.translate import translate
-
-            with self.step("translate"):
-                program = translate(module)
-            return listing(program, Target.of(module), stage, self.step)
-        with self.step("print"):
+    def listing(self, module: ModuleOp) -> str:
+        if self.goal:
+            self.runner.advance(self.passes_to(self.goal, module), module)
+        if self.stage in CODE_STAGES:
+            return code_listing(module, self.stage, self.timing.step)
+        with self.timing.step("print"):
             if self.flags.explain_fusion:
                 from xhlo.tools.explanation import explain
 
                 return explain(module)
-            if stage == "buffer-assignment":
-                return _buffer_assignment(module)
-            return frontend.print_hlo(module) if self.flags.emit == "hlo" else _printed(module)
-
-    @contextmanager
-    def step(self, name: str) -> Generator[None]:
-        """Times the work inside, and shows it on a terminal."""
-        with progress(name):
-            start = time.perf_counter()
-            yield
-            self.times.append((name, time.perf_counter() - start))
-
-    def report_times(self) -> None:
-        total = sum(seconds for _, seconds in self.times)
-        for name, seconds in [*self.times, ("total", total)]:
-            print(f"{seconds * 1e3:10.1f} ms {seconds / total:6.1%}  {name}", file=sys.stderr)
-
-
-def _buffer_assignment(module: ModuleOp) -> str:
-    from xhlo.dialects import loop
-    from xhlo.driver.survey import temporaries_of
-
-    buffers = sorted(temporaries_of(module), key=lambda buffer: buffer[0])
-    lines = [f"{offset:12} {array.nbytes:12}  {array} {name}" for offset, name, array in buffers]
-    size = cast(SettingAttr, hlo.entry_of(module).attributes[loop.ARENA]).data
-    return "\n".join([f"{'offset':>12} {'bytes':>12}  buffer", *lines, f"arena: {size} bytes"])
-
-
-def _printed(module: ModuleOp) -> str:
-    Printer(stream := io.StringIO()).print_op(module)
-    return stream.getvalue()
+            if self.stage == "buffer-assignment":
+                return buffer_assignment(module)
+            return frontend.print_hlo(module) if self.flags.emit == "hlo" else self.text_of(module)

@@ -164,6 +164,12 @@ def parse_optional_use(parser: Parser) -> SSAValue | None:
     return values[operand.index]
 
 
+def _parse_argument(parser: Parser) -> Parser.Argument:
+    argument = parser.parse_argument()
+    argument.location = parser.parse_optional_location()
+    return argument
+
+
 class _Nominal(ABCMeta):
     """Passes ask `isinstance` all the time, and `ABCMeta` answers it by searching subclasses."""
 
@@ -304,7 +310,7 @@ class Op(IRDLOperation, metaclass=_Nominal):
     @classmethod
     def parse_body(cls, parser: Parser, *named: Parser.Argument) -> Region:
         arguments = parser.parse_optional_comma_separated_list(
-            parser.Delimiter.PAREN, parser.parse_argument
+            parser.Delimiter.PAREN, lambda: _parse_argument(parser)
         )
         region = parser.parse_region([*named, *(arguments or ())])
         return region if region.blocks else Region(Block())
