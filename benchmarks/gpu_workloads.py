@@ -92,6 +92,16 @@ def dense_layer(x, weights, bias):
     return jax.nn.relu(x @ weights + bias)
 
 
+def relax(x):
+    """A hundred small steps, whose number only the data tell."""
+
+    def step(state):
+        x, left = state
+        return jnp.tanh(x + jnp.roll(x, 1)), left - 1
+
+    return jax.lax.while_loop(lambda s: s[1] > 0, step, (abs(x), 99 + jnp.tanh(x[0]) ** 2))[0]
+
+
 def convolve(x, weights):
     layout = "NHWC", "HWIO", "NHWC"
     return jax.lax.conv_general_dilated(x, weights, (1, 1), "SAME", dimension_numbers=layout)
@@ -145,6 +155,7 @@ WORKLOADS = {
     "argsort_long": other(jnp.argsort, (1 << 24,)),
     "sort_long": other(jnp.sort, (1 << 24,)),
     "argsort_few_rows": other(jnp.argsort, (64, 1 << 17)),
+    "small_while": other(relax, ROW),
     "top_8": other(lambda x: jax.lax.top_k(x, 8), (4096, 32000)),
     "matmul": product(jnp.matmul, SQUARE, SQUARE),
     "matmul_bf16": product(jnp.matmul, SQUARE, SQUARE, dtype=jnp.bfloat16),

@@ -29,7 +29,7 @@ from xhlo.runtime.signature import leaves, nested
 from xhlo.tools import arrays, command, feed_files
 from xhlo.tools.entries import filled_parts, programs_in
 from xhlo.tools.feed_files import FeedFile
-from xhlo.tools.profile import Profile
+from xhlo.tools.profile import profile_for
 from xhlo.tools.progress import progress
 from xhlo.tools.ranks import Ranks
 
@@ -42,8 +42,8 @@ def main() -> int:
             raise ArgumentError("--iterations must be positive, and --seed from 0 to 2**64 - 1")
         if not (flags.abs_error_bound >= 0 and flags.rel_error_bound >= 0):
             raise ArgumentError("an error bound cannot be negative")
-        if flags.profile and flags.platform != "cpu":
-            raise ArgumentError("--profile is for the platform cpu; on a GPU, use Nsight")
+        if flags.profile and flags.platform not in ("cpu", "cuda"):
+            raise ArgumentError("--profile is for the platforms cpu and cuda")
         if flags.tune != bool(flags.output):
             raise ArgumentError("--tune and -o, the file for the tuned module, need each other")
         if flags.tune and flags.platform != "cpu":
@@ -126,7 +126,7 @@ def _run_program(module: ModuleOp, flags: argparse.Namespace, ranks: Ranks) -> b
         cache=not flags.no_cache,
         communicator=ranks.communicator,
     )
-    profile = Profile() if flags.profile else None
+    profile = profile_for(flags.platform) if flags.profile else None
     with progress("compiling"):
         function = compile_for(
             flags.platform,
@@ -144,7 +144,7 @@ def _run_program(module: ModuleOp, flags: argparse.Namespace, ranks: Ranks) -> b
         later = [_call(function, inputs, infeed)[1] for _ in range(flags.iterations - 1)]
     _report_time([first, *later])
     if profile:
-        print(profile.report(flags.iterations))
+        print(profile.report(flags.iterations, partial(_outputs, inputs, infeed, function)))
     if flags.print_literals:
         arrays.show("input", inputs)
         arrays.show("result", results)

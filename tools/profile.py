@@ -2,8 +2,11 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
+from math import prod
 
+import numpy as np
 from xdsl.context import Context
 from xdsl.dialects import arith, math
 from xdsl.dialects.builtin import ModuleOp
@@ -14,6 +17,7 @@ from xhlo.dialects import hlo, loop
 from xhlo.dialects.ir.graph import all_ops
 from xhlo.dialects.types.arrays import bytes_of, element_of
 from xhlo.driver.stages import passes_to
+from xhlo.runtime.cuda import abi
 from xhlo.runtime.custom_calls import register_custom_call
 from xhlo.runtime.language.definitions import native, variable
 from xhlo.runtime.language.layouts import Address, Int32, Items, Struct, items
@@ -23,6 +27,11 @@ from xhlo.tools.explanation import where
 
 LAP = "hlo-run.lap"
 """The custom call that ends a lap of the `Stopwatch`."""
+
+OWN_ROWS = 2
+"""Before those of the steps: the time between runs, and that of a lap with nothing in it."""
+
+GPU_RUNS = 10
 
 _FLOPS: dict[type[Operation], int] = {
     math.FmaOp: 2,
@@ -96,21 +105,24 @@ class InsertLapsPass(ModulePass):
             if isinstance(each, loop.LaunchOp | loop.CopyOp | loop.ExternOp) and each.parent:
                 key = kernels[each.kernel] if isinstance(each, loop.LaunchOp) else each
                 if key not in rows:
+                    rows[key] = OWN_ROWS + len(self.profile.steps)
                     self.profile.steps.append(_step_of(key))
-                    rows[key] = len(self.profile.steps)
-                each.parent.insert_op_after(_lap(rows[key]), each)
-        assert entry.body.block.first_op is not None
-        entry.body.block.insert_op_before(_lap(0), entry.body.block.first_op)
+                each.parent.insert_op_after(self._lap(rows[key]), each)
+        first = entry.body.block.first_op
+        assert first is not None
+        entry.body.block.insert_ops_before(list(map(self._lap, range(OWN_ROWS))), first)
         self.profile.start()
 
-
-def _lap(row: int) -> loop.ExternOp:
-    return loop.ExternOp.make(target=LAP, config=str(row), result_count=0)
+    def _lap(self, row: int) -> loop.ExternOp:
+        return loop.ExternOp.make(target=self.profile.lap, config=str(row), result_count=0)
 
 
 def _step_of(op: Operation) -> Step:
     if isinstance(op, loop.ExternOp):
-        return Step(op.target, where(op))
+        if op.target != abi.GEMM:
+            return Step(op.target, where(op))
+        flops = 2 * prod(abi.Gemm.parse(op.config)[:4])
+        return Step("cublas", where(op), sum(map(bytes_of, op.operands)), flops)
     if not isinstance(op, loop.KernelOp):
         return Step("copy", "", 2 * bytes_of(op.operands[0]))
     accesses: dict[SSAValue, float] = defaultdict(float)
@@ -134,32 +146,38 @@ def _count(block: Block, times: float, accesses: dict[SSAValue, float]) -> float
 
 
 class Profile:
+    """The times of the kernels of a function for the CPU, which is compiled with `passes`."""
+
+    platform, lap = "cpu", LAP
+
     def __init__(self) -> None:
         self.steps: list[Step] = []
         self._rows: list[Row] = []
 
     def passes(self, module: ModuleOp | None = None) -> list[ModulePass]:
-        """The CPU's pipeline, or what `module` has left of it, and then the laps."""
-        return [*passes_to("buffers", module or ModuleOp([]), "cpu"), InsertLapsPass(self)]
+        """The pipeline, or what `module` has left of it, and then the laps."""
+        return [*passes_to("buffers", module or ModuleOp([]), self.platform), InsertLapsPass(self)]
 
     def start(self) -> None:
-        """The first row takes the time between runs."""
-        self._stopwatch = Stopwatch(len(self.steps) + 1)
-        self._rows = self._stopwatch.restart()[1:]
+        self._stopwatch = Stopwatch(OWN_ROWS + len(self.steps))
+        self._rows = self._stopwatch.restart()[OWN_ROWS:]
 
     @property
     def flops(self) -> float:
         """Of all runs so far."""
         return sum(step.flops * row.calls for step, row in zip(self.steps, self._rows, strict=True))
 
-    def report(self, runs: int) -> str:
-        """The mean over all runs, slowest first. Each array counts once towards the bytes."""
+    def report(self, runs: int, run: Callable[[], object]) -> str:
+        """The mean over all `runs` so far, slowest first. `run` would make another.
+
+        Each array counts once towards the bytes.
+        """
         rows = sorted(
             zip(self._rows, self.steps, strict=True), key=lambda pair: -pair[0].nanoseconds
         )
         total = sum(row.nanoseconds for row in self._rows) or 1
         lines = [
-            f"{'kernel':16}{'calls':>8}{'ms':>10}{'share':>7}{'GB/s':>8}{'GFLOP/s':>9}  source"
+            f"{'kernel':16}{'calls':>8}{'ms':>10}{'share':>7}{'GB/s':>8}{'GFLOP/s':>10}  source"
         ]
         for row, step in rows:
             nanoseconds, calls = row.nanoseconds, row.calls
@@ -167,6 +185,30 @@ class Profile:
             lines.append(
                 f"{step.name:16}{calls / runs:8g}{nanoseconds / runs / 1e6:10.3f}"
                 f"{nanoseconds / total:7.0%}{step.bytes * rate:8.1f}"
-                f"{step.flops * rate:9.1f}  {step.place}"
+                f"{step.flops * rate:10.1f}  {step.place}"
             )
         return "\n".join(lines)
+
+
+class GpuProfile(Profile):
+    platform, lap = "cuda", abi.LAP
+
+    def start(self) -> None:
+        from xhlo.runtime.cuda.stopwatch import GpuStopwatch
+
+        self._clock = GpuStopwatch(OWN_ROWS + len(self.steps))
+
+    def report(self, runs: int, run: Callable[[], object]) -> str:
+        """The least of some further runs, which leaves out those that were not yet a graph.
+
+        What the laps themselves take is subtracted.
+        """
+        self._clock.take()
+        samples = [(run(), self._clock.take())[1] for _ in range(GPU_RUNS)]
+        _, (empty, _), *rows = np.min(samples, axis=0).tolist()
+        self._rows = [Row(max(time - empty * calls, 0), calls) for time, calls in rows]
+        return super().report(1, run)
+
+
+def profile_for(platform: str) -> Profile:
+    return GpuProfile() if platform == "cuda" else Profile()

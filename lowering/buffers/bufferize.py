@@ -19,7 +19,7 @@ from xhlo.dialects.hlo.program import host_ops, is_bufferized
 from xhlo.dialects.index import ZERO
 from xhlo.dialects.ir.graph import all_ops, captured, replace, yielded
 from xhlo.dialects.ir.places import place_of
-from xhlo.dialects.types.arrays import shape_of
+from xhlo.dialects.types.arrays import bytes_of, shape_of
 from xhlo.dialects.types.elements import PRED, U32
 from xhlo.errors import InvalidProgramError
 from xhlo.lowering.buffers.ownership import Holders, Moves, Ownership, buffer_type, overwritable_by
@@ -175,9 +175,11 @@ class Bufferization(Ownership):
         is_counted = op.trip_count >= 0
         with self.emit.inside(body := Block(arg_types=[INDEX] * is_counted)):
             steps = self._nested(op.body, dict(zip(state, op.body.block.args, strict=True)))
-            rotation = Rotation(
-                steps.run(state), state, steps.holders, 16 * Target.of(op).line_bytes
-            )
+            moves, target = steps.run(state), Target.of(op)
+            # A GPU repeats a step by itself only at fixed addresses, which is worth some copying.
+            is_light = sum(map(bytes_of, moves)) <= target.gpu_l2_bytes // 4
+            movable = () if target.is_gpu and is_light and not is_counted else steps.holders
+            rotation = Rotation(moves, state, movable, 16 * target.line_bytes)
             steps.move_all(rotation.copies)
         for alloc in (spare.owner for spare in rotation.spares):
             assert isinstance(alloc, loop.AllocOp)

@@ -7,13 +7,12 @@ from xdsl.dialects.builtin import ModuleOp
 
 from xhlo.dialects import loop
 from xhlo.dialects.types.arrays import bytes_of
-from xhlo.lowering.llvm.host import ARENA, Host, field, item
-from xhlo.lowering.llvm.memory import from_memory
+from xhlo.lowering.llvm.host import ARENA, Host
 from xhlo.lowering.llvm.program import Program
 from xhlo.lowering.llvm.text import Value, Values, integer
 from xhlo.lowering.llvm.translator import Rules
+from xhlo.lowering.nvptx.control_flow import ControlFlow, request
 from xhlo.lowering.nvptx.kernels import MOST_PARAMETERS, DeviceKernel, table_writer
-from xhlo.runtime.cuda.abi import Device
 
 
 class CudaHost(Host):
@@ -27,12 +26,9 @@ class CudaHost(Host):
             self.aliased[op.kernel].update(
                 k for k, value in enumerate(op.operands) if uses[value] > 1 and value in written
             )
-        self.rules = Rules(self.rules)
-        self.rules[loop.LoadOp] = lambda op, host: host.read(op)
+        self.rules = Rules(self.rules | ControlFlow(self).rules)
         self.launched: dict[str, tuple[int, DeviceKernel]] = {}
         """The program's kernels, each with its position among them."""
-        self.staging = self.code.alloca(16)
-        """Receives a scalar that is read from the device."""
         widest = max((len(op.operands) for op in self.launches), default=0)
         self.table_bytes = 8 * max(widest - MOST_PARAMETERS, 0)
 
@@ -52,7 +48,7 @@ class CudaHost(Host):
 
     def _launch(self, kernel: DeviceKernel, arguments: Values) -> None:
         number, _ = self.launched.setdefault(kernel.launch.symbol, (len(self.launched), kernel))
-        self._call("launch", integer(number), self.pack(arguments))
+        request(self, "launch", integer(number), self.pack(arguments))
 
     def _write_table(self, buffers: Values) -> Value:
         """Stores the addresses of buffers in a table at the end of the arena, and gives the table.
@@ -67,15 +63,4 @@ class CudaHost(Host):
         return table
 
     def copy(self, op: loop.CopyOp) -> None:
-        self._call("copy", self[op.target], self[op.source], integer(bytes_of(op.target)))
-
-    def read(self, op: loop.LoadOp) -> Value:
-        """Copies a scalar that control flow depends on from the device, and loads it."""
-        access = self.access(op.array, op.offset)
-        self._call("read", self.staging, access.address(), integer(access.element.size))
-        return from_memory(access._replace(base=self.staging).load(), op.array, self)
-
-    def _call(self, name: str, *arguments: Value) -> None:
-        device = field(self.code, "device")
-        function = item(self.code, device, getattr(Device, name).offset // 8)
-        self.check(self.code.call("i32", 0, function, [device, *arguments]))
+        request(self, "copy", self[op.target], self[op.source], integer(bytes_of(op.target)))

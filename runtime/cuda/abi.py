@@ -2,12 +2,16 @@
 
 Arguments, results, constants and the arena are in the device's memory, and are aligned to at least
 `BUFFER_ALIGNMENT`. The host function reaches them only through `Context.device` and externs. All
-work goes in order onto one stream, and only `read` and externs that run on the host wait for it.
-A run that never waits is the same each time, so the runtime may replay it as a CUDA graph.
+work goes in order onto one stream, and only reads and externs that run on the host wait for it.
+
+The device may be *recording*: it then keeps the work as a graph, to be run later. The host function
+cannot read a condition meanwhile. It goes once through each body of a loop or a branch, and sets a
+`Mark` at either end. A run with no `read` and no extern on the host can be recorded whole.
 """
 
 import json
 from collections.abc import Callable
+from enum import IntEnum
 from typing import NamedTuple
 
 from xhlo.runtime.language.layouts import Address, Int32, Struct
@@ -20,7 +24,23 @@ WARP_SIZE = 32
 SCALAR = -1
 """In `Kernel.parameters`, an i64 that is passed by value."""
 
-GEMM = "xhlo.cublas_gemm"
+GEMM, LAP = QUEUED = "xhlo.cublas_gemm", "xhlo.lap"
+"""The externs that only queue work. `LAP` is that of `stopwatch.py`."""
+
+PREDICATE = -1
+"""With this limit, a condition is that a byte is not 0; else, that a u32 is at most the limit."""
+
+
+class Mark(IntEnum):
+    """Where control flow begins or ends. Each comes with the address of its condition."""
+
+    LOOP = 0
+    """A step follows, and then the computing of the condition. Unless the device is recording, it
+    starts to; it then stops at the matching `END_LOOP`, and runs all the steps or none."""
+    END_LOOP = 1
+    IF = 2
+    ELSE = 3
+    END_IF = 4
 
 
 class Device(Struct):
@@ -32,6 +52,13 @@ class Device(Struct):
     """Takes a target, a source and a size. The ranges are disjoint or equal."""
     read: Callable[[object, Address, Address, int], Int32]
     """A copy to the host, which waits for the stream."""
+    test: Callable[[object, Address, Address, int], Int32]
+    """A `read` of a condition for which marks can stand in."""
+    mark: Callable[[object, int, Address, int], Int32]
+    """Takes a `Mark`, the address of a condition, and its limit."""
+    is_recording: int
+    patience: int
+    """The steps of a loop after which the host has the rest recorded, or -1."""
 
 
 class Kernel(NamedTuple):

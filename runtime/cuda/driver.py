@@ -91,7 +91,7 @@ class Gpu:
         major = call(ask, names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device)
         minor = call(ask, names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device)
         self.compute_capability: int = 10 * major + minor
-        self._context = call(cu.cuDevicePrimaryCtxRetain, device)
+        self.context = call(cu.cuDevicePrimaryCtxRetain, device)
         self.stream = cu.CUstream(STREAM)
         self._pool = self._create_pool()
         self._held: deque[tuple[Any, object]] = deque()
@@ -110,14 +110,14 @@ class Gpu:
         return pool
 
     def __enter__(self) -> None:
-        call(cu.cuCtxPushCurrent, self._context)
+        call(cu.cuCtxPushCurrent, self.context)
 
     def __exit__(self, *_: object) -> None:
         cu.cuCtxPopCurrent()
 
     def discard(self, destroy: Any, *arguments: Any) -> None:
         """For finalizers, which may run on any thread, and have nobody to tell of a failure."""
-        if not cu.cuCtxPushCurrent(self._context)[0]:
+        if not cu.cuCtxPushCurrent(self.context)[0]:
             destroy(*arguments)
             cu.cuCtxPopCurrent()
 
@@ -202,3 +202,8 @@ def load_ptx(ptx: bytes) -> Any:
         details = log.partition(b"\0")[0].decode(errors="replace")
         raise ExecutionError(f"{failure('loading the kernels', code).message}\n{details}".strip())
     return module
+
+
+def load_kernel(ptx: str, name: str) -> Any:
+    """One of the runtime's own kernels, which stays loaded."""
+    return call(cu.cuModuleGetFunction, load_ptx(ptx.encode()), name.encode())

@@ -1,15 +1,19 @@
 """The `abi.Device` of a real GPU, and its externs, as native code."""
 
 from collections.abc import Callable
-from typing import cast
+from typing import Annotated, cast
 
 from xhlo.runtime.abi import ALIGNMENT, Context, ExternFunction, Status
 from xhlo.runtime.cuda.abi import Device
 from xhlo.runtime.language.definitions import address_of, imported, inlined, native, on_stack
 from xhlo.runtime.language.layouts import Address, Int32, Items, Struct, Uint32
+from xhlo.runtime.native.externs import call_with_integers
 from xhlo.runtime.native.libraries import libc
 
-A_COPY, CUBLAS = -1, -2
+A_COPY, CUBLAS, A_LAP = -1, -2, -3
+
+MOST_RECORDED = (1 << 15) - 1
+"""Launches and copies in a graph. The driver keeps kilobytes for each."""
 
 _OUT_OF_MEMORY = 2
 _BUFFER_POINTER, _BUFFER_SIZE, _END = 1, 2, 0
@@ -42,44 +46,87 @@ class QueueState(Device):
     """cuBLAS's handle for the stream."""
     operations: int
     waits: int
-    """How often work was queued, and how often the host waited for it."""
+    """How often work was queued, and how often the host waited for it where no mark would do."""
     code: int
     culprit: int
-    """The latest code of the driver or cuBLAS, and its cause: a kernel, `A_COPY` or `CUBLAS`."""
+    """The latest code of the driver or cuBLAS, and its cause: a kernel, or a name above."""
+    has_conditions: bool
+    """Whether there has ever been a `test`."""
+    is_spoiled: bool
+    """Whether the recording has failed. The work that is left of it is dropped."""
+    on_mark: object
 
 
 @inlined
 def _status(queue: QueueState, code: int, culprit: int) -> int:
+    """What fails in a recording is done again without one, and fails then if it must."""
     queue.code, queue.culprit = code, culprit
-    return Status.FAILED if code else Status.OK
+    if code and queue.is_recording:
+        queue.is_spoiled = True
+    return Status.FAILED if code and not queue.is_recording else Status.OK
+
+
+@inlined
+def _admit(queue: QueueState) -> bool:
+    """Counts an operation, and says whether to queue it."""
+    queue.operations += 1
+    if queue.is_recording and queue.operations > MOST_RECORDED:
+        queue.is_spoiled = True
+    return not queue.is_spoiled
 
 
 @native
 def launch(queue: QueueState, number: int, arguments: Address) -> Int32:
-    kernel, extra = queue.kernels[number], on_stack(int, 5)
+    return _launch(queue, queue.kernels[number], arguments, number)
+
+
+@native
+def _launch(queue: QueueState, kernel: KernelEntry, arguments: Address, culprit: int) -> Int32:
+    if not _admit(queue):
+        return Status.OK
+    extra = on_stack(int, 5)
     extra[0], extra[1] = _BUFFER_POINTER, arguments
     extra[2], extra[3], extra[4] = _BUFFER_SIZE, address_of(kernel.argument_bytes), _END
-    queue.operations += 1
     code = cu.cuLaunchKernel(
         kernel.function, kernel.blocks, 1, 1, kernel.threads, 1, 1,
         kernel.shared_bytes, queue.stream, None, extra if kernel.argument_bytes else None,
     )  # fmt: skip
-    return _status(queue, code, number)
+    return _status(queue, code, culprit)
 
 
 @native
 def copy(queue: QueueState, target: Address, source: Address, size: int) -> Int32:
-    if target == source or size == 0:
+    if target == source or size == 0 or not _admit(queue):
         return Status.OK
-    queue.operations += 1
     return _status(queue, cu.cuMemcpyDtoDAsync(target, source, size, queue.stream), A_COPY)
 
 
 @native
 def read(queue: QueueState, target: Address, source: Address, size: int) -> Int32:
-    """A run that waits is never captured, so it is on the default stream, which this follows."""
     queue.waits += 1
+    return test(queue, target, source, size)
+
+
+@native
+def test(queue: QueueState, target: Address, source: Address, size: int) -> Int32:
+    """Work that is not recorded is on the default stream, which this copy follows."""
+    queue.has_conditions = True
     return _status(queue, cu.cuMemcpyDtoH(target, source, size), A_COPY)
+
+
+@native
+def mark(queue: QueueState, kind: int, condition: int, limit: int) -> Int32:
+    return call_with_integers(queue.on_mark, "nnn", kind, condition, limit)
+
+
+class Lap(Struct):
+    kernel: KernelEntry
+    arguments: Annotated[Items[int], 2]
+
+
+@native
+def lap(call: Lap, buffers: Items[Address], context: Context) -> Int32:
+    return _launch(cast(QueueState, context.device), call.kernel, call.arguments, A_LAP)
 
 
 class GemmOperand(Struct):
@@ -110,7 +157,8 @@ class GemmCall(Struct):
 @native
 def gemm(call: GemmCall, buffers: Items[Address], context: Context) -> Int32:
     queue, a, b, c = cast(QueueState, context.device), call.a, call.b, call.c
-    queue.operations += 1
+    if not _admit(queue):
+        return Status.OK
     code = call.function(
         queue.cublas, a.is_transposed, b.is_transposed, call.m, call.n, call.k,
         call.one, buffers[a.buffer], a.type, a.leading_dimension, a.batch_stride,

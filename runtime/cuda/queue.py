@@ -16,9 +16,10 @@ def _driver_functions() -> dict[str, int]:
     return {name: driver.address_of(name) for name in type(native.cu).__annotations__}
 
 
-_DEVICE_FUNCTIONS = native.launch, native.copy, native.read
+_DEVICE_FUNCTIONS = native.launch, native.copy, native.read, native.test, native.mark
+_EXTERNS = native.gemm, native.lap, native.call_on_host
 
-NATIVE = NativeUnit(*_DEVICE_FUNCTIONS, native.gemm, native.call_on_host, imports=_driver_functions)
+NATIVE = NativeUnit(*_DEVICE_FUNCTIONS, *_EXTERNS, imports=_driver_functions)
 
 
 class GpuModule:
@@ -53,7 +54,7 @@ def _unload(gpu: Gpu, handles: dict[bytes, Any]) -> None:
 
 class Queue(native.QueueState):
     def __init__(self, module: GpuModule) -> None:
-        super().__init__(*map(NATIVE.address, _DEVICE_FUNCTIONS), module.table)
+        super().__init__(*map(NATIVE.address, _DEVICE_FUNCTIONS), kernels=module.table)
         self._module = module
 
     def failure(self) -> ExecutionError:
@@ -62,5 +63,7 @@ class Queue(native.QueueState):
             return cublas.failure("a matrix product", self.code)
         if self.culprit == native.A_COPY:
             return driver.failure("a copy", self.code)
+        if self.culprit == native.A_LAP:
+            return driver.failure("reading the GPU's clock", self.code)
         symbol, blocks, size, *_ = self._module.kernels[self.culprit]
         return driver.failure(f"launching {symbol} on {blocks} blocks of {size} threads", self.code)

@@ -2,27 +2,23 @@
 
 import weakref
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
 
-from xhlo.runtime.cuda import cublas
+from xhlo.runtime.cuda import cublas, decider
 from xhlo.runtime.cuda.driver import STREAM, Allocation, Gpu, call, cu
 from xhlo.runtime.cuda.host import HostFunction
+from xhlo.runtime.cuda.native import MOST_RECORDED
 from xhlo.runtime.cuda.queue import GpuModule, Queue
-
-GRAPH_SIZES = range(2, 1 << 15)
-"""Launches and copies. One is as quick by itself, and the driver keeps kilobytes for each."""
+from xhlo.runtime.cuda.recording import Graph, Recording
 
 MOST_GRAPHS = 16
 """A graph serves one set of addresses. A loop that feeds results back alternates between a few."""
 
+PATIENCE = 16
+"""The steps of a loop that wait for the host, before a graph is made for the rest."""
 
-class Graph:
-    def __init__(self, gpu: Gpu, captured: Any) -> None:
-        try:
-            self.handle = call(cu.cuGraphInstantiate, captured, 0)
-        finally:
-            cu.cuGraphDestroy(captured)
-        weakref.finalize(self, gpu.discard, cu.cuGraphExecDestroy, self.handle).atexit = False
+MOST_FAILURES = 3
+"""In a row, after which recordings of that kind are taken to be impossible."""
 
 
 class Session:
@@ -33,25 +29,45 @@ class Session:
         self._arena = Allocation(gpu, arena_bytes)
         self._cublas = cublas.Handle(gpu) if uses_cublas else None
         self._queue = Queue(module)
+        # A cycle would keep the arena until the garbage collector ran.
+        self._queue.on_mark = partial(Session._mark, weakref.proxy(self))
+        self._queue.patience = PATIENCE
+        if call(cu.cuDriverGetVersion) < decider.OLDEST_DRIVER:
+            self._queue.test, self._queue.patience = self._queue.read, -1
         self._plan = host.plan(self._queue)
         self._use(STREAM)
+        self._recording: Recording | None = None
+        self._is_recording_a_loop = False
+        self.failed_runs = self.failed_loops = 0
+        """How many of the latest recordings of each kind gave no graph."""
         self.graphs: dict[tuple[int, ...], Graph | None] = {}
         """By the addresses of arguments and results, oldest first. None if seen only once."""
 
     def run(self, arguments: Sequence[int], results: Sequence[int]) -> None:
-        key = (*arguments, *results)
+        key, queue = (*arguments, *results), self._queue
         is_known = key in self.graphs
-        if is_known and (graph := self.graphs.pop(key) or self._capture(arguments, results)):
+        if is_known and (graph := self.graphs.pop(key) or self._record(arguments, results)):
             self.graphs[key] = graph
-            call(cu.cuGraphLaunch, graph.handle, self._gpu.stream)
+            graph.launch()
             return
-        self._queue.operations = self._queue.waits = 0
-        if not self._host.run(self._plan, arguments, results, self._arena.address):
-            raise self._queue.failure()
-        if not self._queue.waits and self._queue.operations in GRAPH_SIZES:
+        queue.operations = queue.waits = 0
+        if not self._run_host(arguments, results):
+            raise queue.failure()
+        # One operation is as quick by itself.
+        is_worth_it = 1 < queue.operations <= MOST_RECORDED and self.failed_runs < MOST_FAILURES
+        if is_worth_it and not queue.waits:
             self.graphs[key] = None
             if len(self.graphs) > MOST_GRAPHS:
                 del self.graphs[next(iter(self.graphs))]
+
+    def _run_host(self, arguments: Sequence[int], results: Sequence[int]) -> bool:
+        is_whole = False
+        try:
+            is_whole = self._host.run(self._plan, arguments, results, self._arena.address)
+        finally:
+            if not is_whole:
+                self._finish(is_whole=False)
+        return is_whole
 
     def _use(self, stream: int) -> None:
         self._queue.stream = stream
@@ -59,18 +75,34 @@ class Session:
             self._queue.cublas = self._cublas.pointer.value or 0
             self._cublas.use(stream)
 
-    def _capture(self, arguments: Sequence[int], results: Sequence[int]) -> Graph | None:
-        """The default stream cannot be captured. Another thread spoils a capture if it waits for
-        the whole device meanwhile, and then there is no graph this time."""
-        stream = call(cu.cuStreamCreate, cu.CUstream_flags.CU_STREAM_NON_BLOCKING)
+    def _begin(self, is_loop: bool) -> Recording:
+        self._recording = Recording(self._gpu, self._queue, self._use)
+        self._is_recording_a_loop = is_loop
+        self._recording.begin()
+        return self._recording
+
+    def _finish(self, is_whole: bool = True) -> Graph | None:
+        recording, self._recording = self._recording, None
+        return recording.finish(is_whole) if recording else None
+
+    def _record(self, arguments: Sequence[int], results: Sequence[int]) -> Graph | None:
         try:
-            self._use(int(stream))
-            mode = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-            call(cu.cuStreamBeginCapture, stream, mode)
-            is_whole = self._host.run(self._plan, arguments, results, self._arena.address)
+            self._begin(is_loop=False)
+            self._run_host(arguments, results)
+            graph = self._finish()
         finally:
-            code, captured = cu.cuStreamEndCapture(stream)
-            self._use(STREAM)
-            cu.cuStreamDestroy(stream)
-        graph = None if code else Graph(self._gpu, captured)
-        return graph if is_whole else None
+            self._finish(is_whole=False)
+        self.failed_runs = 0 if graph else self.failed_runs + 1
+        return graph
+
+    def _mark(self, kind: int, condition: int, limit: int) -> None:
+        """Outside a recording it begins one, for a loop. If that fails, the host steps on."""
+        recording = self._recording or self._begin(is_loop=True)
+        recording.mark(kind, condition, limit)
+        if self._is_recording_a_loop and not recording.depth:
+            graph = self._finish()
+            self.failed_loops = 0 if graph else self.failed_loops + 1
+            if graph:
+                graph.launch()
+            elif self.failed_loops == MOST_FAILURES:
+                self._queue.patience = -1

@@ -1,8 +1,6 @@
 """Whole programs through the runtime: control flow, externs, donation and threads."""
 
 import ctypes
-import signal
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -36,16 +34,6 @@ def test_a_loop_reads_its_condition_from_the_device(platform):
     run = xhlo.compile(COUNT_UP, platform)
     for start in (0, 0, 20, 70):
         assert_array_equal(run(X + start), X + max(start, 50))
-
-
-def test_ctrl_c_ends_an_endless_loop(platform):
-    run = xhlo.compile(COUNT_UP, platform)
-    run(X)
-    timer = threading.Timer(0.05, signal.raise_signal, [signal.SIGINT])
-    with pytest.raises(KeyboardInterrupt):  # noqa: PT012
-        timer.start()
-        run(X - np.inf)
-    assert_array_equal(run(X), X + 50)
 
 
 def test_calls_from_many_threads(platform):

@@ -1,6 +1,7 @@
 """What only a real GPU can show: device arrays, graphs, cuBLAS and the driver's errors."""
 
 import itertools
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -200,3 +201,15 @@ def test_architectures():
     assert_array_equal(xhlo.compile(DOUBLE, "cuda", gpu_arch="sm_80")(X), 2 * X)
     with pytest.raises(xhlo.ArgumentError, match="cannot run on this GPU"):
         xhlo.compile(DOUBLE, "cuda", gpu_arch="sm_999")
+
+
+def test_the_profile_times_each_kernel(tmp_path, monkeypatch, capsys):
+    from xhlo.tools import hlo_run
+
+    (path := tmp_path / "steps.hlo").write_text(TWENTY_STEPS.replace("1000", str(1 << 22)))
+    flags = "--platform=cuda", "--profile", "--reference_platform=cpu"
+    monkeypatch.setattr(sys, "argv", ["hlo-run", str(path), *flags])
+    assert hlo_run.main() == 0
+    report = capsys.readouterr().out
+    name, calls, milliseconds = re.findall(r"(?m)^([a-z]+)\S* +(\d+) +([\d.]+) .*%", report)[0]
+    assert (name, calls) == ("loop", "20") and float(milliseconds) > 0, report

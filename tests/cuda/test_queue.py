@@ -13,7 +13,7 @@ from xhlo.runtime.cuda.abi import GEMM, Gemm, Kernel, Strides
 
 pytest.importorskip("cuda.bindings")
 
-from xhlo.runtime.cuda import cublas, driver, queue
+from xhlo.runtime.cuda import cublas, driver, native, queue
 from xhlo.runtime.cuda.externs import DeviceExternTable
 
 STREAM, HANDLE, FUNCTION = 0x5000_0000_0001, 0x6000_0000_0002, 0x7000_0000_0003
@@ -149,3 +149,17 @@ def test_nothing_is_copied_back_after_an_exception(mock):
     with pytest.raises(ZeroDivisionError):
         mock.run(Extern("test_queue.fail", "", (), (Array("s32", ()),)), [0])
     assert mock.calls == []
+
+
+def test_a_recording_drops_the_work_after_a_failure(mock):
+    mock.queue.is_recording, mock.codes["cuLaunchKernel"] = True, 901
+    for request in ("launch", 0, 0), ("launch", 1, 4096), ("copy", 8, 16, 8):
+        assert mock.ask(*request) == Status.OK
+    assert mock.queue.is_spoiled and len(mock.calls) == 1
+
+
+def test_a_recording_that_grows_too_long_is_spoiled(mock):
+    mock.queue.is_recording, mock.queue.operations = True, native.MOST_RECORDED - 1
+    for is_spoiled in False, True:
+        assert mock.ask("launch", 0, 0) == Status.OK
+        assert (mock.queue.is_spoiled, len(mock.calls)) == (is_spoiled, 1)

@@ -62,3 +62,8 @@ def test_every_architecture(number, tmp_path):
 def test_an_unknown_architecture_is_refused():
     with pytest.raises(xhlo.Error, match="there is no code for sm_70; choose from sm_80"):
         PtxMachine(Target(platform="cuda", gpu_arch="sm_70"))
+
+
+@pytest.mark.parametrize("name", ["decider", "stopwatch"])
+def test_the_runtimes_own_kernels(name, tmp_path):
+    assemble(pytest.importorskip(f"xhlo.runtime.cuda.{name}").PTX, "sm_90", tmp_path)

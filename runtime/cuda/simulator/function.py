@@ -1,7 +1,6 @@
 """A compiled function on the simulator."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,10 +10,9 @@ from xhlo.errors import ExecutionError
 from xhlo.runtime.abi import ALIGNMENT
 from xhlo.runtime.cuda.host import HostFunction
 from xhlo.runtime.cuda.image import Image
-from xhlo.runtime.cuda.simulator.core.requests import SimulatedDevice
 from xhlo.runtime.cuda.simulator.memory import Bytes, Memory, holding, poisoned
 from xhlo.runtime.cuda.simulator.module import SimulatedModule
-from xhlo.runtime.cuda.simulator.processor import processor
+from xhlo.runtime.cuda.simulator.queue import SimulatedQueue
 from xhlo.runtime.executable import Executable
 from xhlo.runtime.externs import ExternTable
 from xhlo.runtime.function import CompiledFunction
@@ -38,10 +36,9 @@ class SimulatedFunction(CompiledFunction):
         arena = poisoned(self._arena_bytes, ALIGNMENT)
 
         memory = Memory([*self._constants, *arguments, *results, arena])
-        launch = partial(self._module.launch, memory=memory)
-        device = SimulatedDevice(*processor().requests, launch, memory.copy, memory.read)
-        plan = self._host.plan(device)
-        self._host.run(plan, _addresses(arguments), _addresses(results), arena.ctypes.data)
+        with SimulatedQueue(self._module, memory).device() as device:
+            plan = self._host.plan(device)
+            self._host.run(plan, _addresses(arguments), _addresses(results), arena.ctypes.data)
 
         for number, (argument, original) in enumerate(zip(arguments, originals, strict=True)):
             if not np.array_equal(argument, original):

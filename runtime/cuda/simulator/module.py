@@ -46,7 +46,7 @@ class SimulatedModule:
         text, variables, self._parameters = image.facts
         self._variables: list[Variable] = variables
         self._lines: list[str] = text.split("\n")
-        self._kernels, self._polls = image.kernels, f"@{POLL_MARK}(" in text
+        self.kernels, self._polls = image.kernels, f"@{POLL_MARK}(" in text
         for kernel in image.kernels:
             self._check(kernel)
         exports = [instrument.kernel_symbol(name) for name in self._parameters] + [
@@ -95,9 +95,7 @@ class SimulatedModule:
         address = self._library[instrument.variable_symbol(number)]
         return Region(address, size, 0, space, is_writable)
 
-    def launch(self, number: int, packed: int, memory: Memory) -> None:
-        kernel = self._kernels[number]
-        values = (ctypes.c_int64 * len(kernel.parameters)).from_address(packed)
+    def launch(self, kernel: Kernel, values: Sequence[int], memory: Memory) -> None:
         buffers = list(zip(values, kernel.parameters, strict=True))
         dynamic = Region.from_buffer_copy(self._dynamic)
         dynamic.size = kernel.shared_bytes

@@ -12,6 +12,7 @@ class SimulatedDevice(Device):
     on_launch: object
     on_copy: object
     on_read: object
+    on_mark: object
 
 
 @native
@@ -29,4 +30,9 @@ def read(device: SimulatedDevice, target: int, source: int, size: int) -> Int32:
     return call_with_integers(device.on_read, "nnn", target, source, size)
 
 
-REQUESTS = launch, copy, read
+@native
+def mark(device: SimulatedDevice, kind: int, condition: int, limit: int) -> Int32:
+    return call_with_integers(device.on_mark, "nnn", kind, condition, limit)
+
+
+REQUESTS = launch, copy, read, read, mark
