@@ -55,7 +55,7 @@ class DeviceKernel:
 
 
 def translate_kernels(module: ModuleOp) -> dict[str, DeviceKernel]:
-    target, functions = Target.of(module), hlo.functions_of(module)
+    target, functions = Target.of(module), hlo.functions_of(module, with_helpers=True)
     launches = (op for op in hlo.entry_of(module).body.ops if isinstance(op, loop.LaunchOp))
     overwriting = {op.kernel for op in launches if op.reuses}
     return {
