@@ -93,7 +93,7 @@ def _of_parts(
 ) -> NDArray[Any]:
     """Complex numbers are as far apart as their farther parts."""
     if BY_DTYPE[x.dtype].kind is Kind.COMPLEX:
-        return np.maximum(distance(x.real, y.real), distance(x.imag, y.imag))
+        return np.maximum(*(distance(part(x), part(y)) for part in (np.real, np.imag)))
     return distance(x, y)
 
 
