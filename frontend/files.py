@@ -3,6 +3,7 @@
 import json
 import re
 
+from xhlo.dialects.plugins import is_users_dialect
 from xhlo.errors import ParseError, Place
 
 _FOREIGN = re.compile(r'[\0-\x08\x0e-\x19]|\A\s*(?:name: "|hlo_module \{\s*name: ")')
@@ -41,12 +42,14 @@ def _decoded(source: str | bytes) -> str:
 
 _COMMENTS = r"(?:\s+|//.*|/\*(?s:.*?)\*/|#(?=[\s#!]).*)*+"
 _TOP_LEVEL = r"module\s*+(?:@|\{|attributes\b)|func\.func\b|loop\.kernel\b|(?:func|sdy\.mesh)\s*+@"
+_TOP_LEVEL += r"|pdl\.pattern\s*+[@:]"
 _MLIR = re.compile(rf'{_COMMENTS}(?:["#!]|(?P<prefixed>builtin\.)|{_TOP_LEVEL})')
-_DIALECT = r"stablehlo|chlo|mhlo|vhlo|sdy|hlo|loop"
+_DIALECT = r"stablehlo|chlo|mhlo|vhlo|sdy|hlo|loop|pdl"
 # A generic op has its name in quotes. Other strings, as in locations, say nothing.
 _MENTION = re.compile(
     rf'//.*|"({_DIALECT})\.\w+"\s*\(\s*[%)]|"(?:[^"\\\n]|\\.)*+"?|(?<![\w%@.])({_DIALECT})\.'
 )
+_ANY_DIALECT = re.compile(r'(?m)(?:^|[={])[ \t]*+"?([A-Za-z_]\w*+)\.\w')
 
 
 def detect_format(text: str) -> str:
@@ -55,5 +58,6 @@ def detect_format(text: str) -> str:
         return "hlo"
     for found in _MENTION.finditer(text):
         if dialect := found[1] or found[2]:
-            return "xhlo" if dialect in ("hlo", "loop") else "stablehlo"
-    return "xhlo" if start["prefixed"] else "stablehlo"
+            return "xhlo" if dialect in ("hlo", "loop", "pdl") else "stablehlo"
+    others = set(_ANY_DIALECT.findall(text)) - {"builtin", "func"}
+    return "xhlo" if start["prefixed"] or any(map(is_users_dialect, others)) else "stablehlo"

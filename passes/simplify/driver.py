@@ -22,6 +22,7 @@ from xhlo.dialects.ir.places import place_of
 from xhlo.dialects.types.limits import MAX_NESTING
 from xhlo.errors import ArgumentError
 from xhlo.passes.simplify.twins import Twins, key_of
+from xhlo.passes.statistics import tally
 
 Rule: TypeAlias = Callable[[RewritePattern, Operation, PatternRewriter], None]
 
@@ -114,6 +115,7 @@ class Driver(PatternRewriter):
         for position, rule in rules:
             rule(pattern := self.patterns[position], op, self)
             if self.has_done_action:
+                tally(type(pattern).__name__)
                 self.rewrites_left -= not _is_ours(pattern)
                 if self.rewrites_left < 0 or depth > MAX_NESTING:
                     message = f"the pattern {type(pattern).__name__} never stops rewriting"

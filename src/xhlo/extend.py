@@ -18,6 +18,7 @@ from xhlo.passes.expand.rule import expand
 from xhlo.passes.fusion import FusePass, FusionPolicy
 from xhlo.passes.simplify import SimplifyPass
 from xhlo.passes.simplify.folding import constant_of
+from xhlo.passes.statistics import tally
 from xhlo.pipelines import pipeline
 from xhlo.reference.meaning import meaning as meaning_of
 
@@ -47,6 +48,7 @@ __all__ = [
     "require",
     "setting",
     "shape_of",
+    "tally",
     "tensor",
     "where",
 ]

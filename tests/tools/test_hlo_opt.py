@@ -131,7 +131,11 @@ def test_closed_streams_are_like_empty_ones(command, monkeypatch):
 
 
 def test_a_pass_of_xdsl_that_fails_is_named(command):
-    status, _, err = command("hlo-opt model.hlo --passes=apply-pdl{pdl_file=absent}")
+    Path("p.mlir").write_text("""pdl.pattern : benefit(1) {
+        %type = pdl.type
+        %any = pdl.operation "hlo.constant" -> (%type : !pdl.type)
+        pdl.rewrite %any { pdl.erase %any } }""")
+    status, _, err = command("hlo-opt model.hlo --passes=apply-pdl{pdl_file=p.mlir}")
     assert status == 1
     assert "xDSL's pass apply-pdl failed" in err
 

@@ -102,6 +102,8 @@ def test_statistics(command):
         "      -1 hlo.sine",
         "hlo-dce: 4 -> 4 ops",
     ]
+    Path("t.hlo").write_text("x = f32[4] parameter(0)\ny = f32[4] reshape(f32[2,2] reshape(x))")
+    assert re.search(r"\n +1 x [A-Z]\w+\n", command("hlo-opt t.hlo -p algsimp -statistics").err)
 
 
 def dumped(pattern="*"):

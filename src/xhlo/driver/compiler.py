@@ -191,7 +191,9 @@ class Recipe:
             executable = entry.read() if entry else None
             if not (executable and _can_run_here(executable)):
                 executable = build()
-                if entry and sum(map(len, executable.constants)) <= CAPACITY // 16:
+                source = self.load_module
+                is_ours = not isinstance(source, ModuleSource) or may_keep(source.op_classes)
+                if entry and is_ours and sum(map(len, executable.constants)) <= CAPACITY // 16:
                     entry.write(executable)
         return executable
 

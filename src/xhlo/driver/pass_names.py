@@ -1,5 +1,6 @@
 """Passes by name: ours, XLA's names for them, and those that other packages register with xDSL."""
 
+import re
 from collections.abc import Iterable, Iterator
 from importlib import import_module
 
@@ -66,6 +67,10 @@ HOMES = {
 }
 """The module of each pass, so that a command loads only the passes that it runs."""
 
+_NUMBER = r"-?\d[\d.eE+-]*+[\s,}]"
+_QUOTED_OR_PATH = re.compile(rf'"(?:[^"\\]|\\.)*+"|(?<==)(?!{_NUMBER})([\w-]*+[./][^\s,}}"\\]*+)')
+"""`mlir-opt` takes a path without quotes, which a shell would eat. xDSL's parser needs them."""
+
 
 def passes_named(names: str | Iterable[str | ModulePass]) -> list[ModulePass]:
     """The passes of a list such as `a,b{option=1}`, or of several such lists and passes."""
@@ -106,11 +111,15 @@ def pass_class(name: str) -> type[ModulePass]:
 
 def _specs_in(text: str) -> Iterator[ArgSpec]:
     try:
-        for spec in parse_pipeline(text):
+        for spec in parse_pipeline(_QUOTED_OR_PATH.sub(_quoted, text)):
             (ours,) = parse_pipeline(COUNTERPARTS.get(spec.name, spec.name))
             yield ArgSpec(ours.name, ours.parameters | spec.parameters)
     except ArgSpecParseError as error:
-        raise ArgumentError(f"this is not a list of passes: {error}") from None
+        raise ArgumentError(str(error)) from None
+
+
+def _quoted(found: re.Match[str]) -> str:
+    return f'"{found[1]}"' if found[1] else found[0]
 
 
 def _made(spec: ArgSpec) -> ModulePass:

@@ -66,12 +66,15 @@ class ModuleSource:
     def __init__(self, text: str, filename: str, keep_fusions: bool) -> None:
         self.text, self._options = text, (filename, None, keep_fusions)
         self._module: ModuleOp | None = None
+        self.op_classes: set[type] = set()
+        """Those that it has, once it has been read. A plug-in may have defined some."""
 
     def __call__(self) -> ModuleOp:
         text = self.text
         if self._module is None:
             module = module_in(text, *self._options)
-            if len(text) < _DENSE or len(text) < _DENSE * len(all_ops(module)):
+            self.op_classes = set(map(type, ops := all_ops(module)))
+            if len(text) < _DENSE * max(len(ops), 1):
                 return module
             self._module, self.text = module, ""
         return self._module.clone()

@@ -17,7 +17,7 @@ from xhlo.dialects.hlo.program import is_bufferized
 from xhlo.dialects.ir.places import place_of
 from xhlo.dialects.ir.verify import verify
 from xhlo.driver import status
-from xhlo.errors import Error, InvalidProgramError, UnsupportedError
+from xhlo.errors import Error, InvalidProgramError
 from xhlo.machine.target import ATTRIBUTE, Target
 
 STAGE = "hlo.stage"
@@ -63,10 +63,12 @@ def run_passes(passes: Sequence[ModulePass], module: ModuleOp) -> None:
         try:
             step.apply(dialects, module)
         except Exception as error:
-            # xDSL's passes refuse a module with any exception. In others, that is a bug to trace.
+            # In a pass that is not xDSL's, that is a bug to trace.
             if isinstance(error, Error) or not type(step).__module__.startswith("xdsl."):
                 raise
-            raise UnsupportedError(f"xDSL's pass {step.name} failed with {error!r}") from None
+            from xhlo.driver.xdsl_passes import refusal_of
+
+            raise refusal_of(step, error) from None
 
 
 def apply_verified(passes: Sequence[ModulePass], module: ModuleOp) -> None:
