@@ -13,7 +13,7 @@ from xhlo.analysis.footprint import Footprint, elements_at
 from xhlo.analysis.rows import folds_leading_rows, leading_rank, row_of
 from xhlo.dialects import hlo, loop
 from xhlo.dialects.hlo.fusion import Schedule
-from xhlo.dialects.index import Expr, Index, reshape_index
+from xhlo.dialects.index import Expr, Index, delinearize, reshape_index
 from xhlo.dialects.ir.graph import body_of, inputs_of, yielded
 from xhlo.dialects.ir.op import OpT
 from xhlo.dialects.types.arrays import (
@@ -183,6 +183,11 @@ class RowStage(Fusion):
     def row_shape(self) -> Dims:
         """The shape of one row's results."""
         return self.shape[leading_rank(self.shape, self.rows) :]
+
+    def index(self, row: Expr, position: Expr) -> Index:
+        """The point of its shape that is so far into a row."""
+        shape, inner = self.shape, self.row_shape
+        return delinearize(row, shape[: len(shape) - len(inner)]) + delinearize(position, inner)
 
     @cached_property
     def by_rows(self) -> Footprint:

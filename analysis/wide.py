@@ -10,12 +10,13 @@ import math
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
 
 from xhlo.analysis.demand import UNROLLED_STEPS
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.program import host_ops
 from xhlo.dialects.types.arrays import count_of, element_of, shape_of
-from xhlo.dialects.types.elements import Kind
+from xhlo.dialects.types.elements import BF16, F16, F32, Element, Kind
 from xhlo.machine.target import Target
 
 DEEPEST = 256
@@ -55,19 +56,32 @@ class Extents(NamedTuple):
         has_room = (
             FEWEST_ROWS * 4 * self.columns <= target.l2_bytes or 2 * self.rows >= self.columns
         )
-        return is_wide and has_room and self.rows >= max(self.k, FEWEST_ROWS)
+        return is_wide and (has_room or target.is_gpu) and self.rows >= max(self.k, FEWEST_ROWS)
+
+
+def suits_machine(op: hlo.DotOp, target: Target) -> bool:
+    """A GPU makes a wide value again for each pass over it, which only tensor cores can afford."""
+
+    def narrowest(value: SSAValue) -> Element:
+        maker, element = value.owner, element_of(value)
+        is_widened = isinstance(maker, hlo.ConvertOp) and element is F32
+        return element_of(maker.operand) if is_widened else element
+
+    is_narrow = set(map(narrowest, op.operands)) in ({F16}, {BF16})
+    return not target.is_gpu or (is_narrow and element_of(op.result).bits <= 32)
 
 
 def widening_dots(module: ModuleOp) -> list[hlo.DotOp]:
-    """Those between the kernels of a module for the CPU."""
-    target = Target.of(module)
-    functions = () if target.is_gpu else hlo.functions_of(module).values()
+    """Those between the kernels of a module."""
+    target, functions = Target.of(module), hlo.functions_of(module).values()
     ops = (op for function in functions for op in host_ops(function.body.block))
-    return [op for op in ops if isinstance(op, hlo.DotOp) and Extents.of(op).widens(target)]
+    dots = (op for op in ops if isinstance(op, hlo.DotOp) and suits_machine(op, target))
+    return [op for op in dots if Extents.of(op).widens(target)]
 
 
 def wide_side(op: hlo.DotOp, target: Target) -> int:
     """The elements of the operand or result that a dot should meet row by row, or else 0."""
     rows, k, columns = own = Extents.of(op)
     views = [Extents(k, columns, rows)] if op.sums_rows else [own, Extents(rows, columns, k)]
+    views *= suits_machine(op, target)
     return next((op.rows * view.columns for view in views if view.widens(target)), 0)

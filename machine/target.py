@@ -99,6 +99,16 @@ class Target:
         """90 for `sm_90`."""
         return int("0" + "".join(filter(str.isdigit, self.gpu_arch)))
 
+    @property
+    def has_warp_groups(self) -> bool:
+        """Whether it has `wgmma`. Code that uses it runs on no later GPU, hence the `a`."""
+        return self.gpu_arch == "sm_90a"
+
+    @property
+    def gpu_dynamic_bytes(self) -> int:
+        """The shared memory that a launch can give a block, on every GPU that runs the code."""
+        return (227 if self.has_warp_groups else 99) << 10
+
     def attach(self, module: ModuleOp) -> None:
         module.attributes[ATTRIBUTE] = SettingAttr(tuple(vars(self).items()))
 

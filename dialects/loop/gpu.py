@@ -9,6 +9,7 @@ from xdsl.irdl import operand_def, region_def, result_def, var_operand_def, var_
 
 from xhlo.dialects.ir.op import Op, operation, require, setting
 from xhlo.dialects.loop.control import require_region
+from xhlo.dialects.loop.indexing import IndexingOp
 from xhlo.dialects.loop.memory import AccessOp, require_element_of, scalar_type
 from xhlo.dialects.types.arrays import element_of, is_array
 from xhlo.dialects.types.elements import S32
@@ -19,9 +20,13 @@ ATOMICS = ("fadd", "add", "and", "or", "xor", "max", "min", "umax", "umin")
 
 @operation
 class BarrierOp(Op):
-    """Waits for all threads of the block, whose stores can then be seen."""
+    """Waits for all threads of the block, whose stores can then be seen.
+
+    `loop.group_mma` sees plain stores only if the barrier is `for_groups`.
+    """
 
     name = "loop.barrier"
+    for_groups = setting(bool, False)
 
 
 @operation
@@ -70,6 +75,40 @@ class RoutineOp(Op):
 
     def check(self) -> None:
         require_region(self.body, self.operand_types, self.result_types)
+
+
+@operation
+class CopyAsyncOp(IndexingOp):
+    """`loop.copy_async %exists, %x, %shared[%i, %j] count = 8` starts to copy so many elements.
+
+    They take 4, 8 or 16 bytes, to which both places are aligned. Unless the condition holds,
+    nothing is read, and zeros arrive.
+    """
+
+    name = "loop.copy_async"
+    condition = operand_def(i1)
+    source = operand_def()
+    target = operand_def(MemRefType)
+    arguments = var_operand_def(IndexType)
+    count = setting(int)
+
+    def check(self) -> None:
+        require(len(self.map.data[1]) == 2, "each array takes one index")
+        require(is_array(self.source.type) and is_array(self.target.type), "expected two arrays")
+        element = element_of(self.source)
+        require(element is element_of(self.target), "the arrays must have one element type")
+        require(self.count * element.size in (4, 8, 16), "it copies 4, 8 or 16 bytes")
+
+
+@operation
+class AwaitCopiesOp(Op):
+    """Ends a batch of this thread's copies, and waits for all but the last `pending` batches."""
+
+    name = "loop.await_copies"
+    pending = setting(int, 0)
+
+    def check(self) -> None:
+        require(self.pending >= 0, "pending must not be negative")
 
 
 @operation

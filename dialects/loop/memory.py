@@ -59,6 +59,7 @@ class AllocOp(Op):
     """A buffer with unknown contents.
 
     It is `private` to a thread, `shared` by a GPU's block, or at `offset` in the call's `arena`.
+    Shared buffers with an `offset` lie in the memory that the launch provides, and may overlap.
     """
 
     name = "loop.alloc"

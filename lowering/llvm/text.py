@@ -219,7 +219,7 @@ class Function:
         self.line(text)
         return Value("void", "")
 
-    def call_for(self, like: Values, callee: str, arguments: Values) -> Values:
+    def call_for(self, like: Values, callee: str | Value, arguments: Values) -> Values:
         """Calls a function that gives several values, of the types of `like`."""
         record = self.call(record_type(like), 0, callee, arguments)
         return [

@@ -41,6 +41,8 @@ def for_loop(op: loop.ForOp, t: Translator) -> Values:
 
 @RULES.of(loop.BarrierOp)
 def barrier(op: loop.BarrierOp, t: Translator) -> None:
+    if op.for_groups and t.unit.target.has_warp_groups:
+        t.code.call("void", 0, "llvm.nvvm.fence.proxy.async.shared_cta", [])
     t.code.call("void", 0, "llvm.nvvm.barrier.cta.sync.aligned.all", [integer(0, "i32")])
 
 

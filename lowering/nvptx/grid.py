@@ -8,9 +8,10 @@ from xdsl.ir import Block, Region, SSAValue
 
 from xhlo.dialects import loop
 from xhlo.dialects.index import Expr, Guard, Index, delinearize
-from xhlo.dialects.types.arrays import Dims
+from xhlo.dialects.ir.op import require
+from xhlo.dialects.types.arrays import Dims, buffer
 from xhlo.dialects.types.counts import ceil_div, round_up
-from xhlo.dialects.types.elements import S32
+from xhlo.dialects.types.elements import S32, Element
 from xhlo.lowering.kernel.kernel import Kernel
 from xhlo.lowering.scalar.values import Scalar, Scalars, where
 from xhlo.runtime.cuda.abi import WARP_SIZE
@@ -21,11 +22,17 @@ BLOCK = 256
 LONGEST_INLINED = 16
 """Ops in a nested computation."""
 
+REGISTERS = 1 << 16
+"""Of a processor."""
+
 
 class GpuKernel(Kernel):
+    _threads = _taken = _most_taken = 0
+
     @contextmanager
     def grid(self, blocks: int, threads: int) -> Generator[tuple[Expr, Expr]]:
         """`with kernel.grid(8, 256) as (block, thread):`"""
+        self._threads = threads
         with self.loop(blocks, "block") as block, self.loop(threads, "thread") as thread:
             yield block, thread
 
@@ -85,8 +92,30 @@ class GpuKernel(Kernel):
         op = self.insert(loop.RoutineOp.make(operands, types, [Region(body)]))
         return self.wrap(op.results, results)
 
-    def barrier(self) -> None:
-        self.insert(loop.BarrierOp.make())
+    def dynamic(self, count: int, element: Element) -> SSAValue:
+        """A buffer in the shared memory that the launch provides, which is larger than the rest."""
+        offset, room = self._taken, self.target.gpu_dynamic_bytes
+        self._taken += count * element.size
+        self._most_taken = most = max(self._most_taken, self._taken)
+        require(most <= room, f"its shared buffers take {most} bytes or more, and there are {room}")
+        op = loop.AllocOp.make((), [buffer([count], element)], space="shared", offset=offset)
+        return self.insert(op).result
+
+    @contextmanager
+    def borrowing(self) -> Generator[None]:
+        """Later `dynamic` buffers take the place of those made inside, so they need a barrier."""
+        taken = self._taken
+        yield
+        self._taken = taken
+
+    def fit_blocks(self, registers: int) -> None:
+        """Asks for as many blocks on a processor as leave each thread so many registers."""
+        by_registers = REGISTERS // (self._threads * registers)
+        by_memory = self.target.gpu_dynamic_bytes // max(self._most_taken, 1)
+        self.op.set(resident=max(min(by_registers, by_memory), 1))
+
+    def barrier(self, for_groups: bool = False) -> None:
+        self.insert(loop.BarrierOp.make(for_groups=for_groups))
 
     def warp_barrier(self) -> None:
         self.insert(loop.WarpBarrierOp.make())

@@ -84,7 +84,7 @@ def _translate(kernel: loop.KernelOp, unit: Unit, may_overwrite: bool) -> Device
     t.unchanging = set(kernel.inputs)
     t.run(kernel.body, buffers)
     code.line("ret void")
-    launch = Kernel(kernel.symbol, blocks, threads, tuple(sizes.values()))
+    launch = Kernel(kernel.symbol, blocks, threads, tuple(sizes.values()), _shared_bytes(kernel))
     ir = _with_own_variables(str(unit.module), kernel.symbol)
     return DeviceKernel(launch, ir, len(kernel.inputs), may_overwrite)
 
@@ -108,6 +108,11 @@ def _with_own_variables(ir: str, symbol: str) -> str:
     """Names shared buffers after their kernel, so that the modules of all kernels can be joined."""
     names = {name: f"{symbol}_{name}" for name in _VARIABLE.findall(ir)}
     return GLOBAL.sub(lambda found: f"@{names.get(found[1], found[1])}", ir)
+
+
+def _shared_bytes(kernel: loop.KernelOp) -> int:
+    allocs = (op for op in all_ops(kernel) if isinstance(op, loop.AllocOp) and op.offset >= 0)
+    return max((op.offset + bytes_of(op.result) for op in allocs), default=0)
 
 
 def _geometry(kernel: loop.KernelOp) -> tuple[int, int]:

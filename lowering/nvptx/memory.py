@@ -15,7 +15,7 @@ from xhlo.lowering.llvm.text import Function, Value, Values, integer
 from xhlo.lowering.llvm.translator import Rules, Translator
 from xhlo.lowering.vector.memory import each_lane
 from xhlo.lowering.vector.vectorizer import Vectorizer
-from xhlo.runtime.cuda.abi import BUFFER_ALIGNMENT
+from xhlo.runtime.cuda.abi import BUFFER_ALIGNMENT, DYNAMIC_SHARED
 
 RULES, VECTOR_RULES = Rules(), Rules()
 
@@ -46,9 +46,33 @@ def alloc(op: loop.AllocOp, t: Translator) -> Value:
     size, parts = bytes_of(op.result), t.unit.module.parts
     if op.space != "shared":
         return t.code.alloca(size, BUFFER_ALIGNMENT)
-    name = f"shared_{len(parts)}"
-    parts[name] = f"@{name} = internal addrspace(3) global [{size} x i8] undef, align 16"
-    return t.code.cast("addrspacecast", Value("ptr addrspace(3)", f"@{name}"), "ptr")
+    if op.offset < 0:
+        name = f"shared_{len(parts)}"
+        parts[name] = f"@{name} = internal addrspace(3) global [{size} x i8] undef, align 16"
+    else:
+        name = DYNAMIC_SHARED
+        parts[name] = f"@{name} = external addrspace(3) global [0 x i8], align 1024"
+    start = t.code.cast("addrspacecast", Value("ptr addrspace(3)", f"@{name}"), "ptr")
+    return t.code.offset(start, "i8", integer(max(op.offset, 0)))
+
+
+@RULES.of(loop.CopyAsyncOp)
+def copy_async(op: loop.CopyAsyncOp, t: Translator) -> None:
+    """Only copies of 16 bytes can pass the L1 cache by."""
+    code, size = t.code, op.count * element_of(op.source).size
+    source, target = (
+        code.cast("addrspacecast", t.access(array, start).address(), f"ptr addrspace({space})")
+        for array, start, space in zip((op.source, op.target), op.index, (1, 3), strict=True)
+    )
+    valid = code.select(t[op.condition], integer(size, "i32"), integer(0, "i32"))
+    name = f"llvm.nvvm.cp.async.{'cg' if size == 16 else 'ca'}.shared.global.{size}.s"
+    code.call("void", 0, name, [target, source, valid])
+
+
+@RULES.of(loop.AwaitCopiesOp)
+def await_copies(op: loop.AwaitCopiesOp, t: Translator) -> None:
+    t.code.call("void", 0, "llvm.nvvm.cp.async.commit.group", [])
+    t.code.call("void", 0, "llvm.nvvm.cp.async.wait.group", [integer(op.pending, "i32")])
 
 
 @RULES.of(loop.AtomicOp)

@@ -8,7 +8,10 @@ from xhlo.machine.target import Target
 
 TRIPLE = "nvptx64-nvidia-cuda"
 
-PTX_VERSIONS = {80: 70, 86: 71, 87: 74, 89: 78, 90: 78, 100: 86, 103: 88, 120: 87, 121: 88}
+PTX_VERSIONS = {
+    "sm_80": 70, "sm_86": 71, "sm_87": 74, "sm_89": 78, "sm_90": 78, "sm_90a": 80,
+    "sm_100": 86, "sm_103": 88, "sm_120": 87, "sm_121": 88,
+}  # fmt: skip
 """For each architecture, the oldest PTX that has it, so that the oldest driver will do."""
 
 
@@ -27,9 +30,9 @@ class PtxMachine(Backend):
     level, passes, makes_objects = 2, (), False
 
     def __init__(self, target: Target) -> None:
+        arch = target.gpu_arch if target.has_warp_groups else f"sm_{target.compute_capability}"
         # LLVM would abort on an architecture that it does not know.
-        if target.compute_capability not in PTX_VERSIONS:
-            known = ", ".join(f"sm_{number}" for number in PTX_VERSIONS)
+        if arch not in PTX_VERSIONS:
+            known = ", ".join(PTX_VERSIONS)
             raise ArgumentError(f"there is no code for {target.gpu_arch}; choose from {known}")
-        version = PTX_VERSIONS[target.compute_capability]
-        super().__init__(TRIPLE, cpu=f"sm_{target.compute_capability}", features=f"+ptx{version}")
+        super().__init__(TRIPLE, cpu=arch, features=f"+ptx{PTX_VERSIONS[arch]}")

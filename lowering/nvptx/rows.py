@@ -19,7 +19,7 @@ from xdsl.ir import SSAValue
 from xhlo.analysis.footprint import elements_at
 from xhlo.analysis.fusion import RowStage
 from xhlo.dialects.hlo.schedules import gpu
-from xhlo.dialects.index import ZERO, Expr, Guard, Index, delinearize
+from xhlo.dialects.index import ZERO, Expr, Guard, delinearize
 from xhlo.dialects.ir.op import require
 from xhlo.dialects.types.arrays import element_of
 from xhlo.dialects.types.counts import ceil_div
@@ -119,12 +119,8 @@ class StageRun:
         for value, buffer in self.buffers.items():
             self.kernel.cache(value, buffer, (team.row - self.slot) * stage.width)
 
-    def _index(self, row: Expr, position: Expr) -> Index:
-        shape, inner = self.stage.shape, self.stage.row_shape
-        return delinearize(row, shape[: len(shape) - len(inner)]) + delinearize(position, inner)
-
     def _fold(self, team: Team, position: Expr) -> None:
-        joint, at = JointFold(self.kernel, self.stage), self._index(team.row, position)
+        joint, at = JointFold(self.kernel, self.stage), self.stage.index(team.row, position)
         lanes = math.gcd(self.schedule.lanes, joint.length)
         row = Row(partial(joint.element, at), joint.length, lanes)
         joint.finish(at, team.fold(joint.folder, row))
@@ -142,7 +138,7 @@ class StageRun:
 
     def _store(self, position: Expr, is_mine: list[Guard]) -> None:
         stage, kernel, row = self.stage, self.kernel, self.team.row
-        requests = elements_at(stage.outputs, stage.shape)(self._index(row, position))
+        requests = elements_at(stage.outputs, stage.shape)(self.stage.index(row, position))
         elements = {value: kernel[value, at] for value, at in requests}
         with kernel.when(is_mine if stage.width > 1 and self.buffers else []):
             for value, buffer in self.buffers.items():

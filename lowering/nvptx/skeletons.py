@@ -6,6 +6,7 @@ from xhlo.lowering.kernel.fusion import Skeleton
 from xhlo.lowering.kernel.nests import launch_straight
 from xhlo.lowering.nvptx.grid import GpuKernel
 from xhlo.lowering.nvptx.matmul.cublas import cublas_skeleton
+from xhlo.lowering.nvptx.matmul.sweeps import sweeps_skeleton
 from xhlo.lowering.nvptx.matmul.tiled import tiled_skeleton
 from xhlo.lowering.nvptx.nests import grid_skeleton, transpose_skeleton
 from xhlo.lowering.nvptx.reductions import reduce_skeleton
@@ -23,6 +24,8 @@ SKELETONS: dict[type[Schedule], Skeleton] = {
     gpu.ColumnReduce: reduce_skeleton,
     gpu.TeamRows: rows_skeleton,
     gpu.BlockTiled: tiled_skeleton,
+    gpu.TensorTiled: tiled_skeleton,
+    gpu.Sweeps: sweeps_skeleton,
     gpu.Cublas: cublas_skeleton,
     gpu.WarpScan: scan_skeleton,
     gpu.AtomicScatter: scatter_skeleton,

@@ -20,7 +20,8 @@ LONG_BODY = 400
 """Up to this many ops, a body takes four registers' worth of lanes. Spills and all, that overlaps
 its chains of dependent ops: on Zen 3, GELU runs twice as fast as with one, and ThreeFry thrice."""
 
-_GPU_ONLY = loop.LoadMatricesOp, loop.MmaOp, loop.ShuffleOp, loop.UpdateOp, loop.LockedOp
+_TENSOR = loop.LoadMatricesOp, loop.MmaOp, loop.GroupMmaOp, loop.AwaitProductsOp, loop.CopyAsyncOp
+_GPU_ONLY = *_TENSOR, loop.ShuffleOp, loop.UpdateOp, loop.LockedOp
 SCALAR_ONLY = {loop.AllocOp, loop.OutlineOp, loop.TransposeOp, *_GPU_ONLY}
 """Ops that have no vector form. A buffer, for one, would be shared by all the lanes."""
 

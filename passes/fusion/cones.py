@@ -34,7 +34,7 @@ class Cone(NamedTuple):
     is_generated: bool = False
     """Whether it loads only small arrays, and so costs the same in any order of loops."""
     is_epilogue: bool = False
-    """Whether it is all that a wide product feeds. To store it instead costs no more."""
+    """Whether it is all that a product feeds. To store it instead costs no more."""
 
     @property
     def is_pattern(self) -> bool:
@@ -56,9 +56,9 @@ def cones_of(
             cones[op] = _recomputed(op, values, cones)
         else:
             # An anchor's result need not be stored if all that it feeds is stored instead.
-            cost, is_wide = policy.store_cost + policy.load_cost, bool(policy.wide_side(op))
+            cost = policy.store_cost + policy.load_cost
             size, nesting = (size_of(op), nesting_of(op)) if kind else (0, 0)
-            cones[op] = Cone(kind, cost, size, nesting, is_epilogue=is_wide)
+            cones[op] = Cone(kind, cost, size, nesting, is_epilogue=policy.has_epilogue(op))
     return cones
 
 

@@ -25,7 +25,7 @@ from xhlo.dialects import hlo
 from xhlo.dialects.hlo.base import has_effects
 from xhlo.dialects.index import Index, reshape_index
 from xhlo.dialects.ir.graph import body_of, inputs_of
-from xhlo.dialects.types.arrays import Dims, count_of, shape_of, squeezed
+from xhlo.dialects.types.arrays import Dims, bytes_of, count_of, shape_of, squeezed
 from xhlo.passes.fusion.cones import KEPT, Cone, cones_of
 from xhlo.passes.fusion.policy import FusionPolicy
 from xhlo.passes.fusion.updates import Updates
@@ -93,6 +93,9 @@ class _Place:
 _Need: TypeAlias = tuple[float, frozenset[Hashable]]
 """How often an element is needed each time its index changes, and in which arms of branches."""
 
+CONVERSION_COST = 2
+"""Of an op on what is in memory, with its load."""
+
 _UNGUARDED = frozenset[Hashable]([None])
 
 
@@ -116,6 +119,16 @@ def _is_streamed(op: Operation, operand: SSAValue) -> bool:
     """Whether each element of an operand takes part in so few products that it is read in place."""
     assert isinstance(op, hlo.ProductOp)
     return count_of(op.result) * math.prod(op.reduction_shape) <= TINY * count_of(operand)
+
+
+def _reuse(op: Operation, nest: PlannedNest) -> int:
+    """If the op makes an operand of the nest's product, in how many terms each element is."""
+    product, count = nest.roots[0], count_of(op.results[0])
+    is_widened = isinstance(op, hlo.ConvertOp) and bytes_of(op.operand) < bytes_of(op.result)
+    if nest.kind != "dot" or is_widened or count not in map(count_of, product.operands):
+        return 0
+    assert isinstance(product, hlo.ProductOp)
+    return count_of(product.result) * math.prod(product.reduction_shape) // max(count, 1)
 
 
 class Planner:
@@ -247,8 +260,11 @@ class Planner:
             return f"its consumers already nest {DEEPEST_NESTING} levels deep"
         if isinstance(op, hlo.ViewOp) or cone.is_pattern:
             return None
-        if len(asked) > 1 and cone.is_epilogue:
+        reuse = max(_reuse(op, place.nest) for place in asked)
+        if cone.is_epilogue and self.policy.ends_epilogue(len(asked), reuse):
             return "it is made along with a product"
+        if reuse > self.policy.most_reuse and cone.cost > CONVERSION_COST:
+            return "a product would compute it again for each tile"
         return self._too_much_code(op, cone, asked) or self._too_much_work(cone, asked)
 
     def _too_much_code(self, op: Operation, cone: Cone, asked: dict[_Place, _Need]) -> str | None:

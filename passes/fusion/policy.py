@@ -64,8 +64,12 @@ class FusionPolicy:
     """Elements. A sum of columns goes block by block only if it is tall and exceeds the cache."""
     smallest_shared: int = 64
     """Elements. A smaller input is no reason for two nests that read it to run together."""
+    most_reuse: float = math.inf
+    """A product's operand is stored if each of its elements is in more terms than this."""
     machine: Target | None = None
     """With none, no dot becomes a stage of a row fusion, and only kernels move elements."""
+    sweeper: Target | None = None
+    """A GPU on which dots may yet be stages, if the whole row fusion suits its sweeps."""
 
     def keeps_in_memory(self, op: Operation) -> bool:
         """Override this to forbid fusing an op into its consumers."""
@@ -98,6 +102,14 @@ class FusionPolicy:
         """The size of the value through which a dot may join a row fusion, or else 0."""
         return wide_side(op, self.machine) if self.machine and isinstance(op, hlo.DotOp) else 0
 
+    def has_epilogue(self, op: Operation) -> bool:
+        """Whether an anchor's kernel should go on with the ops that alone use its result."""
+        return bool(self.wide_side(op))
+
+    def ends_epilogue(self, uses: int, reuse: int) -> bool:
+        """Whether to store one of those ops. It may go into `reuse` terms of another product."""
+        return uses > 1
+
     def runs_as_one(self, products: Sequence[Operation]) -> bool:
         """Whether products may share a kernel, as attention's three projections do."""
         are_alike = all(hlo.are_alike(a, b) for a, b in combinations(products, 2))
@@ -127,6 +139,7 @@ class FusionPolicy:
                 fewest_rows=target.gpu_processors // 2,
                 short_row=target.gpu_launch,
                 cached=target.gpu_l2_bytes // 4,
+                sweeper=target,
             )
         return FusionPolicy(
             row_bytes=min(target.l2_bytes // 2, KERNEL_STACK_BYTES // 4),
@@ -150,6 +163,8 @@ class GpuFusionPolicy(FusionPolicy):
     fewest_rows: int = 64
     """A row gets one block at most."""
     lone_sums_in_rows: bool = False
+    most_reuse: float = 128
+    """The side of a tile."""
     short_row: int = 1 << 15
     """Elements. One block is through such a row before a second kernel would have started."""
     cached: int = 1 << 23
@@ -158,6 +173,13 @@ class GpuFusionPolicy(FusionPolicy):
     def evaluations(self, shape: Dims, trips: float, cost: float) -> float:
         """Every thread computes it. If it is cheap, that hides behind the wait for memory."""
         return max(trips, math.prod(shape) // 4 if cost > 100 else 1)
+
+    def has_epilogue(self, op: Operation) -> bool:
+        return isinstance(op, hlo.ProductOp)
+
+    def ends_epilogue(self, uses: int, reuse: int) -> bool:
+        """Only an operand that is in memory can be copied without passing through registers."""
+        return reuse > TINY
 
     def suits_sums(self, op: hlo.ReduceOp, rows: int) -> bool:
         """Each thread keeps its share of the columns in registers."""

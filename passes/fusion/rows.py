@@ -21,14 +21,25 @@ from xhlo.passes.fusion.graph import coalesce, union
 from xhlo.passes.fusion.nests import PlannedNest
 from xhlo.passes.fusion.policy import FusionPolicy
 from xhlo.passes.fusion.siblings import MOST_ARRAYS
+from xhlo.passes.fusion.sweeps import pays, refusal_to_sweep
 
 MOST_STAGES = 16
 
 
 def merge_rows(nests: Sequence[PlannedNest], policy: FusionPolicy) -> list[PlannedNest]:
-    join = partial(_join, policy, cache(partial(_rows_of, policy=policy)))
-    merged = coalesce(nests, join, lambda value: count_of(value) > policy.smallest_shared)
+    if policy.sweeper and any(nest.kind == "dot" for nest in nests):
+        # Only at the end does it show whether a sweep pays. The stages of the others start again.
+        tried = _merged(nests, replace(policy, machine=policy.sweeper))
+        nests = [
+            each for nest in tried for each in ([nest] if pays(nest) else nest.stages or [nest])
+        ]
+    merged = _merged(nests, policy)
     return [_as_row(nest, policy) if nest.kind == "reduce" else nest for nest in merged]
+
+
+def _merged(nests: Sequence[PlannedNest], policy: FusionPolicy) -> list[PlannedNest]:
+    join = partial(_join, policy, cache(partial(_rows_of, policy=policy)))
+    return coalesce(nests, join, lambda value: count_of(value) > policy.smallest_shared)
 
 
 def _join(
@@ -67,9 +78,13 @@ def _join(
     rows = {n for n in rows if all(_is_local(value, stage, n, policy) for value, stage in edges)}
     if not rows:
         return "a row of the consumer needs other rows of it"
+    has_dots = any(stage.kind == "dot" for stage in stages)
+    if policy.sweeper and (has_dots or policy.machine):
+        refusal = refusal_to_sweep(stages, max(rows), policy.sweeper)
+        return refusal or replace(union("row", producer, consumer), stages=stages, rows=rows)
     passed = {value for s in stages for value in s.results if any(value in t.reads for t in stages)}
     # Wide values that were not fused would take memory that grows as a square.
-    room = policy.row_bytes * (2 if any(stage.kind == "dot" for stage in stages) else 1)
+    room = policy.row_bytes * (2 if has_dots else 1)
     rows = {count for count in rows if sum(map(bytes_of, passed)) <= room * count}
     if not rows:
         return "its rows are too long to stay in cache"

@@ -10,7 +10,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from xhlo.analysis.demand import UNROLLED_STEPS
-from xhlo.analysis.wide import Extents
+from xhlo.analysis.wide import Extents, suits_machine
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.program import host_ops
 from xhlo.dialects.ir.dead_code import remove_dead_ops
@@ -24,7 +24,7 @@ NARROWEST_STRIP, WIDEST_STRIP = 32, 512
 
 @dataclass(frozen=True)
 class ArrangeRowsPass(ModulePass):
-    """Moves the axes that number independent rows to the front, for the CPU's row fusions.
+    """Moves the axes that number independent rows to the front, for row fusions.
 
     A wide product, such as attention's scores, and all that is computed from it element by element
     get the layout [batch, row, column]. The transposes move to the narrow values around them.
@@ -33,7 +33,7 @@ class ArrangeRowsPass(ModulePass):
         %p = softmax(transpose(%s))           =>     %p = softmax(%s)
         %o = dot(v, %p) : [h, d, query]              %o = transpose(dot(%p, v))
 
-    A normalisation along an axis that is not the last is cut into strips that fit the cache.
+    On the CPU, a normalisation along a middle axis is cut into strips that fit the cache.
 
         softmax(%x : [8, 150, 4096], axis 1)   =>   softmax(view(%x) : [8, 32, 150, 128], axis 2)
     """
@@ -42,12 +42,12 @@ class ArrangeRowsPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         target, seen = Target.of(op), set[SSAValue]()
-        for function in () if target.is_gpu else hlo.functions_of(op).values():
+        for function in hlo.functions_of(op).values():
             for dot in host_ops(function.body.block):
                 if isinstance(dot, hlo.DotOp) and dot.result not in seen:
                     seen.update(_arrange_product(dot, target))
             alike: dict[tuple[Block, Dims, int], list[hlo.ReduceOp]] = defaultdict(list)
-            for each in host_ops(function.body.block):
+            for each in () if target.is_gpu else host_ops(function.body.block):
                 if isinstance(each, hlo.ReduceOp) and len(each.dimensions) == 1:
                     (x, *_), (axis,) = each.inputs, each.dimensions
                     if bytes_of(x) > target.uncached_bytes and each.results[0].first_use:
@@ -63,7 +63,8 @@ def _arrange_product(dot: hlo.DotOp, target: Target) -> list[SSAValue]:
     middle, extents = start + len(dot.lhs_free_dims), Extents.of(dot)
     batch, left, right = flat(own[:start]), flat(own[start:middle]), flat(own[middle:])
     sides = {right: extents, left: extents.transposed}
-    if not (wide := [axes for axes, side in sides.items() if side.widens(target)]):
+    wide = [axes for axes, side in sides.items() if side.widens(target)]
+    if not (wide and suits_machine(dot, target)):
         return []
     family = Family(home_of(dot.result), shape_of(dot.result))
     family.labels[dot.result] = own

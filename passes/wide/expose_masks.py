@@ -15,6 +15,7 @@ from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Builder, Tensor
 from xhlo.dialects.types.arrays import element_of, shape_of, tensor
 from xhlo.dialects.types.elements import F32, PRED, Kind
+from xhlo.machine.target import Target
 from xhlo.passes.simplify.folding import splat_of
 
 HUGE, TAME = 2.0**100, 2.0**40
@@ -39,7 +40,7 @@ class ExposeMasksPass(ModulePass):
     name = "hlo-expose-masks"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for dot in widening_dots(op):
+        for dot in () if Target.of(op).is_gpu else widening_dots(op):
             if Extents.of(dot).columns >= NARROWEST:
                 _expose(dot)
 

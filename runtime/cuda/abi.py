@@ -20,6 +20,9 @@ BUFFER_ALIGNMENT = 16
 POLL_MARK = "llvm.donothing"
 """A kernel calls it where the simulator should listen for Ctrl-C."""
 
+DYNAMIC_SHARED = "dynamic_shared"
+"""The symbol of the shared memory whose size a launch gives."""
+
 WARP_SIZE = 32
 SCALAR = -1
 """In `Kernel.parameters`, an i64 that is passed by value."""
@@ -71,7 +74,7 @@ class Kernel(NamedTuple):
     parameters: tuple[int, ...]
     """The bytes that each pointer may reach, or `SCALAR`."""
     shared_bytes: int = 0
-    """The size of `external addrspace(3) global [0 x i8]`. Other globals may take 48 KiB."""
+    """The size of `DYNAMIC_SHARED`. Other globals may take 48 KiB."""
 
 
 class Strides(NamedTuple):

@@ -4,6 +4,7 @@ import re
 
 import jax
 import numpy as np
+import pytest
 from handwritten import has_gpu
 
 import xhlo
@@ -11,6 +12,17 @@ from xhlo.driver.compiler import lower
 from xhlo.machine.target import Target
 
 PLATFORMS = ["cuda-sim", "cuda"] if has_gpu() else ["cuda-sim"]
+
+both_kinds_of_tensor_cores = pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
+
+
+def platforms_for(arch):
+    """Only Hopper runs code for sm_90a."""
+    if arch == "sm_90a" and has_gpu():
+        from xhlo.runtime.cuda.driver import current_gpu
+
+        return PLATFORMS[: 1 + (current_gpu().compute_capability == 90)]
+    return PLATFORMS
 
 
 def random(dtype, *shape, seed=0):
@@ -29,8 +41,8 @@ def text_of(program, arguments):
         return jax.jit(program, keep_unused=True).lower(*arguments).as_text("hlo")
 
 
-def lowered(text, passes=None):
-    return lower(xhlo.parse(text), Target(platform="cuda-sim"), passes)
+def lowered(text, passes=None, arch=None):
+    return lower(xhlo.parse(text), Target(platform="cuda-sim", gpu_arch=arch or "sm_80"), passes)
 
 
 def kernels_of(program):
@@ -38,14 +50,14 @@ def kernels_of(program):
     return [re.sub(r"_\d+$", "", kernel.symbol) for kernel in program.device_kernels]
 
 
-def check(program, *arguments, kernels=None, tolerance=0.0, passes=None):
+def check(program, *arguments, kernels=None, tolerance=0.0, passes=None, arch=None):
     """`program` is HLO text or a JAX function. It must become just the `kernels` that are named."""
     text = text_of(program, arguments)
     if kernels is not None:
-        assert kernels_of(lowered(text, passes)) == kernels.split()
+        assert kernels_of(lowered(text, passes, arch)) == kernels.split()
     expected = jax.tree.leaves(xhlo.compile(text, "interpreter")(*arguments))
-    for platform in PLATFORMS:
-        run = xhlo.compile(text, platform, cache=False, passes=passes)
+    for platform in platforms_for(arch):
+        run = xhlo.compile(text, platform, cache=False, passes=passes, gpu_arch=arch)
         results = jax.tree.leaves(run(*arguments))
         for got, want in zip(results, expected, strict=True):
             assert (got.dtype, got.shape) == (want.dtype, want.shape)

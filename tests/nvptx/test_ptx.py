@@ -53,10 +53,10 @@ def test_fusions_spill_no_registers(name, tmp_path):
     assert set(re.findall(r"(\d+) bytes spill", assemble(ptx, "sm_90", tmp_path))) == {"0"}
 
 
-@pytest.mark.parametrize("number", PTX_VERSIONS)
-def test_every_architecture(number, tmp_path):
+@pytest.mark.parametrize("arch", PTX_VERSIONS)
+def test_every_architecture(arch, tmp_path):
     source = "ENTRY e { ROOT y = bf16[64] exponential(bf16[64] parameter(0)) }"
-    assemble(ptx_of(source, f"sm_{number}"), f"sm_{number}", tmp_path)
+    assemble(ptx_of(source, arch), arch, tmp_path)
 
 
 def test_an_unknown_architecture_is_refused():

@@ -114,13 +114,14 @@ class TeamRows(GpuSchedule, name="team_rows"):
 
     def check(self, fusion: FusionOp) -> None:
         require(self.team * self.teams <= 1024, "a block has at most 1024 threads")
+        require(all(stage.kind != FusionKind.DOT for stage in fusion.stages), "it takes no dots")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Stage(GpuSchedule, name="stage"):
-    """A stage of `team_rows`."""
+    """A stage of a row fusion."""
 
-    kinds, for_stages = (FusionKind.LOOP, FusionKind.REDUCE), True
+    kinds, for_stages = (FusionKind.LOOP, FusionKind.REDUCE, FusionKind.DOT), True
 
     lanes: Lanes
     group: WithinWarp = 1
@@ -131,15 +132,11 @@ class Stage(GpuSchedule, name="stage"):
 
 
 @dataclass(frozen=True, kw_only=True)
-class BlockTiled(GpuSchedule, name="block_tiled"):
+class Tiles(GpuSchedule):
     """A block computes a tile of a matrix product, from panels in shared memory."""
 
     kinds = (FusionKind.DOT,)
 
-    tile: tuple[TileSide, TileSide, Annotated[int, powers_of_two(8, 64)]]
-    """Rows, columns and steps of k."""
-    mma: bool = False
-    """Whether the tensor cores multiply. They take f16 or bf16."""
     band: Count = 8
     """Blocks go down so many rows of tiles before they go across, and so share their panels."""
     split: Count = 1
@@ -150,8 +147,55 @@ class BlockTiled(GpuSchedule, name="block_tiled"):
     def check(self, fusion: FusionOp) -> None:
         require_elements(fusion)
         require(element_of(fusion.anchors[0].results[0]) is not PRED, "it cannot sum pred")
-        fits = min(self.tile[:2]) >= 32 and self.tile[2] >= 16
-        require(fits or not self.mma, "with mma, a tile is at least [32, 32, 16]")
+
+
+@dataclass(frozen=True, kw_only=True)
+class BlockTiled(Tiles, name="block_tiled"):
+    """Each of 256 threads adds outer products to its part of the tile."""
+
+    tile: tuple[TileSide, TileSide, Annotated[int, powers_of_two(8, 64)]]
+    """Rows, columns and steps of k."""
+
+
+TensorSide: TypeAlias = Annotated[int, powers_of_two(64, 256)]
+Stages: TypeAlias = Annotated[int, range(2, 9)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TensorTiled(Tiles, name="tensor_tiled"):
+    """The tensor cores multiply. A panel takes 128 bytes of k."""
+
+    tile: tuple[TensorSide, TensorSide]
+    warps: tuple[Annotated[int, powers_of_two(1, 16)], Annotated[int, powers_of_two(1, 4)]]
+    """Down and across the tile. On sm_90a, a column of four or more warps uses `wgmma`."""
+    stages: Stages
+    """The copies of each panel. The others are on their way while one is multiplied."""
+
+    def check(self, fusion: FusionOp) -> None:
+        super().check(fusion)
+        rows, columns = (side // warps for side, warps in zip(self.tile, self.warps, strict=True))
+        require(rows >= 16, "a warp takes at least 16 rows")
+        require(rows * columns <= 4096, "a warp holds at most 4096 sums")
+        require(math.prod(self.warps) <= 16, "a block has at most 16 warps")
+        require(math.prod(self.tile) <= 1 << 15, "a tile has at most 32768 sums")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sweeps(GpuSchedule, name="sweeps"):
+    """A block takes some rows of a fusion with dots, and sweeps along their wide side in tiles.
+
+    Each stage has a `stage`, whose numbers do not matter.
+    """
+
+    kinds = (FusionKind.ROW,)
+
+    tile: tuple[Annotated[int, powers_of_two(64, 128)], Annotated[int, powers_of_two(64, 128)]]
+    """A block's own rows, of which each warp has 16, and the columns that it takes at a step."""
+    stages: Stages
+
+    def check(self, fusion: FusionOp) -> None:
+        for stage in fusion.stages:
+            require_elements(stage)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -19,7 +19,7 @@ from xhlo.runtime.cuda import abi
 
 def suits_cublas(product: FlatProduct) -> bool:
     op, element = product.op, element_of(product.left.value)
-    results = [element, F32] if product.is_narrow else [element]
+    results = [element, F32] if element in (F16, BF16) else [element]
     return (
         product.fusion.target.has_cublas
         and isinstance(op, hlo.DotOp)

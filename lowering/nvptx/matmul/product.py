@@ -11,10 +11,10 @@ from xdsl.ir import SSAValue
 from xhlo.analysis.contraction import Axes, Contraction, product_type
 from xhlo.analysis.footprint import Footprint
 from xhlo.analysis.fusion import Fusion
-from xhlo.dialects import hlo
+from xhlo.dialects import hlo, loop
 from xhlo.dialects.index import Expr, Index, Var, variable
 from xhlo.dialects.types.arrays import Dims, bytes_of, element_of
-from xhlo.dialects.types.elements import BF16, F16, F32, Element
+from xhlo.dialects.types.elements import F32, Element
 from xhlo.runtime.cuda.abi import BUFFER_ALIGNMENT
 
 
@@ -29,24 +29,40 @@ class FlatProduct(Contraction):
         self.reduction = Axes.of(in_memory).flattened
         """It runs as the `lhs` lies in memory."""
         self.length, self.total = self.reduction.size, product_type(self.op)
-        sources = [_unwidened(operand) for operand in self.op.operands]
-        self.is_narrow = self.total is F32 and set(map(element_of, sources)) in ({F16}, {BF16})
-        """Whether the operands are of one 16-bit type, which the tensor cores multiply exactly."""
-        values = sources if self.is_narrow else self.op.operands
+        values = [_unwidened(operand, self.total) for operand in self.op.operands]
+        lhs, rhs = map(element_of, values)
+        self.is_narrow = loop.SUMS_OF.get((lhs, rhs)) is self.total and lhs is not F32
+        """Whether the operands have 16 or 8 bits, and the tensor cores multiply them exactly."""
+        values = values if self.is_narrow else self.op.operands
         operands = [FlatOperand(self, side, values[side], own[side]) for side in (0, 1)]
         self.left, self.right = sorted(operands, key=lambda operand: operand.last_dimension)
 
-    def panel_element(self, mma: bool) -> Element:
-        return element_of(self.left.value) if mma else self.total
+    @property
+    def suits_tensor_cores(self) -> bool:
+        """They cut f32 to TF32, which must either change nothing or be allowed."""
+        values = self.left.value, self.right.value
+        is_single = self.total is F32 and all(element_of(value) is F32 for value in values)
+        may_cut = self.fusion.target.fast_math or all(map(_is_tf32, values))
+        return self.is_narrow or (is_single and may_cut)
+
+    def result_lanes(self, most: int) -> int:
+        """How many neighbours in a row of the product are neighbours in the result too."""
+        return math.gcd(most, self.right.extent, *(a.size for a in self.right.axes.members[-1:]))
 
     def result_index(self, batch: Expr, i: Expr, j: Expr) -> Index:
         own = self.left.axes.moves([i]) + self.right.axes.moves([j])
         return self.result(self.batch.moves([batch]) + own).at
 
 
-def _unwidened(value: SSAValue) -> SSAValue:
+def _unwidened(value: SSAValue, total: Element) -> SSAValue:
     op = value.owner
-    return op.operand if isinstance(op, hlo.ConvertOp) and element_of(value) is F32 else value
+    return op.operand if isinstance(op, hlo.ConvertOp) and element_of(value) is total else value
+
+
+def _is_tf32(value: SSAValue) -> bool:
+    while isinstance(op := value.owner, hlo.ViewOp):
+        value = op.operand
+    return isinstance(op, hlo.ReducePrecisionOp) and op.mantissa_bits <= 10
 
 
 class FlatOperand:
@@ -82,7 +98,7 @@ class FlatOperand:
             return abs((following - start).constant) or math.inf
 
         d = min((2, 1), key=lambda d: first_step(footprint.counters[d]))
-        lanes = math.gcd(min(BUFFER_ALIGNMENT // element_of(self.value).size, 8), self.shape[d])
+        lanes = math.gcd(BUFFER_ALIGNMENT // element_of(self.value).size, self.shape[d])
         guards = [guard.expr for guard in self.read(*footprint.at).guards]
         while lanes > 1 and not _is_run(offset, guards, footprint.counters[d], lanes):
             lanes //= 2

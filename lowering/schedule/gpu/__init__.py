@@ -10,7 +10,7 @@ from xhlo.dialects import hlo
 from xhlo.dialects.hlo.fusion import FusionKind, Schedule
 from xhlo.dialects.types.arrays import count_of
 from xhlo.lowering.schedule.gpu.grid import choose_grid, choose_scatter
-from xhlo.lowering.schedule.gpu.matmul import choose_product
+from xhlo.lowering.schedule.gpu.matmul import choose_product, choose_sweeps
 from xhlo.lowering.schedule.gpu.reductions import choose_reduce, choose_scan, choose_team_rows
 from xhlo.lowering.schedule.gpu.reductions import choose_stage as choose_stage
 from xhlo.lowering.schedule.gpu.sort import choose_sort
@@ -30,7 +30,8 @@ LONGEST_SERIAL = 256
 
 def choose(fusion: Fusion) -> Schedule | None:
     if fusion.kind == FusionKind.ROW:
-        return choose_team_rows(fusion)
+        has_dots = any(stage.dot for stage in fusion.stages)
+        return choose_sweeps(fusion) if has_dots else choose_team_rows(fusion)
     is_full = all(count_of(value) for op in fusion.anchors for value in op.operands)
     special = CHOOSERS[fusion.kind](fusion) if fusion.kind in CHOOSERS and is_full else None
     return special or choose_grid(fusion)

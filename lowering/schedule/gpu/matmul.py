@@ -1,19 +1,25 @@
 """Chooses how a GPU runs a dot or a convolution: as loops, a reduction, cuBLAS or tiles."""
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 from xhlo.analysis.contraction import suits_tiles
 from xhlo.analysis.fusion import Fusion
 from xhlo.analysis.split import Split
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.fusion import Schedule
-from xhlo.dialects.hlo.schedules.gpu import BlockTiled, Cublas
-from xhlo.dialects.types.arrays import count_of
+from xhlo.dialects.hlo.schedules.gpu import BlockTiled, Cublas, Sweeps, TensorTiled
+from xhlo.dialects.loop import SWIZZLED_BYTES
+from xhlo.dialects.types.arrays import count_of, element_of
 from xhlo.dialects.types.counts import ceil_div, power_of_two_above
 from xhlo.lowering.nvptx.matmul.cublas import needs_kernels, suits_cublas
-from xhlo.lowering.nvptx.matmul.panels import shared_bytes
+from xhlo.lowering.nvptx.matmul.panels import Padded
 from xhlo.lowering.nvptx.matmul.product import FlatOperand, FlatProduct
+from xhlo.lowering.nvptx.matmul.sweep_plan import SweepPlan
+from xhlo.lowering.nvptx.matmul.tiled import SCALAR_STAGES
 from xhlo.lowering.schedule.gpu.reductions import choose_reduce
+from xhlo.machine.target import Target
 from xhlo.runtime.cuda.abi import WARP_SIZE
 
 SMALLEST_MATRIX = 128
@@ -41,43 +47,85 @@ def choose_product(fusion: Fusion) -> Schedule | None:
     is_brief = product.batch.size * area * product.length < 4 * fusion.target.gpu_launch
     if 1 in (product.left.extent, product.right.extent) or area < SMALLEST_MATRIX or is_brief:
         return choose_reduce(fusion) if product.length >= WARP_SIZE else None
-    if suits_cublas(product) and (product.length > LONGEST_FUSED or not needs_kernels(product)):
+    # cuBLAS is never asked for TF32.
+    is_tf32 = product.suits_tensor_cores and not product.is_narrow
+    may_call = suits_cublas(product) and not is_tf32
+    if may_call and (product.length > LONGEST_FUSED or not needs_kernels(product)):
         return Cublas()
-    return _choose_tiles(product)
+    return _choose_tensor_tiles(product) if product.suits_tensor_cores else _choose_tiles(product)
+
+
+def _blocks(product: FlatProduct, sides: Sequence[int]) -> int:
+    return product.batch.size * math.prod(_tiles(product, sides))
+
+
+def _tiles(product: FlatProduct, sides: Sequence[int]) -> list[int]:
+    return list(map(ceil_div, (product.left.extent, product.right.extent), sides))
+
+
+def _sides(product: FlatProduct, least: int, most: int, smallest: int) -> list[int]:
+    """The largest tile that fills the GPU. It is cut no further than to `smallest` for that."""
+    extents = product.left.extent, product.right.extent
+    sides = [min(max(power_of_two_above(extent), least), most) for extent in extents]
+    while _blocks(product, sides) < product.fusion.target.gpu_processors and max(sides) > smallest:
+        sides[sides.index(max(sides))] //= 2
+    return sides
+
+
+def _shortest_part(target: Target) -> int:
+    """Of a split reduction. A shorter one would not pay for storing and adding its sums."""
+    return max(target.gpu_launch // 128, 16)
+
+
+def _common(product: FlatProduct, sides: Sequence[int], depth: int, shortest: int) -> Any:
+    """The fields that both kinds of tiles have."""
+    # Small tiles have few loads in flight, so that more of them should share a processor.
+    wanted = product.fusion.target.gpu_processors * (2 if math.prod(sides) > 64 * 64 else 4)
+    parts = min(wanted // _blocks(product, sides), product.length // shortest)
+    uses = zip((product.left, product.right), _tiles(product, sides)[::-1], strict=True)
+    costly = {operand.side: _is_costly(operand, count) for operand, count in uses}
+    split = Split.of(product.length, parts if parts > 2 else 1, depth).parts
+    return {"split": split, "precompute_lhs": costly[0], "precompute_rhs": costly[1]}
 
 
 def _choose_tiles(product: FlatProduct) -> BlockTiled:
-    target, length, mma = product.fusion.target, product.length, product.is_narrow
-    # Of a split reduction. A shorter part would not pay for storing and adding its sums.
-    shortest_part = max(target.gpu_launch // 128, 16)
-    operands = product.left, product.right
-    largest = LARGEST_SIDE // 2 if product.total.size > 4 else LARGEST_SIDE
-    sides = [min(max(power_of_two_above(x.extent), 32 if mma else 16), largest) for x in operands]
-
-    def tiles() -> list[int]:
-        return [ceil_div(x.extent, side) for x, side in zip(operands, sides, strict=True)]
-
-    def blocks() -> int:
-        return product.batch.size * math.prod(tiles())
-
+    target, length, total = product.fusion.target, product.length, product.total
     # A long reduction can be split instead, and keep tiles that reuse their loads.
-    smallest = 64 if length >= 4 * shortest_part else 32
-    while blocks() < target.gpu_processors and max(sides) > smallest:
-        sides[sides.index(max(sides))] //= 2
-    element, depths = product.panel_element(mma), (64, 32, 16) if mma else (32, 16, 8)
-    fitting = [k for k in depths if shared_bytes(sides, k, element) <= target.gpu_shared_bytes]
+    smallest = 64 if length >= 4 * _shortest_part(target) else 32
+    sides = _sides(product, 16, LARGEST_SIDE // (2 if total.size > 4 else 1), smallest)
+
+    def fits(k: int) -> bool:
+        areas = (Padded(total, side, k, is_along_k=False).area for side in sides)
+        return SCALAR_STAGES * sum(areas) * total.size <= target.gpu_shared_bytes
+
+    fitting = list(filter(fits, (32, 16, 8)))
     k = next((k for k in fitting if k < 2 * length), fitting[-1])
-    # Small tiles have few loads in flight, so that more of them should share a processor.
-    wanted = target.gpu_processors * (2 if math.prod(sides) > 64 * 64 else 4)
-    parts = min(wanted // blocks(), length // shortest_part)
-    costly = {x.side: _is_costly(x, uses) for x, uses in zip(operands, tiles()[::-1], strict=True)}
     return BlockTiled(
-        tile=(sides[0], sides[1], k),
-        mma=mma,
-        split=Split.of(length, parts if parts > 2 else 1, k).parts,
-        precompute_lhs=costly[0],
-        precompute_rhs=costly[1],
+        tile=(sides[0], sides[1], k), **_common(product, sides, k, _shortest_part(target))
     )
+
+
+def _choose_tensor_tiles(product: FlatProduct) -> TensorTiled:
+    target, depth = product.fusion.target, SWIZZLED_BYTES // element_of(product.left.value).size
+    rows, columns = sides = _sides(product, 64, LARGEST_SIDE, 64)
+    warps = (rows // 16, 1) if target.has_warp_groups else (2, 2)
+    common = _common(product, sides, depth, _shortest_part(target))
+    return TensorTiled(tile=(rows, columns), warps=warps, stages=3, **common)
+
+
+def choose_sweeps(fusion: Fusion) -> Sweeps | None:
+    """The largest block that fills the GPU and fits in shared memory."""
+    plan, target = SweepPlan(fusion), fusion.target
+    if not plan.is_whole:
+        return None
+    is_full = fusion.op.rows // 128 >= 2 * target.gpu_processors and fusion.group >= 128
+    # A row that is one tile needs only one sweep.
+    for columns in (128, 64) if 64 < plan.width <= 128 else (64,):
+        for rows in (128, 64) if is_full else (64,):
+            schedule = Sweeps(tile=(rows, columns), stages=2)
+            if plan.shared_bytes(schedule) <= target.gpu_dynamic_bytes:
+                return schedule
+    return None
 
 
 def _is_costly(operand: FlatOperand, uses: int) -> bool:

@@ -111,7 +111,7 @@ def choose_team_rows(fusion: Fusion) -> gpu.TeamRows | None:
     summing = [stage for stage in stages if stage.sums_columns]
     passed = sum(bytes_of(v) // rows for stage in stages if stage.width > 1 for v in stage.passed)
     room = target.gpu_shared_bytes * 5 // 6  # The rest is for the teams' folds.
-    is_turned = any(stage.dot or stage.transpose for stage in stages)
+    is_turned = any(stage.transpose for stage in stages)
     if is_turned or passed > room or any(stage.length != rows for stage in summing):
         return None
     lanes, streams = _row_lanes(fusion)

@@ -14,6 +14,7 @@ Arithmetic and control flow stay as they are. The text must be as LLVM prints it
 import math
 import re
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 from xhlo.errors import UnsupportedError
@@ -46,6 +47,7 @@ _VARIABLE = re.compile(
 _FUNCTION = re.compile(rf"\w+ (?P<before>.*?)@(?P<name>{_NAME})(?P<parameters>{_PARENTHESES}).*")
 _RETURNED = re.compile(r"(\{.*\}|<.*>|\w+) $")
 _PARAMETER = re.compile(r"(?:[^,(]|\([^()]*\))+")
+_INLINE = re.compile(r'call (\{.*\}) asm sideeffect "(wgmma[\w.]+)[^"]*", "[^"]*"\((.*)\)')
 _SYMBOL = re.compile(rf"@({_NAME})")
 _GPU_ONLY = re.compile(r' addrspace\(\d\)| syncscope\("\w*"\)| ptx_(?:kernel|device)\b| #\d+')
 
@@ -117,6 +119,15 @@ def _update(match: re.Match[str], real: str) -> Iterator[str]:
     yield f"{match['result']} = {match['opcode']} ptr {real}, {match['operands']} {orders}"
 
 
+def _as_call(declared: dict[str, str], inline: re.Match[str]) -> str:
+    """Inline PTX as the call of a function, whose declaration is added to `declared`."""
+    result, opcode, arguments = inline.groups()
+    types = [argument.split()[0] for argument in arguments.split(", ")]
+    name = f"{opcode}.{len(types)}.{types[0]}"
+    declared[name] = f"declare {result} @{name}({', '.join(types)})"
+    return f"call {result} @{name}({arguments})"
+
+
 _ACCESSES = {
     "load": (_LOAD, _load),
     "store": (_STORE, _store),
@@ -137,11 +148,18 @@ class Instrumented:
         self.symbols: dict[str, str] = {}
         """What stands for each of the module's own."""
 
+        declared = dict[str, str]()
+        lines = [_INLINE.sub(partial(_as_call, declared), line) for line in lines]
         definitions = [part for line in lines for part in self._define(line)]
+        written = (part for line in declared.values() for part in self._define(line))
+        definitions += (_SYMBOL.sub(self._renamed, part) for part in written)
         code = [part for number, line in enumerate(lines) for part in self._code(number, line)]
-        text = _SYMBOL.sub(lambda match: self.symbols.get(match[1], match[0]), "\n".join(code))
+        text = _SYMBOL.sub(self._renamed, "\n".join(code))
         text = _GPU_ONLY.sub("", text).replace("addrspacecast", "bitcast")
         self.ir = "\n".join([*definitions, text])
+
+    def _renamed(self, symbol: re.Match[str]) -> str:
+        return self.symbols.get(symbol[1], symbol[0])
 
     def _add(self, variable: Variable) -> str:
         self.variables.append(variable)

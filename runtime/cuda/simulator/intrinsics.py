@@ -1,15 +1,17 @@
 """What NVVM's intrinsics and libdevice's functions do, as LLVM IR that calls the simulator.
 
 A rule takes the groups of its pattern and gives the body of a function. The parameters are `%a0`,
-`%a1` and so on, and the result is `%result`.
+`%a1` and so on, and the result is `%result`. Inline PTX is named by its opcode, its arity
+and the type of its first operand.
 """
 
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import product
 from typing import TypeAlias
 
-from xhlo.runtime.cuda.abi import POLL_MARK
+from xhlo.runtime.cuda.abi import DYNAMIC_SHARED, POLL_MARK
 from xhlo.runtime.cuda.simulator.core import warps
 
 Rule: TypeAlias = Callable[..., Iterable[str]]
@@ -33,6 +35,7 @@ _FIXED = {
         %data = call ptr @sim.load(ptr %a1, i64 %a2, i64 1, i64 0)
         call void @sim.store(ptr %a0, i64 %a2, i64 1, i64 0, ptr %data)""",
     r"llvm\.memset(\.inline)?\.p\d\.i64": "call void @sim.fill(ptr %a0, i8 %a1, i64 %a2)",
+    rf"{_NVVM}(wgmma\.\w+\.sync\.aligned|fence\.proxy\.async\.shared_cta)": "",
     r"llvm\.prefetch(\.p\d)?": "",
     re.escape(POLL_MARK): """
         %flag = load volatile i1, ptr @sim.is_cancelled
@@ -108,16 +111,112 @@ def _structure(type: str, count: int) -> Iterator[str]:
         before = name
 
 
-@_nvvm(r"mma\.m16n8k16\.row\.col\.(f32\.f32|bf16)")
-def _multiply(kind: str) -> Iterator[str]:
-    is_bf16 = kind == "bf16"
-    for k in range(6):
-        yield f"%word{k} = bitcast {'i32' if is_bf16 else '<2 x half>'} %a{k} to i32"
-        yield f"call void @sim.offer(i32 {k}, i32 %word{k})"
-    yield "call i32 @sim.meet(i32 -1)"
-    for k in range(4):
-        yield f"%part{k} = call float @sim.multiply(i32 {k}, float %a{6 + k}, i1 {int(is_bf16)})"
-    yield from _structure("float", 4)
+_OPERANDS = {
+    "f16": ("<8 x half>", "fpext", "<8 x float>"),
+    "bf16": ("<8 x bfloat>", "fpext", "<8 x float>"),
+    "tf32": ("<4 x i32>", "bitcast", "<4 x float>"),
+    "s8": ("<16 x i8>", "sext", "<16 x i32>"),
+    "u8": ("<16 x i8>", "zext", "<16 x i32>"),
+}
+"""How 16 bytes of each kind of the tensor cores' operands become numbers to multiply."""
+
+
+def _widened(name: str, kind: str, pointer: str) -> Iterator[str]:
+    narrow, opcode, wide = _OPERANDS[kind]
+    yield f"{name}.bits = load {narrow}, ptr {pointer}, align 2"
+    if kind == "tf32":
+        yield f"{name}.cut = and {narrow} {name}.bits, splat (i32 -8192)"
+    yield f"{name} = {opcode} {narrow} {name}.{'cut' if kind == 'tf32' else 'bits'} to {wide}"
+
+
+def _exchanged(name: str, kind: str, word: int, four: str) -> Iterator[str]:
+    """Four lanes in a row, from `four` on, hold half a row of A or half a column of B."""
+    yield f"{name}.at = call ptr @sim.exchanged(i32 {word}, i32 {four})"
+    yield from _widened(name, kind, f"{name}.at")
+
+
+def _offered(words: Sequence[str]) -> Iterator[str]:
+    """Also tells which of a fragment's rows this lane has, and the first of its two columns."""
+    yield from (f"call void @sim.offer(i32 {k}, i32 {word})" for k, word in enumerate(words))
+    yield """
+        call i32 @sim.meet(i32 -1)
+        %lane = call i32 @sim.lane()
+        %row = lshr i32 %lane, 2
+        %four = shl i32 %row, 2
+        %pair = and i32 %lane, 3
+        %column = shl i32 %pair, 1"""
+
+
+def _sums(kind: str, starts: Sequence[str]) -> Iterator[str]:
+    """Adds `%left{row}.{half}` times `%right{column}.{half}` to each sum of a lane."""
+    wide = _OPERANDS[kind][2]
+    scalar, f = ("float", "f") if "float" in wide else ("i32", "")
+    for k, start in enumerate(starts):
+        row, column, name = k // 2 % 2, k // 4 * 2 + k % 2, f"%part{k}"
+        for half in range(2):
+            yield f"{name}.{half} = {f}mul {wide} %left{row}.{half}, %right{column}.{half}"
+        yield f"{name}.terms = {f}add {wide} {name}.0, {name}.1"
+        zero = "float -0.0, " * bool(f)
+        yield f"{name}.sum = call {scalar} @llvm.vector.reduce.{f}add({zero}{wide} {name}.terms)"
+        yield f"{name} = {f}add {scalar} {start}, {name}.sum"
+    yield from _structure(scalar, len(starts))
+
+
+@_nvvm(r"mma\.m16n8k\d+\.row\.col\.(\w+)(?:\.(\w+))?")
+def _multiply(lhs: str, rhs: str | None) -> Iterator[str]:
+    # The variant for f16 is named after its sums.
+    lhs, rhs, type = ("f16", "f16", "<2 x half>") if lhs == "f32" else (lhs, rhs or lhs, "i32")
+    yield from (f"%word{k} = bitcast {type} %a{k} to i32" for k in range(6))
+    yield from _offered([f"%word{k}" for k in range(6)])
+    yield "%four0 = shl i32 %column, 2\n%four1 = add i32 %four0, 4"
+    for k, half in product(range(2), repeat=2):
+        yield from _exchanged(f"%left{k}.{half}", lhs, 2 * half + k, "%four")
+        yield from _exchanged(f"%right{k}.{half}", rhs, 4 + half, f"%four{k}")
+    yield from _sums(lhs, [f"%a{k}" for k in range(6, 10)])
+
+
+@_rule(r"wgmma\.mma_async\.sync\.aligned\.m64n(\d+)k\d+\.\w+\.(\w+)\.(\w+)\.(\d+)\.(\w+)")
+def _multiply_as_group(columns: str, lhs: str, rhs: str, arity: str, type: str) -> Iterator[str]:
+    """The product is complete at once, so an operand that is overwritten too soon goes unseen."""
+    count, can_transpose = int(columns) // 2, lhs in ("f16", "bf16")
+    rest = [f"%a{k}" for k in range(count, int(arity))]
+    is_held = len(rest) > 3 + 2 * (type == "float") + 2 * can_transpose
+    left, (right, adds, *flags) = rest[: 4 if is_held else 1], rest[4 if is_held else 1 :]
+    flags = flags if can_transpose else ["0", "0"]
+
+    def described(name: str, kind: str, line: str, half: int) -> Iterator[str]:
+        descriptor, flag = (left[0], flags[-2]) if "left" in name else (right, flags[-1])
+        where = f"i64 {descriptor}, i64 {name}.line, i64 {half}, i1 {name}.flag"
+        yield f"{name}.line = zext i32 {line} to i64\n{name}.flag = trunc i32 {flag} to i1"
+        yield f"call void @sim.read_described(ptr @{DYNAMIC_SHARED}, {where}, ptr %scratch)"
+        yield from _widened(name, kind, "%scratch")
+
+    yield "%scratch = alloca [16 x i8], align 16"
+    yield from _offered(left if is_held else [])
+    yield """
+        %thread = load i32, ptr @sim.thread
+        %warp = and i32 %thread, 96
+        %first = lshr i32 %warp, 1
+        %row0 = add i32 %first, %row
+        %row1 = add i32 %row0, 8"""
+    for k, half in product(range(2), repeat=2):
+        name = f"%left{k}.{half}"
+        held = _exchanged(name, lhs, 2 * half + k, "%four")
+        yield from held if is_held else described(name, lhs, f"%row{k}", half)
+    for k in range(count // 2):
+        yield f"%column{k} = add i32 %column, {k // 2 * 8 + k % 2}"
+        for half in range(2):
+            yield from described(f"%right{k}.{half}", rhs, f"%column{k}", half)
+    yield f"%adds = trunc i32 {adds} to i1"
+    for k in range(count):
+        yield f"%start{k} = select i1 %adds, {type} %a{k}, {type} zeroinitializer"
+    yield from _sums(lhs, [f"%start{k}" for k in range(count)])
+
+
+@_rule(r"wgmma\.wait_group\.sync\.aligned\.(\d+)\.(\w+)")
+def _await_products(count: str, type: str) -> Iterator[str]:
+    yield from (f"%part{k} = bitcast {type} %a{k} to {type}" for k in range(int(count)))
+    yield from _structure(type, int(count))
 
 
 @_nvvm(r"ldmatrix\.sync\.aligned\.m8n8\.x([124])(\.trans)?\.b16\.p[03]")

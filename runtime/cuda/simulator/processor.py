@@ -22,7 +22,7 @@ _SERVICES = (
     *(threads.end, threads.barrier, threads.give_way, copies.copy, copies.settle),
     *(accesses.load, accesses.store, accesses.atomic, accesses.fill),
     *(warps.lane, warps.offer, warps.meet, warps.exchanged, warps.warp_barrier),
-    *(warps.shuffle, warps.offer_row, warps.take_pair, warps.multiply),
+    *(warps.shuffle, warps.offer_row, warps.take_pair, warps.read_described),
 )
 
 _CONVERSIONS = {each.__name__: each for each in narrowing.CONVERSIONS}

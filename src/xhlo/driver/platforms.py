@@ -81,13 +81,17 @@ class Cuda:
         from xhlo.runtime.cuda import cublas, driver
 
         found = driver.current_gpu().compute_capability
-        if found < min(PTX_VERSIONS):
-            raise UnsupportedError(f"the GPU is sm_{found}; xhlo needs sm_{min(PTX_VERSIONS)}")
-        if target.compute_capability > found:
+
+        def runs(code: Target) -> bool:
+            """The driver compiles PTX for any GPU that is newer than its target."""
+            needed = code.compute_capability
+            return needed == found if code.has_warp_groups else needed <= found
+
+        if not (usable := [name for name in PTX_VERSIONS if runs(Target(gpu_arch=name))]):
+            raise UnsupportedError(f"the GPU is sm_{found}; xhlo needs {next(iter(PTX_VERSIONS))}")
+        if not runs(target):
             raise ArgumentError(f"code for {gpu_arch} cannot run on this GPU, which is sm_{found}")
-        # The driver compiles PTX for any GPU that is newer than its target.
-        newest = max(known for known in PTX_VERSIONS if known <= found)
-        gpu_arch = gpu_arch or f"sm_{newest}"
+        gpu_arch = gpu_arch or usable[-1]
         return replace(target, gpu_arch=gpu_arch, has_cublas=cublas.is_available())
 
     def begin(self, kernels: Kernels, target: Target, has_control_flow: bool) -> None:

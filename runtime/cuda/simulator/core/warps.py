@@ -7,12 +7,10 @@ from typing import Annotated, cast
 from xhlo.runtime.cuda.abi import WARP_SIZE
 from xhlo.runtime.cuda.simulator.core.accesses import POISON, SHARED, load
 from xhlo.runtime.cuda.simulator.core.threads import Fault, Stop, require, state, wait
-from xhlo.runtime.language.definitions import address_of, inlined, instructions, native, variable
+from xhlo.runtime.language.definitions import address_of, inlined, native, variable
 from xhlo.runtime.language.layouts import (
     Address,
-    Float32,
     Items,
-    NativeType,
     Struct,
     Uint16,
     Uint32,
@@ -21,9 +19,8 @@ from xhlo.runtime.native.libraries import libc
 
 _ALL_LANES = 0xFFFFFFFF
 
-_Halves = Annotated[float, NativeType("<8 x half>", ctypes.c_uint16 * 8, is_float=True)]
-_Bfloats = Annotated[float, NativeType("<8 x bfloat>", ctypes.c_uint16 * 8, is_float=True)]
-_Floats = Annotated[float, NativeType("<8 x float>", ctypes.c_float * 8, is_float=True)]
+_FIELD = 1 << 14
+"""The range of each number in a descriptor of `wgmma`."""
 
 
 class Shuffle(IntEnum):
@@ -131,25 +128,22 @@ def _element(matrix: int, row: int, column: int) -> int:
 
 
 @native
-def multiply(k: Uint32, start: Float32, is_bf16: bool) -> Float32:
-    """Element `k` of a lane's result of `mma.m16n8k16`, added to `start`.
-
-    The lanes have offered the four words of A and the two of B. Four lanes in a row hold half a
-    row of A, or half a column of B.
-    """
-    row, column = lane() // 4, lane() % 4 * 2 + k % 2
-    early = _widened(k // 2, row, is_bf16) * _widened(4, column, is_bf16)
-    late = _widened(k // 2 + 2, row, is_bf16) * _widened(5, column, is_bf16)
-    return _sum(start, early + late)
+def read_described(
+    shared: Address, descriptor: int, row: int, half: int, is_transposed: bool, into: Items[Uint16]
+) -> None:
+    """Half of a row of an operand of `wgmma`, which lies in lines of 128 swizzled bytes."""
+    require(descriptor >> 62 == 1, Fault.MISALIGNED)
+    start, between_lines = descriptor % _FIELD * 16, (descriptor >> 16) % _FIELD * 16
+    between_eights = (descriptor >> 32) % _FIELD * 16
+    if not is_transposed:
+        offset = start + row // 8 * between_eights + row % 8 * 128 + half * 16
+        libc.memcpy(into, load(shared + _swizzled(offset), 16, 16, SHARED), 16)
+        return
+    for k in range(8):
+        offset = start + row // 64 * between_lines + half * between_eights + k * 128 + row % 64 * 2
+        into[k] = cast(Items[Uint16], load(shared + _swizzled(offset), 2, 2, SHARED))[0]
 
 
 @inlined
-def _widened(word: int, four: int, is_bf16: bool) -> _Floats:
-    address = exchanged(word, 4 * four)
-    if is_bf16:
-        return cast(Items[_Bfloats], address)[0]
-    return cast(Items[_Halves], address)[0]
-
-
-@instructions("$result = call reassoc float @llvm.vector.reduce.fadd.v8f32($start, $terms)")
-def _sum(start: Float32, terms: _Floats) -> Float32: ...
+def _swizzled(offset: int) -> int:
+    return offset ^ offset // 128 % 8 * 16

@@ -22,6 +22,17 @@ builtin.module {
         %sums = loop.alloc : memref<4xf32>
         loop.load_matrices %tile, %square[%t * 8, 0] transposed = true
         loop.mma %square, %square, %sums[0, 4, 0]
+        %true = arith.constant true
+        %ring = loop.alloc space = "shared" offset = 1024 : memref<4096xf32>
+        loop.copy_async %true, %x, %ring[%t * 2, %t * 2] count = 2
+        loop.await_copies pending = 1
+        loop.barrier for_groups = true
+        %wide = loop.alloc : memref<8xf32>
+        loop.products {
+          loop.group_mma %ring, %ring, %wide[0, 2048, 0] columns = 16 adds = false
+          loop.yield
+        }
+        loop.await_products %wide
         loop.barrier
         loop.warp_barrier
         %yes = arith.constant true

@@ -41,7 +41,7 @@ func.func @f(%y: memref<8xi32>) {
 }
 
 // -----
-// CHECK: error: loop.load_matrices: the first two buffers must both hold f16 or both bf16
+// CHECK: error: loop.load_matrices: the buffers must have one element type
 func.func @f(%x: memref<256xf16>, %y: memref<8xbf16>) {
   loop.load_matrices %x, %y[0, 0]
   return

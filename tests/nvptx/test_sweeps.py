@@ -1,0 +1,101 @@
+"""Attention on a GPU, and other row fusions with dots. No wide value reaches memory."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from nvptx.checks import both_kinds_of_tensor_cores, check, kernels_of, lowered, text_of
+
+BF16 = jnp.bfloat16
+
+
+def normals(*shapes, dtype=BF16):
+    rng = np.random.default_rng(0)
+    return [rng.standard_normal(shape).astype(dtype) for shape in shapes]
+
+
+def attend(q, k, v, bias=0):
+    scores = jnp.einsum("hqd,hkd->hqk", q, k, preferred_element_type=np.float32) / 8 + bias
+    return jnp.einsum("hqk,hkd->hqd", jax.nn.softmax(scores).astype(v.dtype), v)
+
+
+def check_sweeps(function, arguments, kernels, arch):
+    """A sum in another order may move a result, or a weight, to the next 16-bit float."""
+    tolerance = 2 * float(jnp.finfo(arguments[0].dtype).eps)
+    check(function, *arguments, kernels=kernels, tolerance=tolerance, arch=arch)
+
+
+@both_kinds_of_tensor_cores
+@pytest.mark.parametrize(
+    ("queries", "keys", "features", "values"),
+    [(64, 192, 64, 64), (70, 131, 24, 40), (33, 128, 32, 16), (80, 270, 72, 20)],
+)
+def test_attention_is_one_kernel(queries, keys, features, values, arch):
+    arguments = normals((2, queries, features), (2, keys, features), (2, keys, values))
+    check_sweeps(attend, arguments, "sweep", arch)
+
+
+@both_kinds_of_tensor_cores
+def test_grouped_heads_with_a_causal_mask(arch):
+    def causal(q, k, v):
+        return jax.nn.dot_product_attention(q, k, v, is_causal=True)
+
+    check_sweeps(causal, normals((1, 136, 4, 16), *[(1, 136, 2, 16)] * 2), "sweep loop", arch)
+
+
+def test_a_bias_and_weights_that_are_also_a_result():
+    def attend_and_tell(q, k, v, bias):
+        weights = jax.nn.softmax(q @ k.mT + bias)
+        return weights @ v, weights
+
+    shapes = (2, 40, 16), (2, 150, 16), (2, 150, 16), (40, 150)
+    arguments = [np.round(x) for x in normals(*shapes, dtype=np.float16)]
+    check_sweeps(attend_and_tell, arguments, "sweep", None)
+
+
+def test_rows_with_infinities_and_nans_stay_apart():
+    q, k, v, bias = normals((1, 64, 16), (1, 70, 16), (1, 70, 16), (64, 70))
+    bias[3], bias[5, 69], bias[7, :69], v[0, 69, 2] = -np.inf, np.nan, -np.inf, np.inf
+    check_sweeps(attend, [q, k, v, bias], "sweep", None)
+
+
+@both_kinds_of_tensor_cores
+@pytest.mark.parametrize(("queries", "keys"), [(128, 128), (75, 138)])
+def test_the_gradient_is_two_kernels(queries, keys, arch):
+    def gradient(q, k, v, cotangent):
+        with jax.default_matmul_precision("BF16_BF16_F32"):
+            return jax.vjp(attend, q, k, v)[1](cotangent)
+
+    arguments = normals((2, queries, 32), (2, keys, 32), (2, keys, 32), (2, queries, 32))
+    check_sweeps(gradient, arguments, "sweep sweep", arch)
+
+
+@both_kinds_of_tensor_cores
+def test_two_layers_of_a_narrow_network(arch):
+    def network(x, w1, b, w2):
+        return jax.nn.relu(x @ w1 + b) @ w2 + x
+
+    arguments = [np.round(x) for x in normals((100, 32), (32, 200), (200,), (200, 32))]
+    check(network, *arguments, kernels="sweep", arch=arch)
+
+
+def test_scratch_grows_with_the_length():
+    def loss(*arguments):
+        return jax.nn.dot_product_attention(*arguments).astype(np.float32).var()
+
+    x = jax.ShapeDtypeStruct((1, 8192, 8, 64), BF16)
+    assert lowered(text_of(jax.grad(loss, (0, 1, 2)), [x] * 3)).arena_bytes < 8192 * 8192
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda q, k, v: jax.nn.softmax(q @ k.mT),
+        lambda q, k, v: jnp.roll(q @ k.mT, 1, -1) @ v,
+        lambda q, k, v: attend(*(x.astype(np.float32) / 3 for x in (q, k, v))),
+    ],
+    ids=["nothing contracts it", "it is read elsewhere", "f32"],
+)
+def test_what_a_sweep_would_only_slow_down(function):
+    text = text_of(function, normals((2, 64, 16), (2, 256, 16), (2, 256, 16)))
+    assert "sweep" not in kernels_of(lowered(text))
