@@ -24,7 +24,7 @@ MOST_JOINED = 64
 
 @dataclass(frozen=True)
 class CombineAllReducesPass(ModulePass):
-    """Independent all-reduces of up to `largest` bytes, alike but for their shapes, become one.
+    """Joins small, independent all-reduces that are alike but for their shapes.
 
     %a = hlo.all_reduce %x            %xy = hlo.concatenate %x, %y
     %m = hlo.divide %a, %n     =>     %ab = hlo.all_reduce %xy
@@ -35,6 +35,7 @@ class CombineAllReducesPass(ModulePass):
 
     name = "hlo-combine-all-reduces"
     largest: int = 64 << 10
+    """The bytes up to which an all-reduce is small."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if Target.of(op).ranks == 1:

@@ -18,7 +18,7 @@ _MOST_ARMS = 64
 
 @dataclass(frozen=True)
 class DissolveFusionsPass(ModulePass):
-    """Dissolves the input's fusions that cannot be kernels of their own; with `all`, every one.
+    """Dissolves the input's fusions that cannot be kernels of their own.
 
     Those are XLA's wrappers of library calls, fusions inside a fusion or a computation on scalars,
     fusions that hold an op with no indexing rule, such as `while`, or one that is best expanded, as
@@ -28,6 +28,7 @@ class DissolveFusionsPass(ModulePass):
 
     name = "hlo-dissolve-fusions"
     all: bool = False
+    """Dissolve every fusion."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         takes_all = self.all or OPTIMIZED in op.attributes

@@ -16,7 +16,7 @@ from xhlo.dialects.hlo.program import find_entry
 
 @dataclass(frozen=True)
 class FlattenTuplesPass(ModulePass):
-    """An op that took or gave a tuple takes or gives its leaves.
+    """Takes tuples apart: an op that took or gave a tuple takes or gives its leaves.
 
     What callers see is kept in the attribute `hlo.signature` of `@main`. Side effects need no
     tokens from here on, as they keep their order in the program.

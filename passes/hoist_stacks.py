@@ -22,8 +22,9 @@ FEWEST_STEPS = 16
 
 @dataclass(frozen=True)
 class HoistStacksPass(ModulePass):
-    """`for i: ys[i] = f(xs[g(i)], i)` becomes `ys = f(xs[g(iota)], iota)`, which runs in vectors.
+    """Computes outside a loop the arrays that it fills from nothing but its counter and inputs.
 
+    `for i: ys[i] = f(xs[g(i)], i)` becomes `ys = f(xs[g(iota)], iota)`, which runs in vectors.
     Most of what a loop over scalars saves for its gradient is such.
     """
 

@@ -12,13 +12,11 @@ from xhlo.passes.inliner import Inliner
 
 @dataclass(frozen=True)
 class InlinePass(ModulePass):
-    """Inlines all calls, and drops the functions that are not called from outside.
-
-    With `heavy = false`, the calls of a heavy function that is called often stay.
-    """
+    """Inlines all calls, and drops the functions that are not called from outside."""
 
     name = "hlo-inline"
     heavy: bool = True
+    """Without it, the calls of a heavy function that is called often stay."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if len(hlo.functions_of(op)) == 1:

@@ -38,7 +38,9 @@ MOST_UNROLLED = 8
 
 @dataclass(frozen=True)
 class LowerCollectivesPass(ModulePass):
-    """MPI moves whole buffers and knows a few reductions. The rest is ordinary ops around it.
+    """Turns collectives, transfers and device ids into calls of the runtime.
+
+    MPI moves whole buffers and knows a few reductions. The rest is ordinary ops around it.
 
     all_gather(x)       becomes   transpose(xhlo.mpi.all_gather(x))
     reduce_scatter(x)   becomes   fold(xhlo.mpi.all_to_all(transpose(x)))

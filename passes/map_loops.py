@@ -21,8 +21,9 @@ MOST_STEPS = 1 << 34
 
 @dataclass(frozen=True)
 class MapLoopsPass(ModulePass):
-    """`for step: for element: ...` becomes `for element: for step: ...`, a `map` of a `while`.
+    """Turns a loop of element-wise steps inside out, so that it is one kernel.
 
+    `for step: for element: ...` becomes `for element: for step: ...`, a `map` of a `while`.
     It takes a loop with a trip count, of which one array is used, and in which no element depends
     on another.
     """

@@ -19,7 +19,7 @@ from xhlo.passes.repeats.functions import private_function, unused_names
 
 @dataclass(frozen=True)
 class MergeFusionsPass(ModulePass):
-    """Fusions that differ only in their operands become calls of one function that holds one."""
+    """Turns fusions that differ only in their operands into calls of one function."""
 
     name = "hlo-merge-fusions"
 

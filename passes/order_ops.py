@@ -21,7 +21,9 @@ from xhlo.dialects.types.arrays import bytes_of
 
 @dataclass(frozen=True)
 class OrderOpsPass(ModulePass):
-    """Keeps the order of the program, but for two rules.
+    """Orders kernels so that updates happen in place, and memory is freed early.
+
+    It keeps the order of the program, but for two rules.
 
     1. An op that writes over a tensor waits for the others that read it, so that it needs no copy.
     2. An op that takes no more memory than it frees runs as soon as it can. So an optimiser

@@ -23,7 +23,7 @@ _STILL = {"low": 0, "high": 0}
 
 @dataclass(frozen=True)
 class SeparateWindowsPass(ModulePass):
-    """Windows that overlap then share their partial results: 7 x 7 takes 14 steps, and not 49.
+    """Reduces a window one dimension at a time: 7 x 7 then takes 14 steps, and not 49.
 
     %y = hlo.reduce_window %x, %init     =>    %t = hlo.reduce_window %x, %identity window = [7, 1]
              window = [7, 7]                   %y = hlo.reduce_window %t, %init window = [1, 7]

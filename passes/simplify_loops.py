@@ -35,9 +35,9 @@ _first_use = attrgetter("first_use")
 
 @dataclass(frozen=True)
 class SimplifyLoopsPass(ModulePass):
-    """State that never changes is used from outside, and state that nobody reads is dropped.
+    """Moves invariant work out of loops, finds their trip counts, and unrolls short ones.
 
-    Invariant ops move out, a counter's loop gets its `trip_count`, and a short loop is unrolled.
+    State that never changes is used from outside, and state that nobody reads is dropped.
     """
 
     name = "hlo-simplify-loops"

@@ -23,7 +23,7 @@ Scatter = hlo.ScatterOp | hlo.SelectAndScatterOp
 
 @dataclass(frozen=True)
 class WidenScattersPass(ModulePass):
-    """Rounded after each update, a sum of ones in bf16 would stall at 256.
+    """Has a scatter add narrow floats in f32. In bf16, a sum of ones would stall at 256.
 
         %y = hlo.scatter %x, %i, %u : tensor<8xbf16>   =>   %wx = hlo.convert %x : tensor<8xf32>
                                                             %wu = hlo.convert %u

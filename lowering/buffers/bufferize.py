@@ -30,8 +30,9 @@ from xhlo.machine.target import Target
 
 @dataclass(frozen=True)
 class BufferizePass(ModulePass):
-    """`@main` takes a buffer for each result after its arguments, and launches write to buffers.
+    """Replaces the entry function's tensors with buffers, which launches write to.
 
+    The function takes a buffer for each result after its arguments.
     A value goes straight to where it is wanted in the end (a result, or a loop's state) if whatever
     lies there is no longer needed. An update takes over its operand's buffer on the same terms.
     """

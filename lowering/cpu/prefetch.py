@@ -26,7 +26,7 @@ LONGEST_CHAIN = 48
 
 @dataclass(frozen=True)
 class PrefetchRowsPass(ModulePass):
-    """Repeats the ops that find a row, for a later step of their loop.
+    """Prefetches the rows that data picks, by repeating the ops that find one for a later step.
 
     for %i = 0 to 100 {                   for %i = 0 to 100 {
       %row = %indices[%i]                   %row, %next = %indices[%i], %indices[min(%i + 8, 99)]

@@ -41,7 +41,7 @@ LEAST_GAIN = 0.03
 
 @dataclass(frozen=True)
 class PackWeightsPass(ModulePass):
-    """Where a product runs faster on panels, and the packing can be hoisted, shared or folded.
+    """Packs a product's weights into panels, where the packing can be hoisted, shared or folded.
 
     hlo.while {                                %p = hlo.fusion %w { hlo.pack }
       hlo.fusion %x, %w { hlo.dot }     =>     hlo.while {

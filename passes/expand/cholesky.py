@@ -9,7 +9,9 @@ from xhlo.passes.expand.substitution import padding_for, substitute
 
 
 class ExpandCholeskyPass(Expansion):
-    """Finds the upper factor `u` row by row, since rows are contiguous.
+    """Expands a Cholesky factorisation into a loop.
+
+    Finds the upper factor `u` row by row, since rows are contiguous.
 
     cholesky(a)   becomes   while: v = a[i] - conj(u[:i, i]) @ u[:i]; u[i] = v / sqrt(v[i])
     """

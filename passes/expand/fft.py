@@ -22,7 +22,7 @@ LONG_ROW = 16
 
 
 class ExpandFftPass(Expansion):
-    """Stockham's algorithm, on separate real and imaginary parts.
+    """Expands an FFT by Stockham's algorithm, on separate real and imaginary parts.
 
     fft(x)   becomes stages of   y[q, k, j] = sum(twiddle[p, q, k] * x[k, p, j] for p in radix)
     """

@@ -11,7 +11,7 @@ from xhlo.runtime.externs import RNG_STATE
 
 
 class ExpandRngPass(Expansion):
-    """Draws from Philox, keyed by the seed, with a stream for each execution.
+    """Expands `rng` into draws from Philox, keyed by the seed, with a stream for each execution.
 
     rng(a, b)   becomes   a * (1 - u) + b * u,   u = rng_bit_generator(xhlo.rng_state) / 2^32
     """

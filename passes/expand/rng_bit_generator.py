@@ -11,7 +11,9 @@ from xhlo.passes.expand.rule import Expansion
 
 
 class ExpandRngBitGeneratorPass(Expansion):
-    """Encrypts counters element-wise. The state is a key and then a counter, in 64-bit words.
+    """Expands `rng_bit_generator` into element-wise ops that encrypt counters.
+
+    The state is a key and then a counter, in 64-bit words.
 
     rng_bit_generator(key, counter)   becomes   (key, counter + n), cipher(key, counter + iota(n))
     """

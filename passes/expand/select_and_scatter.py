@@ -22,7 +22,7 @@ MOST_OVERLAP = 4
 
 
 class ExpandSelectAndScatterPass(Expansion):
-    """A `reduce_window` finds the position that each window selects.
+    """Expands `select_and_scatter`: a `reduce_window` finds the position that each window selects.
 
     Where few windows overlap and lanes can run along a dimension that does not slide, each element
     then asks those that hold it. Otherwise the positions are the indices of a `scatter`. Inside a

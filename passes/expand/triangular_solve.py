@@ -7,7 +7,9 @@ from xhlo.passes.expand.substitution import padding_for, substitute
 
 
 class ExpandTriangularSolvePass(Expansion):
-    """Transposes and reverses each system until it is `lower @ x = b`, and substitutes forwards.
+    """Expands a triangular solve into a loop of forward substitution.
+
+    Each system is first transposed and reversed until it is `lower @ x = b`.
 
     triangular_solve(a, b)   becomes   while: x[i] = (b[i] - a[i, :i] @ x[:i]) / a[i, i]
     """

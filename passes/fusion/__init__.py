@@ -26,13 +26,13 @@ class FusePass(ModulePass):
     1. Each value is kept in memory or recomputed by its consumers, whichever costs less.
     2. Nests over one shape that share data become one nest with several outputs.
     3. Nests that pass data row by row become the stages of a row fusion.
-
-    Without `merge`, each op gets a fusion of its own. `explain` records why edges were not fused.
     """
 
     name = "hlo-fuse"
     merge: bool = True
+    """Without it, each op gets a fusion of its own."""
     explain: bool = False
+    """Record why edges were not fused."""
 
     def policy(self, target: Target) -> FusionPolicy:
         """Override this to fuse differently."""

@@ -19,13 +19,11 @@ _IN_PLACE = hlo.FusionKind.UPDATE, hlo.FusionKind.SCATTER
 
 @dataclass(frozen=True)
 class InlineLatePass(ModulePass):
-    """Inlines the functions that were fused by themselves. Work that calls share is done once.
-
-    With `share`, their fusions are not copied. Each becomes a function, which its places call.
-    """
+    """Inlines the functions that were fused by themselves. Work that calls share is done once."""
 
     name = "hlo-inline-late"
     share: bool = False
+    """Do not copy their fusions. Each becomes a function, which its places call."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if len(hlo.functions_of(op)) == 1:

@@ -29,7 +29,7 @@ MOST_SEARCHED = 32
 
 @dataclass(frozen=True)
 class ExposeMasksPass(ModulePass):
-    """Where adding a huge negative bias to a product can only give that bias, it says so.
+    """Shows attention's masks: where a product plus a huge negative bias can only be that bias.
 
         dot(q, k) + bias   =>   select(bias <= -2**100 and is_tame, bias, dot(q, k) + bias)
 

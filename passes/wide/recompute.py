@@ -20,7 +20,7 @@ LEAST_RATIO = 8
 
 @dataclass(frozen=True)
 class RecomputeWidePass(ModulePass):
-    """Ops that have to wait for a dot of a wide value get their own copy of that value.
+    """Computes a wide value again for the ops that have to wait for a dot of it.
 
         %p = exp(dot(q, k) - %max)                %p = exp(dot(q, k) - %max)
         %o = dot(%p, v)                    =>     %o = dot(%p, v)

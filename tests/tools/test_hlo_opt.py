@@ -1,6 +1,6 @@
 import re
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 import pytest
@@ -17,6 +17,16 @@ def test_the_stages_and_passes_of_the_pipeline_are_listed(command):
     assert ("hlo", *STAGES) == hlo_opt.IR_STAGES
     assert {*STAGES, "hlo-backend", "ptx"} < set(command("hlo-opt --list-stages").out.split())
     assert set(re.findall(r"(?m)^\S+", command("hlo-opt --list-passes").out)) == set(PASSES)
+
+
+def test_each_pass_and_each_of_its_options_is_described(command):
+    rows = [
+        re.split(r"(?<=\S)  +", line) for line in command("hlo-opt --list-passes").out.splitlines()
+    ]
+    assert [row for row in rows if len(row) < 2] == []
+    options = [f"  {{{x.name}=" for each in PASSES.values() for x in fields(each)]
+    assert sorted(options) == sorted(re.findall(r"  \{\w+=", "".join(row[0] for row in rows)))
+    assert ["  in XLA", "call-inliner"] in rows
 
 
 @pytest.mark.parametrize("stage", hlo_opt.IR_STAGES)
