@@ -10,8 +10,8 @@ from xhlo.dialects import hlo, loop
 from xhlo.dialects.ir.graph import all_ops
 from xhlo.dialects.ir.places import place_of
 from xhlo.dialects.types.arrays import bytes_of, element_of, is_array, shape_of
-from xhlo.errors import ExecutionError
-from xhlo.runtime import custom_calls
+from xhlo.errors import ExecutionError, UnsupportedError
+from xhlo.runtime import checks, custom_calls
 from xhlo.runtime.abi import Array
 from xhlo.runtime.capacity import memory_bytes, spell_bytes
 from xhlo.runtime.signature import Signature
@@ -57,6 +57,13 @@ class Survey:
     def require_constants(self) -> None:
         if self.elided:
             raise self.elided[0].refusal()
+
+    def require_checks_outside_kernels(self) -> None:
+        """A kernel cannot call out, and a check that is dropped would seem to have passed."""
+        for call in self.calls:
+            if call.target in checks.TARGETS and not hlo.is_host_op(call):
+                message = "only the interpreter runs a check in a reducer, a comparator or a map"
+                raise UnsupportedError(message, place_of(call))
 
     def require_known_calls(self) -> None:
         for call in self.calls:

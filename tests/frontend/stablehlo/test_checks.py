@@ -1,5 +1,7 @@
 """StableHLO's `check` ops, as ops and as custom calls."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -11,7 +13,7 @@ TINY = 2.0**-149
 
 
 def checking(line, type="tensor<2xf32>"):
-    return f"func.func @main(%x: T, %y: T) {{\n  {line}\n  return }}".replace("T", type)
+    return re.sub(r"\bT\b", type, f"func.func @main(%x: T, %y: T) {{\n  {line}\n  return }}")
 
 
 def called(target):
@@ -120,3 +122,28 @@ def test_a_malformed_check(line, message):
     with pytest.raises(xhlo.Error, match=message) as caught:
         xhlo.parse(checking(line, "tensor<2xi32>"))
     assert caught.value.place.line == 2
+
+
+def test_a_check_in_a_reducer_is_run_or_refused():
+    line = """%r = stablehlo.reduce(%x init: %y) across dimensions = [] : (T, T) -> T
+      reducer(%a: T, %b: T) { check.expect_eq %a, %b : T  stablehlo.return %a : T }"""
+    text = checking(line, "tensor<f32>")
+    with pytest.raises(xhlo.ExecutionError, match="not the expected ones"):
+        xhlo.compile(text, "interpreter")(np.float32(1), np.float32(2))
+    with pytest.raises(xhlo.UnsupportedError, match=r":3:51: .* only the interpreter"):
+        xhlo.compile(text)
+
+
+@pytest.mark.parametrize("platform", ["cpu", "cuda-sim"])
+def test_a_check_in_a_loop_sees_each_step(platform):
+    line = """%r = stablehlo.while(%i = %x) : T cond {
+        %go = stablehlo.compare LT, %i, %y : (T, T) -> tensor<i1>
+        stablehlo.return %go : tensor<i1>
+      } do {
+        %j = stablehlo.add %i, %i : T
+        check.expect_almost_eq %j, %x, tolerance = 10.0 : T
+        stablehlo.return %j : T }"""
+    run = xhlo.compile(checking(line, "tensor<f32>"), platform)
+    run(np.float32(1), np.float32(8))
+    with pytest.raises(xhlo.ExecutionError, match=r"16.0, expected 1.0"):
+        run(np.float32(1), np.float32(100))
