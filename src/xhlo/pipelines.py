@@ -14,6 +14,7 @@ from xhlo.lowering.schedule.cached_loops import ScheduleLoopsPass
 from xhlo.lowering.schedule.choose import ChooseSchedulesPass
 from xhlo.lowering.schedule.pack_weights import PackWeightsPass
 from xhlo.lowering.vector.choose_lanes import VectorizePass
+from xhlo.lowering.vector.sink_loads import SinkLoadsPass
 from xhlo.lowering.vector.unroll_rows import UnrollRowsPass
 from xhlo.passes.accumulate import AccumulateWindowsPass
 from xhlo.passes.combine_all_reduces import CombineAllReducesPass
@@ -108,7 +109,11 @@ def pipeline(platform: str = "cpu") -> list[ModulePass]:
         ShareMathPass(),
         ExpandMathPass(),
         LegalizeTypesPass(),
-        *([VectorizePass(), UnrollRowsPass(), PrefetchRowsPass()] if platform == "cpu" else []),
+        *(
+            [VectorizePass(), UnrollRowsPass(), SinkLoadsPass(), PrefetchRowsPass()]
+            if platform == "cpu"
+            else []
+        ),
         BufferizePass(),
         AssignOffsetsPass(),
     ]

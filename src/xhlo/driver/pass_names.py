@@ -60,6 +60,7 @@ HOMES = {
     "loop-expand-elements": "lowering.elemental.expand",
     "loop-expand-math": "lowering.math.expand",
     "loop-legalize-types": "lowering.math.narrow_floats",
+    "loop-sink-loads": "lowering.vector.sink_loads",
     "loop-prefetch-rows": "lowering.cpu.prefetch",
     "loop-share-math": "lowering.math.share",
     "loop-unroll-rows": "lowering.vector.unroll_rows",
