@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, BlockArgument, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter
@@ -32,8 +33,8 @@ from xhlo.passes.simplify.folding import MovementOfConstants
 UNKNOWN_TRIPS = 16
 """What a loop is taken to run for, where nobody knows."""
 
-PACKING_CYCLES = 1
-"""For an element that goes out to memory."""
+PACKING_CYCLES, TURNING_CYCLES = 1, 4
+"""For an element that goes out to memory, and for one that is transposed on the way."""
 
 LEAST_GAIN = 0.03
 """Of a product's time. Less would not be worth the memory of a second copy."""
@@ -216,18 +217,26 @@ def _choose(weights: list[Weight], counts: list[float]) -> tuple[int, Layout] | 
     least, best = unpacked.cycles() * (1 - LEAST_GAIN), None
     for k in reversed(range(len(weights))):
         if counts[k] > 1 and (found := best_layout(weights[k])):
-            cycles = found[1] + PACKING_CYCLES * count_of(weights[k].values[0]) / counts[k]
+            value = weights[k].values[0]
+            is_turned = rank_of(value) - 1 in found[0].rows
+            packing = (TURNING_CYCLES if is_turned else PACKING_CYCLES) * count_of(value)
+            cycles = found[1] + packing / counts[k]
             if cycles < least:
                 least, best = cycles, (k, found[0])
     return best
 
 
 def _runs(fusion: Operation, value: SSAValue) -> float:
-    """How often a fusion runs on one value of an operand. A constant's packing is free."""
+    """How often a fusion runs on one value of an operand. A constant's packing is free.
+
+    A loop of unknown length may not run at all. That risks one packing, unless the value is new
+    in each step of an outer loop.
+    """
     source, loop = value.owner, fusion
+    unknown = UNKNOWN_TRIPS if isinstance(home_of(value).parent_op(), FuncOp) else 1
     runs = math.inf if isinstance(source, hlo.ConstantOp) else 1
     while isinstance(loop := loop.parent_op(), hlo.WhileOp) and not loop.is_ancestor(source):
-        runs *= max(loop.trip_count, 1) if loop.trip_count >= 0 else UNKNOWN_TRIPS
+        runs *= max(loop.trip_count, 1) if loop.trip_count >= 0 else unknown
     return runs
 
 

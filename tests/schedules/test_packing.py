@@ -50,6 +50,14 @@ def test_a_weight_that_the_loop_changes_is_not_packed_ahead():
     assert packs_in(flipping, X, A) == (0, 0, 0)
 
 
+def test_a_matrix_that_an_outer_loop_changes_is_not_packed_for_a_loop_that_may_not_run():
+    def step(_, state):
+        x, w = state
+        return lax.while_loop(lambda x: x[0, 0] > 2, lambda x: layer(x, w), x), -w
+
+    assert packs_in(lambda x, w: lax.fori_loop(0, 9, step, (x, w))[0], X, A) == (0, 0, 0)
+
+
 def test_products_that_share_a_weight_share_its_panels():
     def unrolled(x, w):
         for _ in range(9):
