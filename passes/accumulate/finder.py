@@ -222,7 +222,7 @@ class _Finder:
                 for part in parts_of(term)
             ]
             end.operands = [*end.operands, *extra]
-        parts = iter(_more_results(op, [part for term in terms for part in parts_of(term)]))
+        parts = iter(more_results(op, [part for term in terms for part in parts_of(term)]))
         return _sum(*(with_parts(term, parts) for term in terms))
 
     def _while(self, op: hlo.WhileOp, number: int) -> Sparse | None:
@@ -257,11 +257,11 @@ class _Finder:
         ]
         end.operands = [*end.operands, *(x.value for x in following)]
         op.operands = [*op.initial, *(first.value for first in firsts)]
-        _, *stacked = _more_results(op, op.initial[len(op.results) :])
+        _, *stacked = more_results(op, op.initial[len(op.results) :])
         return with_parts(each_step, iter(stacked))
 
 
-def _more_results(op: Operation, like: Sequence[SSAValue]) -> Sequence[SSAValue]:
+def more_results(op: Operation, like: Sequence[SSAValue]) -> Sequence[SSAValue]:
     """Adds results to an op. To build it anew would erase those that other windows still hold."""
     new = [OpResult(value.type, op, k) for k, value in enumerate(like, len(op.results))]
     op.results = SSAValues((*op.results, *new))

@@ -7,9 +7,8 @@ the maximum so far as m, one loop finds the maximum and the sums together, and n
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
-import ml_dtypes
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
@@ -252,7 +251,7 @@ def _loop(peak: hlo.ReduceOp, sums: list[_Sum], size: int, ops: list[Operation])
 
 def _finite(x: Tensor) -> Tensor:
     """Windows that a mask removes have the maximum -inf, which cannot be subtracted from itself."""
-    largest = float(cast(Any, ml_dtypes).finfo(x.element.dtype).max)
+    largest = float(x.element.floats.max)
     return x.maximum(-largest).minimum(largest)
 
 

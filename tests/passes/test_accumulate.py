@@ -189,3 +189,24 @@ def test_zeros_are_still_added_to_a_negative_zero(name, platform):
     text = jax.jit(MAY_HOLD_NEGATIVE_ZERO[name], keep_unused=True).lower(*arguments()).as_text()
     expected = xhlo.compile(text, "interpreter")(*arguments())
     assert bits(xhlo.compile(text, platform)(*arguments())) == bits(expected)
+
+
+SUMS = {
+    "added": lambda total, *step: one_element(*step) + total,
+    "subtracted": lambda total, *step: total - one_element(*step),
+    "both": lambda total, z, k, w: total + one_element(z, k, w) - one_element(z, k[1:], w[1:]),
+}
+
+
+@pytest.mark.parametrize("name", SUMS)
+@pytest.mark.parametrize("place", ["moves", "stays"])
+def test_a_sum_from_any_start_is_added_in_full_only_while_it_holds_a_negative_zero(name, place):
+    x, ks, ws = arguments()
+    if place == "stays":
+        ks[:, :2], ws[:] = 0, -0.0
+    program = adds_in_a_loop(lambda *step: step, lambda x: x, lambda y, step: SUMS[name](y, *step))
+    text = jax.jit(program).lower(x, ks, ws).as_text()
+    sums = dense_sums(after_the_pass(text))
+    assert sums and all(isinstance(op.parent_op(), hlo.ConditionalOp) for op in sums)
+    expected = xhlo.compile(text, "interpreter")(x, ks, ws)
+    assert bits(xhlo.compile(text)(x, ks, ws)) == bits(expected)

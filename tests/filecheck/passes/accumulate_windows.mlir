@@ -22,7 +22,7 @@ func.func @main(%x: tensor<1000xf32>, %u: tensor<2xf32>, %n: tensor<i32>) -> ten
 // CHECK-NEXT: hlo.return %next, %[[SUM]]
 
 // -----
-// An argument may hold -0, which the zeros turn into +0.
+// An argument may hold -0, which the zeros turn into +0. They are added until it holds none.
 
 func.func @main(%x: tensor<1000xf32>, %u: tensor<2xf32>, %n: tensor<i32>) -> tensor<1000xf32> {
   %zero = hlo.constant s32<0> : tensor<i32>
@@ -39,7 +39,12 @@ func.func @main(%x: tensor<1000xf32>, %u: tensor<2xf32>, %n: tensor<i32>) -> ten
   }
   func.return %result : tensor<1000xf32>
 }
-// CHECK: %total = hlo.add %sum, %sparse
+// CHECK:      hlo.conditional
+// CHECK-NEXT: %sparse = hlo.dynamic_update_slice %zeros
+// CHECK-NEXT: hlo.add %sum, %sparse
+// CHECK:      hlo.reduce
+// CHECK:      hlo.dynamic_slice %sum
+// CHECK:      hlo.dynamic_update_slice %sum
 
 // -----
 // Windows that may overlap are summed first, while the old values there are set aside.
