@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from xdsl.ir import SSAValue
 
 from xhlo.dialects import loop
-from xhlo.dialects.index import Atom, Expr
+from xhlo.dialects.index import ZERO, Atom, Expr, Remainder
 from xhlo.dialects.types.arrays import bytes_of, element_of
 from xhlo.dialects.types.elements import Kind
 from xhlo.lowering.llvm.memory import from_memory, to_memory
@@ -35,8 +35,13 @@ class DeviceTranslator(Translator):
         The offset's constant is added last, so that LLVM sees neighbours and joins their accesses.
         """
         element, base = element_of(array), self.address(array, offset - offset.constant)
-        divisor = math.gcd(*(k * multiples.get(atom, 1) for atom, k in offset.terms.items()))
-        alignment = math.gcd(divisor * element.size, BUFFER_ALIGNMENT)
+        terms = {atom: k * multiples.get(atom, 1) for atom, k in offset.terms.items()}
+        alignment = math.gcd(math.gcd(*terms.values()) * element.size, BUFFER_ALIGNMENT)
+        # A remainder may fill up the other terms, as in `13 * i + 3 * i % 4`.
+        while alignment < BUFFER_ALIGNMENT and any(isinstance(x, Remainder) for x in terms):
+            if Expr(0, terms) % (2 * alignment // element.size) != ZERO:
+                break
+            alignment *= 2
         invariant = self[array].name if array in self.unchanging else ""
         return Access(self.code, element, base, alignment, offset.constant, invariant)
 

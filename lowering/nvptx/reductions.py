@@ -9,7 +9,7 @@ import math
 from xhlo.analysis.fusion import Fusion
 from xhlo.analysis.split import Split
 from xhlo.dialects.hlo.schedules.gpu import ColumnReduce, RowReduce
-from xhlo.dialects.index import ZERO, Expr, delinearize
+from xhlo.dialects.index import ZERO, Expr, delinearize, variable
 from xhlo.dialects.types.arrays import shape_of
 from xhlo.dialects.types.counts import ceil_div
 from xhlo.lowering.elemental.folder import Folder
@@ -18,7 +18,7 @@ from xhlo.lowering.kernel.joint import JointFold
 from xhlo.lowering.kernel.records import Records
 from xhlo.lowering.nvptx.grid import GpuKernel
 from xhlo.lowering.nvptx.serial import before, either, fold_steps
-from xhlo.lowering.nvptx.teams import SHARE, SMALLEST_BLOCK, Row, teams
+from xhlo.lowering.nvptx.teams import SHARE, SMALLEST_BLOCK, Layout, teams
 from xhlo.lowering.scalar.values import Scalars
 from xhlo.lowering.schedule.gpu.access import wide_lanes
 from xhlo.lowering.schedule.gpu.reductions import choose_combine
@@ -63,17 +63,19 @@ class Reduction:
     def by_rows(self, schedule: RowReduce) -> int:
         """Gives the number of parts."""
         kernel, folder, size = self.kernel, self.joint.folder, schedule.team
-        lanes, bundle = math.gcd(schedule.lanes, self.length), math.gcd(schedule.bundle, self.count)
+        bundle = math.gcd(schedule.bundle, self.count)
         rows = self.count // bundle
-        parts, extent = Split.of(self.length, schedule.split, size * 2 * SHARE)
+        body = Layout.among(variable(None, 0, rows - 1), self.length, schedule.lanes).body
+        parts, extent = Split.of(body, schedule.split, size * 2 * SHARE)
         with teams(kernel, rows * parts, size, max(SMALLEST_BLOCK // size, 1)) as team:
             number, part = delinearize(team.row, (rows, parts))
 
             def elements(k: Expr) -> Scalars:
                 return [x for i in range(bundle) for x in self.element(number * bundle + i, k)]
 
-            row = Row(elements, self.length, lanes, part * extent, extent)
-            totals = team.fold(Folder.side_by_side([folder] * bundle), row)
+            layout = Layout.among(number, self.length, schedule.lanes)
+            folders = Folder.side_by_side([folder] * bundle)
+            totals = team.fold(folders, elements, layout, part * extent, extent)
             count = len(folder.accumulators)
             with kernel.when(team.exists + team.leads), kernel.loop(bundle, "unrolled") as i:
                 own = totals[:count]

@@ -8,7 +8,6 @@ If a stage sums columns, a team takes several rows in turn, and each thread keep
 sums of its columns. A second kernel combines those of the teams.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -29,7 +28,7 @@ from xhlo.lowering.kernel.records import Records
 from xhlo.lowering.nvptx.grid import GpuKernel
 from xhlo.lowering.nvptx.reductions import combine
 from xhlo.lowering.nvptx.serial import before, either
-from xhlo.lowering.nvptx.teams import Row, Team, teams
+from xhlo.lowering.nvptx.teams import Layout, Team, teams
 
 
 def rows_skeleton(fusion: FusionLowering, schedule: gpu.TeamRows) -> Tensors:
@@ -69,15 +68,15 @@ class TeamSums:
         require(stage.length == stage.rows, "a stage that sums columns must take one element a row")
         self.team, self.kernel = team, team.kernel
         self.joint = JointFold(team.kernel, stage)
-        self.layout = stage.width, math.gcd(stage.scheduled(gpu.Stage).lanes, stage.width)
-        folder, slots = self.joint.folder, team.slots(*self.layout)
+        self.layout = Layout.whole(stage.width, stage.scheduled(gpu.Stage).lanes)
+        folder, slots = self.joint.folder, team.slots(stage.width, self.layout.lanes)
         self.sums = Records.scratch(self.kernel, slots, folder.accumulators)
-        with team.each(*self.layout) as visit:
+        for visit in team.each(self.layout):
             self.sums[visit.slot] = folder.identities
 
     def add(self, team: Team) -> None:
         joint, sums = self.joint, self.sums
-        with team.each(*self.layout) as visit:
+        for visit in team.each(self.layout):
             so_far = sums[visit.slot]
             element = joint.element(delinearize(visit.position, joint.shape), team.row)
             sums[visit.slot] = either(team.exists, joint.folder.combine(so_far, element), so_far)
@@ -85,9 +84,12 @@ class TeamSums:
     def store(self, count: int) -> Sequence[SSAValue]:
         """Gives the outputs, which have a row for each of `count` teams."""
         kernel, team = self.kernel, self.team
-        outputs = Records.outputs(kernel, (count, self.layout[0]), self.joint.folder.accumulators)
-        with team.each(*self.layout) as visit, kernel.when(visit.is_new + team.exists):
-            outputs[team.row, visit.position] = self.sums[visit.slot]
+        outputs = Records.outputs(
+            kernel, (count, self.layout.length), self.joint.folder.accumulators
+        )
+        for visit in team.each(self.layout):
+            with kernel.when(visit.is_new + team.exists):
+                outputs[team.row, visit.position] = self.sums[visit.slot]
         return outputs.arrays
 
 
@@ -112,7 +114,7 @@ class StageRun:
         elif stage.anchors:
             self._fold_each()
         else:
-            with team.each(stage.width, math.gcd(self.schedule.lanes, stage.width)) as visit:
+            for visit in team.each(Layout.among(team.row, stage.width, self.schedule.lanes)):
                 self._store(visit.position, visit.is_new)
         if stage.width > 1 and self.buffers:
             self.kernel.barrier()
@@ -121,9 +123,9 @@ class StageRun:
 
     def _fold(self, team: Team, position: Expr) -> None:
         joint, at = JointFold(self.kernel, self.stage), self.stage.index(team.row, position)
-        lanes = math.gcd(self.schedule.lanes, joint.length)
-        row = Row(partial(joint.element, at), joint.length, lanes)
-        joint.finish(at, team.fold(joint.folder, row))
+        number = team.row * self.stage.width + position
+        layout = Layout.among(number, joint.length, self.schedule.lanes)
+        joint.finish(at, team.fold(joint.folder, partial(joint.element, at), layout))
 
     def _fold_each(self) -> None:
         """Several results a row: the team parts into groups, none of which needs a barrier."""

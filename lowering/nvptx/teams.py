@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+import math
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from xhlo.lowering.elemental.folder import Folder
 from xhlo.lowering.kernel.records import Records
 from xhlo.lowering.nvptx.grid import GpuKernel
 from xhlo.lowering.nvptx.serial import Element, before, either, fold_steps
-from xhlo.lowering.scalar.values import Scalars
+from xhlo.lowering.scalar.values import Scalars, where
 from xhlo.runtime.cuda.abi import WARP_SIZE
 
 SHARE = 16
@@ -33,6 +34,37 @@ def teams(kernel: GpuKernel, rows: int, size: int, most: int) -> Generator[Team]
         yield Team(kernel, thread, threads // count, kernel.clamped(row, rows), before(row, rows))
 
 
+class Layout(NamedTuple):
+    """How a row falls into aligned vectors, its *body*, and single elements at either end."""
+
+    length: int
+    lanes: int
+    body: int
+    head: Expr = ZERO
+    """The single elements before the body."""
+
+    @staticmethod
+    def whole(length: int, lanes: int) -> Layout:
+        """With as many of the lanes as leave no single elements."""
+        return Layout(length, math.gcd(length, lanes), length)
+
+    @staticmethod
+    def among(row: Expr, length: int, lanes: int) -> Layout:
+        """For one of some rows that follow one another in memory.
+
+        Rows of 13 on 4 lanes have bodies of 8, after heads of 0, 3, 2, 1, 0 and so on.
+        """
+        if length < 2 * lanes:
+            return Layout.whole(length, lanes)
+        longest_head = lanes - math.gcd(length, lanes) if row.high else 0
+        body = (length - longest_head) // lanes * lanes
+        return Layout(length, lanes, body, row * (-length % lanes) % lanes)
+
+    @property
+    def singles(self) -> int:
+        return self.length - self.body
+
+
 class Row(NamedTuple):
     """A row of `length` elements, a multiple of `lanes`; or `extent` of them from `start` on."""
 
@@ -40,7 +72,7 @@ class Row(NamedTuple):
     length: int
     lanes: int
     start: Expr = ZERO
-    extent: int | None = None
+    extent: int = 0
 
 
 class Visit(NamedTuple):
@@ -80,21 +112,71 @@ class Team:
         unrolled = self._unrolled(steps, lanes)
         return round_up(steps, unrolled) * lanes
 
-    @contextmanager
-    def each(self, length: int, lanes: int) -> Generator[Visit]:
-        """Runs over a row, laid out as `fold` has it."""
-        kernel, steps = self.kernel, ceil_div(length // lanes, self.size)
+    def each(self, layout: Layout) -> Iterator[Visit]:
+        """Runs over a row as `fold` does. It gives a visit to the body, and one to any singles."""
+        kernel, lanes, vectors = self.kernel, layout.lanes, layout.body // layout.lanes
+        steps = ceil_div(vectors, self.size)
         unrolled = self._unrolled(steps, lanes)
         with kernel.loop(ceil_div(steps, unrolled)) as g, kernel.loop(unrolled, "unrolled") as k:
             step = g * unrolled + k
             vector = step * self.size + self.member
-            first = kernel.clamped(vector, length // lanes) * lanes
+            first = layout.head + kernel.clamped(vector, vectors) * lanes
             with kernel.lanes(lanes) as lane:
-                yield Visit(first + lane, before(vector, length // lanes), step * lanes + lane)
+                yield Visit(first + lane, before(vector, vectors), step * lanes + lane)
+        if layout.singles:
+            with kernel.loop(ceil_div(layout.singles, self.size), "unrolled") as k:
+                slot = self.slots(layout.body, lanes) + k
+                yield Visit(*self._single(layout, k), slot)
 
-    def fold(self, folder: Folder, row: Row) -> Scalars:
-        """Gives every member the fold of a row."""
-        values, span = (self._interleaved if folder.identities else self._in_order)(folder, row)
+    def _single(self, layout: Layout, step: Expr) -> tuple[Expr, list[Guard]]:
+        """The position of the single element that this thread takes at a step, if it has one."""
+        kernel, number = self.kernel, step * self.size + self.member
+        own = kernel.integer(kernel.clamped(number, layout.singles))
+        own = own.cast(kernel.integer(Expr(layout.length)).element)
+        position = where(
+            own < kernel.integer(layout.head).cast(own.element), own, own + layout.body
+        )
+        return kernel.bound(position, 0, layout.length - 1), before(number, layout.singles)
+
+    def fold(
+        self, folder: Folder, element: Element, layout: Layout, start: Expr = ZERO, extent: int = 0
+    ) -> Scalars:
+        """Gives every member the fold of a row, or of `extent` of its body from `start` on.
+
+        The first and the last of such parts take in the single elements.
+        """
+        row = Row(lambda i: element(layout.head + i), layout.body, layout.lanes, start, extent)
+        is_first = before(start, 1)
+        if folder.identities:
+            values, steps = self._interleaved(folder, row), ceil_div(layout.singles, self.size)
+
+            def single(k: Expr) -> Scalars:
+                position, is_mine = self._single(layout, k)
+                return either(is_mine + is_first, element(position), folder.identities)
+
+            values = folder.along(steps, values, single, "unrolled") if steps else values
+            values = self._butterfly(folder, values, min(self.size, WARP_SIZE), row, ZERO, 0)
+            return self._join_warps(folder, values, row, 0)
+
+        def prepend(k: Expr, values: Scalars) -> Scalars:
+            i = layout.head - 1 - k
+            own = element(self.kernel.within(self.kernel.integer(i), layout.length))
+            return either(before(i, layout.length) + is_first, folder.combine(own, values), values)
+
+        def append(k: Expr, values: Scalars) -> Scalars:
+            i = layout.head + layout.body + k
+            own = element(self.kernel.clamped(i, layout.length))
+            is_last = [Guard(start + (extent or row.length), row.length, 2 * row.length)]
+            return either(before(i, layout.length) + is_last, folder.combine(values, own), values)
+
+        values, span = self._in_order(folder, row)
+        values = self._join_warps(folder, values, row, span)
+        for count, step in (layout.head.high, prepend), (layout.singles, append):
+            values = self.kernel.fold(count, values, step, "unrolled") if count else values
+        return values
+
+    def _join_warps(self, folder: Folder, values: Scalars, row: Row, span: int) -> Scalars:
+        """Gives every member the fold of what the warps' first threads have."""
         width, warps = min(self.size, WARP_SIZE), self.size // WARP_SIZE
         if warps > 1:
             width, place = warps, self.member % warps
@@ -105,8 +187,8 @@ class Team:
         first = self.thread % WARP_SIZE // width * width
         return [self.kernel.shuffle(value, "idx", first) for value in values]
 
-    def _interleaved(self, folder: Folder, row: Row) -> tuple[Scalars, int]:
-        """Folds what a warp has of a row. Threads take vectors in turn, so loads coalesce."""
+    def _interleaved(self, folder: Folder, row: Row) -> Scalars:
+        """Folds what a thread has of a row. Threads take vectors in turn, so loads coalesce."""
         kernel, nothing, combine, lanes = self.kernel, folder.identities, folder.combine, row.lanes
         steps = ceil_div((row.extent or row.length) // lanes, self.size)
 
@@ -122,8 +204,7 @@ class Team:
         def is_present(k: Expr) -> list[Guard]:
             return before(vector(k), row.length // lanes)
 
-        values = fold_steps(folder, steps, self._unrolled(steps, lanes), element, is_present)
-        return self._butterfly(folder, values, min(self.size, WARP_SIZE), row, ZERO, 0), 0
+        return fold_steps(folder, steps, self._unrolled(steps, lanes), element, is_present)
 
     def _in_order(self, folder: Folder, row: Row) -> tuple[Scalars, int]:
         """Each warp takes a span of the row, and at each step each thread a run of that span.

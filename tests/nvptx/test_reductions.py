@@ -1,6 +1,7 @@
 """Reductions by rows and by columns, in one stage and in two, and row fusions."""
 
 import re
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +19,9 @@ LAYOUTS = [
     ((67, 1028), (1,), "reduce"),
     ((3, 20_001), (1,), "reduce"),
     ((2, 70_004), (1,), "reduce combine"),
+    ((5, 65_539), (1,), "reduce combine"),
+    ((40_002,), (0,), "reduce combine"),
+    ((3, 4, 19, 18), (2, 3), "reduce"),
     ((9, 5, 333), (0, 2), "reduce"),
     ((50, 1301), (0,), "reduce"),
     ((4099, 44), (0,), "reduce combine"),
@@ -58,6 +62,25 @@ def test_argmax_keeps_the_first_nan_and_the_first_of_equals():
     x = random(np.float32, 5, 3001)
     x[1, [2999, 700, 701]] = x[2, 3000] = np.nan
     check(lambda x: x.argmax(1), x, kernels="reduce")
+
+
+def centred(x):
+    return x - x.max(-1, keepdims=True)
+
+
+def from_the_best(x):
+    return x - lax.argmax(x, x.ndim - 1, np.int32)[..., None].astype(x.dtype)
+
+
+@pytest.mark.parametrize("program", [partial(jnp.max, axis=-1), centred, from_the_best])
+@pytest.mark.parametrize(("dtype", "length"), [(np.int32, 257), (np.int32, 1022), (np.int16, 519)])
+def test_rows_of_any_length_are_read_in_whole_vectors(program, dtype, length):
+    """Each row has its greatest element at another place near one of its ends."""
+    x = random(dtype, 2, 33, length) // 2
+    x.reshape(66, -1)[range(66), range(-33, 33)] = np.iinfo(dtype).max
+    check(program, x)
+    code = lowered(text_of(program, [x])).device_ir
+    assert set(re.findall(r"(?:load|store) <\d+ x i\d+>.* align (\d+)", code)) == {"16"}
 
 
 @pytest.mark.parametrize("dtype", [np.bool_, np.int8, jnp.bfloat16, np.float64, np.complex128])

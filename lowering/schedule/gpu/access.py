@@ -6,10 +6,14 @@ from collections.abc import Iterable
 from xdsl.ir import SSAValue
 
 from xhlo.analysis.footprint import Footprint, Load, stride_of
-from xhlo.dialects.types.arrays import bytes_of, element_of
+from xhlo.dialects.index import ZERO, variable
+from xhlo.dialects.types.arrays import bytes_of, count_of, element_of
 from xhlo.runtime.cuda.abi import BUFFER_ALIGNMENT
 
 MOST_LANES, LARGEST_BUNDLE = 8, 4
+
+FEWEST_VECTORS = 64
+"""In a row whose ends are taken one element at a time."""
 
 
 def streams_among(arrays: Iterable[SSAValue]) -> list[SSAValue]:
@@ -46,3 +50,14 @@ def bundle_size(footprint: Footprint) -> int:
     if load is None or not footprint.domain or footprint.domain[-1] > LARGEST_BUNDLE:
         return 1
     return footprint.domain[-1] if stride_of(load.offset, footprint.counters[-1]) == 0 else 1
+
+
+def lanes_along(footprint: Footprint, length: int, lanes: int, bundle: int = 1) -> int:
+    """The lanes for reductions of `length` steps. They need not divide it if the rows are long,
+    and follow one another in the largest input."""
+    if length % lanes and length >= FEWEST_VECTORS * lanes and (x := _largest_reduced(footprint)):
+        start = x.offset.substitute(lambda v: variable(*v) if v in footprint.counters else ZERO)
+        rows = math.prod(footprint.domain) // bundle
+        if start == footprint.store // bundle * length and count_of(x.value) == rows * length:
+            return lanes
+    return math.gcd(lanes, length)

@@ -15,7 +15,13 @@ from xhlo.dialects.types.arrays import Dims, bytes_of, element_of
 from xhlo.dialects.types.counts import ceil_div, power_of_two_above, power_of_two_below
 from xhlo.lowering.nvptx.grid import BLOCK
 from xhlo.lowering.nvptx.teams import SHARE, SMALLEST_BLOCK
-from xhlo.lowering.schedule.gpu.access import bundle_size, column_run, streams_among, wide_lanes
+from xhlo.lowering.schedule.gpu.access import (
+    bundle_size,
+    column_run,
+    lanes_along,
+    streams_among,
+    wide_lanes,
+)
 from xhlo.machine.target import Target
 from xhlo.runtime.cuda.abi import WARP_SIZE
 
@@ -35,7 +41,8 @@ def choose_reduce(fusion: Fusion) -> gpu.RowReduce | gpu.ColumnReduce:
     lanes, length = wide_lanes(x.value for x in footprint.loads), math.prod(op.reduction_shape)
     if (run := column_run(footprint)) > 1:
         return _by_columns(fusion, length, math.gcd(lanes, run), run)
-    return _by_rows(fusion, length, math.gcd(lanes, length), bundle_size(footprint))
+    bundle = bundle_size(footprint)
+    return _by_rows(fusion, length, lanes_along(footprint, length, lanes, bundle), bundle)
 
 
 def choose_combine(fusion: Fusion, parts: int, lanes: int) -> gpu.RowReduce | gpu.ColumnReduce:
@@ -63,6 +70,7 @@ def _parts(length: int, blocks: int, width: int, unit: int, target: Target) -> i
 def _team(rows: int, length: int, lanes: int, largest: int, share: int, target: Target) -> int:
     """Threads for each row. It exceeds `largest` only if the GPU would be idle otherwise."""
     vectors, share = power_of_two_above(length // lanes), share or max(SHARE, 4 * lanes)
+    length -= length % lanes
     # Eight threads cover a cache line.
     size = min(max(power_of_two_above(ceil_div(length, share)), min(vectors, 8)), largest)
     while size < min(vectors, LARGEST_BLOCK) and 4 * rows * size < target.gpu_threads:
@@ -106,6 +114,17 @@ def _row_lanes(fusion: Fusion) -> tuple[int, int]:
     return wide_lanes([*loaded, *fusion.outputs]), len(streams_among(loaded))
 
 
+def _stage_lanes(fusion: Fusion, length: int, lanes: int) -> int:
+    """For a row of `length` in any stage. A thread keeps its elements only if all stages agree."""
+
+    def most(stage: RowStage) -> int:
+        if stage.width == 1 and stage.reductions and stage.length == length:
+            return 1 if stage.sums_columns else lanes_along(stage.by_rows, length, lanes)
+        return 1 if stage.reductions or stage.width not in (1, length) else lanes
+
+    return max(min(map(most, fusion.stages)), math.gcd(lanes, length))
+
+
 def choose_team_rows(fusion: Fusion) -> gpu.TeamRows | None:
     stages, rows, target = fusion.stages, fusion.op.rows, fusion.target
     summing = [stage for stage in stages if stage.sums_columns]
@@ -117,7 +136,7 @@ def choose_team_rows(fusion: Fusion) -> gpu.TeamRows | None:
     lanes, streams = _row_lanes(fusion)
     turns, share = (SUMMED_ROWS, SUMMED_SHARE) if summing else (1, 0)
     length = max(stage.width * (1 if stage.sums_columns else stage.length) for stage in stages)
-    count, lanes = ceil_div(rows, turns), math.gcd(lanes, length)
+    count, lanes = ceil_div(rows, turns), _stage_lanes(fusion, length, lanes)
     team = _team(count, length, lanes, LARGEST_BLOCK, share, target)
     held = min(HELD_BY_A_BLOCK // team, HELD_BY_A_THREAD) // max(streams, 1)
     teams = min(power_of_two_below(room // max(passed, 1)), max(SMALLEST_BLOCK // team, 1))
@@ -127,13 +146,14 @@ def choose_team_rows(fusion: Fusion) -> gpu.TeamRows | None:
 def choose_stage(stage: RowStage, whole: Schedule) -> gpu.Stage:
     lanes, _ = _row_lanes(stage.whole)
     if stage.sums_columns or not stage.reductions:
-        return gpu.Stage(lanes=math.gcd(lanes, stage.width))
+        return gpu.Stage(lanes=_stage_lanes(stage.whole, stage.width, lanes))
     # Where neighbouring results are neighbours in the input, neighbouring threads take those.
     run = column_run(stage.by_rows)
     team = whole.team if isinstance(whole, gpu.TeamRows) else 1
     group = min(team, WARP_SIZE, power_of_two_above(ceil_div(stage.length, lanes)))
     group = ceil_div(group, power_of_two_above(run)) if stage.width > 1 else 1
-    return gpu.Stage(lanes=math.gcd(lanes, stage.length) if run == 1 else 1, group=group)
+    lanes = _stage_lanes(stage.whole, stage.length, lanes) if run == 1 else 1
+    return gpu.Stage(lanes=lanes, group=group)
 
 
 def choose_scan(fusion: Fusion) -> gpu.WarpScan:
