@@ -85,7 +85,7 @@ def checking_flags(parser: argparse.ArgumentParser) -> Generator[None]:
     """Makes an error in here one of usage, with status 2."""
     try:
         yield
-    except ArgumentError as error:
+    except Error as error:
         parser.error(error.message)
 
 

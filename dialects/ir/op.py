@@ -106,14 +106,15 @@ def setting(kind: type[T], default: T | None = None) -> T:
 _SETTINGS: dict[type[Op], dict[str, Setting]] = {}
 
 
+@cache
+def _own_settings(cls: type) -> list[tuple[str, Setting]]:
+    found = ((name, getattr(field, "setting", None)) for name, field in vars(cls).items())
+    return [(name, each) for name, each in found if isinstance(each, Setting)]
+
+
 def operation(cls: type[OpT]) -> type[OpT]:
     """`irdl_op_definition`, for an op that may have settings."""
-    _SETTINGS[cls] = {
-        name: field.setting
-        for base in reversed(cls.__mro__)
-        for name, field in vars(base).items()
-        if isinstance(getattr(field, "setting", None), Setting)
-    }
+    _SETTINGS[cls] = dict(item for base in reversed(cls.__mro__) for item in _own_settings(base))
     irdl_op_definition(cls)
     for name in _SETTINGS[cls]:
         setattr(cls, name, property(lambda op, name=name: op.properties[name].data))

@@ -70,9 +70,9 @@ def test_a_broken_plugin_is_named_only_when_it_may_be_needed(plugin, command):
     Path("scale.mlir").write_text(SCALE)
     assert command("hlo-opt model.hlo --passes=algsimp --stage=loops -o loops.mlir").status == 0
     assert command("hlo-opt loops.mlir").status == 0
-    for line in "hlo-opt scale.mlir", "hlo-opt --list-passes":
-        status, _, err = command(line)
-        assert status == 1 and "xdsl.universe" in err and "a_package_that_is_gone" in err
+    for flags, expected in ("scale.mlir", 1), ("--list-passes", 1), ("--passes=mine", 2):
+        status, _, err = command(f"hlo-opt {flags}")
+        assert status == expected and "xdsl.universe" in err and "a_package_that_is_gone" in err
 
 
 ABS = "x = f32[4] parameter(0)\ny = abs(negate(x))"

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Generator, Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -29,12 +29,11 @@ class Watcher:
         """All passes have run."""
 
 
-@dataclass(frozen=True)
 class Runner:
     """Verifies the module after each pass."""
 
-    watchers: Sequence[Watcher] = ()
-    disabled: Collection[str] = ()
+    def __init__(self, watchers: Sequence[Watcher], disabled: Collection[str]) -> None:
+        self.watchers, self.disabled = watchers, disabled
 
     def enabled(self, passes: Iterable[ModulePass]) -> list[ModulePass]:
         """With fusion disabled, each op still needs a kernel of its own."""
@@ -85,7 +84,16 @@ class Runner:
         """The `passes` with which `xhlo.compile` goes through this runner, if it needs to."""
         if not (self.watchers or self.disabled):
             return None
-        return [_PipelinePass(self, passes_to("buffers", module, platform))]
+        runner, passes = self, passes_to("buffers", module, platform)
+
+        class PipelinePass(ModulePass):
+            name = "pipeline"
+
+            def apply(self, ctx: Context, op: ModuleOp) -> None:
+                runner.advance(passes, op)
+                runner.end(op)
+
+        return [PipelinePass()]
 
     def _begin(self, passes: Sequence[ModulePass], module: ModuleOp) -> None:
         for watcher in self.watchers:
@@ -97,14 +105,3 @@ class Runner:
                 stack.enter_context(watcher.around(step, module))
             run_passes([step], module)
             verify_after(step, module)
-
-
-@dataclass(frozen=True)
-class _PipelinePass(ModulePass):
-    name = "pipeline"
-    runner: Runner
-    passes: Sequence[ModulePass]
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        self.runner.advance(self.passes, op)
-        self.runner.end(op)
