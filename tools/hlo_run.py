@@ -29,7 +29,7 @@ from xhlo.runtime.signature import leaves, nested
 from xhlo.tools import arrays, command, feed_files
 from xhlo.tools.entries import filled_parts, programs_in
 from xhlo.tools.feed_files import FeedFile
-from xhlo.tools.profile import profile_for
+from xhlo.tools.gpu_profile import profile_for
 from xhlo.tools.progress import progress
 from xhlo.tools.ranks import Ranks
 
@@ -42,8 +42,8 @@ def main() -> int:
             raise ArgumentError("--iterations must be positive, and --seed from 0 to 2**64 - 1")
         if not (flags.abs_error_bound >= 0 and flags.rel_error_bound >= 0):
             raise ArgumentError("an error bound cannot be negative")
-        if flags.profile and flags.platform not in ("cpu", "cuda"):
-            raise ArgumentError("--profile is for the platforms cpu and cuda")
+        if flags.profile and flags.platform == INTERPRETER:
+            raise ArgumentError("--profile is for kernels, and the interpreter has none")
         if flags.tune != bool(flags.output):
             raise ArgumentError("--tune and -o, the file for the tuned module, need each other")
         if flags.tune and flags.platform != "cpu":
@@ -83,7 +83,7 @@ def _parser() -> argparse.ArgumentParser:
         add(name, nargs="+", type=FeedFile.parse, default=[], metavar="FILE", help=help)
     command.add_switch(parser, "--split-input-file", "run each part between lines of `// -----`")
     command.add_switch(parser, "--print_literals", "print the inputs and the results")
-    command.add_switch(parser, "--profile", "print each kernel's time, GB/s and GFLOP/s")
+    command.add_switch(parser, "--profile", "time each kernel; on cuda-sim, count its costs")
     command.add_switch(parser, "--no-cache", "do not use the cache of compiled code")
     command.add_switch(parser, "--tune", "time other schedules for the slowest kernels")
     add("--tune-seconds", type=float, default=60, help="the time for --tune (default: 60)")

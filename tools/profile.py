@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from math import prod
 
-import numpy as np
 from xdsl.context import Context
 from xdsl.dialects import arith, math
 from xdsl.dialects.builtin import ModuleOp
@@ -30,8 +29,6 @@ LAP = "hlo-run.lap"
 
 OWN_ROWS = 2
 """Before those of the steps: the time between runs, and that of a lap with nothing in it."""
-
-GPU_RUNS = 10
 
 _FLOPS: dict[type[Operation], int] = {
     math.FmaOp: 2,
@@ -131,13 +128,23 @@ def _step_of(op: Operation) -> Step:
     return Step(op.symbol, where(op), moved, flops)
 
 
+def _flops_of(op: Operation) -> int:
+    if isinstance(op, loop.MmaOp | loop.GroupMmaOp):
+        # Each of a thread's sums takes in 32 bytes of products.
+        sums = 4 if isinstance(op, loop.MmaOp) else op.columns // 2
+        return 2 * sums * 32 // element_of(op.lhs).size
+    return _FLOPS.get(type(op), 0)
+
+
 def _count(block: Block, times: float, accesses: dict[SSAValue, float]) -> float:
     """Float operations, as if each loop ran its longest and each branch half of the time."""
     flops = 0.0
     for op in block.ops:
-        flops += times * _FLOPS.get(type(op), 0)
+        flops += times * _flops_of(op)
         if isinstance(op, loop.LoadOp | loop.StoreOp):
             accesses[op.array] += times
+        elif isinstance(op, loop.CopyAsyncOp):
+            accesses[op.source] += times * op.count
         inner = times / 2 if isinstance(op, loop.IfOp) else times
         if isinstance(op, loop.LoopOp):
             inner *= max(min((stop - op.start).high for stop in op.stops), 0)
@@ -188,27 +195,3 @@ class Profile:
                 f"{step.flops * rate:10.1f}  {step.place}"
             )
         return "\n".join(lines)
-
-
-class GpuProfile(Profile):
-    platform, lap = "cuda", abi.LAP
-
-    def start(self) -> None:
-        from xhlo.runtime.cuda.stopwatch import GpuStopwatch
-
-        self._clock = GpuStopwatch(OWN_ROWS + len(self.steps))
-
-    def report(self, runs: int, run: Callable[[], object]) -> str:
-        """The least of some further runs, which leaves out those that were not yet a graph.
-
-        What the laps themselves take is subtracted.
-        """
-        self._clock.take()
-        samples = [(run(), self._clock.take())[1] for _ in range(GPU_RUNS)]
-        _, (empty, _), *rows = np.min(samples, axis=0).tolist()
-        self._rows = [Row(max(time - empty * calls, 0), calls) for time, calls in rows]
-        return super().report(1, run)
-
-
-def profile_for(platform: str) -> Profile:
-    return GpuProfile() if platform == "cuda" else Profile()

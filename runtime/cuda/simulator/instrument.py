@@ -39,6 +39,7 @@ _ATOMIC = re.compile(
     rf"{_POINTER}, (?P<operands>{_TYPE} .+?){_END}"
 )
 _ALLOCA = re.compile(rf"{_RESULT}alloca {_TYPE}, align (?P<alignment>\d+)(?:, addrspace\(5\))?")
+_BRANCH = re.compile(r"  br (i1 [^,]+),")
 _OPCODE = re.compile(rf"  (?:%{_NAME} = )?(?:tail )?(\w+)")
 _VARIABLE = re.compile(
     rf"@(?P<name>{_NAME}) = [\w ]*?(?:addrspace\((?P<space>\d)\) )?(?:externally_initialized )?"
@@ -147,6 +148,7 @@ class Instrumented:
         """The declarations of each kernel's parameters. It is exported as `kernel_symbol`."""
         self.symbols: dict[str, str] = {}
         """What stands for each of the module's own."""
+        self._is_in_kernel = False
 
         declared = dict[str, str]()
         lines = [_INLINE.sub(partial(_as_call, declared), line) for line in lines]
@@ -218,8 +220,14 @@ class Instrumented:
         if line.startswith(("@", "declare", "attributes", "target", "source_filename")):
             return
         opcode = match[1] if (match := _OPCODE.match(line)) else ""
-        if opcode in _ACCESSES or opcode == "call":
+        if line.startswith("define"):
+            self._is_in_kernel = "ptx_kernel" in line
+        # A device function's lines would not tell how far the kernel has come.
+        branch = _BRANCH.match(line) if self._is_in_kernel else None
+        if opcode in _ACCESSES or opcode == "call" or branch:
             yield f"store i64 {number}, ptr @sim.line"
+        if branch:
+            yield f"call void @sim.branch({branch[1]})"
         if opcode in _ACCESSES:
             pattern, rewrite = _ACCESSES[opcode]
             yield from rewrite(_match(pattern, line), f"%real.{number}")

@@ -4,8 +4,9 @@ import ctypes
 import re
 from collections.abc import Sequence
 
+from xhlo.dialects.types.counts import ceil_div
 from xhlo.errors import ExecutionError
-from xhlo.runtime.cuda.abi import POLL_MARK, SCALAR, Kernel
+from xhlo.runtime.cuda.abi import POLL_MARK, SCALAR, WARP_SIZE, Kernel
 from xhlo.runtime.cuda.host import overlapping
 from xhlo.runtime.cuda.image import Image
 from xhlo.runtime.cuda.simulator import instrument
@@ -19,6 +20,7 @@ from xhlo.runtime.cuda.simulator.core.threads import (
     State,
     Stop,
 )
+from xhlo.runtime.cuda.simulator.counting import counts_of
 from xhlo.runtime.cuda.simulator.instrument import Variable
 from xhlo.runtime.cuda.simulator.memory import Memory
 from xhlo.runtime.cuda.simulator.processor import declarations, processor, reserve
@@ -115,6 +117,10 @@ class SimulatedModule:
         launch = Launch(entry, items(int, arguments), items(Region, regions), len(regions))
         launch.block_count, launch.thread_count = kernel.blocks, kernel.threads
         launch.stack_bytes = self._stack_bytes
+        if counts := counts_of(kernel.symbol):
+            counts.launches += 1
+            counts.warps += kernel.blocks * ceil_div(kernel.threads, WARP_SIZE)
+            launch.counts = ctypes.addressof(counts)
         if failure := processor().run(launch, self._polls):
             raise ExecutionError(self._explain(failure, kernel, regions))
 

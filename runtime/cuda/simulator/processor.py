@@ -10,7 +10,15 @@ from numpy.typing import NDArray
 
 from xhlo.errors import ArgumentError
 from xhlo.runtime.cuda.abi import WARP_SIZE
-from xhlo.runtime.cuda.simulator.core import accesses, copies, narrowing, scheduler, threads, warps
+from xhlo.runtime.cuda.simulator.core import (
+    accesses,
+    copies,
+    counts,
+    narrowing,
+    scheduler,
+    threads,
+    warps,
+)
 from xhlo.runtime.cuda.simulator.core.requests import REQUESTS
 from xhlo.runtime.cuda.simulator.core.threads import Launch, State
 from xhlo.runtime.forks import freed_by_forks
@@ -20,7 +28,7 @@ from xhlo.runtime.threads import interruptibly
 
 _SERVICES = (
     *(threads.end, threads.barrier, threads.give_way, copies.copy, copies.settle),
-    *(accesses.load, accesses.store, accesses.atomic, accesses.fill),
+    *(counts.load, counts.store, counts.atomic, counts.branch, accesses.fill),
     *(warps.lane, warps.offer, warps.meet, warps.exchanged, warps.warp_barrier),
     *(warps.shuffle, warps.offer_row, warps.take_pair, warps.read_described),
 )

@@ -76,7 +76,7 @@ def fill(pointer: Address, byte: Byte, size: int) -> None:
 
 
 @inlined
-def _region_of(pointer: int) -> Region:
+def region_of(pointer: int) -> Region:
     """The first region is empty."""
     number = pointer >> OFFSET_BITS
     return state.launch.regions[number if number < state.launch.region_count else 0]
@@ -89,7 +89,7 @@ def _offset_of(pointer: int) -> int:
 
 @inlined
 def _locate(pointer: int, size: int, alignment: int, space: int, writes: bool) -> Address:
-    region, offset = _region_of(pointer), _offset_of(pointer)
+    region, offset = region_of(pointer), _offset_of(pointer)
     state.pointer = pointer
     require(offset | size >= 0 and size <= region.size - offset, Fault.OUT_OF_BOUNDS)
     real = region.base + state.thread * region.thread_stride + offset
@@ -102,7 +102,7 @@ def _locate(pointer: int, size: int, alignment: int, space: int, writes: bool) -
 @inlined
 def _record(pointer: int, real: Address, size: int, access: int, data: Address) -> None:
     """In shared memory, poisons what this block has not touched yet, and looks for races."""
-    histories = cast(Items[History], _region_of(pointer).histories)
+    histories = cast(Items[History], region_of(pointer).histories)
     if not histories:
         return
     old, new, offset = cast(Items[Byte], real), cast(Items[Byte], data), _offset_of(pointer)

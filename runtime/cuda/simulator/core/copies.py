@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from xhlo.runtime.cuda.simulator.core.accesses import GLOBAL, POISON, SHARED, load, store
+from xhlo.runtime.cuda.simulator.core.counts import note
 from xhlo.runtime.cuda.simulator.core.threads import MOST_THREADS, Fault, require, state
 from xhlo.runtime.language.definitions import address_of, native, on_stack, variable
 from xhlo.runtime.language.layouts import Address, Byte, Items, Struct
@@ -30,6 +31,8 @@ in_flight = variable(_InFlight)
 @native
 def copy(target: Address, source: Address, size: int, valid: int) -> None:
     """Only `valid` bytes are read. The others are zeros."""
+    note(target, size, size)
+    note(source, size if valid else 0, size)
     count = in_flight.counts[state.thread]
     require(count < _MOST_COPIES, Fault.TOO_MANY_COPIES)
     state.pointer = source

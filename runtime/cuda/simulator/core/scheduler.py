@@ -4,7 +4,7 @@ A warp runs as far ahead of the others as barriers let it, which is what exposes
 """
 
 from xhlo.runtime.cuda.abi import WARP_SIZE
-from xhlo.runtime.cuda.simulator.core import copies, warps
+from xhlo.runtime.cuda.simulator.core import copies, counts, warps
 from xhlo.runtime.cuda.simulator.core.threads import Fault, Stop, end, state, stop, switch
 from xhlo.runtime.language.definitions import address_of, inlined, native
 from xhlo.runtime.native.libraries import libc
@@ -19,6 +19,7 @@ def run() -> None:
 
 @native
 def _run_grid() -> None:
+    counts.forget()
     for k in range(state.launch.block_count):
         state.block = state.launch.block_order[k]
         _run_block()
@@ -56,6 +57,8 @@ def _run_warp(turn: int) -> None:
             any_is_ready = False
             for k in range(turn, turn + lanes):
                 any_is_ready |= _run_thread(order[k])
+            if state.launch.counts:
+                counts.replay(first, lanes)
         if _common_stop(first, lanes) % Stop.KINDS != Stop.WAITS_FOR_WARP:
             return
         warps.exchange()

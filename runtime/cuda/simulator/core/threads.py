@@ -70,6 +70,8 @@ class Launch(Struct):
     stacks: Address
     stack_bytes: int
     is_cancelled: bool
+    counts: Address
+    """The `counts.Counts` to add to, or 0."""
 
 
 class State(Struct):

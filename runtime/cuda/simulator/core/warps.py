@@ -6,6 +6,7 @@ from typing import Annotated, cast
 
 from xhlo.runtime.cuda.abi import WARP_SIZE
 from xhlo.runtime.cuda.simulator.core.accesses import POISON, SHARED, load
+from xhlo.runtime.cuda.simulator.core.counts import note
 from xhlo.runtime.cuda.simulator.core.threads import Fault, Stop, require, state, wait
 from xhlo.runtime.language.definitions import address_of, inlined, native, variable
 from xhlo.runtime.language.layouts import (
@@ -107,6 +108,7 @@ def shuffle(mode: int, mask: Uint32, value: Uint32, operand: Uint32, bounds: Uin
 def offer_row(pointer: Address, rows: Uint32) -> None:
     """The first half of `ldmatrix`: each of the first `rows` lanes loads and offers 16 bytes."""
     if lane() < rows:
+        note(pointer, 16, 16)
         row = cast(Items[Uint32], load(pointer, 16, 16, SHARED))
         for word in range(4):
             offer(word, row[word])
