@@ -45,7 +45,8 @@ def test_each_architecture_has_its_limits():
 @pytest.mark.parametrize("is_cramped", [False, True])
 def test_spills_show(is_cramped):
     text = """less { ROOT c = pred[] compare(s16[] parameter(0), s16[] parameter(1)), direction=LT }
-    ENTRY e { ROOT y = s16[99000] sort(s16[99000] parameter(0)), dimensions={0}, to_apply=less }"""
+    ENTRY e { x = s16[1048576] parameter(0)
+      ROOT y = s16[1048576] sort(x), dimensions={0}, to_apply=less }"""
     target = Target(platform="cuda", gpu_arch="sm_90")
     program = lower(xhlo.parse(text), target)
     if is_cramped:

@@ -101,8 +101,9 @@ class RadixSorter:
             kernel.store(kernel.constant(0, S32), counts, tile.thread)
             kernel.barrier()
             with kernel.loop(self.held, "unrolled") as k:
+                digit = tile.own_digit(k, tile.load(k))
                 operands = [kernel.constant(1, S32).value, counts]
-                kernel.insert(loop.AtomicOp.at([tile.own_digit(k)], operands, operator="add"))
+                kernel.insert(loop.AtomicOp.at([digit], operands, operator="add"))
             kernel.barrier()
             kernel.store_new([kernel.load(counts, tile.thread)], self.counted, tile.own_count)
         return kernel.launch()[0]
@@ -146,8 +147,11 @@ class RadixSorter:
         with self._blocks(kernel, step) as tile:
             thread, warps = tile.thread, self.digits // WARP_SIZE
             offset, total = kernel[offsets, tile.own_count], kernel[totals, (tile.row, thread)]
+            held = Records.scratch(kernel, self.held, self.items.elements)
+            with kernel.loop(self.held, "unrolled") as k:
+                held[k] = tile.load(k)
             counters = kernel.alloc(warps * self.digits, S32, "shared")
-            ranks = tile.rank(counters)
+            ranks = tile.rank(held, counters)
             kernel.barrier()
 
             # Each thread turns the warps' counts of one digit into places in the sorted tile.
@@ -162,8 +166,9 @@ class RadixSorter:
 
             shared = Records.scratch(kernel, self.tile, self.items.elements, "shared")
             with kernel.loop(self.held, "unrolled") as k:
-                slot = kernel.load(counters, tile.counter(k)) + kernel.load(ranks, k)
-                shared[kernel.bound(slot, 0, self.tile - 1)] = tile.held[k]
+                counter = tile.warp * self.digits + tile.own_digit(k, held[k])
+                slot = kernel.load(counters, counter) + kernel.load(ranks, k)
+                shared[kernel.bound(slot, 0, self.tile - 1)] = held[k]
             kernel.barrier()
 
             with kernel.loop(self.held, "unrolled") as k:
@@ -181,7 +186,7 @@ def _load(tensors: Tensors, kernel: GpuKernel, row: Expr, i: Expr) -> Scalars:
 
 
 class _Tile:
-    """A block's items, in registers. Each warp has a span, whose items its threads take in turn."""
+    """A block's part of a row. Each warp has a span, whose items its threads take in turn."""
 
     def __init__(
         self, sort: RadixSorter, kernel: GpuKernel, step: Pass, block: Expr, thread: Expr
@@ -192,10 +197,12 @@ class _Tile:
         self.warp, self.lane = thread // WARP_SIZE, thread % WARP_SIZE
         is_fixed = isinstance(step.number, int)
         self.number = kernel.constant(step.number, S32) if is_fixed else kernel[step.number, ()]
-        self.held = Records.scratch(kernel, sort.held, sort.items.elements)
-        with kernel.loop(sort.held, "unrolled") as k:
-            place = kernel.clamped(self._place(k), sort.rows.length)
-            self.held[k] = step.source(kernel, self.row, place)
+        self.source = step.source
+
+    def load(self, k: Expr) -> Scalars:
+        """This thread's item `k`."""
+        place = self.kernel.clamped(self._place(k), self.sort.rows.length)
+        return self.source(self.kernel, self.row, place)
 
     def _place(self, k: Expr) -> Expr:
         return self.first + (self.warp * self.sort.held + k) * WARP_SIZE + self.lane
@@ -203,16 +210,13 @@ class _Tile:
     def digit(self, item: Scalars) -> Scalar:
         return self.sort.items.digit(self.kernel, item, self.number, self.sort.bits)
 
-    def own_digit(self, k: Expr) -> Expr:
+    def own_digit(self, k: Expr, item: Scalars) -> Expr:
         """Beyond the end of the row it is the greatest, so that what is absent stays last."""
-        digit, greatest = self.digit(self.held[k]), self.sort.digits - 1
+        digit, greatest = self.digit(item), self.sort.digits - 1
         is_present = before(self._place(k), self.sort.rows.length)
         return self.kernel.bound(*either(is_present, [digit], [digit.like(greatest)]), 0, greatest)
 
-    def counter(self, k: Expr) -> Expr:
-        return self.warp * self.sort.digits + self.own_digit(k)
-
-    def rank(self, counters: SSAValue) -> SSAValue:
+    def rank(self, held: Records, counters: SSAValue) -> SSAValue:
         """Counts each warp's digits, and gives for each item how many before it had the same."""
         kernel, sort = self.kernel, self.sort
         with kernel.loop(sort.digits // WARP_SIZE, "unrolled") as k:
@@ -221,7 +225,7 @@ class _Tile:
         ranks, lane = kernel.alloc(sort.held, S32), kernel.integer(self.lane)
         earlier, later = (1 << lane) - 1, -2 << lane
         with kernel.loop(sort.held, "unrolled") as k:
-            counter = self.warp * sort.digits + (digit := self.own_digit(k))
+            counter = self.warp * sort.digits + (digit := self.own_digit(k, held[k]))
             peers = self._peers(kernel.integer(digit))
             kernel.warp_barrier()
             rank = kernel.load(counters, counter) + (peers & earlier).apply(math.CtPopOp)

@@ -38,7 +38,11 @@ def choose_sort(fusion: Fusion) -> MergeSort | RadixSort:
     # Each digit has a counter for each warp, and its place in the row.
     room = fusion.target.gpu_shared_bytes // threads - 4 * (threads // WARP_SIZE + 2)
     held = min(room // sum(element.size for element in items.elements), MOST_RANKED)
-    return RadixSort(held=held) if held >= MOST_RANKED // 2 else merge
+    if held < MOST_RANKED // 2:
+        return merge
+    # Tiles are even, and smaller where they would leave multiprocessors idle.
+    tiles = max(ceil_div(rows.length, held * threads), fusion.target.gpu_processors // rows.count)
+    return RadixSort(held=max(ceil_div(rows.length, tiles * threads), MOST_RANKED // 4))
 
 
 def choose_items(
