@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from xhlo.errors import ExecutionError
 from xhlo.runtime.cuda.abi import Mark
-from xhlo.runtime.cuda.decider import decider_of
+from xhlo.runtime.cuda.decider import Decider, decider_of
 from xhlo.runtime.cuda.driver import STREAM, Gpu, call, cu
 from xhlo.runtime.cuda.native import QueueState
 
@@ -21,18 +21,22 @@ _OWNERS = count(1)
 
 
 class Graph:
-    def __init__(self, gpu: Gpu, captured: Any, owner: int | None) -> None:
-        """One with loops has an `owner`, by which the `Decider` knows it."""
-        self._gpu, self._owner = gpu, owner
-        self._handle = call(cu.cuGraphInstantiate, captured, 0)
-        weakref.finalize(self, gpu.discard, cu.cuGraphExecDestroy, self._handle).atexit = False
+    def __init__(self, gpu: Gpu, captured: Any) -> None:
+        self._gpu, self.handle = gpu, call(cu.cuGraphInstantiate, captured, 0)
+        weakref.finalize(self, gpu.discard, cu.cuGraphExecDestroy, self.handle).atexit = False
 
     def launch(self) -> None:
-        """Waits only if there are loops."""
-        if self._owner:
-            decider_of(self._gpu).run(self._handle, self._owner)
-        else:
-            call(cu.cuGraphLaunch, self._handle, self._gpu.stream)
+        call(cu.cuGraphLaunch, self.handle, self._gpu.stream)
+
+
+class GraphWithLoops(Graph):
+    def __init__(self, gpu: Gpu, captured: Any, decider: Decider, owner: int) -> None:
+        super().__init__(gpu, captured)
+        self._decider, self._owner = decider, owner
+
+    def launch(self) -> None:
+        """Waits for its end."""
+        self._decider.run(self.handle, self._owner)
 
 
 class _Node(NamedTuple):
@@ -63,8 +67,9 @@ class Recording:
         """How many loops and branches have begun and not ended."""
 
     def begin(self) -> None:
+        # Loading it may wait for the device, which would spoil a capture.
         if self._queue.has_conditions:
-            decider_of(self._gpu)  # Loading it may wait for the device, which spoils a capture.
+            self._decider = decider_of(self._gpu)
         self._use(int(self._stream))
         call(cu.cuStreamBeginCapture, self._stream, _RELAXED)
         self._queue.is_recording, self._queue.operations = True, 0
@@ -88,7 +93,7 @@ class Recording:
             self._queue.is_spoiled = True
 
     def _decide(self, handle: int, condition: int, limit: int) -> None:
-        decider_of(self._gpu).queue(self._stream, handle, condition, limit, self._owner)
+        self._decider.queue(self._stream, handle, condition, limit, self._owner)
 
     def _enter(self, is_loop: bool, condition: int, limit: int) -> None:
         graph, _ = self._position()
@@ -137,14 +142,19 @@ class Recording:
         cu.cuStreamDestroy(self._stream)
         if code:
             return None
-        try:
-            with suppress(ExecutionError):
-                if is_sound:
-                    return Graph(self._gpu, captured, self._owner if self._has_loops else None)
-        finally:
-            # A body belongs to the graph that it is in.
-            cu.cuGraphDestroy(self._open[0].graph if self._open else captured)
-        return None
+        # A body belongs to the graph that it is in.
+        whole, graph = self._open[0].graph if self._open else captured, None
+        with suppress(ExecutionError):
+            if is_sound and self._has_loops:
+                graph = GraphWithLoops(self._gpu, whole, self._decider, self._owner)
+            elif is_sound:
+                graph = Graph(self._gpu, whole)
+        if graph and self._conditions:
+            # The handles of its conditions are the captured graph's.
+            weakref.finalize(graph, self._gpu.discard, cu.cuGraphDestroy, whole).atexit = False
+        else:
+            cu.cuGraphDestroy(whole)
+        return graph
 
 
 def _edges_from(nodes: Sequence[Any]) -> tuple[list[Any], list[Any], int]:

@@ -152,6 +152,18 @@ def test_the_host_steps_on_where_the_driver_refuses_a_graph(failing, monkeypatch
     assert run.sessions[0].failed_loops and not any(run.sessions[0].graphs.values())
 
 
+@needs_gpu
+@pytest.mark.parametrize(
+    ("limit", "value"), [("decider.OLDEST_DRIVER", 1 << 30), ("recording.MOST_CONDITIONS", 2)]
+)
+def test_an_old_driver_and_too_many_conditions(limit, value, monkeypatch):
+    monkeypatch.setattr(f"xhlo.runtime.cuda.{limit}", value)
+    run, reference = (xhlo.compile(text_of(counted_around), name) for name in ("cuda", "cpu"))
+    for steps in map(np.int32, range(16, 24)):
+        assert_array_equal(run(X, steps), reference(X, steps))
+    assert not any(run.sessions[0].graphs.values())
+
+
 @both_platforms
 @pytest.mark.parametrize("earlier_calls", [0, 4])
 def test_ctrl_c_ends_an_endless_loop(platform, earlier_calls):
