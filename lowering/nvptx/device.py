@@ -12,13 +12,13 @@ from xhlo.lowering.llvm.host import KERNEL_RULES
 from xhlo.lowering.llvm.storage import SAME_BITS
 from xhlo.lowering.llvm.text import Function, Value, Values, integer, record_type
 from xhlo.lowering.llvm.translator import Rules, Translator
-from xhlo.lowering.nvptx import fragments, memory
+from xhlo.lowering.nvptx import arithmetic, fragments, memory
 from xhlo.lowering.vector.rules import vectorizing
 from xhlo.lowering.vector.vectorizer import Vectorizer
 from xhlo.runtime.cuda.abi import POLL_MARK
 
-RULES = Rules(KERNEL_RULES | fragments.RULES | memory.RULES)
-VECTOR_RULES = Rules(memory.VECTOR_RULES)
+RULES = Rules(KERNEL_RULES | arithmetic.RULES | fragments.RULES | memory.RULES)
+VECTOR_RULES = Rules(memory.VECTOR_RULES | arithmetic.VECTOR_RULES)
 
 REGISTERS = {"block": "ctaid", "thread": "tid"}
 

@@ -18,7 +18,7 @@ from xhlo.lowering.llvm.translator import Unit
 from xhlo.lowering.nvptx.device import DEVICE_RULES
 from xhlo.lowering.nvptx.memory import DeviceTranslator
 from xhlo.machine.target import Target
-from xhlo.runtime.cuda.abi import SCALAR, Kernel
+from xhlo.runtime.cuda.abi import BUFFER_ALIGNMENT, SCALAR, Kernel
 
 MOST_PARAMETERS = 500
 """Parameters may take 4 KiB. A kernel with more buffers gets the rest through a table."""
@@ -72,7 +72,10 @@ def _translate(kernel: loop.KernelOp, unit: Unit, may_overwrite: bool) -> Device
     arguments, (blocks, threads) = kernel.block.args, _geometry(kernel)
     buffers = [_buffer(arg.index) for arg in arguments]
     direct = zip(buffers[:MOST_PARAMETERS], arguments, strict=False)
-    sizes = {f"ptr noalias {buffer.name}": bytes_of(arg) for buffer, arg in direct}
+    sizes = {
+        f"ptr align {BUFFER_ALIGNMENT} noalias {buffer.name}": bytes_of(arg)
+        for buffer, arg in direct
+    }
     if rest := buffers[MOST_PARAMETERS:]:
         sizes[str(TABLE)] = 8 * len(rest)
     code = _begin(unit.module, kernel.symbol, sizes)

@@ -4,7 +4,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from nvptx.checks import both_kinds_of_tensor_cores, check, kernels_of, lowered, text_of
+from nvptx.checks import PLATFORMS, both_kinds_of_tensor_cores, check, kernels_of, lowered, text_of
+
+import xhlo
 
 BF16 = jnp.bfloat16
 
@@ -77,6 +79,28 @@ def test_two_layers_of_a_narrow_network(arch):
 
     arguments = [np.round(x) for x in normals((100, 32), (32, 200), (200,), (200, 32))]
     check(network, *arguments, kernels="sweep", arch=arch)
+
+
+@pytest.mark.parametrize("divisor", [3, 6, 2 - 2**-23, 2**24 - 1, -7, 2**-40, 3e38, 0, np.inf])
+def test_divisions_in_a_sweep_round_correctly(divisor):
+    """Each row of dividends takes either the quick way or the plain one."""
+
+    def divided(q, k, x, y):
+        quotient = x * (1 + jnp.matmul(q, k.T, preferred_element_type=np.float32)) / y
+        return quotient, quotient.astype(BF16) @ k
+
+    scales = 2.0 ** np.linspace(-149, 126, 64).round()[:, None]
+    x = (np.random.default_rng(0).uniform(-2, 2, (64, 64)) * scales).astype(np.float32)
+    x[30, :2], x[31, 0], x[32, 0], x[33] = (0, -0.0), np.inf, np.nan, 1
+    zeros, y = np.zeros((64, 16), BF16), np.full((64, 1), divisor, np.float32)
+    text = text_of(divided, (zeros, zeros, x, y))
+    assert "rcp.approx" in lowered(text).device_ir
+    with np.errstate(all="ignore"):
+        expected = x / y
+    for platform in PLATFORMS:
+        got, _ = xhlo.compile(text, platform)(zeros, zeros, x, y)
+        np.testing.assert_array_equal(np.isnan(got), np.isnan(expected))
+        assert got[~np.isnan(got)].tobytes() == expected[~np.isnan(got)].tobytes()
 
 
 def test_scratch_grows_with_the_length():

@@ -14,10 +14,10 @@ down the rows. It loads the results of the folds, and needs no atomics.
 """
 
 import math
-from collections.abc import Generator, Hashable, Sequence
-from contextlib import contextmanager
-from itertools import chain
-from typing import NamedTuple, TypeVar
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from itertools import chain, product
+from typing import TypeVar
 
 from xdsl.ir import SSAValue
 
@@ -41,6 +41,7 @@ from xhlo.lowering.nvptx.matmul.product import FlatOperand
 from xhlo.lowering.nvptx.matmul.sweep_plan import Sweep, SweepPlan
 from xhlo.lowering.nvptx.matmul.tensor_cores import Matrix, TensorSums
 from xhlo.lowering.nvptx.serial import before, either
+from xhlo.lowering.scalar.values import Scalars
 from xhlo.runtime.cuda.abi import WARP_SIZE
 
 T = TypeVar("T")
@@ -97,8 +98,8 @@ class Sweeper:
             self.batch, number = delinearize(block, grid)
             self.first = number * side
             self.tile = self.sums(self.schedule.tile[1])
-            lines = [self.first + self.tile.row(ZERO, half) for half in HALVES]
-            self.lines = [(kernel.clamped(i, self.own), before(i, self.own)) for i in lines]
+            lines = ((half, self.first + self.tile.row(ZERO, half)) for half in HALVES)
+            self.lines = {h: (kernel.clamped(i, self.own), before(i, self.own)) for h, i in lines}
             """The thread's two, each with what holds if it exists."""
             for maker in plan.makers_of(sinks):
                 operand, _ = self.operands(maker)
@@ -112,7 +113,7 @@ class Sweeper:
             for run in runs:
                 run.emit()
             for stage in (stage for stage in stored if stage.width == 1):
-                for i, exists in self.lines:
+                for i, exists in self.lines.values():
                     is_first = before(self.thread % 4, 1)
                     self.store(stage, stage.index(self.row(i), ZERO), exists + is_first)
         kernel.fit_blocks(max((run.registers for run in runs), default=0) + SPARE_REGISTERS)
@@ -148,22 +149,14 @@ class Sweeper:
                 kernel.store(element, output, index)
 
 
-class Element(NamedTuple):
-    """Of a tile, in one of a thread's lines."""
-
-    position: Expr
-    """Along the line. Beyond its end, the last is repeated."""
-    exists: list[Guard]
-    slot: Expr
-    parity: Expr
-
-
 class SweepRun:
     """One sweep of a block."""
 
     def __init__(self, block: Sweeper, sweep: Sweep) -> None:
         self.block, self.kernel, self.plan, self.sweep = block, block.kernel, block.plan, sweep
         self.stages, columns = list(chain(*sweep)), block.schedule.tile[1]
+        self.lanes = columns // 4
+        """A thread's elements in a line of the tile. They are one vector."""
         self.tiles = {maker: block.sums(columns) for maker in self.plan.makers_of(self.stages)}
         self.sums = {
             stage: block.sums(self.plan.narrow_side(stage))
@@ -176,10 +169,10 @@ class SweepRun:
         }
         self.folds = {s: JointFold(self.kernel, s) for s in self.stages if s in self.plan.folds}
         self.partials = {
-            stage: Records.scratch(self.kernel, 4, joint.folder.accumulators)
+            stage: Records.scratch(self.kernel, 2, joint.folder.accumulators)
             for stage, joint in self.folds.items()
         }
-        """For each of a thread's two lines, one for its even and one for its odd columns."""
+        """For each of a thread's two lines."""
         held = (*self.tiles.values(), *self.sums.values())
         self.registers = sum(each.count for each in held) + len(self.sums) * columns // 4
 
@@ -188,8 +181,8 @@ class SweepRun:
         for sums in self.sums.values():
             sums.clear()
         for stage, partials in self.partials.items():
-            for slot in range(4):
-                partials[Expr(slot)] = self.folds[stage].folder.identities
+            for half in HALVES:
+                partials[half] = self.folds[stage].folder.identities
         with kernel.borrowing():
             streams, matrices = self._streams()
             with Pipeline(kernel, streams, block.steps, block.stages).run() as step:
@@ -232,10 +225,9 @@ class SweepRun:
         for tile in self.tiles.values():
             tile.wait()
         for stages in self.sweep:
-            for half in range(2):
-                with self._elements(half, step.number) as element:
-                    for stage in stages:
-                        self._take(stage, half, element)
+            for half, stage in product(HALVES, stages):
+                take = self._fold if stage in self.folds else self._compute
+                take(stage, half, step.number)
             dots = [stage for stage in stages if stage in self.sums]
             for dot in dots:
                 self.sums[dot].multiply(self.fragments[dot], matrices[dot], block.swept, adds=True)
@@ -244,60 +236,58 @@ class SweepRun:
             if stages is not self.sweep[-1]:
                 self._finish(stages)
 
-    @contextmanager
-    def _elements(self, half: int, step: Expr) -> Generator[Element]:
-        """Runs over a thread's part of one of its lines, and makes the tiles' values known."""
-        block, kernel, (i, _) = self.block, self.kernel, self.block.lines[half]
-        tile, lanes = block.tile, math.gcd(block.swept, 2)
-        with kernel.loop(tile.strips * 2 // lanes, "unrolled") as number:
-            strip, offset = number * lanes // 2, number * lanes % 2
-            vector = (step * tile.tile[1] + tile.column(strip) + offset) // lanes
-            exists, first = (
-                before(vector, block.swept // lanes),
-                kernel.clamped(vector, block.swept // lanes),
-            )
-            with kernel.lanes(lanes) as lane:
-                j, slot = first * lanes + lane, tile.slot(ZERO, HALVES[half], strip) + offset + lane
-                for maker, sums in self.tiles.items():
-                    product = self.plan.products[maker]
-                    value = convert(kernel.load(sums.sums, slot), element_of(product.op.result))
-                    at = product.result_index(block.batch, *block.turned(i, j))
-                    kernel.cache(product.op.result, value, at)
-                yield Element(j, exists, slot, offset + lane)
+    def _element(self, half: Expr, step: Expr, lane: Expr) -> tuple[Expr, list[Guard], Expr]:
+        """Makes the tiles' values known, for a thread's element number `lane` in one of its lines.
 
-    def _take(self, stage: RowStage, half: int, element: Element) -> None:
-        block, kernel, (j, exists, slot, parity) = self.block, self.kernel, element
-        i, is_own = block.lines[half]
-        if stage in self.sums:
-            value = kernel[self.plan.products[stage].left.read(block.batch, i, j)[:2]]
-            kernel.store(either(exists, [value], [value.like(0)])[0], self.fragments[stage], slot)
-        elif stage in self.folds:
-            joint, partials, slot = self.folds[stage], self.partials[stage], 2 * half + parity
-            taken = joint.element(stage.index(block.row(i), ZERO), j)
-            taken = either(exists, taken, joint.folder.identities)
-            partials[slot] = joint.folder.combine(partials[slot], taken)
-        else:
-            block.store(stage, stage.index(block.row(i), j), exists + is_own)
+        Gives its position, or beyond the end the last one; what holds if it exists; and its slot.
+        """
+        block, kernel, tile = self.block, self.kernel, self.block.tile
+        position = step * tile.tile[1] + tile.column(lane // 2) + lane % 2
+        i, j = block.lines[half][0], kernel.clamped(position, block.swept)
+        slot = tile.slot(ZERO, half, lane // 2) + lane % 2
+        for maker, sums in self.tiles.items():
+            dot = self.plan.products[maker]
+            value = convert(kernel.load(sums.sums, slot), element_of(dot.op.result))
+            kernel.cache(dot.op.result, value, dot.result_index(block.batch, *block.turned(i, j)))
+        return j, before(position, block.swept), slot
+
+    def _fold(self, stage: RowStage, half: Expr, step: Expr) -> None:
+        block, joint, partials = self.block, self.folds[stage], self.partials[stage]
+        at, folder = stage.index(block.row(block.lines[half][0]), ZERO), joint.folder
+
+        def element(lane: Expr) -> Scalars:
+            j, exists, _ = self._element(half, step, lane)
+            return either(exists, joint.element(at, j), folder.identities)
+
+        partials[half] = replace(folder, lanes=self.lanes).along(
+            self.lanes, partials[half], element
+        )
+
+    def _compute(self, stage: RowStage, half: Expr, step: Expr) -> None:
+        """The wide operand of a dot, or a stage's wide results."""
+        block, kernel, (i, is_own) = self.block, self.kernel, self.block.lines[half]
+        with kernel.lanes(self.lanes) as lane:
+            j, exists, slot = self._element(half, step, lane)
+            if stage in self.sums:
+                value = kernel[self.plan.products[stage].left.read(block.batch, i, j)[:2]]
+                kernel.store(*either(exists, [value], [value.like(0)]), self.fragments[stage], slot)
+            else:
+                block.store(stage, stage.index(block.row(i), j), exists + is_own)
 
     def _finish(self, stages: Sequence[RowStage]) -> None:
         """Joins the parts of each fold. Four neighbouring threads share a line."""
-        for stage in (stage for stage in stages if stage in self.folds):
-            joint, partials = self.folds[stage], self.partials[stage]
-            for half, (i, _) in enumerate(self.block.lines):
-                totals = joint.folder.combine(
-                    partials[Expr(2 * half)], partials[Expr(2 * half + 1)]
-                )
-                for distance in (Expr(1), Expr(2)):
-                    others = [self.kernel.shuffle(total, "bfly", distance) for total in totals]
-                    totals = joint.folder.combine(totals, others)
-                joint.finish(stage.index(self.block.row(i), ZERO), totals)
+        for half, stage in product(HALVES, (stage for stage in stages if stage in self.folds)):
+            joint, totals = self.folds[stage], self.partials[stage][half]
+            for distance in (Expr(1), Expr(2)):
+                others = [self.kernel.shuffle(total, "bfly", distance) for total in totals]
+                totals = joint.folder.combine(totals, others)
+            joint.finish(stage.index(self.block.row(self.block.lines[half][0]), ZERO), totals)
 
-    def _store_sums(self, dot: RowStage, sums: TensorSums) -> None:
-        block, product = self.block, self.plan.products[dot]
-        followers = [stage for stage, source in self.plan.followers.items() if source is dot]
-        result = product.op.result
-        with sums.results(product, (block.first, ZERO), element_of(result)) as (i, j, total):
-            at = product.result_index(block.batch, i, j)
-            self.kernel.cache(result, total, at)
-            for stage in (dot, *followers):
-                block.store(stage, reshape_index(at, product.shape, stage.shape))
+    def _store_sums(self, stage: RowStage, sums: TensorSums) -> None:
+        block, dot = self.block, self.plan.products[stage]
+        followers = [each for each, source in self.plan.followers.items() if source is stage]
+        with sums.results(dot, (block.first, ZERO), element_of(dot.op.result)) as (i, j, total):
+            at = dot.result_index(block.batch, i, j)
+            self.kernel.cache(dot.op.result, total, at)
+            for each in (stage, *followers):
+                block.store(each, reshape_index(at, dot.shape, each.shape))

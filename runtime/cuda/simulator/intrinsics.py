@@ -36,6 +36,11 @@ _FIXED = {
         call void @sim.store(ptr %a0, i64 %a2, i64 1, i64 0, ptr %data)""",
     r"llvm\.memset(\.inline)?\.p\d\.i64": "call void @sim.fill(ptr %a0, i8 %a1, i64 %a2)",
     rf"{_NVVM}(wgmma\.\w+\.sync\.aligned|fence\.proxy\.async\.shared_cta)": "",
+    rf"{_NVVM}rcp\.approx\.ftz\.f": "%result = fdiv float 1.0, %a0",
+    rf"{_NVVM}ff2bf16x2\.rn": """
+        %low = insertelement <2 x float> poison, float %a1, i32 0
+        %pair = insertelement <2 x float> %low, float %a0, i32 1
+        %result = fptrunc <2 x float> %pair to <2 x bfloat>""",
     r"llvm\.prefetch(\.p\d)?": "",
     re.escape(POLL_MARK): """
         %flag = load volatile i1, ptr @sim.is_cancelled
