@@ -19,6 +19,9 @@ NULL = Value("ptr", "null")
 MOST_INLINED_LAUNCHES = 4
 """Of one kernel."""
 
+MANY_LOOPS = 8
+"""LLVM's time for a function grows faster than its loops, so these each get their own."""
+
 BRIEF = 500
 """Instructions. Beside a longer kernel, a call and the way through memory cost nothing."""
 
@@ -36,6 +39,19 @@ class CpuHost(Host):
             if isinstance(value.owner, loop.AllocOp) and value.owner.space == "private"
         }
         """The stack's buffers in loops of brief kernels. All kernels that use one are inlined."""
+        loops = [op for op in self.entry.body.ops if self._may_stand_apart(op)]
+        self.apart = set(loops if len(loops) >= MANY_LOOPS else ())
+
+    def _may_stand_apart(self, op: Operation) -> bool:
+        if not isinstance(op, loop.ForOp | scf.WhileOp) or any(x.first_use for x in op.results):
+            return False
+        return not any(isinstance(x, loop.LaunchOp) and self._is_inlined(x) for x in all_ops(op))
+
+    def _is_inlined(self, op: loop.LaunchOp) -> bool:
+        may_be = (
+            self.kernels[op.kernel].may_be_inlined and self.uses[op.kernel] <= MOST_INLINED_LAUNCHES
+        )
+        return may_be and not self.in_registers.isdisjoint(op.operands)
 
     def launch(self, op: loop.LaunchOp) -> None:
         kernel = self.kernels[op.kernel]
@@ -47,8 +63,7 @@ class CpuHost(Host):
             arguments = [field(self.code, "pool"), *job, CONTEXT if kernel.polls else NULL]
             self.code.call("void", 0, field(self.code, "parallel_for"), arguments)
         elif kernel.tasks is None:
-            may_be = kernel.may_be_inlined and self.uses[op.kernel] <= MOST_INLINED_LAUNCHES
-            if is_inlined := may_be and not self.in_registers.isdisjoint(op.operands):
+            if is_inlined := self._is_inlined(op):
                 self.inlined.setdefault(symbol, kernel.code)
             self.code.call("void", 0, symbol, pointers, " alwaysinline" * is_inlined)
         if kernel.polls:

@@ -6,14 +6,15 @@ A platform subclasses `Host`, and says how to launch a kernel and copy a buffer.
 import ctypes
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from copy import copy as shallow_copy
 from functools import partial
 
 from xdsl.dialects import scf
 from xdsl.dialects.builtin import ModuleOp, TensorType
-from xdsl.ir import Region, SSAValue
+from xdsl.ir import Operation, Region, SSAValue
 
 from xhlo.dialects import hlo, loop
-from xhlo.dialects.ir.graph import all_ops
+from xhlo.dialects.ir.graph import all_ops, inputs_of
 from xhlo.dialects.ir.op import SettingAttr
 from xhlo.dialects.types.arrays import element_of
 from xhlo.dialects.types.blobs import Bytes
@@ -61,6 +62,10 @@ def poll(code: Function, result: Value) -> None:
     code.branch(code.compare("ne", flag, integer(0)), ask, list)
 
 
+def _room_to_pack(code: Function, ops: list[Operation]) -> Value:
+    return code.alloca(8 * max(len(op.operands) for op in ops) + 8)
+
+
 class Host(Translator, ABC):
     """Translates a module's entry function."""
 
@@ -76,11 +81,9 @@ class Host(Translator, ABC):
         self.steps_written = 0
         self.addresses: dict[SSAValue, Callable[[], Value]] = {}
         """What writes a buffer's address at each use. Thousands held at once would slow LLVM."""
-        ops = all_ops(self.entry)
-        self._packed = self.code.alloca(8 * max(len(op.operands) for op in ops) + 8)
-        if not any(op.regions for op in ops):
-            # With no control flow it only passes addresses on, which is not worth optimising.
-            self.code.heading += " optnone noinline"
+        self.apart: set[Operation] = set()
+        """The loops that get functions of their own. Their results must be unused."""
+        self._packed = _room_to_pack(self.code, ops := all_ops(self.entry))
         self.launches = [op for op in ops if isinstance(op, loop.LaunchOp)]
 
     @abstractmethod
@@ -104,10 +107,33 @@ class Host(Translator, ABC):
             place = (ARGUMENTS, k) if k < count else (RESULTS, k - count)
             self.addresses[arg] = partial(item, self.code, *place)
         self.arena_bytes = arena.data
+        if all(op in self.apart for op in self.entry.body.ops if op.regions):
+            # With no control flow it only passes addresses on, which is not worth optimising.
+            self.code.heading += " optnone noinline"
         self.run(self.entry.body)
         self.code.line(f"ret {integer(abi.Status.OK, 'i32')}")
         entry = piece_of(self.unit.module, abi.ENTRY_SYMBOL, self.inlined.values(), is_public=True)
         return Program(entry, self.arena_bytes, self.constants, self.externs)
+
+    def call_apart(self, op: Operation) -> None:
+        """Writes a loop as a function, which is a piece, and so is compiled once if it repeats."""
+        outer = {value: self[value] for value in inputs_of(op)}
+        passed = [value for value in outer if outer[value].name.startswith("%")]
+        name, parameters = (
+            f"loop.{len(self.unit.module.parts)}",
+            functions.parameters_for([outer[value] for value in passed]),
+        )
+        inner = shallow_copy(self)
+        inner.code = Function(
+            self.unit.module, name, functions.heading("i32", name, [*parameters, ARENA, CONTEXT])
+        )
+        inner.values, inner.addresses = outer | dict(zip(passed, parameters, strict=True)), {}
+        inner.steps_written, inner._packed = 0, _room_to_pack(inner.code, all_ops(op))
+        KERNEL_RULES[type(op)](op, inner)
+        inner.code.line(f"ret {integer(abi.Status.OK, 'i32')}")
+        self.check(
+            self.code.call("i32", 0, name, [*map(outer.__getitem__, passed), ARENA, CONTEXT])
+        )
 
     def __getitem__(self, value: SSAValue) -> Value:
         return self.addresses[value]() if value in self.addresses else self.values[value]
@@ -130,6 +156,14 @@ class Host(Translator, ABC):
 
     def poll(self) -> None:
         poll(self.code, integer(abi.Status.CANCELLED, "i32"))
+
+
+@RULES.of(loop.ForOp, scf.WhileOp)
+def repeat(op: Operation, host: Host) -> Value | Values | None:
+    if op not in host.apart:
+        return KERNEL_RULES[type(op)](op, host)
+    with host.code.scope():
+        return host.call_apart(op)
 
 
 @RULES.of(loop.LaunchOp)
