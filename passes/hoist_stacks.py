@@ -106,7 +106,7 @@ class _AllSteps:
         return self.builder.emit(
             hlo.GatherOp,
             Tensor(self.builder, op.operand),
-            concatenate(columns, 1) if len(columns) > 1 else columns[0],
+            concatenate(columns, 1),
             collapsed_slice_dims=range(len(columns)),
             start_index_map=range(len(columns)),
             index_vector_dim=1,

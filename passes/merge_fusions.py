@@ -13,8 +13,7 @@ from xdsl.passes import ModulePass
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.program import host_ops, roots_of
 from xhlo.dialects.ir.graph import insert_before, replace
-from xhlo.dialects.ir.structural import region_key
-from xhlo.passes.repeats.functions import private_function, unused_names
+from xhlo.passes.repeats.functions import unused_names
 
 
 @dataclass(frozen=True)
@@ -27,9 +26,7 @@ class MergeFusionsPass(ModulePass):
         twins: dict[Hashable, list[hlo.FusionOp]] = defaultdict(list)
         for fusion in (x for root in roots_of(op).values() for x in host_ops(root.body.block)):
             if isinstance(fusion, hlo.FusionOp):
-                twins[
-                    fusion.kind, fusion.rows, fusion.schedule, region_key(fusion.body, {})
-                ].append(fusion)
+                twins[fusion.form].append(fusion)
         names = unused_names(op, "fusion")
         for fusions in twins.values():
             if len(fusions) > 1:
@@ -44,4 +41,4 @@ def _outline(fusions: list[hlo.FusionOp], name: str) -> func.FuncOp:
     for fusion in fusions:
         call = hlo.CallOp.make(fusion.operands, fusion.result_types, callee=name)
         replace(fusion, insert_before(fusion, call))
-    return private_function(name, body, shared.results)
+    return hlo.function_of(name, body, shared.results)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xhlo.dialects.types.blobs import Bytes
+from xhlo.dialects.types.blobs import Bytes, allocate
 from xhlo.runtime import externs, threads
 from xhlo.runtime.abi import ALIGNMENT, ENTRY_SYMBOL, Array, Context
 from xhlo.runtime.capacity import thread_count
@@ -104,8 +104,7 @@ def _aligned(data: Bytes) -> NDArray[np.uint8]:
     array = np.frombuffer(data, np.uint8)
     if array.ctypes.data % ALIGNMENT == 0:
         return array
-    padded = np.empty(len(data) + ALIGNMENT, np.uint8)
-    copy = padded[-padded.ctypes.data % ALIGNMENT :][: len(data)]
+    copy = np.frombuffer(allocate(len(data)), np.uint8)
     copy[:] = array
     return copy
 

@@ -24,8 +24,8 @@ from xhlo.runtime.abi import Array
 
 Tree: TypeAlias = "Array | tuple[Tree, ...]"
 
-Leaves: TypeAlias = list[tuple[Any, Array, str]]
-"""The arrays of some arguments, each with the type that it must have and a name for messages."""
+Leaf: TypeAlias = tuple[Any, Array, str]
+"""An array of an argument, the type that it must have, and its name for messages."""
 
 TOKEN = Array("pred", (0,))
 """A token holds no data. As in JAX, an empty array stands for it."""
@@ -91,7 +91,7 @@ class Signature:
     def without_last(self, count: int) -> Signature:
         return self.without(range(len(self.parameters) - count, len(self.parameters)))
 
-    def pair_some(self, arguments: Mapping[int, Any]) -> dict[int, Leaves]:
+    def pair_some(self, arguments: Mapping[int, Any]) -> dict[int, list[Leaf]]:
         """As `pair`, for the arguments at some positions, which come back in order."""
         if not isinstance(cast(object, arguments), Mapping):
             found = type(arguments).__name__
@@ -103,18 +103,18 @@ class Signature:
                     f"there is no parameter {key!r} to bind: the function takes "
                     f"{len(self.parameters)} arguments, which are counted from 0"
                 )
-        pairs: dict[int, Leaves] = {k: [] for k in sorted(map(int, arguments))}
+        pairs: dict[int, list[Leaf]] = {k: [] for k in sorted(map(int, arguments))}
         for k, found in pairs.items():
             _pair(arguments[k], self.parameters[k], f"parameter {k}", found)
         return pairs
 
-    def pair(self, arguments: Sequence[Any]) -> Leaves:
+    def pair(self, arguments: Sequence[Any]) -> list[Leaf]:
         if len(arguments) != len(self.parameters):
             raise ArgumentError(
                 f"the function takes {len(self.parameters)} arguments, {spell(self.parameters)}, "
                 f"but got {len(arguments)}"
             )
-        pairs: Leaves = []
+        pairs: list[Leaf] = []
         for number, (value, tree) in enumerate(zip(arguments, self.parameters, strict=True)):
             _pair(value, tree, f"parameter {number}", pairs)
         return pairs
@@ -165,7 +165,7 @@ def spell(tree: Tree) -> str:
     return f"({', '.join(map(spell, tree))})" if isinstance(tree, tuple) else str(tree)
 
 
-def _pair(value: Any, tree: Tree, name: str, pairs: Leaves) -> None:
+def _pair(value: Any, tree: Tree, name: str, pairs: list[Leaf]) -> None:
     if not isinstance(tree, tuple):
         pairs.append((value, tree, name))
         return

@@ -19,7 +19,6 @@ from xdsl.dialects.builtin import ModuleOp
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.fusion import Schedule
 from xhlo.dialects.hlo.program import fusions_of
-from xhlo.dialects.ir.structural import region_key
 from xhlo.lowering.schedule import candidates
 from xhlo.lowering.schedule.candidates import Schedules
 from xhlo.runtime.function import CompiledFunction
@@ -81,7 +80,7 @@ class Tuner:
         self._module, self._compile, self._run, self._agrees = module, compile, run, agrees
         equals: dict[Hashable, list[hlo.FusionOp]] = defaultdict(list)
         for op in filter(lambda op: op.results, fusions_of(module)):
-            equals[op.kind, op.rows, op.schedule, region_key(op.body, {})].append(op)
+            equals[op.form].append(op)
         self.kernels = [Kernel(fusions, row) for row, fusions in enumerate(equals.values(), 1)]
         self._stopwatch = Stopwatch(len(self.kernels) + 1)
         self.timed = self.wrong = 0

@@ -17,7 +17,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
-from xdsl.dialects import func
 from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr, ModuleOp, TupleType
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint
@@ -43,9 +42,7 @@ def build_module(main: Computation, *parameters: Attribute) -> ModuleOp:
         values = Builder(InsertPoint.at_end(block)).trace(main, block)
     except VerifyException as error:
         raise InvalidProgramError(str(error)) from error
-    block.add_op(func.ReturnOp(*values))
-    signature = parameters, [value.type for value in values]
-    return ModuleOp([func.FuncOp(hlo.ENTRY, signature, Region(block))])
+    return hlo.module_of(block, values)
 
 
 @dataclass
@@ -315,5 +312,7 @@ class Tensor:
 
 def concatenate(pieces: Sequence[Tensor], dimension: int) -> Tensor:
     first = pieces[0]
+    if len(pieces) == 1:
+        return first
     dimension = range(len(first.shape))[dimension]
     return first.builder.emit(hlo.ConcatenateOp, *pieces, dimension=dimension)[0]

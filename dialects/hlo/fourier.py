@@ -15,19 +15,22 @@ from xhlo.dialects.types.arrays import Dims, describe, element_of, rank_of, shap
 from xhlo.dialects.types.elements import F32, F64, Kind, complex_of
 
 
-@operation
-class FftOp(HloOp):
-    """A discrete Fourier transform of the last dimensions: FFT, IFFT, RFFT or IRFFT."""
-
-    name = "hlo.fft"
+class _Transform(HloOp):
     operand = operand_def(TensorType)
     result = result_def(TensorType)
     fft_type = setting(str)
-    fft_length = setting(Dims)
 
     @property
     def is_inverse(self) -> bool:
         return self.fft_type in ("IFFT", "IRFFT")
+
+
+@operation
+class FftOp(_Transform):
+    """A discrete Fourier transform of the last dimensions: FFT, IFFT, RFFT or IRFFT."""
+
+    name = "hlo.fft"
+    fft_length = setting(Dims)
 
     def infer(self) -> Sequence[Attribute]:
         rank, length = rank_of(self.operand), self.fft_length
@@ -39,19 +42,12 @@ class FftOp(HloOp):
 
 
 @operation
-class DftOp(HloOp):
+class DftOp(_Transform):
     """As `hlo.fft`, but of any one `dimension`. `hlo-split-fft` makes it for a kernel."""
 
     name = "hlo.dft"
-    operand = operand_def(TensorType)
-    result = result_def(TensorType)
-    fft_type = setting(str)
     length = setting(int)
     dimension = setting(int)
-
-    @property
-    def is_inverse(self) -> bool:
-        return self.fft_type in ("IFFT", "IRFFT")
 
     def infer(self) -> Sequence[Attribute]:
         require_dimensions("dimension", (self.dimension,), rank_of(self.operand))

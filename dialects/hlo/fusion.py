@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, ClassVar
@@ -28,6 +28,7 @@ from xhlo.dialects.hlo.reductions import ReduceOp, ReduceWindowOp
 from xhlo.dialects.ir.graph import body_of, yielded
 from xhlo.dialects.ir.op import operation, require, setting
 from xhlo.dialects.ir.records import RecordAttr
+from xhlo.dialects.ir.structural import region_key
 from xhlo.dialects.types.arrays import is_array, row_counts, shape_of, squeezed
 
 
@@ -111,6 +112,11 @@ class FusionOp(HloOp):
     kind = setting(str, FusionKind.GIVEN)
     rows = setting(int, 0)
     schedule = opt_prop_def(ScheduleAttr)
+
+    @property
+    def form(self) -> Hashable:
+        """Equal for fusions that differ only in their operands, and so can share their kernels."""
+        return self.kind, self.rows, self.schedule, region_key(self.body, {})
 
     @property
     def stages(self) -> list[FusionOp]:

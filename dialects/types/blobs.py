@@ -44,7 +44,7 @@ def joined(pieces: Iterable[bytes | NDArray[Any]], size: int) -> Bytes:
     """The contents of contiguous `pieces`, which are `size` bytes in all, one after another."""
     if size <= PIECE:
         return b"".join(p if isinstance(p, bytes) else p.tobytes() for p in pieces)
-    blob, end = _allocate(size), 0
+    blob, end = allocate(size), 0
     for piece in pieces:
         data = np.frombuffer(piece, np.uint8)
         blob[end : (end := end + len(data))] = data
@@ -59,7 +59,7 @@ def bytes_in(array: NDArray[Any]) -> Bytes:
         return array.tobytes()
     if _lies_in_blob(array) and array.flags.c_contiguous:
         return np.frombuffer(array, np.uint8).view(Blob)
-    blob = _allocate(array.nbytes)
+    blob = allocate(array.nbytes)
     np.frombuffer(blob, array.dtype).reshape(array.shape)[...] = array
     blob.flags.writeable = False
     return blob
@@ -80,7 +80,8 @@ def from_hex(text: str, start: int, stop: int) -> Bytes:
         return bytes_in(np.frombuffer(bytes.fromhex(text[start:stop]), np.uint8))
 
 
-def _allocate(size: int) -> Blob:
+def allocate(size: int) -> Blob:
+    """Aligned memory, which stays writable until its maker has filled it."""
     padded = Blob(size + ALIGNMENT, np.uint8)
     return padded[-padded.ctypes.data % ALIGNMENT :][:size].view(Blob)
 

@@ -13,13 +13,13 @@ from xhlo.dialects import hlo
 from xhlo.dialects.hlo.base import describe_all
 from xhlo.dialects.hlo.builder import Tensor
 from xhlo.dialects.hlo.devices import declare_devices
+from xhlo.dialects.hlo.modules import function_of
 from xhlo.dialects.ir.graph import all_ops
 from xhlo.dialects.ir.op import SettingAttr, require
 from xhlo.dialects.ir.places import location_at, name_hint, place_of
 from xhlo.dialects.ir.verify import verify
 from xhlo.dialects.types.arrays import element_of, shape_of
 from xhlo.errors import Error, InvalidProgramError, ParseError, Place, UnsupportedError
-from xhlo.frontend.functions import function_of
 from xhlo.frontend.harmless import require_harmless
 from xhlo.frontend.repeats import Repeats
 from xhlo.frontend.shardings import mesh_size

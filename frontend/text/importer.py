@@ -17,13 +17,13 @@ from xdsl.utils.exceptions import VerifyException
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.devices import declare_devices
+from xhlo.dialects.hlo.modules import function_of
 from xhlo.dialects.hlo.program import OPTIMIZED
 from xhlo.dialects.ir.op import SettingAttr
 from xhlo.dialects.ir.places import location_at, name_hint
 from xhlo.dialects.ir.verify import verify
 from xhlo.dialects.types.limits import MAX_NESTING, check_limit
 from xhlo.errors import Error, InvalidProgramError, ParseError, Place, UnsupportedError
-from xhlo.frontend.functions import function_of
 from xhlo.frontend.harmless import require_harmless
 from xhlo.frontend.repeats import Repeats
 from xhlo.frontend.shardings import mesh_size

@@ -9,7 +9,7 @@ from xdsl.ir import SSAValue
 from xhlo.analysis.fusion import Fusion
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.schedules.cpu import Tiled
-from xhlo.dialects.ir.graph import home_of, insert_before
+from xhlo.dialects.ir.graph import home_of
 from xhlo.dialects.ir.structural import region_key
 from xhlo.dialects.types.elements import Kind
 from xhlo.lowering.binding.fixed import FixedValues
@@ -18,7 +18,8 @@ from xhlo.lowering.cpu.matmul.plan import Plan
 from xhlo.lowering.cpu.matmul.product import Product
 from xhlo.lowering.schedule.cpu.estimate import Estimate
 from xhlo.lowering.schedule.cpu.matmul import choose_like
-from xhlo.lowering.schedule.pack_weights import Layout, Weight, best_layout, weights_of
+from xhlo.lowering.schedule.layout import Layout
+from xhlo.lowering.schedule.pack_weights import Weight, best_layout, weights_of
 from xhlo.machine.target import Target
 
 
@@ -107,9 +108,8 @@ def _plan(fusion: Fusion, schedule: Tiled) -> Plan:
 
 def _pack_and_unpack(values: Sequence[SSAValue], layout: Layout) -> None:
     for value in values:
-        uses, settings = list(value.uses), layout._asdict()
+        uses = list(value.uses)
         first = next(op for op in home_of(value).ops if value in op.operands)
-        (packed,) = insert_before(first, hlo.PackOp.of(value, **settings))
-        (unpacked,) = insert_before(first, hlo.UnpackOp.of(packed, types=[value.type], **settings))
+        _, unpacked = layout.round_trip(value, first)
         for use in uses:
             use.operation.operands[use.index] = unpacked

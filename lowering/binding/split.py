@@ -11,7 +11,7 @@ from typing import cast
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import FunctionType, ModuleOp
-from xdsl.ir import Block, Region, SSAValue
+from xdsl.ir import Block, SSAValue
 
 from xhlo.analysis.storage import donations_of
 from xhlo.dialects import context, hlo
@@ -56,7 +56,8 @@ def split(module: ModuleOp, positions: Collection[int]) -> ModuleOp:
     inputs = [*kept, *(value.type for value in parameters)]
     entry.attributes[hlo.SIGNATURE] = FunctionType.from_lists(inputs, outer.outputs.data)
 
-    preparation = _module_of(fixed.block, list(parameters))
+    preparation = hlo.module_of(fixed.block, list(parameters))
+    remove_dead_ops(fixed.block)
     preparation.attributes.update(module.attributes)
     FusePass().apply(context(), preparation)
     for each in module, preparation:
@@ -122,10 +123,3 @@ def _drop_parameters(entry: func.FuncOp, dropped: Sequence[SSAValue]) -> None:
         body.erase_arg(arg)
     entry.attributes[hlo.DONATED] = SettingAttr(tuple((arg.index, k) for arg, k in donors))
     entry.function_type = FunctionType.from_lists(body.arg_types, entry.function_type.outputs.data)
-
-
-def _module_of(block: Block, results: Sequence[SSAValue]) -> ModuleOp:
-    block.add_op(func.ReturnOp(*results))
-    remove_dead_ops(block)
-    type = block.arg_types, [value.type for value in results]
-    return ModuleOp([func.FuncOp(hlo.ENTRY, type, Region(block))])

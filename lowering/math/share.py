@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from xdsl.context import Context
 from xdsl.dialects import func, math
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation, Region
+from xdsl.ir import Block, Operation
 from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo, loop
+from xhlo.dialects.hlo.modules import function_of
 from xhlo.dialects.ir.graph import all_ops, insert_before, replace
 from xhlo.lowering.math.function import FUNCTIONS
 from xhlo.machine.target import Target
@@ -62,5 +63,4 @@ def _outlined(op: Operation, symbol: str) -> func.FuncOp:
     block = Block(arg_types=op.operand_types)
     block.add_op(copy := op.clone())
     copy.operands = block.args
-    block.add_op(func.ReturnOp(*copy.results))
-    return func.FuncOp(symbol, (op.operand_types, op.result_types), Region(block), "private")
+    return function_of(symbol, block, copy.results)

@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 from xdsl.dialects import arith, scf
@@ -15,13 +15,13 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from xhlo.dialects import loop
 from xhlo.dialects.index import Expr, Guard, Index, linearize, variable
+from xhlo.dialects.ir.search import OpT
 from xhlo.dialects.ir.shortcuts import defaults_of, new_op
 from xhlo.dialects.loop import scalar_type
 from xhlo.dialects.types.arrays import buffer, element_of, shape_of
 from xhlo.dialects.types.elements import F32, F64, PRED, S32, S64, Element, Kind, unsigned
 from xhlo.lowering.scalar.values import OpClass, Scalar, Scalars, make_complex
 
-OpT = TypeVar("OpT", bound=Operation)
 Bound: TypeAlias = Expr | int
 Stop: TypeAlias = Bound | tuple[Bound, ...]
 """Where a loop ends. Of several bounds, the least counts."""

@@ -6,9 +6,7 @@ from enum import Enum
 from itertools import pairwise
 from typing import Any, TypeAlias, cast
 
-from xdsl.dialects import func
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Region
+from xdsl.ir import Block
 
 from xhlo.analysis.fusion import Fusion
 from xhlo.dialects import context, hlo
@@ -81,8 +79,8 @@ def is_legal(fusion: hlo.FusionOp, schedules: Schedules) -> bool:
     body = Block(arg_types=fusion.operand_types)
     copy = fusion.clone(dict(zip(fusion.operands, body.args, strict=True)))
     assign(copy, schedules)
-    body.add_ops([copy, func.ReturnOp(*copy.results)])
-    module = ModuleOp([func.FuncOp(hlo.ENTRY, (body.arg_types, copy.result_types), Region(body))])
+    body.add_op(copy)
+    module = hlo.module_of(body, copy.results)
     Target.of(fusion).attach(module)
     try:
         verify(module)

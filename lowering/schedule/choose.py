@@ -18,7 +18,6 @@ from xhlo.dialects.hlo.fusion import Schedule
 from xhlo.dialects.hlo.program import fusions_of
 from xhlo.dialects.hlo.schedules.shared import Straight
 from xhlo.dialects.ir.graph import move_before, replace
-from xhlo.dialects.ir.structural import region_key
 from xhlo.dialects.types.arrays import count_of, shape_of, squeezed
 from xhlo.lowering.kernel.parts import extract, feed
 from xhlo.machine.target import Target
@@ -73,7 +72,7 @@ class Scheduler:
         if all(member.schedule for member in members):
             return [op]
         op.set(kind=kind_of(op))
-        key = (op.kind, op.rows, op.schedule, region_key(op.body, {})) if self.remembers else op
+        key = op.form if self.remembers else op
         if key not in self.known:
             fusion = Fusion(op, self.target)
             slow = filter(self.choosers.goes_first, fusion.ops if op.kind == "loop" else ())

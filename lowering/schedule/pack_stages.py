@@ -2,17 +2,17 @@
 
 import math
 from collections.abc import Hashable, Iterable
-from typing import Any
 
 from xhlo.analysis.fusion import Fusion, RowStage
 from xhlo.dialects import hlo
-from xhlo.dialects.ir.graph import insert_before, move_before
+from xhlo.dialects.ir.graph import move_before
 from xhlo.dialects.ir.structural import region_key
 from xhlo.dialects.types.arrays import bytes_of, shape_of
 from xhlo.lowering.cpu.matmul.matrices import Matrices
 from xhlo.lowering.cpu.matmul.product import Product
 from xhlo.lowering.kernel.parts import drop_unused_operands, extract, feed
 from xhlo.lowering.schedule.cpu.matmul import by_cycles, drafts
+from xhlo.lowering.schedule.layout import Layout
 from xhlo.machine.target import Target
 
 
@@ -51,14 +51,8 @@ def _panel_width(stage: RowStage) -> int | None:
 
 
 def _pack(whole: Fusion, stage: hlo.FusionOp, dot: hlo.DotOp, width: int) -> None:
-    layout: dict[str, Any] = {
-        "batch": dot.rhs_batch_dims,
-        "rows": dot.rhs_contracting_dims,
-        "columns": dot.rhs_free_dims,
-        "width": width,
-    }
-    (packed,) = insert_before(dot, hlo.PackOp.of(dot.rhs, **layout))
-    (dot.operands[1],) = insert_before(dot, hlo.UnpackOp.of(packed, types=[dot.rhs.type], **layout))
+    layout = Layout(dot.rhs_batch_dims, dot.rhs_contracting_dims, dot.rhs_free_dims, width)
+    packed, dot.operands[1] = layout.round_trip(dot.rhs, dot)
 
     part = extract(stage, [packed])
     move_before(op := whole.op, part)

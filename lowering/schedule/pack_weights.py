@@ -25,6 +25,7 @@ from xhlo.dialects.types.arrays import Dims, bytes_of, count_of, rank_of
 from xhlo.lowering.cpu.matmul.matrices import Matrices
 from xhlo.lowering.cpu.matmul.product import Product
 from xhlo.lowering.schedule.cpu.matmul import by_cycles, drafts, views
+from xhlo.lowering.schedule.layout import Layout
 from xhlo.lowering.schedule.pack_stages import pack_stages
 from xhlo.machine.target import Target
 from xhlo.passes.inliner import Inliner
@@ -69,15 +70,6 @@ class PackWeightsPass(ModulePass):
                 home_of(source).erase_op(source.owner)
         if any(weight.call for weight, _ in choices):
             Inliner(op).drop_unreached()
-
-
-class Layout(NamedTuple):
-    """The settings of an `hlo.pack`."""
-
-    batch: Dims
-    rows: Dims
-    columns: Dims
-    width: int
 
 
 class Weight(NamedTuple):

@@ -80,7 +80,7 @@ class Windows:
 
     def _vectors(self, builder: Builder) -> Tensor:
         columns = [Tensor(builder, start)[..., None] for start in self.starts.values()]
-        return concatenate(columns, -1) if len(columns) > 1 else columns[0]
+        return concatenate(columns, -1)
 
 
 @dataclass(frozen=True)

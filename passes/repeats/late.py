@@ -11,7 +11,7 @@ from xhlo.dialects import hlo
 from xhlo.dialects.hlo.program import roots_of
 from xhlo.dialects.ir.graph import insert_before
 from xhlo.passes.inliner import Inliner
-from xhlo.passes.repeats.functions import private_function, unused_names
+from xhlo.passes.repeats.functions import unused_names
 
 _IN_PLACE = hlo.FusionKind.UPDATE, hlo.FusionKind.SCATTER
 """The order of kernels depends on what these write over, which a call would hide."""
@@ -54,5 +54,5 @@ def _wrap_fusions(module: ModuleOp) -> set[str]:
             fusion.detach()
             fusion.operands = (body := Block(arg_types=call.operand_types)).args
             body.add_op(fusion)
-            module.body.block.add_op(private_function(name, body, fusion.results))
+            module.body.block.add_op(hlo.function_of(name, body, fusion.results))
     return wrappers

@@ -20,7 +20,7 @@ from xhlo.dialects.ir.search import ops_in
 from xhlo.dialects.types.arrays import count_of
 from xhlo.machine.target import Target
 from xhlo.passes.repeats.costs import FEWEST_CALLS, FEWEST_OPS, boundary_cost, work_of
-from xhlo.passes.repeats.functions import private_function, unused_names
+from xhlo.passes.repeats.functions import unused_names
 from xhlo.passes.repeats.runs import Run, runs_in
 from xhlo.passes.repeats.spine import FREE, Piece, Spine
 
@@ -152,4 +152,4 @@ def _function_of(
     names: dict[SSAValue, SSAValue] = dict(zip(piece.inputs, body.args, strict=True))
     ops = sorted(spine.ops_of(piece), key=positions.__getitem__)
     body.add_ops(op.clone(names) for op in ops)
-    return private_function(name, body, [names[value] for value in piece.outputs])
+    return hlo.function_of(name, body, [names[value] for value in piece.outputs])

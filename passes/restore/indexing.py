@@ -64,7 +64,7 @@ class BatchAsIndices(RewritePattern):
         if not (paired and others):
             return
 
-        indices = concatenate(others, -1) if len(others) > 1 else others[0]
+        indices = concatenate(others, -1)
         batch, dims = indices.shape[:-1], sorted(paired)
         stack = *batch, *(size for d, size in enumerate(window) if d not in paired)
         window_dims, partners = range(len(batch), len(stack)), [paired[d] for d in dims]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,10 +19,7 @@ from xhlo.runtime.cuda.queue import GpuModule
 from xhlo.runtime.cuda.session import Session
 from xhlo.runtime.executable import Executable
 from xhlo.runtime.function import CompiledFunction
-from xhlo.runtime.signature import as_array
-
-Leaf: TypeAlias = tuple[Any, Array, str]
-"""An argument, the type that it must have, and its name for messages."""
+from xhlo.runtime.signature import Leaf, as_array
 
 
 class CudaFunction(CompiledFunction):

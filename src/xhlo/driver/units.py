@@ -10,9 +10,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
-from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.irdl import IRDLOperation
 from xdsl.passes import ModulePass
 
@@ -20,7 +19,7 @@ from xhlo.dialects import context, hlo, loop
 from xhlo.dialects.hlo.program import fusions_of
 from xhlo.dialects.ir.graph import all_ops, body_of, insert_before, replacing_many, yielded
 from xhlo.dialects.ir.shortcuts import new_op
-from xhlo.dialects.ir.structural import region_key, spelled
+from xhlo.dialects.ir.structural import spelled
 from xhlo.dialects.types.arrays import element_of, shape_of, tensor
 from xhlo.dialects.types.elements import BY_NAME
 from xhlo.driver import status
@@ -97,9 +96,7 @@ class UnitCompiler:
         """Replaces each fusion with launches, and gives their kernels, on which LLVM has begun."""
         twins: dict[Hashable, list[hlo.FusionOp]] = {}
         for op in fusions_of(module):
-            twins.setdefault((op.kind, op.rows, op.schedule, region_key(op.body, {})), []).append(
-                op
-            )
+            twins.setdefault(op.form, []).append(op)
         hosts = (hlo.host_ops(each.body.block) for each in hlo.functions_of(module).values())
         has_control_flow = any(isinstance(op, _CONTROL_FLOW) for ops in hosts for op in ops)
         kernels: dict[str, Any] = {}
@@ -131,9 +128,8 @@ class UnitCompiler:
         alone = new_op(
             hlo.FusionOp, block.args, op.result_types, op.properties, regions, op.location
         )
-        block.add_ops([alone, func.ReturnOp(*alone.results)])
-        type = op.operand_types, op.result_types
-        module = ModuleOp([func.FuncOp(hlo.ENTRY, type, body := Region(block))])
+        block.add_op(alone)
+        module = hlo.module_of(block, alone.results)
         self.target.attach(module)
         for step in _late_passes(self.target.platform)[0]:
             step.apply(_CONTEXT, module)
@@ -146,7 +142,7 @@ class UnitCompiler:
         numbers: dict[SSAValue, int] = {value: number for number, value in enumerate(values)}
         return Unit(
             tuple(_step_of(each, numbers) for each in ops),
-            tuple(numbers[value] for value in yielded(body)),
+            tuple(numbers[value] for value in yielded(hlo.entry_of(module).body)),
             translate_kernels(module, self.shared),
         )
 

@@ -1,12 +1,12 @@
-"""Makes the functions of an imported module."""
+"""Makes functions and modules out of blocks."""
 
 from collections.abc import Sequence
 
-from xdsl.dialects.builtin import FunctionType, StringAttr
-from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.dialects import func
+from xdsl.dialects.builtin import FunctionType, ModuleOp, StringAttr
 from xdsl.ir import Attribute, Block, Region, SSAValue
 
-from xhlo.dialects import hlo
+from xhlo.dialects.hlo.program import ENTRY
 from xhlo.dialects.ir.shortcuts import new_op
 
 _PRIVATE: dict[str, Attribute] = {"sym_visibility": StringAttr("private")}
@@ -14,11 +14,16 @@ _PRIVATE: dict[str, Attribute] = {"sym_visibility": StringAttr("private")}
 
 def function_of(
     name: str, body: Block, results: Sequence[SSAValue], public: bool = False
-) -> FuncOp:
+) -> func.FuncOp:
     """Ends `body` with a return of `results`. `@main` is always public."""
-    body.add_op(ReturnOp.create(operands=results))
+    body.add_op(func.ReturnOp.create(operands=results))
     type = FunctionType.from_lists(body.arg_types, [result.type for result in results])
     properties: dict[str, Attribute] = {"sym_name": StringAttr(name), "function_type": type}
-    if not (public or name == hlo.ENTRY):
+    if not (public or name == ENTRY):
         properties |= _PRIVATE
-    return new_op(FuncOp, (), (), properties, [Region(body)])
+    return new_op(func.FuncOp, (), (), properties, [Region(body)])
+
+
+def module_of(body: Block, results: Sequence[SSAValue]) -> ModuleOp:
+    """A module whose entry function is `body`, ended with a return of `results`."""
+    return ModuleOp([function_of(ENTRY, body, results)])
