@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xhlo.errors import ArgumentError, Error, Place
 from xhlo.frontend.files import decode, detect_format
 
-__all__ = ["FORMATS", "parse", "print_hlo"]
+__all__ = ["FORMATS", "parse", "print_hlo", "print_stablehlo"]
 
 FORMATS = {"hlo": "text.importer", "stablehlo": "stablehlo", "xhlo": "native"}
 """The module that parses each format. It is imported when it is needed."""
@@ -29,7 +29,14 @@ def parse(source: str | bytes, filename: str = "<input>", format: str | None = N
 
 
 def print_hlo(module: ModuleOp) -> str:
-    """The module as HLO text. It must be at the stage `hlo`, `simplified` or `fused`."""
+    """The module as HLO text for XLA. It must be at a stage before `loops`."""
     from xhlo.frontend.text import printer
 
     return printer.print_hlo(module)
+
+
+def print_stablehlo(module: ModuleOp) -> str:
+    """The module as StableHLO for XLA. It must be at a stage before `loops`."""
+    from xhlo.frontend.export import stablehlo
+
+    return stablehlo.print_stablehlo(module)

@@ -11,9 +11,11 @@ from xhlo.dialects.hlo.base import require_dimensions, scalars_of
 from xhlo.dialects.hlo.builder import Builder, Tensor, concatenate
 from xhlo.dialects.hlo.collectives import Groups
 from xhlo.dialects.ir.op import require
+from xhlo.dialects.ir.places import place_of
 from xhlo.dialects.types.arrays import describe
 from xhlo.dialects.types.elements import F32, S32, Kind
 from xhlo.dialects.types.limits import MAX_EXPANSION, check_limit
+from xhlo.errors import UnsupportedError
 
 
 def takes_global_ids(kind: type[hlo.HloOp]) -> bool:
@@ -28,6 +30,15 @@ def mode_of(kind: type[hlo.HloOp], has_channel: bool, has_global_ids: bool = Fal
     if has_global_ids:
         return "device"
     return "replica_and_partition" if has_channel else "replica"
+
+
+def channel_and_global_ids(op: hlo.CollectiveOp) -> tuple[bool, bool]:
+    """Whether XLA spells an op's mode with a channel, and whether with global ids."""
+    flags = op.mode != "replica", op.mode == "device" and takes_global_ids(type(op))
+    if op.mode != mode_of(type(op), *flags):
+        message = f"XLA cannot spell the mode {op.mode} of this {op.opcode}"
+        raise UnsupportedError(message, place_of(op))
+    return flags
 
 
 def mark_asynchronous(results: Iterable[SSAValue]) -> None:
@@ -135,6 +146,8 @@ def swap_pieces(x: Tensor, count: int, split: int, join: int, **settings: Any) -
         f"all_to_all_c{2 if count > 0 else 4}",
     )
     (swapped,) = x.builder.emit(hlo.AllToAllOp, x, dimension=split, pieces=count, **settings)
+    if split == join:
+        return swapped
     shape[split] //= count
     order = [d for d in range(len(shape) + 1) if d != split]
     order.insert(join, split)

@@ -1,26 +1,51 @@
 """The attributes that ask for a precision: a dot's algorithm, and a function's accuracy.
 
-`hlo` has neither. Both are obeyed by the types that the op works in.
+Both are obeyed by the types that the op works in, and are kept only for XLA.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, cast
 
 import ml_dtypes
+from xdsl.ir import Block, Operation
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Tensor
 from xhlo.dialects.hlo.elementwise import FunctionOp
+from xhlo.dialects.ir.notes import Notes, add_notes
 from xhlo.dialects.ir.op import require
+from xhlo.dialects.ir.search import ops_in
+from xhlo.dialects.types.arrays import element_of
 from xhlo.dialects.types.elements import BY_NAME, F32, F64, Element, Kind, complex_of
 from xhlo.errors import UnsupportedError
 
 
-def require_plain_precisions(precisions: Iterable[str]) -> None:
-    """Products use all the bits of their operands, which meets each of the three levels."""
-    for precision in map(str.upper, precisions):
-        if precision not in ("DEFAULT", "HIGH", "HIGHEST"):
-            raise UnsupportedError(f"the precision {precision} is not supported")
+def plain_precisions(precisions: Iterable[str]) -> tuple[str, ...]:
+    """The `precision` of a product. Ours use every bit of their operands, which meets all."""
+    levels = [*map(str.lower, precisions)]
+    for level in levels:
+        if level not in ("default", "high", "highest"):
+            raise UnsupportedError(f"the precision {level.upper()} is not supported")
+    return (*levels, "default")[:2] if {*levels} - {"default"} else ()
+
+
+def keep_requests(
+    last: Operation | None, block: Block, precision: Sequence[str], algorithm: str
+) -> None:
+    """Sets these on the products that follow `last`, which stand for one instruction."""
+    for op in reversed(block.ops) if precision or algorithm else ():
+        if op is last:
+            break
+        for product in op, *ops_in(op, hlo.ProductOp):
+            if not isinstance(product, hlo.ProductOp):
+                continue
+            if algorithm and (
+                algorithm == UNNAMED or element_of(product.result).kind is Kind.COMPLEX
+            ):
+                # The operands are rounded already, and must not be rounded again.
+                product.set(precision=["highest"] * 2)
+            else:
+                product.set(precision=precision, algorithm=algorithm)
 
 
 _EMULATIONS = {("bf16", 3), ("bf16", 6), ("bf16", 9), ("tf32", 3), ("f8e4m3fn", 3), ("f8e4m3fn", 4)}
@@ -42,9 +67,15 @@ class Algorithm(NamedTuple):
             are_f8 = all(element.name.startswith("f8") for element in (lhs, rhs))
             require(are_f8, f"the algorithm {name} takes 8-bit floats, not {lhs} and {rhs}")
             return Algorithm(lhs.name, rhs.name, "f32")
-        if name not in _NAMED:
+        if name not in NAMED:
             raise UnsupportedError(f"the algorithm {name} is not supported")
-        return _NAMED[name]
+        return NAMED[name]
+
+    def name(self, is_imprecise: bool) -> str:
+        """In HLO text, or `UNNAMED`."""
+        if self[2:] == ("f32", 1) and self.lhs.startswith("f8") and self.rhs.startswith("f8"):
+            return "dot_any_f8_any_f8_f32" + "_fast_accum" * is_imprecise
+        return next((name for name, each in NAMED.items() if each == self), UNNAMED)
 
     def prepare(self, lhs: Tensor, rhs: Tensor) -> tuple[Tensor, Tensor, Element]:
         """The operands of a plain product that obeys the algorithm, and the type of its result."""
@@ -65,7 +96,9 @@ class Algorithm(NamedTuple):
         return _rounded(lhs, self.lhs, sums), _rounded(rhs, self.rhs, sums), result
 
 
-_NAMED = {
+UNNAMED = "unnamed"
+
+NAMED = {
     **{f"dot_{t}_{t}_{t}": Algorithm(t, t, t) for t in ("f16", "bf16", "f32", "f64")},
     **{f"dot_{t}_{t}_f32": Algorithm(t, t, "f32") for t in ("f16", "bf16", "tf32")},
     **{f"dot_bf16_bf16_f32_x{n}": Algorithm("bf16", "bf16", "f32", n) for n in (3, 6, 9)},
@@ -86,6 +119,13 @@ def _rounded(x: Tensor, precision: str, sums: Element) -> Tensor:
     if precision == "tf32" and _is_narrower(x.element, F32):
         return x
     if precision == "tf32":
+        made = x.value.owner
+        if (
+            isinstance(made, hlo.ReducePrecisionOp)
+            and x.element is F32
+            and made.mantissa_bits <= 10
+        ):
+            return x
         return x.convert(F32).apply(hlo.ReducePrecisionOp, exponent_bits=8, mantissa_bits=10)
     return x.convert(BY_NAME[precision])
 
@@ -112,10 +152,15 @@ class Accuracy(NamedTuple):
     ulps: float = 0
 
     def apply(self, function: type[hlo.UnaryOp], x: Tensor) -> Tensor:
-        """One of `ELEMENTARY`, at least this accurately.
+        """One of `ELEMENTARY`, at least this accurately. The result notes the request."""
+        y = self._compute(function, x)
+        if self.mode != "DEFAULT":
+            bounds = float(self.atol), float(self.rtol), float(self.ulps)
+            add_notes(y.value, Notes(accuracy=(self.mode, *bounds)))
+        return y
 
-        Where that takes care, it is computed in f64, which `fast_math` leaves alone, and rounded.
-        """
+    def _compute(self, function: type[hlo.UnaryOp], x: Tensor) -> Tensor:
+        """Where it takes care, it works in f64, which `fast_math` leaves alone, and rounds."""
         modes, element = ("DEFAULT", "HIGHEST", "TOLERANCE"), x.element
         require(self.mode in modes, f"result_accuracy has no mode {self.mode}")
         if self.mode == "DEFAULT" or element.kind not in Kind.INEXACT:

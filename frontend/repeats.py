@@ -35,6 +35,7 @@ class Repeats:
             isinstance(op, hlo.IndexedOp | hlo.CallOp)
             and op.prev_op is previous
             and op.next_op is None
+            and not op.attributes
             and (op.operands, op.results) == (tuple(operands), tuple(results))
             and len(set(operands)) == len(operands)
         ):

@@ -29,6 +29,7 @@ _SHARDING = re.compile(r"<\s*(?:@([\w$.]+)|mesh(<[^<>]*>))\s*,\s*\[([^\[\]]*)\](
 _UNREDUCED = re.compile(r"unreduced\s*=\s*(\w*)\s*\{([^{}]*)\}")
 _DIMENSION = re.compile(r"\{([^{}]*)\}")
 _NAME = re.compile(r'"([^"]*)"')
+_PART = re.compile(r'"([^"]*)"(?::\((\d{1,9})\)(\d{1,9}))?')
 
 
 def mesh_size(text: str) -> int:
@@ -162,3 +163,27 @@ def read_shardings(text: str, manual: str, meshes: Mapping[str, str], count: int
         shardings.append(Sharding(cuts, groups(mesh, unreduced)))
     require(len(shardings) == count, f"expected {count} shardings, found {len(shardings)}")
     return shardings
+
+
+def tile_assignment(sharding: str, meshes: Mapping[str, str]) -> str:
+    """A sharding in the notation of HLO text: `<@mesh, [{"a"}, {}]>` is `{devices=[2,1]<=[2]}`."""
+    found = _SHARDING.match(sharding)
+    require(found and (found[2] or found[1] in meshes), f"the sharding {sharding} has no mesh")
+    assert found is not None
+    text = found[2] or meshes[found[1]]
+    if not _AXIS.search(text):
+        listed = _DEVICE_IDS.search(text)
+        return f"{{maximal device={listed[1].strip()}}}" if listed else "{replicated}"
+    mesh = Mesh.parse(text)
+    cuts = [
+        [Axis(name, (int(before), int(size)) if size else None) for name, before, size in axes]
+        for axes in map(_PART.findall, _DIMENSION.findall(found[3]))
+    ]
+    groups = mesh.groups([axis for axes in cuts for axis in axes])
+    (copies, tiles), devices = groups.shape, groups.T.ravel().tolist()
+    if tiles == 1:
+        return "{replicated}"
+    sizes = [mesh.groups(axes).shape[1] for axes in cuts] + [copies] * (copies > 1)
+    order = f"<=[{len(devices)}]" if devices == sorted(devices) else ",".join(map(str, devices))
+    last = " last_tile_dim_replicate" * (copies > 1)
+    return f"{{devices=[{','.join(map(str, sizes))}]{order}{last}}}"

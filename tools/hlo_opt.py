@@ -31,6 +31,15 @@ CODE_STAGES = ("llvm-before-optimizations", "llvm", "asm", "ptx")
 STAGE_SPELLINGS = {"hlo-backend": "fused", "llvm-after-optimizations": "llvm"}
 STAGE_NAMES = (*IR_STAGES, "buffer-assignment", "html", *CODE_STAGES, *STAGE_SPELLINGS)
 
+EXPORTS = {"hlo": frontend.print_hlo, "stablehlo": frontend.print_stablehlo}
+NOT_FOR_XLA = (
+    "hlo-expand-custom-call-layouts",
+    "hlo-expand-rng",
+    "hlo-lower-collectives",
+    "hlo-map-loops",
+)
+"""Passes that suit a module to our runtime, and that `--stage` leaves out of an export."""
+
 SEPARATOR = "// -----\n"
 
 
@@ -42,9 +51,9 @@ def main() -> int:
     with collector_paused(), command.checking_flags(parser):
         if flags.platform == INTERPRETER:
             raise ArgumentError("the interpreter has no passes; run it with hlo-run")
-        if flags.emit == "hlo" and flags.stage not in (None, *IR_STAGES[:3], "hlo-backend"):
-            raise ArgumentError(f"the stage {flags.stage} cannot be written as HLO text")
-        if flags.explain_fusion and (flags.stage or flags.emit == "hlo"):
+        if flags.emit in EXPORTS and flags.stage not in (None, *IR_STAGES[:4], "hlo-backend"):
+            raise ArgumentError(f"--emit={flags.emit} cannot write the stage {flags.stage}")
+        if flags.explain_fusion and (flags.stage or flags.emit in EXPORTS):
             raise ArgumentError("--explain-fusion takes neither --stage nor --emit")
         if flags.cpu or flags.triple or flags.gpu_arch:
             _target(None, flags)
@@ -62,7 +71,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--gpu-arch", help="the GPU's architecture, such as sm_90")
     add("--stage", choices=STAGE_NAMES, metavar="STAGE", help="run the pipeline up to this stage")
     add("--passes", "-p", default="", help="run these passes, a,b{option=1}, before any --stage")
-    add("--emit", choices=("xhlo", "hlo"), default="xhlo", help="print our syntax, or HLO text")
+    add("--emit", choices=("xhlo", *EXPORTS), default="xhlo", help="print our syntax, or XLA's")
     for names, help in {
         "--list-stages": "print the names of the stages",
         "--list-passes": "describe the passes and their options",
@@ -182,6 +191,8 @@ class _Job:
 
     def passes_to(self, stage: str, module: ModuleOp) -> Sequence[ModulePass]:
         passes = passes_to(stage, module, Target.of(module).platform)
+        if self.flags.emit in EXPORTS:
+            return [step for step in passes if step.name not in NOT_FOR_XLA]
         if self.flags.explain_fusion or self.stage == "html":
             from xhlo.tools.explanation import explaining
 
@@ -211,4 +222,4 @@ class _Job:
                 return explain(module)
             if self.stage == "buffer-assignment":
                 return buffer_assignment(module)
-            return frontend.print_hlo(module) if self.flags.emit == "hlo" else self.text_of(module)
+            return EXPORTS.get(self.flags.emit, self.text_of)(module)

@@ -10,6 +10,9 @@ from xhlo.dialects.hlo.base import HloOp, describe_all, flattened
 from xhlo.dialects.ir.op import operation, require, setting
 from xhlo.dialects.types.arrays import Dims, is_array, rank_of
 
+LAYOUTS = "hlo.layouts"
+"""An attribute of a custom call that was made row-major: its operands' and results' old layouts."""
+
 
 @operation
 class CustomCallOp(HloOp):

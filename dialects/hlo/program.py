@@ -7,6 +7,7 @@ from xdsl.ir import Block, Operation
 from xhlo.dialects.hlo.base import is_value_type
 from xhlo.dialects.hlo.fusion import FusionOp
 from xhlo.dialects.hlo.structure import ConditionalOp, WhileOp
+from xhlo.dialects.ir.op import SettingAttr
 from xhlo.dialects.ir.places import place_of
 from xhlo.errors import InvalidProgramError
 
@@ -70,6 +71,12 @@ def is_bufferized(module: ModuleOp) -> bool:
         return False
     values = *entry.args, *(result for op in entry.body.ops for result in op.results)
     return any(isinstance(value.type, MemRefType) for value in values)
+
+
+def donations_of(entry: FuncOp) -> tuple[tuple[int, int], ...]:
+    """The pairs in `DONATED`."""
+    pairs = entry.attributes.get(DONATED)
+    return pairs.data if isinstance(pairs, SettingAttr) else ()
 
 
 def host_ops(block: Block) -> list[Operation]:

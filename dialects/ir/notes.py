@@ -146,8 +146,13 @@ def attach(op: Operation, entries: Sequence[Notes], name: str = NOTES) -> None:
         op.attributes.pop(name, None)
 
 
+def _leaves(types: Sequence[Attribute]) -> list[Attribute]:
+    nested = (_leaves(each.types.data) if type(each) is TupleType else [each] for each in types)
+    return [leaf for items in nested for leaf in items]
+
+
 def _count(types: Sequence[Attribute]) -> int:
-    return sum(_count(each.types.data) if isinstance(each, TupleType) else 1 for each in types)
+    return len(_leaves(types))
 
 
 def _slot(value: SSAValue) -> tuple[Operation, str, int] | None:
@@ -163,11 +168,17 @@ def _slot(value: SSAValue) -> tuple[Operation, str, int] | None:
     return function, ARGUMENTS, before + _count(owner.arg_types[: owner.args.index(value)])
 
 
+def leaf_notes(value: SSAValue) -> list[Notes]:
+    """For each leaf of a value."""
+    types, slot = _leaves([value.type]), _slot(value)
+    found = slot[0].attributes.get(slot[1]) if slot else None
+    entries = found.data[slot[2] :] if slot and isinstance(found, NotesAttr) else ()
+    return [entries[k].fitted(type) if k < len(entries) else NONE for k, type in enumerate(types)]
+
+
 def notes_of(value: SSAValue) -> Notes:
-    if (slot := _slot(value)) is None:
-        return NONE
-    holder, name, k = slot
-    return listed(holder, name, k + 1)[k].fitted(value.type)
+    """Those of a value that is no tuple."""
+    return leaf_notes(value)[0]
 
 
 def add_notes(value: SSAValue, new: Notes) -> None:

@@ -1,16 +1,18 @@
 """Targets that say where or when values are stored, and compute nothing."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 from xhlo.dialects.hlo.builder import Tensor
 from xhlo.errors import UnsupportedError
 from xhlo.frontend.custom_calls.table import Call, target
+from xhlo.frontend.notes import CONSTRAINTS, constrained, maker_of, note_order
 from xhlo.frontend.shardings import Sharding, read_shardings
 
 
 @target(
-    *("Sharding", "InspectSharding", "xla.sdy.FuncResultSharding", "xla.sdy.PropagationBarrier"),
-    *("LayoutConstraint", "annotate_device_placement", "MoveToHost", "MoveToDevice"),
+    *("InspectSharding", "xla.sdy.PropagationBarrier"),
+    *("annotate_device_placement", "MoveToHost", "MoveToDevice"),
     *("all-gather-done", "all-reduce-done", "all-to-all-done", "collective-permute-done"),
     "reduce-scatter-done",
     only_arrays=False,
@@ -19,7 +21,21 @@ def annotation(call: Call, *operands: Tensor) -> Sequence[Tensor]:
     return operands
 
 
-@target("AllocateBuffer", "xla.sdy.ShardingGroup", "control_dep", "dce_sink", only_arrays=False)
+@target(*CONSTRAINTS, only_arrays=False)
+def constraint(call: Call, *operands: Tensor) -> Sequence[Tensor]:
+    return list(map(constrained, operands))
+
+
+@target("control_dep", only_arrays=False)
+def control_dependency(call: Call, *operands: Tensor) -> Sequence[Tensor]:
+    """What computes the first operand precedes what computes the second."""
+    for first, then in pairwise(maker_of(x.value) for x in operands):
+        if first and then:
+            note_order(first, then)
+    return undefined(call)
+
+
+@target("AllocateBuffer", "xla.sdy.ShardingGroup", "dce_sink", only_arrays=False)
 def undefined(call: Call, *operands: Tensor) -> Sequence[Tensor]:
     """The results, if there are any, may hold anything. We give zeros."""
     return list(map(call.graph.zeros, call.types))

@@ -1,12 +1,12 @@
 """Statements to a module: functions, the scopes of names, and one rule for each op."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NoReturn, cast
 
 from xdsl.dialects.builtin import LocationAttr, ModuleOp, TupleType
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Attribute, Block, SSAValue
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from xhlo.dialects import hlo
@@ -21,10 +21,12 @@ from xhlo.dialects.ir.verify import verify
 from xhlo.dialects.types.arrays import element_of, shape_of
 from xhlo.errors import Error, InvalidProgramError, ParseError, Place, UnsupportedError
 from xhlo.frontend.harmless import require_harmless
+from xhlo.frontend.notes import note_module
 from xhlo.frontend.repeats import Repeats
 from xhlo.frontend.shardings import mesh_size
 from xhlo.frontend.stablehlo.donation import donated_pairs
 from xhlo.frontend.stablehlo.erasure import Eraser
+from xhlo.frontend.stablehlo.notes import NOTED, hints_in, note_entry, note_statement
 from xhlo.frontend.stablehlo.rules.quantized import apply_quantized
 from xhlo.frontend.stablehlo.rules.requests import obeying_requests
 from xhlo.frontend.stablehlo.rules.statement_import import StatementImport, static
@@ -44,15 +46,18 @@ class Importer:
         """What is in scope, from the outermost name to the innermost."""
         self._meshes: dict[str, str] = {}
         self._devices = 1, 1
+        self._header: Mapping[str, object] = {}
+        """The module's attributes."""
         self._repeats = Repeats()
 
     def module(self, statements: Sequence[Statement]) -> ModuleOp:
         replicas = partitions = 1
+        header: dict[str, object] = {}
         if [(each.kind, len(each.bodies)) for each in statements] == [("builtin.module", 1)]:
             (outer,) = statements
             replicas, partitions = self._count(outer, "replicas"), self._count(outer, "partitions")
             self._require_read(outer, "module")
-            statements = outer.bodies[0].statements
+            statements, header = outer.bodies[0].statements, outer.attributes
         functions: dict[str, Statement] = {}
         for statement in statements:
             if statement.kind == "sdy.mesh":
@@ -71,7 +76,7 @@ class Importer:
             eraser = Eraser(functions, self._fail)
             functions = {name: eraser.function(each) for name, each in functions.items()}
         roots = {hlo.ENTRY} if hlo.ENTRY in functions else _public(functions)
-        self._devices = replicas, partitions
+        self._devices, self._header = (replicas, partitions), header
         declared = {k: f for k, f in functions.items() if k not in roots and not _has_body(f)}
         defined = [(name, each) for name, each in functions.items() if name not in declared]
         module = ModuleOp([self._function(name, each, name in roots) for name, each in defined])
@@ -80,6 +85,8 @@ class Importer:
                 raise UnsupportedError(f"the function @{op.callee} has no body", place_of(op))
         module.location = location_at(self._parser.lines.place(0))
         declare_devices(module, replicas, partitions)
+        title = str(header.get("sym_name", ""))
+        note_module(module, title, hints_in(header), self._meshes, self._parser.text)
         verify(module, self._repeats.copies)
         return module
 
@@ -109,7 +116,7 @@ class Importer:
         if not _has_body(statement):
             self._fail(statement, "the function has no body", UnsupportedError)
         body, marks = statement.bodies[0], self._marks(statement, "arg_attrs", "an argument")
-        self._marks(statement, "res_attrs", "a result")
+        result_marks = self._marks(statement, "res_attrs", "a result")
         self._require_read(statement, "function")
         try:
             block = Block(arg_types=map(static, signature.inputs))
@@ -118,6 +125,8 @@ class Importer:
             function, types = function_of(name, block, results, is_root), [x.type for x in results]
             if is_root and (pairs := donated_pairs(marks, block.arg_types, types)):
                 function.attributes[hlo.DONATED] = SettingAttr(pairs)
+            if is_root:
+                note_entry(function, (marks, result_marks), self._header, self._sources)
         except (VerifyException, Error) as reason:
             self._report(statement, reason)
         assert block.last_op is not None
@@ -160,6 +169,10 @@ class Importer:
         previous = block.last_op
         results = self._translate(statement, operands, block, location)
         self._require_read(statement, statement.kind)
+        if (last := block.last_op) not in (None, previous) and not NOTED.isdisjoint(
+            statement.attributes
+        ):
+            note_statement(statement, operands, results, cast(Operation, last))
         if len(results) == 1:
             self._repeats.remember(model or statement, operands, results, previous)
 
@@ -202,10 +215,10 @@ class Importer:
         return self._parser.lines.place(statement.offset, statement.label)
 
     def _location(self, statement: Statement) -> LocationAttr:
-        source = self._sources.of(statement.location) if statement.location else None
-        return location_at(
-            partial(self._parser.lines.place, statement.offset, statement.label), source
-        )
+        place = partial(self._parser.lines.place, statement.offset, statement.label)
+        if not (location := statement.location):
+            return location_at(place)
+        return location_at(place, self._sources.of(location), self._sources.op_name(location))
 
     def _report(self, statement: Statement, reason: Exception) -> NoReturn:
         """Gives the failure of a rule the place of its op, unless an op inside it is to blame."""

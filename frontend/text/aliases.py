@@ -1,6 +1,7 @@
 """`input_output_alias={ {1}: (0, {}, may-alias) }`: which arguments may become which results."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 
 from xhlo.dialects.types.arrays import Dims
 from xhlo.frontend.text.attributes import braced
@@ -8,11 +9,15 @@ from xhlo.frontend.text.scanner import Scanner
 from xhlo.frontend.text.shapes import Leaf, Shape
 
 
-def _paths_of(shape: Shape) -> list[tuple[Dims, Leaf]]:
+def _leaves_of(shape: Shape) -> list[tuple[Dims, Leaf]]:
     """Each leaf, with the indices that lead to it."""
     if isinstance(shape, Leaf):
         return [((), shape)]
-    return [((k, *path), leaf) for k, item in enumerate(shape) for path, leaf in _paths_of(item)]
+    return [((k, *path), leaf) for k, item in enumerate(shape) for path, leaf in _leaves_of(item)]
+
+
+def paths_of(shape: Shape) -> list[Dims]:
+    return [path for path, _ in _leaves_of(shape)]
 
 
 def read_alias(scanner: Scanner, has_kind: bool = False) -> tuple[Dims, Dims]:
@@ -31,7 +36,7 @@ def read_alias(scanner: Scanner, has_kind: bool = False) -> tuple[Dims, Dims]:
 def read_aliases(scanner: Scanner, parameters: Shape, result: Shape) -> tuple[Dims, ...]:
     """Pairs of a flat argument and a flat result. Only arrays of one type can share memory."""
     inputs, outputs = (
-        {path: (k, leaf.type) for k, (path, leaf) in enumerate(_paths_of(shape))}
+        {path: (k, leaf.type) for k, (path, leaf) in enumerate(_leaves_of(shape))}
         for shape in (parameters, result)
     )
 
@@ -46,12 +51,37 @@ def read_aliases(scanner: Scanner, parameters: Shape, result: Shape) -> tuple[Di
     return tuple(filter(None, scanner.listed(alias)))
 
 
+_DONATION = re.compile(r"\(\s*(\d{1,9})\s*,\s*\{([\d\s,]{0,999})\}\s*(?:,\s*([\w-]+))?")
+
+
+def read_donations(text: str, header: Mapping[str, slice], parameters: Shape) -> dict[int, str]:
+    """The `donation` in the notes of each flat argument that has one."""
+    inputs = {path: k for k, path in enumerate(paths_of(parameters))}
+    donations: dict[int, str] = {}
+    for name, kind in ("input_output_alias", "must-alias"), ("buffer_donor", "donor"):
+        for position, path, said in _DONATION.findall(text[header.get(name, slice(0))]):
+            k = inputs.get((int(position), *map(int, re.findall(r"\d+", path))))
+            if k is not None and (kind == "donor" or said == kind):
+                donations[k] = kind
+    return donations
+
+
+def _write_parameter(path: Dims, kind: str = "") -> str:
+    return f"({path[0]}, {braced(path[1:])}{kind and f', {kind}-alias'})"
+
+
 def write_aliases(
-    pairs: Sequence[Dims], parameters: Shape, result: Shape, kind: str = ", may-alias"
+    pairs: Sequence[Dims], parameters: Shape, result: Shape, kinds: Sequence[str] = ()
 ) -> str:
-    """A custom call spells its aliases in the same way, but for their `kind`."""
-    inputs, outputs = ([path for path, _ in _paths_of(shape)] for shape in (parameters, result))
+    """The `kinds` are `may` or `must`. A custom call's aliases have none."""
+    inputs, outputs = paths_of(parameters), paths_of(result)
     aliases = (
-        f"{braced(outputs[o])}: ({inputs[i][0]}, {braced(inputs[i][1:])}{kind})" for i, o in pairs
+        f"{braced(outputs[o])}: {_write_parameter(inputs[i], kind)}"
+        for (i, o), kind in zip(pairs, kinds or [""] * len(pairs), strict=True)
     )
     return f"{{ {', '.join(aliases)} }}"
+
+
+def write_donors(arguments: Sequence[int], parameters: Shape) -> str:
+    inputs = paths_of(parameters)
+    return f"{{ {', '.join(_write_parameter(inputs[k]) for k in arguments)} }}"

@@ -32,7 +32,8 @@ def braced(values: Iterable[object]) -> str:
 
 def quoted(text: str) -> str:
     data = text.encode(errors="surrogateescape")
-    plain = (chr(b) if 32 <= b < 127 and chr(b) not in '"\\' else f"\\{b:03o}" for b in data)
+    escaped = data.replace(b"\\", b"\\\\").replace(b'"', b'\\"')
+    plain = (chr(b) if 32 <= b < 127 else f"\\{b:03o}" for b in escaped)
     return f'"{"".join(plain)}"'
 
 

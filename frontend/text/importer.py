@@ -12,7 +12,7 @@ from typing import Any, cast
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import LocationAttr, ModuleOp, UnitAttr
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from xhlo.dialects import hlo
@@ -25,6 +25,7 @@ from xhlo.dialects.ir.verify import verify
 from xhlo.dialects.types.limits import MAX_NESTING, check_limit
 from xhlo.errors import Error, InvalidProgramError, ParseError, Place, UnsupportedError
 from xhlo.frontend.harmless import require_harmless
+from xhlo.frontend.notes import MESHES, named_meshes, note_module
 from xhlo.frontend.repeats import Repeats
 from xhlo.frontend.shardings import mesh_size
 from xhlo.frontend.text.aliases import read_aliases
@@ -36,6 +37,7 @@ from xhlo.frontend.text.instruction_import import (
     shape_of_value,
     types_in,
 )
+from xhlo.frontend.text.notes import CONTROL, note_control, note_entry, note_instruction, read_hints
 from xhlo.frontend.text.opcodes import UNSUPPORTED
 from xhlo.frontend.text.rules import asynchronous
 from xhlo.frontend.text.rules.requests import obeying_requests
@@ -50,7 +52,6 @@ _HEADER = {"input_output_alias", "is_scheduled", "replica_count", "num_partition
 
 _SHORT_LITERAL = 64
 
-_MESH = re.compile(r"#sdy\.mesh<[^<>]*>")
 _TILED = re.compile(r"\bdevices=\[")
 
 
@@ -82,16 +83,22 @@ class Importer:
         self._signatures: dict[Computation, tuple[str, Shape]] = {}
         self._depth = 0
         self._repeats = Repeats()
+        self._has_control = CONTROL in scanner.text
+        self.hints = read_hints(scanner, syntax.attributes.get("frontend_attributes"))
+        """The module's frontend attributes."""
         self.receptions: dict[object, dict[str, Any]] = {}
         """The settings of each `recv` so far, by its context and by its channel."""
         self.devices = self._count("replica_count"), self._count("num_partitions")
         """The numbers of replicas and of partitions that the module declares."""
 
     @cached_property
+    def meshes(self) -> dict[str, str]:
+        return named_meshes(self.hints.get(MESHES, ""))
+
+    @cached_property
     def is_partitioned(self) -> bool:
         """Whether there are several partitions. JAX tells that only by meshes or shardings."""
-        meshes = _MESH.findall(self.header("frontend_attributes").replace("\\", ""))
-        sizes = self.devices[1], *map(mesh_size, meshes)
+        sizes = self.devices[1], *map(mesh_size, self.meshes.values())
         return max(sizes) > 1 or _TILED.search(self.scanner.text) is not None
 
     def header(self, name: str) -> str:
@@ -124,7 +131,9 @@ class Importer:
             self.scanner.offset, self.scanner.instruction = span.start, ""
             if pairs := read_aliases(self.scanner, entry.parameter_shapes, shape_of_value(root)):
                 main.attributes[hlo.DONATED] = SettingAttr(pairs)
+        note_entry(self.scanner, self._sources, self._syntax, main, shape_of_value(root))
         module = ModuleOp(list(self._functions.values()))
+        note_module(module, self._syntax.name, self.hints, {}, self.scanner.text)
         if self.header("is_scheduled") == "true":
             module.attributes[OPTIMIZED] = UnitAttr()
         declare_devices(module, *self.devices)
@@ -158,15 +167,22 @@ class Importer:
         self._depth += 1
         check_limit("the nesting of computations", self._depth, MAX_NESTING)
         values: dict[Instruction, Value] = {}
+        made: dict[Instruction, Operation] = {}
         for instruction in computation.instructions:
             if instruction.opcode == "parameter":
                 self._refuse_unknown(instruction, {*instruction.attributes, *instruction.called})
                 value = arguments[instruction.number]
             else:
-                value = self._add(instruction, [values[o] for o in instruction.operands], block)
+                operands, previous = [values[o] for o in instruction.operands], block.last_op
+                value = self._add(instruction, operands, block)
+                if (last := block.last_op) is not None and last is not previous:
+                    made[instruction] = last
+                note_instruction(self.scanner, instruction, operands, value, made.get(instruction))
             values[instruction] = value
             if not isinstance(value, tuple) and value.name_hint is None:
                 value.name_hint = name_hint(instruction.name)
+        if self._has_control:
+            note_control(self.scanner, values, made)
         root = values[computation.root]
         if computation.result is not None:
             self._check_shape(computation.root, root, computation.result, "the signature's result")
@@ -189,9 +205,8 @@ class Importer:
 
     def _location(self, instruction: Instruction) -> LocationAttr:
         self.scanner.instruction = instruction.name
-        source = self._sources.find(instruction.attributes.get("metadata"))
         place = partial(self.scanner.lines.place, instruction.start, instruction.name)
-        return location_at(place, source)
+        return location_at(place, *self._sources.find(instruction.attributes.get("metadata")))
 
     def _builder(
         self, instruction: Instruction, operands: list[Value], block: Block

@@ -149,10 +149,16 @@ def write_literal(array: NDArray[Any], element: Element) -> str:
         words = _write_floats(parts, element.part)
     else:
         words = [str(value).lower() for value in parts.tolist()]
+    return nested(words, element, array.shape, "{}")
+
+
+def nested(words: list[str], element: Element, shape: Dims, brackets: str) -> str:
+    """Row-major numbers as lists of lists. A complex element has two."""
     if element.kind is Kind.COMPLEX:
         words = [f"({real}, {imag})" for real, imag in zip(words[::2], words[1::2], strict=True)]
-    for size in reversed(array.shape):
-        words = [f"{{{', '.join(words[k : k + size])}}}" for k in range(0, len(words), size)]
+    for size in reversed(shape):
+        rows = (", ".join(words[k : k + size]) for k in range(0, len(words), size))
+        words = [row.join(brackets) for row in rows]
     return words[0]
 
 

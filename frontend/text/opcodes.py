@@ -13,9 +13,14 @@ BEYOND_XLA = {
     *("atan", "bessel-i1e", "digamma", "erf-inv", "erfc"),
     *("lgamma", "next-after", "polygamma", "zeta"),
 }
-"""Functions of CHLO for which XLA has no opcode. They are printed as custom calls."""
+"""Functions of CHLO for which XLA has no opcode. `xhlo.lgamma` is a custom call for one."""
 
 BEYOND_XLA_PREFIX = "xhlo."
+
+COMPOSITES: dict[str, type[hlo.HloOp]] = {
+    op.name: op for op in OPS.values() if issubclass(op, hlo.ElementwiseOp)
+}
+"""An op that XLA lacks is printed as a composite with the op's name, and read back by that."""
 
 UNSUPPORTED = frozenset({"collective-reduce", "dot-general", "ragged-all-to-all"})
 """With their `-start` and `-done` forms. To support one, give it a rule and take it out here."""

@@ -50,7 +50,12 @@ class Leaf:
     type: Attribute
     layout: Dims = ()
     """The dimensions, from minor to major."""
-    is_tiled: bool = False
+    spelling: str = ""
+    """The layout with its tiles and memory space, unless it is plainly row-major."""
+
+    @property
+    def is_tiled(self) -> bool:
+        return "T(" in self.spelling
 
 
 Shape: TypeAlias = Tree[Leaf]
@@ -129,4 +134,6 @@ def _leaf(name: str, sizes: str, order: str | None, details: str | None) -> Leaf
     layout = row_major(len(shape)) if order is None else _sizes(order)
     if sorted(layout) != list(range(len(shape))):
         raise ParseError(f"{{{order}}} is not a layout of {name}[{sizes}]")
-    return Leaf(tensor(shape, BY_NAME[name]), layout, is_tiled="T(" in (details or ""))
+    is_plain = layout == row_major(len(shape)) and not details
+    spelling = "" if is_plain else f"{{{','.join(map(str, layout))}{details or ''}}}"
+    return Leaf(tensor(shape, BY_NAME[name]), layout, spelling)

@@ -1,4 +1,4 @@
-"""The line of the user's own program that an instruction's metadata points at."""
+"""The line of the user's own program that an instruction's metadata points at, and its name."""
 
 import re
 
@@ -15,17 +15,18 @@ class Sources:
     def __init__(self, scanner: Scanner, tables: dict[str, dict[int, Span]]) -> None:
         self._scanner = scanner
         self._tables = tables
-        self._known: dict[str, Place | None] = {}
+        self._known: dict[str, tuple[Place | None, str]] = {}
 
-    def find(self, metadata: Span | None) -> Place | None:
+    def find(self, metadata: Span | None) -> tuple[Place | None, str]:
+        """The source and the `op_name`."""
         if metadata is None:
-            return None
+            return None, ""
         if (text := self._scanner.text[metadata]) not in self._known:
-            self._known[text] = self._resolve(metadata)
+            fields = self._fields(metadata)
+            self._known[text] = self._resolve(fields), self._string(fields.get("op_name"))
         return self._known[text]
 
-    def _resolve(self, metadata: Span) -> Place | None:
-        fields = self._fields(metadata)
+    def _resolve(self, fields: dict[str, int]) -> Place | None:
         if "source_file" in fields:
             file, line, column = (fields.get(f"source_{n}", 0) for n in ("file", "line", "column"))
         else:
@@ -33,10 +34,13 @@ class Sources:
             fields = self._fields(self._row("FileLocations", frame.get("file_location_id")))
             name = self._row("FileNames", fields.get("file_name_id"))
             file, line, column = name and name.start, fields.get("line", 0), fields.get("column", 0)
-        if not file or not self._scanner.text.startswith('"', file):
-            return None
-        self._scanner.offset = file
-        return Place(self._scanner.string(), line, column)
+        return Place(path, line, column) if (path := self._string(file)) else None
+
+    def _string(self, offset: int | None) -> str:
+        if not offset or not self._scanner.text.startswith('"', offset):
+            return ""
+        self._scanner.offset = offset
+        return self._scanner.string()
 
     def _row(self, table: str, number: int | None) -> Span | None:
         return self._tables.get(table, {}).get(number or 0)

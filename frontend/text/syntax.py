@@ -67,6 +67,7 @@ class Module:
     attributes: dict[str, Span]
     tables: dict[str, dict[int, Span]]
     """`FileNames`, `StackFrames` and the like."""
+    name: str
 
 
 @cache
@@ -82,7 +83,7 @@ _CALLING = {
     *("to_apply", "calls", "condition", "body", "select", "scatter", "called_computations"),
     *("true_computation", "false_computation", "branch_computations"),
 }
-_HEADER = token(rf"HloModule\s+%?(?:[\w.-]+|{STRING}):?")
+_HEADER = token(rf"HloModule\s+%?([\w.-]+|{STRING}):?")
 _TABLE = token(r"(FileNames|FunctionNames|FileLocations|StackFrames)(?![\w.-])(?!\s*[({])")
 _ROW = token(r"(\d{1,9})\s")
 _CLOSE, _END = token(r"\}"), token(r"\Z")
@@ -116,9 +117,12 @@ class Reader:
         scanner = self.scanner
         if scanner.at_end:
             scanner.fail("the input is empty")
-        attributes = self.attributes({}) if scanner.match(_HEADER) else {}
+        header = scanner.match(_HEADER)
+        name, attributes = (header[1].strip('"'), self.attributes({})) if header else ("", {})
         if _DEFINITION.match(scanner.text, scanner.offset):
-            return Module(self.body(Computation("main", scanner.offset), _END), attributes, {})
+            return Module(
+                self.body(Computation("main", scanner.offset), _END), attributes, {}, name
+            )
         tables: dict[str, dict[int, Span]] = {}
         entry = last = None
         while last is None or not scanner.at_end:
@@ -133,7 +137,7 @@ class Reader:
             entry = last if is_entry else entry
         if entry is None and "entry_computation_layout" in attributes:
             self.check_entry(last, attributes["entry_computation_layout"])
-        return Module(entry or last, attributes, tables)
+        return Module(entry or last, attributes, tables, name)
 
     def check_entry(self, last: Computation, layout: Span) -> None:
         """Without `ENTRY` the last computation is the entry, unless the file was cut short."""

@@ -1,70 +1,126 @@
-"""Writes computations line by line, and knows the name of each value in them."""
+"""Writes computations line by line, and knows the line of each value in them."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import singledispatch
 from itertools import count
 
-from xdsl.dialects.builtin import TupleType
+from xdsl.dialects.builtin import ModuleOp, TupleType
 from xdsl.ir import Attribute, Operation, Region, SSAValue
 
 from xhlo.dialects import hlo
-from xhlo.dialects.ir.graph import body_of, captured, yielded
-from xhlo.dialects.ir.places import name_hint, place_of, source_of
-from xhlo.dialects.types.arrays import describe, element_of, rank_of
-from xhlo.errors import InvalidProgramError
+from xhlo.dialects.hlo.devices import declared_devices
+from xhlo.dialects.ir.graph import body_of, yielded
+from xhlo.dialects.ir.notes import NOTES, Notes, leaf_notes, listed
+from xhlo.dialects.ir.places import name_hint, op_name_of, place_of, source_of
+from xhlo.dialects.types.arrays import describe
+from xhlo.errors import Place, UnsupportedError
+from xhlo.frontend.export.names import Names
+from xhlo.frontend.export.order import predecessors_in
+from xhlo.frontend.export.placement import joint_sharding, joint_shardy, layout_of, notes_in
+from xhlo.frontend.notes import SHARDY, is_group
 from xhlo.frontend.text.attributes import quoted
-from xhlo.frontend.text.literals import write_literal
-from xhlo.frontend.text.shapes import Tree, bundle
+from xhlo.frontend.text.scanner import NAME
+from xhlo.frontend.text.shapes import Tree, bundle, leaves
 
-_NUMBERING = re.compile(r"\.\d+$")
+
+@dataclass(eq=False)
+class Line:
+    """An instruction. It is named when its computation is complete."""
+
+    shape: str
+    opcode: str
+    operands: Sequence[Line | str]
+    attributes: list[str]
+    hint: str | None = None
+    sharding: str = ""
+    predecessors: list[Line] = field(default_factory=list["Line"])
+    name: str = ""
+
+    def __str__(self) -> str:
+        return self.name
+
+    def text(self) -> str:
+        attributes = self.attributes + [f"sharding={self.sharding}"] * bool(self.sharding)
+        if self.predecessors:
+            attributes.append(f"control-predecessors={{{', '.join(map(str, self.predecessors))}}}")
+        head = f"{self.name} = {self.shape} {self.opcode}({', '.join(map(str, self.operands))})"
+        return ", ".join([head, *attributes])
+
+
+def laid_out(type: Attribute, layouts: Iterator[str]) -> str:
+    if isinstance(type, TupleType):
+        return f"({', '.join(laid_out(item, layouts) for item in type.types)})"
+    return describe(type) + next(layouts)
 
 
 def spell(values: Tree[SSAValue]) -> str:
     """The shape of a value, or of a tuple of them."""
-    return f"({', '.join(map(spell, values))})" if isinstance(values, tuple) else describe(values)
+    if isinstance(values, tuple):
+        return f"({', '.join(map(spell, values))})"
+    if isinstance(values.owner, hlo.TupleOp):
+        return spell(tuple(values.owner.items))
+    if isinstance(values.type, TupleType):
+        return laid_out(values.type, (notes.layout for notes in leaf_notes(values)))
+    return describe(values) + layout_of(values)
 
 
 def _hint(values: Tree[SSAValue]) -> str | None:
     return None if isinstance(values, tuple) else values.name_hint
 
 
-def outer_values(*regions: Region) -> list[SSAValue]:
-    """What must be passed into the regions. A constant is written again inside them."""
-    return [value for value in captured(*regions) if not isinstance(value.owner, hlo.ConstantOp)]
+def write_hints(hints: Mapping[str, str], place: Place | None) -> list[str]:
+    """The attribute `frontend_attributes`, if there are any."""
+    for name in hints:
+        if not re.fullmatch(NAME, name, re.ASCII):
+            raise UnsupportedError(f"HLO text cannot spell the frontend attribute {name!r}", place)
+    entries = (f"{k}={v if is_group(v) else quoted(v)}" for k, v in hints.items())
+    return [f"frontend_attributes={{{','.join(entries)}}}"] if hints else []
 
 
-def metadata_of(op: hlo.HloOp) -> list[str]:
-    """The attribute that names the line of the user's own program, if that is known."""
-    if (source := source_of(op)) is None:
-        return []
-    return [f"metadata={{source_file={quoted(source.file)} source_line={source.line}}}"]
+def write_metadata(op_name: str, source: Place | None = None) -> list[str]:
+    fields = [f"op_name={quoted(op_name)}"] if op_name else []
+    if source:
+        fields += f"source_file={quoted(source.file)}", f"source_line={source.line}"
+    return [f"metadata={{{' '.join(fields)}}}"] if fields else []
 
 
-def unique_name(stem: str, numbers: Iterator[int]) -> str:
-    return f"%{_NUMBERING.sub('', name_hint(stem) or 'value')}.{next(numbers)}"
+def write_annotations(op: Operation, /, **hints: str) -> list[str]:
+    """The frontend attributes, these among them, and the metadata."""
+    if NOTES in op.attributes:
+        hints = dict(pair for notes in listed(op) for pair in notes.frontend_attributes) | hints
+        if shardy := joint_shardy(notes_in(op)):
+            hints[SHARDY] = shardy
+    metadata = write_metadata(op_name_of(op), source_of(op))
+    return write_hints(hints, place_of(op)) + metadata if hints else metadata
 
 
-def refuse(op: Operation, w: Writer) -> None:
-    message = f"{op.name} has no form in HLO text, which ends at the stage `fused`"
-    raise InvalidProgramError(message, place_of(op))
-
-
-write_instruction = singledispatch(refuse)
-"""Writes the lines for one op, by the function that `instructions` registers for its kind."""
+@singledispatch
+def write_instruction(op: Operation, w: Writer) -> None:
+    """Writes the lines for one op, by the function that `instructions` registers for its kind."""
+    raise NotImplementedError
 
 
 class Printer:
     """The computations of a module so far."""
 
-    def __init__(self, partitions: int) -> None:
-        self.partitions = partitions
-        self.numbers: Iterator[int] = count(1)
-        self.computations: list[str] = []
-        self.functions: dict[str, str] = {}
-        """The computation of each function."""
+    def __init__(self, module: ModuleOp, is_as_given: bool) -> None:
+        self.is_as_given = is_as_given
+        """Whether the module has not entered our pipeline."""
+        self.functions, self.partitions = hlo.functions_of(module), declared_devices(module)[1]
+        self.channels: Iterator[int] = count(1)
+        self.computations: dict[str, str] = {}
+        """The name of each, by its body. Equal ones are written once."""
+        self._names, self._called = Names(hlo.ENTRY), dict[str, str]()
+
+    def function(self, name: str) -> str:
+        if name not in self._called:
+            body = self.functions[name].body
+            self._called[name] = self.computation(name, body, body.block.args)
+        return self._called[name]
 
     def computation(
         self,
@@ -75,111 +131,99 @@ class Printer:
     ) -> str:
         """Adds a computation that returns the region's results and `passed_on`; gives its name."""
         w = Writer(self)
-        w.parameters(parameters)
+        for k, values in enumerate(parameters):
+            line = w.line(spell(values), "parameter", str(k), hint=_hint(values))
+            w.bind(line, values)
+        if not region.block.args:
+            for line in w.lines:  # A branch's are outer values, which may get their names later.
+                line.hint = None
         w.body(region)
-        root = w.use(bundle([*yielded(region), *passed_on]))
-        name = unique_name(stem, self.numbers)
-        self.computations.append(f"{name} {w.text(root)}")
-        return name
+        if (text := w.text(w.use(bundle([*yielded(region), *passed_on])))) not in self.computations:
+            self.computations[text] = f"%{self._names.take(name_hint(stem) or 'function')}"
+        return self.computations[text]
 
 
 class Writer:
     def __init__(self, printer: Printer) -> None:
         self.printer = printer
-        self._lines: dict[str, str] = {}
-        self.names: dict[SSAValue, str] = {}
+        self.lines: list[Line] = []
+        self._values: dict[Tree[SSAValue], Line] = {}
+        self._ops: dict[Operation, Line] = {}
 
     def line(
         self,
         shape: str,
         opcode: str,
-        *operands: str,
+        *operands: Line | str,
         attributes: Sequence[str] = (),
         hint: str | None = None,
-    ) -> str:
-        """Adds an instruction, and gives its name."""
-        name = unique_name(hint or opcode, self.printer.numbers)
-        head = f"{name} = {shape} {opcode}({', '.join(operands)})"
-        self._lines[name] = ", ".join([head, *attributes])
-        return name
+    ) -> Line:
+        self.lines.append(line := Line(shape, opcode, operands, [*attributes], hint))
+        return line
 
     def instruction(
         self,
         op: hlo.HloOp,
         attributes: Sequence[str] = (),
-        operands: Sequence[str] | None = None,
+        operands: Sequence[Line | str] | None = None,
         *,
         opcode: str = "",
         shape: str = "",
-        extra: Sequence[str] = (),
+        results: Tree[SSAValue] | None = None,
+        extra: Sequence[SSAValue] = (),
+        hints: Mapping[str, str] = {},
     ) -> None:
         """Adds the instruction for `op`, by default with the op's own operands, opcode and shape.
 
-        `extra` are the shapes of results that follow its own.
+        `results` are its results as a tree. In the shape, `extra` values follow them.
         """
         operands = list(map(self.use, op.operands)) if operands is None else operands
-        attributes = [*attributes, *metadata_of(op)]
-        results = tuple(op.results) if extra else bundle(op.results)
-        if extra:
-            shapes = [*map(describe, op.results), *extra]
-            shape = shapes[0] if len(shapes) == 1 else f"({', '.join(shapes)})"
-        opcode, shape, hint = opcode or op.opcode, shape or spell(results), _hint(results)
-        self.bind(self.line(shape, opcode, *operands, attributes=attributes, hint=hint), results)
-
-    def parameters(self, values: Sequence[Tree[SSAValue]]) -> None:
-        for k, value in enumerate(values):
-            self.bind(self.line(spell(value), "parameter", str(k), hint=_hint(value)), value)
+        results = bundle([*op.results, *extra]) if results is None else results
+        line = self._ops[op] = self.line(
+            shape or spell(results),
+            opcode or op.opcode,
+            *operands,
+            attributes=[*attributes, *write_annotations(op, **hints)],
+            hint=_hint(results) if op.results else None,
+        )
+        if NOTES in op.attributes:
+            notes = notes_in(op) + [Notes() for x in extra for _ in leaf_notes(x)]
+            line.sharding = joint_sharding(notes, line.shape.startswith("(") and line.shape != "()")
+        outer = {value: self._values[value] for value in extra}
+        self.bind(line, results)
+        self._values.update(outer)
 
     def body(self, region: Region) -> None:
         for op in body_of(region.block):
-            if not isinstance(op, hlo.ConstantOp):
-                write_instruction(op, self)
+            write_instruction(op, self)
+        for op, predecessors in predecessors_in(region.block):
+            self._ops[op].predecessors += map(self._ops.__getitem__, predecessors)
 
-    def text(self, root: str) -> str:
-        lines = (f"  {'ROOT ' * (name == root)}{line}\n" for name, line in self._lines.items())
+    def text(self, root: Line) -> str:
+        """Leaves out the items of tuples that have no use."""
+        used, kept = {root, *self._ops.values()}, list[Line]()
+        for line in reversed(self.lines):
+            if line in used or line.opcode != "get-tuple-element":
+                used.update(each for each in line.operands if isinstance(each, Line))
+                kept.append(line)
+        names = Names()
+        for line in reversed(kept):
+            line.name = f"%{names.take(name_hint(line.hint or '') or line.opcode)}"
+        lines = (f"  {'ROOT ' * (line is root)}{line.text()}\n" for line in reversed(kept))
         return f"{{\n{''.join(lines)}}}\n"
 
-    def use(self, values: Tree[SSAValue]) -> str:
-        """The name of a value or a tuple. A constant is written wherever it is used."""
-        if isinstance(values, tuple):
-            return self.line(spell(values), "tuple", *map(self.use, values))
-        if values not in self.names:
-            assert isinstance(values.owner, hlo.ConstantOp)
-            self.names[values] = self._constant(values.owner)
-        return self.names[values]
+    def use(self, values: Tree[SSAValue]) -> Line:
+        """The line of a value, or of a tuple of them."""
+        if values not in self._values and isinstance(values, tuple):
+            self._values[values] = self.line(spell(values), "tuple", *map(self.use, values))
+        return self._values[values]
 
-    def _constant(self, op: hlo.ConstantOp) -> str:
-        shape, element, hint = describe(op.result), element_of(op.result), op.result.name_hint
-        if not (op.is_splat and rank_of(op.result) and op.array.size > 1):
-            return self.line(shape, "constant", write_literal(op.array, element), hint=hint)
-        first = op.array[(*[0] * rank_of(op.result), ...)]
-        scalar = self.line(f"{element}[]", "constant", write_literal(first, element))
-        return self.line(shape, "broadcast", scalar, attributes=["dimensions={}"], hint=hint)
-
-    def bind(self, name: str, values: Tree[SSAValue]) -> None:
-        """Makes the instruction `name` stand for a value, or for a tuple of them."""
-        if not isinstance(values, tuple):
-            self.names[values] = name
-            return
-        for k, value in enumerate(values):
-            self.bind(self._item(name, spell(value), k, _hint(value)), value)
-
-    def _item(self, name: str, shape: str, index: int, hint: str | None = None) -> str:
-        return self.line(shape, "get-tuple-element", name, attributes=[f"index={index}"], hint=hint)
-
-    # After `hlo-flatten-tuples` the entry's tuples are gone, and its tokens are empty arrays.
-
-    def flatten(self, name: str, type: Attribute, values: Iterator[SSAValue]) -> None:
-        if isinstance(type, TupleType):
-            for k, item in enumerate(type.types):
-                self.flatten(self._item(name, describe(item), k), item, values)
-        elif (value := next(values)).type == type:
-            self.names[value] = name
-        else:
-            self.names[value] = self.line(describe(value), "constant", "{}")
-
-    def nest(self, type: Attribute, values: Iterator[SSAValue]) -> str:
-        if isinstance(type, TupleType):
-            return self.line(describe(type), "tuple", *(self.nest(t, values) for t in type.types))
-        value = next(values)
-        return self.use(value) if value.type == type else self.line(describe(type), "after-all")
+    def bind(self, line: Line, values: Tree[SSAValue]) -> None:
+        """Makes a line stand for a value, or for a tuple of them."""
+        if leaves(values):
+            self._values[values] = line
+        for k, x in enumerate(values) if isinstance(values, tuple) else ():
+            index = [f"index={k}"]
+            self.bind(
+                self.line(spell(x), "get-tuple-element", line, attributes=index, hint=_hint(x)), x
+            )

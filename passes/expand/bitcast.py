@@ -2,7 +2,7 @@
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Tensor
-from xhlo.dialects.types.arrays import Dims, element_of, shape_of
+from xhlo.dialects.hlo.layouts import logical_bitcast
 from xhlo.passes.expand.rule import Expansion
 
 
@@ -16,21 +16,4 @@ class ExpandBitcastPass(Expansion):
     kind = hlo.BitcastOp
 
     def rule(self, op: hlo.BitcastOp, x: Tensor) -> Tensor:
-        element, shape = element_of(op.result), memory_shape(shape_of(op.result), op.result_layout)
-        memory = to_memory(x, op.operand_layout)
-        if (pieces := element.bits // x.element.bits) > 1:
-            memory = memory.reshape(*shape, pieces)
-        return from_memory(memory.bitcast_convert(element).reshape(*shape), op.result_layout)
-
-
-def to_memory(x: Tensor, layout: Dims) -> Tensor:
-    """The tensor that, in row-major order, has the memory of `x` under `layout`."""
-    return x.transpose(*reversed(layout))
-
-
-def memory_shape(shape: Dims, layout: Dims) -> Dims:
-    return tuple(shape[d] for d in reversed(layout))
-
-
-def from_memory(memory: Tensor, layout: Dims) -> Tensor:
-    return memory.transpose(*map(layout[::-1].index, range(len(layout))))
+        return logical_bitcast(op, x)

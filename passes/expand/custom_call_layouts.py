@@ -6,8 +6,9 @@ from xdsl.ir import SSAValue
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Builder, Tensor
+from xhlo.dialects.hlo.layouts import from_memory, memory_shape, to_memory
+from xhlo.dialects.ir.op import SettingAttr
 from xhlo.dialects.types.arrays import Dims, element_of, rank_of, shape_of, tensor
-from xhlo.passes.expand.bitcast import from_memory, memory_shape, to_memory
 from xhlo.passes.expand.rule import Expansion, Replacement
 
 
@@ -23,14 +24,19 @@ class ExpandCustomCallLayoutsPass(Expansion):
     def rule(self, call: hlo.CustomCallOp, *arguments: Tensor) -> Replacement:
         if not call.operand_layouts + call.result_layouts:
             return None
-        operands = map(to_memory, arguments, _layouts(call.operands, call.operand_layouts))
+        given = _layouts(call.operands, call.operand_layouts)
         layouts = _layouts(call.results, call.result_layouts)
         types = [
             tensor(memory_shape(shape_of(x), layout), element_of(x))
             for x, layout in zip(call.results, layouts, strict=True)
         ]
         settings = call.settings | {"operand_layouts": (), "result_layouts": ()}
-        results = Builder.before(call).emit(hlo.CustomCallOp, *operands, types=types, **settings)
+        operands = [x.value for x in map(to_memory, arguments, given)]
+        plain = hlo.CustomCallOp.make(operands, types, **settings)
+        plain.attributes = call.attributes | {
+            hlo.LAYOUTS: SettingAttr((tuple(given), tuple(layouts)))
+        }
+        results = Builder.before(call).insert(plain)
         return list(map(from_memory, results, layouts))
 
 

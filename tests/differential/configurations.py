@@ -18,7 +18,7 @@ from xdsl.passes import ModulePass
 import xhlo
 from xhlo.dialects import context
 from xhlo.driver.stages import passes_to
-from xhlo.frontend import print_hlo
+from xhlo.frontend import print_hlo, print_stablehlo
 from xhlo.lowering.kernel.lower_fusions import LowerFusionsPass
 from xhlo.passes.fusion import FusePass
 from xhlo.pipelines import STAGES, pipeline
@@ -152,7 +152,7 @@ def check(module, configuration, seed=0, xla=None):
     results = CONFIGURATIONS[configuration](module, arguments)
     require_equal(results, expected, configuration)
     if xla:
-        require_equal(results, xla(print_hlo(module), arguments), "against XLA")
+        require_equal(results, xla(print_stablehlo(module), arguments), "against XLA")
 
 
 def check_on_ranks(module, platform, seed, communicator):

@@ -1,7 +1,6 @@
-"""Runs HLO text on XLA:CPU, in a process of its own, since XLA crashes on some programs."""
+"""Runs HLO text or StableHLO on XLA:CPU, in a process of its own, since XLA may crash."""
 
 import pickle
-import re
 import signal
 import subprocess
 import sys
@@ -19,9 +18,6 @@ OPTIONS = {
     # folder, for which an s32 -2 has -32 leading zeros.
     "xla_disable_hlo_passes": "algsimp,constant_folding",
 }
-
-ONLY_AS_CHLO = "asin|acos|sinh|cosh|asinh|acosh|atanh|mulhi"
-"""Opcodes that XLA:CPU compiles only from CHLO, which is how JAX sends them."""
 
 
 class RefusedError(Exception):
@@ -59,28 +55,13 @@ class Xla:
 
 
 def as_stablehlo(text):
-    """XLA's own translation of HLO text into the only form that jaxlib compiles."""
+    """StableHLO is the only form that jaxlib compiles. XLA itself translates HLO text into it."""
     from jax.extend.mlir import hlo_to_stablehlo
-    from jax.interpreters.mlir import ir, make_ir_context
-    from jaxlib.mlir.passmanager import PassManager
     from jaxlib.xla_client import hlo
 
-    # StableHLO has no fusions, but a call means the same.
-    text = re.sub(r" fusion\((.*)\), kind=\w+, calls=", r" call(\1), to_apply=", text)
-    text = re.sub(
-        rf" ({ONLY_AS_CHLO})(\(.*\))", r' custom-call\2, custom_call_target="xhlo.\1"', text
-    )
-    code = hlo_to_stablehlo(hlo.hlo_module_from_text(text).as_serialized_hlo_module_proto())
-    with make_ir_context():
-        module = ir.Module.parse(code).operation
-        PassManager.parse("builtin.module(inline{default-pipeline=})").run(module)
-        code = module.get_asm(print_generic_op_form=True)
-    # Our custom calls stand for the ops of CHLO with the same names.
-    return re.sub(
-        r'"stablehlo.custom_call"(\(.*?\)).*"xhlo\.([\w-]+)".* : ',
-        lambda call: f'"chlo.{call[2].replace("-", "_")}"{call[1]} : ',
-        code,
-    )
+    if not text.startswith("HloModule"):
+        return text
+    return hlo_to_stablehlo(hlo.hlo_module_from_text(text).as_serialized_hlo_module_proto())
 
 
 def execute(text, arguments):

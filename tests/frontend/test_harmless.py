@@ -9,6 +9,7 @@ import pytest
 from samples import printed
 
 import xhlo
+from xhlo.dialects.ir.notes import ARGUMENTS, NOTES, RESULTS
 from xhlo.frontend import parse
 from xhlo.frontend.harmless import HARMLESS, is_harmless
 from xhlo.frontend.stablehlo.rules.table import RULES
@@ -87,7 +88,12 @@ OPTIONAL = re.compile(r"«([^»]*)»")
 
 @pytest.mark.parametrize("text", [IN_HLO, IN_STABLEHLO], ids=["hlo", "stablehlo"])
 def test_a_harmless_attribute_changes_no_op(text):
-    assert printed(parse(OPTIONAL.sub(r"\1", text))) == printed(parse(OPTIONAL.sub("", text)))
+    marked, plain = (parse(OPTIONAL.sub(kept, text)) for kept in (r"\1", ""))
+    for op in *marked.walk(), *plain.walk():
+        for name in NOTES, ARGUMENTS, RESULTS:
+            op.attributes.pop(name, None)
+    marked.sym_name = plain.sym_name
+    assert printed(marked) == printed(plain)
 
 
 def test_the_samples_hold_the_whole_list():

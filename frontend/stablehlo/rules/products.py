@@ -42,6 +42,10 @@ def _prepared(op: StatementImport, lhs: Tensor, rhs: Tensor) -> tuple[Tensor, Te
     """The operands as the op's algorithm rounds them, and the type that it sums in."""
     if not (fields := op.get("algorithm", Record, Record())):
         return lhs, rhs, op.element
+    return algorithm_in(fields).prepare(lhs, rhs)
+
+
+def algorithm_in(fields: Record) -> Algorithm:
     left, right, sums = (
         field_of(fields, f"{role}_type", str).lower()
         for role in ("lhs_precision", "rhs_precision", "accumulation")
@@ -50,7 +54,7 @@ def _prepared(op: StatementImport, lhs: Tensor, rhs: Tensor) -> tuple[Tensor, Te
     components = [field_of(fields, f"{side}_component_count", int, 1) for side in ("lhs", "rhs")]
     if products == 1 and components != [1, 1]:
         raise UnsupportedError("an algorithm with components but one product is not supported")
-    return Algorithm(left, right, sums, products).prepare(lhs, rhs)
+    return Algorithm(left, right, sums, products)
 
 
 def _dot_dimensions(op: StatementImport) -> dict[str, Dims]:

@@ -8,7 +8,8 @@ from xhlo.dialects.ir.op import require
 from xhlo.frontend.comparisons import require_order
 from xhlo.frontend.effects import place_effects
 from xhlo.frontend.harmless import require_supported
-from xhlo.frontend.precision import ELEMENTARY, Accuracy, require_plain_precisions
+from xhlo.frontend.precision import ELEMENTARY, Accuracy, keep_requests, plain_precisions
+from xhlo.frontend.stablehlo.rules.products import algorithm_in
 from xhlo.frontend.stablehlo.rules.statement_import import StatementImport, field_of
 from xhlo.frontend.stablehlo.rules.table import apply_rule
 from xhlo.frontend.stablehlo.syntax.attributes import Record
@@ -25,11 +26,12 @@ def obeying_requests(op: StatementImport, operands: Sequence[Tensor]) -> Sequenc
     precisions = list(map(str, cast(Sequence[object], op.get("precision_config", tuple, ()))))
     for precision in precisions:
         require(precision.upper() in _PRECISIONS, f"there is no precision {precision}")
-    require_plain_precisions(precisions)
+    levels = plain_precisions(precisions)
     if "result_accuracy" in op.attributes and op.kind in ELEMENTARY:
         require([x.value.type.name for x in operands] == ["tensor"], f"{op.name} takes one tensor")
         return [_accuracy(op.get("result_accuracy", Record)).apply(ELEMENTARY[op.kind], *operands)]
     results = apply_rule(op.kind, op, operands)
+    keep_requests(last, op.point.block, levels, _algorithm_name(op))
     if "compare_type" in op.attributes and op.kind.endswith("compare"):
         require_order(op.get("compare_type", str), operands[0].element)
     sharding = " ".join(str(op.attributes.get(f"{d}.sharding", "")) for d in ("mhlo", "sdy"))
@@ -37,6 +39,12 @@ def obeying_requests(op: StatementImport, operands: Sequence[Tensor]) -> Sequenc
         shared = place_effects(last, op.point.block, sharding, op.meshes, op.devices[1] > 1)
         return [Tensor(op, shared.get(x.value, x.value)) for x in results]
     return results
+
+
+def _algorithm_name(op: StatementImport) -> str:
+    if not isinstance(fields := dict.get(op.attributes, "algorithm"), Record) or not fields:
+        return ""
+    return algorithm_in(fields).name(fields.get("allow_imprecise_accumulation") is True)
 
 
 def _accuracy(fields: Record) -> Accuracy:

@@ -4,8 +4,10 @@ from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Tensor
 from xhlo.dialects.ir.op import require
 from xhlo.dialects.types.elements import PRED, S32
+from xhlo.frontend.notes import constrained
 from xhlo.frontend.stablehlo.rules.statement_import import StatementImport, types_of
 from xhlo.frontend.stablehlo.rules.table import Results, namesake, rule
+from xhlo.frontend.text.opcodes import COMPOSITES
 
 namesake(hlo.TupleOp, only_tensors=False)
 namesake(hlo.GetTupleElementOp, only_tensors=False)
@@ -34,7 +36,10 @@ def call(op: StatementImport, *arguments: Tensor) -> Results:
 
 @rule("composite", regions=None, only_tensors=False)
 def composite(op: StatementImport, *arguments: Tensor) -> Results:
-    return op.emit(hlo.CallOp, *arguments, types=op.types, callee=op.get("decomposition", str))
+    callee = op.get("decomposition", str)
+    if kind := COMPOSITES.get(str(op.attributes.get("name"))):
+        return op.insert(kind.checked(*(x.value for x in arguments)))
+    return op.emit(hlo.CallOp, *arguments, types=op.types, callee=callee)
 
 
 @rule("while", regions=2, only_tensors=False)
@@ -59,12 +64,16 @@ def fusion(op: StatementImport, *arguments: Tensor) -> Results:
 
 @rule(
     *("async_done", "copy", "domain", "tensor.cast"),
-    *("sdy.sharding_constraint", "sdy.reshard", "sdy.propagation_barrier"),
-    *("sdy.data_flow_edge", "sdy.func_data_flow_edge"),
+    *("sdy.propagation_barrier", "sdy.data_flow_edge", "sdy.func_data_flow_edge"),
     only_tensors=False,
 )
 def identity(op: StatementImport, operand: Tensor) -> Results:
     return operand
+
+
+@rule("sdy.sharding_constraint", "sdy.reshard", only_tensors=False)
+def constraint(op: StatementImport, operand: Tensor) -> Results:
+    return constrained(operand)
 
 
 @rule("trace", "sdy.sharding_group")

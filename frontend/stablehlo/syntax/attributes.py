@@ -43,6 +43,8 @@ class Dictionary(dict[str, object]):
     """`{a = 1, b}`, with the `text` that it was read from."""
 
     text = ""
+    location = ""
+    """Of the argument whose attributes these are."""
 
 
 class AttributeFields(dict[str, object]):

@@ -9,6 +9,7 @@ from xhlo.frontend.stablehlo.syntax.scanner import STRING, unquote
 _PART = re.compile(
     rf"(?P<file>{STRING})(?::(?P<line>[0-9]{{1,9}})(?::(?P<column>[0-9]{{1,9}}))?)?|#[\w$.]+"
 )
+_NAME = re.compile(rf"(?P<name>{STRING})(?P<line>:)?|(?P<alias>#[\w$.]+)|callsite")
 
 
 class Sources:
@@ -17,6 +18,21 @@ class Sources:
     def __init__(self, aliases: Mapping[str, object]) -> None:
         self._aliases = aliases
         self._known: dict[str, Place | None] = {"": None}
+        self._names: dict[str, str] = {}
+
+    def op_name(self, location: str) -> str:
+        """The outermost name. One that ends in a colon is the op's type, and is passed over."""
+        trail: list[str] = []
+        while location not in self._names:
+            trail.append(location)
+            self._names[location] = ""
+            parts = (part for part in _NAME.finditer(location) if not part[0].endswith(':"'))
+            if (part := next(parts, None)) and part["alias"]:
+                location = str(self._aliases.get(part[0], ""))
+            elif part and part["name"] and not part["line"]:
+                self._names[location] = unquote(part["name"])
+        self._names.update(dict.fromkeys(trail, name := self._names[location]))
+        return name
 
     def of(self, location: str) -> Place | None:
         trail: list[str] = []

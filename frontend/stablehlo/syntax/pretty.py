@@ -166,9 +166,11 @@ class Parser(GenericParser):
             statement.bodies.append(self.body([(name, type) for name, type, _ in inputs]))
 
     def _parameter(self) -> tuple[str, Attribute, Dictionary]:
-        name, type = self.argument() if self.sees("%") else ("", self.type())
+        if name := self.value() if self.sees("%") else "":
+            self.expect(":")
+        type = self.type()
         attributes = self.dictionary() if self.sees("{") else Dictionary()
-        self.location()
+        attributes.location = self.location()
         return name, type, attributes
 
     def return_form(self, statement: Statement) -> None:

@@ -1,6 +1,5 @@
 """Reads a `custom-call`. What its target stands for is in `frontend/custom_calls`."""
 
-import re
 from collections.abc import Sequence
 from functools import partial
 
@@ -11,13 +10,12 @@ from xhlo.dialects.types.arrays import Dims, is_array, rank_of
 from xhlo.errors import UnsupportedError
 from xhlo.frontend.text.aliases import read_alias
 from xhlo.frontend.text.instruction_import import InstructionImport, Value, arranged, types_in
+from xhlo.frontend.text.notes import read_hints
 from xhlo.frontend.text.rules.table import rule
-from xhlo.frontend.text.scanner import STRING, Scanner, token
+from xhlo.frontend.text.scanner import Scanner, token
 from xhlo.frontend.text.shapes import Leaf, Shape, leaves, read_shape, row_major, type_of
 from xhlo.frontend.text.syntax import Computation
 
-_HINT = re.compile(rf"(?<![\w.])([\w.]++)=({STRING}|\{{[^{{}}]*+\}})")
-_NAMED_MESH = re.compile(r"(?<![\w$.])([\w$.]++)\s*=\s*#sdy\.mesh(<[^<>]*>)")
 _API_VERSION = token(rf"(?i:API_VERSION_({'|'.join(hlo.CustomCallOp.API_VERSIONS)}))\b")
 
 _CALLING = ("called_computations", "to_apply")
@@ -53,7 +51,7 @@ def custom_call(b: InstructionImport) -> Value:
         target=target,
         config=config,
         has_side_effect=has_side_effect,
-        operand_layouts=_layouts(constraints or _unconstrained(b, aliases)),
+        operand_layouts=_layouts(constraints or _unconstrained(b, aliases), bool(constraints)),
         result_layouts=_layouts(leaves(shape)),
         aliases=aliases,
         api_version=api_version,
@@ -66,10 +64,9 @@ def _expand(b: InstructionImport, target: str, config: str) -> Value:
 
     called = [each for name in _CALLING if name in b.unread for each in b.computations(name)]
     regions = [partial(_region, b, each) for each in called]
-    entries = _HINT.findall(b.text("frontend_attributes"))
-    hints = {name: text.strip('"').replace("\\", "") for name, text in entries}
-    meshes = dict(_NAMED_MESH.findall(b.importer.header("frontend_attributes").replace("\\", "")))
-    call = Call(b.graph(), target, config, types_in(b.declared()), regions, hints, meshes)
+    hints = read_hints(b.importer.scanner, b.instruction.attributes.get("frontend_attributes"))
+    types = types_in(b.declared())
+    call = Call(b.graph(), target, config, types, regions, hints, b.importer.meshes)
     results = expand(call, b.tensors(leaves(tuple(b.operands))))
     return arranged((result.value for result in results), b.declared())
 
@@ -115,7 +112,8 @@ def _row_major(type: Attribute) -> Leaf:
     return Leaf(type, row_major(rank_of(type)) if is_array(type) else ())
 
 
-def _layouts(shapes: Sequence[Leaf]) -> list[Dims]:
-    """One for each array, or none if all are row-major."""
+def _layouts(shapes: Sequence[Leaf], are_constraints: bool = False) -> list[Dims]:
+    """One for each array, or none if all just happen to be row-major."""
     layouts = [leaf.layout for leaf in shapes if is_array(leaf.type)]
-    return layouts if any(layout != row_major(len(layout)) for layout in layouts) else []
+    is_plain = all(layout == row_major(len(layout)) for layout in layouts)
+    return [] if is_plain and not are_constraints else layouts

@@ -6,7 +6,7 @@ from xhlo.dialects.types.elements import BF16, F32
 from xhlo.frontend.comparisons import require_order
 from xhlo.frontend.effects import place_effects
 from xhlo.frontend.harmless import require_supported
-from xhlo.frontend.precision import ELEMENTARY, Accuracy, Algorithm, require_plain_precisions
+from xhlo.frontend.precision import ELEMENTARY, Accuracy, Algorithm, keep_requests, plain_precisions
 from xhlo.frontend.text.instruction_import import InstructionImport, Value
 from xhlo.frontend.text.rules.table import Rule
 from xhlo.frontend.text.scanner import Scanner, token
@@ -22,14 +22,17 @@ def obeying_requests(rule: Rule, b: InstructionImport) -> Value:
         return rule(b)
     last = b.block.last_op
     require_supported(b.unread)
+    precision = ()
     for name in b.unread & {"operand_precision", "precision_config"}:
-        require_plain_precisions(b.attribute(name, lambda scanner: scanner.listed(scanner.name)))
+        precision = plain_precisions(b.attribute(name, lambda s: s.listed(s.name)))
     if b.opcode == "compare" and "type" in b.instruction.attributes and b.operands:
         require_order(b.text("type").upper(), element_of(b.array(b.operands[0])))
     if "result_accuracy" in b.unread and (function := ELEMENTARY.get(b.opcode.replace("-", "_"))):
         return _function(function, b)
     algorithm = b.attribute("algorithm", Scanner.name, "") if b.opcode in _PRODUCTS else ""
-    value = rule(b) if algorithm in ("", "unset") else _product(rule, b, algorithm.lower())
+    algorithm = "" if algorithm == "unset" else algorithm.lower()
+    value = _product(rule, b, algorithm) if algorithm else rule(b)
+    keep_requests(last, b.block, precision, algorithm)
     # Once XLA has scheduled a module, its own branches have placed the effects.
     if (sharding := _sharding(b)) and b.importer.header("is_scheduled") != "true":
         shared = place_effects(last, b.block, sharding, {}, b.importer.is_partitioned)

@@ -13,6 +13,8 @@ from xhlo.frontend.text.instruction_import import (
     shape_of_value,
     types_in,
 )
+from xhlo.frontend.text.notes import read_hints
+from xhlo.frontend.text.opcodes import COMPOSITES
 from xhlo.frontend.text.rules.table import rule
 from xhlo.frontend.text.scanner import Scanner
 from xhlo.frontend.text.shapes import describe_shape, leaves, map_tree
@@ -100,6 +102,9 @@ def opt_barrier(b: InstructionImport) -> Value:
 def call(b: InstructionImport) -> Value:
     computation = b.computation("to_apply")
     b.check_arguments(computation, b.operands)
+    hints = read_hints(b.importer.scanner, b.instruction.attributes.get("frontend_attributes"))
+    if kind := COMPOSITES.get(hints.get("composite.name", "")):
+        return b.result(kind, *b.arrays())
     callee, shape = b.importer.function(computation)
     results = b.emit(hlo.CallOp, *leaves(tuple(b.operands)), types=types_in(shape), callee=callee)
     return arranged(results, shape)

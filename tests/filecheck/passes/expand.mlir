@@ -28,7 +28,7 @@ func.func @main(%bytes: tensor<8xi8>) -> tensor<2xf32> {
 // A custom call loses its layouts and keeps its other settings.
 // CHECK-LABEL: func.func @main(%columns
 // CHECK-NEXT: %[[MEMORY:.*]] = hlo.transpose %columns dimensions = [1, 0] : tensor<3x2xf32>
-// CHECK-NEXT: hlo.custom_call %[[MEMORY]] target = "f" config = "c" : tensor<5x4xf32>
+// CHECK-NEXT: hlo.custom_call %[[MEMORY]] target = "f" config = "c" attributes {hlo.layouts = {{.*}}} : tensor<5x4xf32>
 // CHECK-NEXT: hlo.transpose {{.*}} dimensions = [1, 0] : tensor<4x5xf32>
 func.func @main(%columns: tensor<2x3xf32>) -> tensor<4x5xf32> {
   %y = hlo.custom_call %columns target = "f" config = "c" operand_layouts = [[0, 1]] result_layouts = [[0, 1]] : tensor<4x5xf32>

@@ -13,14 +13,13 @@ from xhlo.dialects import hlo
 from xhlo.dialects.hlo.base import flattened
 from xhlo.dialects.ir.places import source_of
 from xhlo.dialects.types.arrays import element_of, is_array, shape_of
-from xhlo.errors import InvalidProgramError, Place
+from xhlo.errors import Place
 from xhlo.frontend import parse, print_hlo
 from xhlo.frontend.text.opcodes import UNSUPPORTED
 from xhlo.frontend.text.rules.table import RULES
 from xhlo.reference import interpret
 
 OPS, OPCODES = sections("dialects/hlo/ops.mlir"), sections("frontend/text/opcodes.hlo")
-PACKING = OPS.pop("Packing.")
 SAMPLES = OPS | OPCODES | sections("frontend/text/old_spellings.hlo")
 SAMPLES |= sections("frontend/text/printing.mlir") | sections("frontend/text/syntax.hlo")
 
@@ -56,8 +55,6 @@ def assert_all_close(actual, expected, tolerance):
 
 @pytest.mark.parametrize("title", SAMPLES)
 def test_a_module_keeps_its_meaning_through_xla_and_back(title):
-    if title == "Ops that XLA has since JAX 0.12." and not hasattr(xla.HloOpcode, "kFma"):
-        pytest.skip("this XLA's parser lacks these opcodes")
     module = parse(SAMPLES[title])
     options = xla.HloPrintOptions()
     options.print_large_constants = True
@@ -72,11 +69,6 @@ def test_xla_runs_what_we_print(title):
     module = parse(named(title))
     arguments = arguments_for(module)
     assert_all_close(run_on_xla(print_hlo(module), arguments), interpret(module)(arguments), 1e-5)
-
-
-def test_an_op_that_xla_lacks_is_not_printed():
-    with pytest.raises(InvalidProgramError, match=r"hlo\.pack has no form in HLO text"):
-        print_hlo(parse(PACKING))
 
 
 def test_every_opcode_of_xla_has_a_rule_or_a_refusal():

@@ -104,9 +104,10 @@ def test_a_wrong_module(text, message):
 
 def test_what_hlo_text_cannot_say():
     text = """func.func @main(%x: tensor<2xf32>, %table: tensor<1xf32>) -> tensor<2xf32> {
-      %y = hlo.map %x : tensor<2xf32> (%a: tensor<f32>) {
+      %y = hlo.sort %x dimension = 0 : tensor<2xf32> (%a: tensor<f32>, %unused: tensor<f32>) {
         %b = hlo.reshape %table : tensor<f32>
-        hlo.return %b
+        %less = hlo.compare %a, %b direction = "LT" : tensor<i1>
+        hlo.return %less
       }
       return %y : tensor<2xf32>
     }"""

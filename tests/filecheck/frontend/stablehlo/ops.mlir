@@ -61,7 +61,7 @@ func.func @main(%a: tensor<2x3x4xbf16>, %b: tensor<4x2x5xbf16>) -> tensor<2x3x5x
       : (tensor<2x3x4xbf16>, tensor<4x2x5xbf16>) -> tensor<2x3x5xf32>
   return %0 : tensor<2x3x5xf32>
 }
-// CHECK: hlo.dot %a, %b lhs_batch_dims = [0] lhs_contracting_dims = [2] rhs_batch_dims = [1] rhs_contracting_dims = [0] : tensor<2x3x5xf32>
+// CHECK: hlo.dot %a, %b algorithm = "dot_tf32_tf32_f32" lhs_batch_dims = [0] lhs_contracting_dims = [2] rhs_batch_dims = [1] rhs_contracting_dims = [0] : tensor<2x3x5xf32>
 
 // -----
 // A convolution's labels become lists of dimensions, and the raw form gives the same.
@@ -262,7 +262,9 @@ module {
   }
 }
 // CHECK: func.func @main
-// CHECK-NEXT: %[[Y:.*]] = hlo.negate %x
+// CHECK-NEXT: hlo.copy %x attributes {{.*}}shardy = "<@mesh,
+// CHECK-NEXT: hlo.copy {{.*}}sharding = "{replicated}"
+// CHECK-NEXT: %[[Y:.*]] = hlo.negate
 // CHECK-NEXT: func.return %[[Y]]
 
 // -----

@@ -28,5 +28,5 @@ builtin.module {
     func.return %y : tensor<f32>
   }
 }
-// CHECK: [[STATE:%.*]] = (f32[], f32[]) tuple(%x.{{[0-9]+}}, %limit.{{[0-9]+}})
+// CHECK: [[STATE:%.*]] = (f32[], f32[]) tuple(%x, %limit)
 // CHECK-NEXT: = (f32[], f32[]) while([[STATE]])

@@ -1,0 +1,35 @@
+"""The way back to XLA: rewrites a copy of a module until each op is one instruction of a format.
+
+The two printers then only spell the ops. See docs/export.md.
+"""
+
+from xdsl.dialects.builtin import ModuleOp
+
+from xhlo.dialects import hlo
+from xhlo.dialects.hlo.program import roots_of
+from xhlo.dialects.ir.graph import replace
+from xhlo.dialects.ir.search import ops_in
+from xhlo.frontend.export import edges, order, placement, regions
+from xhlo.frontend.export.rewrites import Format, Rewriter
+
+__all__ = ["Format", "prepared"]
+
+
+def prepared(module: ModuleOp, format: Format) -> ModuleOp:
+    module = module.clone()
+    _drop_unreached(module)
+    Rewriter(module, format).run()
+    edges.restore_tokens_and_tuples(module)
+    regions.close_regions(module, format is Format.HLO)
+    placement.place_values(module, format is Format.HLO)
+    order.obey_control_dependencies(module)
+    return module
+
+
+def _drop_unreached(module: ModuleOp) -> None:
+    unreached, names = hlo.functions_of(module), list(roots_of(module))
+    for name in names:
+        if function := unreached.pop(name, None):
+            names += [call.callee for call in ops_in(function, hlo.CallOp)]
+    for function in unreached.values():
+        replace(function, ())

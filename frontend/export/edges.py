@@ -1,0 +1,156 @@
+"""Undoes `hlo-flatten-tuples`, after which tuples are gone and tokens are empty arrays.
+
+Effects then keep the order of the program. For XLA, one token is led through all that take one.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+
+from xdsl.dialects.builtin import FunctionType, ModuleOp, TupleType
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Attribute, Block, Operation, SSAValue
+from xdsl.rewriter import InsertPoint
+
+from xhlo.dialects import hlo
+from xhlo.dialects.hlo.base import flattened, leaf_types
+from xhlo.dialects.hlo.builder import Builder, Tensor
+from xhlo.dialects.hlo.program import find_entry
+from xhlo.dialects.ir.graph import all_ops, body_of, insert_before, yielded
+from xhlo.dialects.ir.places import place_of
+from xhlo.dialects.types.arrays import is_array
+from xhlo.errors import InvalidProgramError
+
+_TOKEN = hlo.TokenType()
+(_STAND_IN,) = leaf_types([_TOKEN])
+
+
+def restore_tokens_and_tuples(module: ModuleOp) -> None:
+    entry = find_entry(module)
+    signature = entry.attributes.pop(hlo.SIGNATURE, None) if entry else None
+    if entry is None or not isinstance(signature, FunctionType):
+        return
+    inputs, outputs = signature.inputs.data, signature.outputs.data
+    flat = FunctionType.from_lists(leaf_types(inputs), leaf_types(outputs))
+    if entry.function_type != flat:
+        raise InvalidProgramError(f"{hlo.SIGNATURE} does not fit", place_of(entry))
+    block, threader = entry.body.block, _Threader(module)
+    if signature == flat and not threader.needs_token(entry):
+        return
+    builder, old = Builder(InsertPoint.at_start(block), entry.location), block.args
+    arguments = [Tensor(builder, block.insert_arg(type, len(block.args))) for type in inputs]
+    leaves = [leaf for argument in arguments for leaf in _leaves(argument)]
+    tokens = [leaf for leaf in leaves if leaf.value.type == _TOKEN]
+    for argument, leaf in zip(old, leaves, strict=True):
+        value = builder.zeros(_STAND_IN).value if leaf in tokens else leaf.value
+        value.name_hint = argument.name_hint
+        argument.replace_all_uses_with(value)
+        block.erase_arg(argument)
+    token = None
+    if threader.needs_token(entry) or _TOKEN in flattened(outputs):
+        (first,) = tokens if len(tokens) == 1 else builder.emit(hlo.AfterAllOp, *tokens)
+        token = threader.thread(block, first.value)
+    assert block.last_op is not None
+    pairs = zip(flattened(outputs), yielded(entry.body), strict=True)
+    results = iter([token if token and type == _TOKEN else value for type, value in pairs])
+    builder = Builder.before(block.last_op)
+    block.last_op.operands = [_nested(builder, type, results).value for type in outputs]
+    entry.function_type = signature
+
+
+def _leaves(x: Tensor) -> Iterator[Tensor]:
+    if not isinstance(type := x.value.type, TupleType):
+        yield x
+        return
+    for k in range(len(type.types)):
+        yield from _leaves(x.builder.emit(hlo.GetTupleElementOp, x, index=k)[0])
+
+
+def _nested(builder: Builder, type: Attribute, leaves: Iterator[SSAValue]) -> Tensor:
+    if not isinstance(type, TupleType):
+        return Tensor(builder, next(leaves))
+    return builder.emit(hlo.TupleOp, *(_nested(builder, item, leaves) for item in type.types))[0]
+
+
+def _takes_token(op: Operation) -> bool:
+    is_effect = isinstance(op, hlo.CustomCallOp) and op.has_side_effect
+    types = *op.operand_types, *op.result_types
+    return (is_effect or isinstance(op, hlo.TransferOp)) and _STAND_IN in types
+
+
+class _Threader:
+    def __init__(self, module: ModuleOp) -> None:
+        self.functions = hlo.functions_of(module)
+        self.threaded: set[FuncOp] = set()
+        self.needs_token = cache(self._needs_token)
+
+    def _needs_token(self, op: Operation) -> bool:
+        return any(
+            self.needs_token(self.functions[each.callee])
+            if isinstance(each, hlo.CallOp)
+            else _takes_token(each)
+            for each in (op, *all_ops(op))
+        )
+
+    def thread(self, block: Block, token: SSAValue) -> SSAValue:
+        """Leads a token through a block, and gives the last."""
+        for op in body_of(block):
+            if _takes_token(op):
+                token = self._with_tokens(op, token)
+            elif isinstance(op, hlo.WhileOp | hlo.ConditionalOp | hlo.CallOp) and self.needs_token(
+                op
+            ):
+                token = self._through(op, token)
+        return token
+
+    def _with_tokens(self, op: Operation, token: SSAValue) -> SSAValue:
+        operands = [token if x.type == _STAND_IN else x for x in op.operands]
+        types = [_TOKEN if type == _STAND_IN else type for type in op.result_types]
+        return next((x for x in _rebuilt(op, operands, types) if x.type == _TOKEN), token)
+
+    def _through(self, op: Operation, token: SSAValue) -> SSAValue:
+        """The op's regions, or its callee, take the token too and give the last."""
+        if (
+            isinstance(op, hlo.CallOp)
+            and (callee := self.functions[op.callee]) not in self.threaded
+        ):
+            self.threaded.add(callee)
+            self._extend(callee.body.block, None)
+            callee.update_function_type()
+        elif isinstance(op, hlo.WhileOp):
+            block = op.condition.block
+            self.thread(block, block.insert_arg(_TOKEN, len(block.args)))
+            self._extend(op.body.block, None)
+        elif isinstance(op, hlo.ConditionalOp):
+            for branch in op.branches:
+                self._extend(branch.block, token)
+        operands = [*op.operands, *[token] * (not isinstance(op, hlo.ConditionalOp))]
+        return _rebuilt(op, operands, [*op.result_types, _TOKEN])[-1]
+
+    def _extend(self, block: Block, token: SSAValue | None) -> None:
+        last = self.thread(block, token or block.insert_arg(_TOKEN, len(block.args)))
+        assert block.last_op is not None
+        block.last_op.operands = [*block.last_op.operands, last]
+
+
+def _rebuilt(
+    op: Operation, operands: Sequence[SSAValue], types: Sequence[Attribute]
+) -> Sequence[SSAValue]:
+    """Replaces an op with one of other types. Whatever used a stand-in for a token gets another."""
+    assert isinstance(op, hlo.HloOp)
+    regions = [op.detach_region(region) for region in op.regions]
+    results = insert_before(op, twin := op.make(operands, types, regions, **op.settings))
+    twin.attributes = op.attributes
+    if isinstance(twin, hlo.CustomCallOp):
+        # Layouts are listed only for arrays.
+        for name, sides in ("operand_layouts", twin.operands), ("result_layouts", results):
+            if len(layouts := getattr(op, name)) == len(sides):
+                twin.set(
+                    **{name: [k for k, x in zip(layouts, sides, strict=True) if is_array(x.type)]}
+                )
+    for old, new in zip(op.results, results, strict=False):
+        new.name_hint = old.name_hint
+        stays = new.type == old.type
+        old.replace_all_uses_with(new if stays else Builder.before(op).zeros(old.type).value)
+    op.detach()
+    op.erase()
+    return results

@@ -1,0 +1,103 @@
+"""Keeps what StableHLO says for XLA alone: shardings, layouts, frontend attributes and the like."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import cast
+
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Attribute, Operation, SSAValue
+
+from xhlo.dialects import hlo
+from xhlo.dialects.hlo.base import flattened
+from xhlo.dialects.ir.notes import ARGUMENTS, RESULTS, Notes, attach
+from xhlo.frontend.notes import note_results, read_notes
+from xhlo.frontend.stablehlo.syntax.attributes import Dictionary
+from xhlo.frontend.stablehlo.syntax.literals import Dense
+from xhlo.frontend.stablehlo.syntax.locations import Sources
+from xhlo.frontend.stablehlo.syntax.statements import Statement
+
+NOTED = frozenset(
+    {"mhlo.sharding", "sdy.sharding", "sharding", "mhlo.frontend_attributes", "decomposition"}
+    | {"xla_shape", "result_layouts"}
+)
+
+_LAYOUT = re.compile(r"\w\[[^\[\]]*\](\{[^{}]*\})?")
+
+
+def hints_in(attributes: Mapping[str, object]) -> dict[str, str]:
+    hints = attributes.get("mhlo.frontend_attributes")
+    entries = hints.items() if isinstance(hints, Dictionary) else ()
+    return {k: str(v).lower() if isinstance(v, bool) else str(v) for k, v in entries}
+
+
+def _unless_row_major(layout: object) -> str:
+    """A layout as `Notes` has it, from HLO's syntax or from a literal."""
+    if isinstance(layout, Dense) and layout.values is not None:
+        layout = f"{{{','.join(map(str, layout.values.tolist()))}}}"
+    text = layout if isinstance(layout, str) and layout != "default" else ""
+    return "" if text == f"{{{','.join(map(str, range(text.count(','), -1, -1)))}}}" else text
+
+
+def _items(value: object) -> Sequence[object]:
+    return cast(Sequence[object], value) if isinstance(value, tuple) else ()
+
+
+def _said(
+    attributes: Mapping[str, object], types: Sequence[Attribute], layouts: Sequence[object]
+) -> list[Notes]:
+    sharding = attributes.get("mhlo.sharding")
+    if isinstance(sharding, str) and not sharding.startswith("{"):
+        from xhlo.frontend.stablehlo.sharding_protos import spelled
+
+        sharding = spelled(sharding)
+    shardy = str(attributes.get("sdy.sharding") or attributes.get("sharding") or "")
+    hints = hints_in(attributes)
+    if "decomposition" in attributes:  # As XLA keeps a composite.
+        own = attributes.get("composite_attributes")
+        hints["composite.attributes"] = own.text if isinstance(own, Dictionary) else "{}"
+        hints["composite.name"] = str(attributes.get("name"))
+        hints["composite.version"] = str(attributes.get("version", 0))
+    return read_notes(types, str(sharding or ""), shardy, [*map(_unless_row_major, layouts)], hints)
+
+
+def note_statement(
+    statement: Statement, operands: Sequence[SSAValue], results: Sequence[SSAValue], op: Operation
+) -> None:
+    """`op` is the last that the statement became."""
+    attributes = dict(statement.attributes)
+    target = str(attributes.get("call_target_name", ""))
+    target = (
+        "Sharding" if "sharding" in attributes and statement.kind.startswith("sdy.") else target
+    )
+    layouts: Sequence[object] = _LAYOUT.findall(str(attributes.get("xla_shape", "")))
+    if target == "LayoutConstraint":
+        layouts = _items(attributes.get("result_layouts"))
+    types = list(flattened(x.type for x in results))
+    if len(types) == len(results) > 0 and "tuple" not in (x.type.name for x in results):
+        said = zip(results, _said(attributes, types, layouts), strict=True)
+        note_results(((x, notes) for x, notes in said if x not in operands), target)
+    elif not isinstance(op, hlo.TupleOp | hlo.GetTupleElementOp):
+        attach(op, _said(attributes, types or [hlo.TokenType()], layouts))
+
+
+def note_entry(
+    main: FuncOp,
+    marks: tuple[Sequence[Dictionary], Sequence[Dictionary]],
+    module: Mapping[str, object],
+    sources: Sources,
+) -> None:
+    """`marks` are the attributes of the arguments and of the results."""
+    sides = (
+        (ARGUMENTS, main.function_type.inputs, "mhlo.xla_entry_computation_parameter_layouts"),
+        (RESULTS, main.function_type.outputs, "mhlo.xla_entry_computation_result_layout"),
+    )
+    for (name, types, header), side in zip(sides, marks, strict=True):
+        entries: list[Notes] = []
+        layouts = _items(module.get(header))
+        for k, (type, mark) in enumerate(zip(types, side, strict=False)):
+            layout = mark.get("mhlo.layout_mode", layouts[k] if k < len(layouts) else "")
+            said = _said(mark, list(flattened([type])), [layout])
+            op_name = sources.op_name(mark.location) if name == ARGUMENTS else ""
+            donation = "donor" if mark.get("jax.buffer_donor") else ""
+            entries += [notes._replace(op_name=op_name, donation=donation) for notes in said]
+        attach(main, entries, name)
