@@ -1,9 +1,4 @@
-"""What kernels would cost on a GPU, as far as the simulator can count it.
-
-with counting() as counts:
-    run(x)                      # any function of the platform cuda-sim
-assert counts["row_1"].sectors == counts["row_1"].needed_sectors
-"""
+"""What kernels would cost on a GPU, as far as the simulator can count it."""
 
 from collections.abc import Generator
 from contextlib import contextmanager
@@ -16,7 +11,12 @@ _COUNTS: ContextVar[dict[str, Counts] | None] = ContextVar("counts", default=Non
 
 @contextmanager
 def counting() -> Generator[dict[str, Counts]]:
-    """Gives the counts of each kernel that this thread launches meanwhile, by its name."""
+    """Gives the counts of each kernel that this thread launches meanwhile, by its name.
+
+    with counting() as counts:
+        run(x)  # any function of the platform cuda-sim
+    assert not any(own.bank_conflicts for own in counts.values())
+    """
     counts: dict[str, Counts] = {}
     token = _COUNTS.set(counts)
     try:
