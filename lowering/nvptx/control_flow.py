@@ -87,7 +87,8 @@ def _is_fresh(load: loop.LoadOp, user: Operation | None) -> bool:
 def _recordable(entry: Operation) -> dict[Operation, Condition]:
     """The loops and branches in which nothing needs the host."""
     ops, found = all_ops(entry), dict[Operation, Condition]()
-    needs_host = {op for op in ops if isinstance(op, loop.ExternOp) and op.target not in QUEUED}
+    externs = (op for op in ops if isinstance(op, loop.ExternOp))
+    needs_host = set[Operation](op for op in externs if op.target not in QUEUED)
     for op in reversed(ops):
         if op not in needs_host and (condition := _condition_of(op)):
             found[op] = condition

@@ -145,34 +145,50 @@ class Team:
 
         The first and the last of such parts take in the single elements.
         """
-        row = Row(lambda i: element(layout.head + i), layout.body, layout.lanes, start, extent)
-        is_first = before(start, 1)
-        if folder.identities:
-            values, steps = self._interleaved(folder, row), ceil_div(layout.singles, self.size)
 
-            def single(k: Expr) -> Scalars:
-                position, is_mine = self._single(layout, k)
-                return either(is_mine + is_first, element(position), folder.identities)
+        def in_body(i: Expr) -> Scalars:
+            return element(layout.head + i)
 
-            values = folder.along(steps, values, single, "unrolled") if steps else values
-            values = self._butterfly(folder, values, min(self.size, WARP_SIZE), row, ZERO, 0)
-            return self._join_warps(folder, values, row, 0)
+        row, is_first = Row(in_body, layout.body, layout.lanes, start, extent), before(start, 1)
+        if not folder.identities:
+            is_last = [Guard(start + (extent or row.length), row.length, 2 * row.length)]
+            values, span = self._in_order(folder, row)
+            values = self._join_warps(folder, values, row, span)
+            return self._add_ends(folder, element, layout, values, (is_first, is_last))
+
+        def single(k: Expr) -> Scalars:
+            position, is_mine = self._single(layout, k)
+            return either(is_mine + is_first, element(position), folder.identities)
+
+        values = self._interleaved(folder, row)
+        if layout.singles:
+            values = folder.along(ceil_div(layout.singles, self.size), values, single, "unrolled")
+        values = self._butterfly(folder, values, min(self.size, WARP_SIZE), row, ZERO, 0)
+        return self._join_warps(folder, values, row, 0)
+
+    def _add_ends(
+        self,
+        folder: Folder,
+        element: Element,
+        layout: Layout,
+        values: Scalars,
+        wanted: tuple[list[Guard], list[Guard]],
+    ) -> Scalars:
+        """Folds in the single elements before the body and after it, in order, where `wanted`."""
+        kernel, length = self.kernel, layout.length
 
         def prepend(k: Expr, values: Scalars) -> Scalars:
             i = layout.head - 1 - k
-            own = element(self.kernel.within(self.kernel.integer(i), layout.length))
-            return either(before(i, layout.length) + is_first, folder.combine(own, values), values)
+            joined = folder.combine(element(kernel.within(kernel.integer(i), length)), values)
+            return either(before(i, length) + wanted[0], joined, values)
 
         def append(k: Expr, values: Scalars) -> Scalars:
             i = layout.head + layout.body + k
-            own = element(self.kernel.clamped(i, layout.length))
-            is_last = [Guard(start + (extent or row.length), row.length, 2 * row.length)]
-            return either(before(i, layout.length) + is_last, folder.combine(values, own), values)
+            joined = folder.combine(values, element(kernel.clamped(i, length)))
+            return either(before(i, length) + wanted[1], joined, values)
 
-        values, span = self._in_order(folder, row)
-        values = self._join_warps(folder, values, row, span)
         for count, step in (layout.head.high, prepend), (layout.singles, append):
-            values = self.kernel.fold(count, values, step, "unrolled") if count else values
+            values = kernel.fold(count, values, step, "unrolled") if count else values
         return values
 
     def _join_warps(self, folder: Folder, values: Scalars, row: Row, span: int) -> Scalars:

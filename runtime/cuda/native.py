@@ -126,7 +126,8 @@ class Lap(Struct):
 
 @native
 def lap(call: Lap, buffers: Items[Address], context: Context) -> Int32:
-    return _launch(cast(QueueState, context.device), call.kernel, call.arguments, A_LAP)
+    queue = cast(QueueState, context.device)
+    return _launch(queue, call.kernel, address_of(call.arguments[0]), A_LAP)
 
 
 class GemmOperand(Struct):

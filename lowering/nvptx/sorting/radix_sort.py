@@ -21,7 +21,7 @@ from xhlo.dialects import loop
 from xhlo.dialects.hlo.schedules import gpu
 from xhlo.dialects.index import Expr, delinearize
 from xhlo.dialects.ir.op import require
-from xhlo.dialects.types.counts import ceil_div, power_of_two_above
+from xhlo.dialects.types.counts import ceil_div
 from xhlo.dialects.types.elements import S32, U32
 from xhlo.lowering.kernel.fusion import FusionLowering, Tensors
 from xhlo.lowering.kernel.records import Records
@@ -30,14 +30,12 @@ from xhlo.lowering.nvptx.grid import GpuKernel
 from xhlo.lowering.nvptx.serial import before, either
 from xhlo.lowering.nvptx.sorting.digits import Items
 from xhlo.lowering.nvptx.sorting.items import Sink
-from xhlo.lowering.scalar.values import Scalar, Scalars, where_each
+from xhlo.lowering.nvptx.sorting.offsets import find_offsets, sums_before
+from xhlo.lowering.scalar.values import Scalar, Scalars
 from xhlo.runtime.cuda.abi import WARP_SIZE
 
 Source: TypeAlias = Callable[[GpuKernel, Expr, Expr], Scalars]
 """Takes a row and a place in it, and gives the item there."""
-
-SECTOR = 8
-"""Counts in the 32 bytes that memory moves at once."""
 
 RESIDENT_THREADS = 768
 """On a multiprocessor, which leaves each 80 registers. Some blocks load while others rank."""
@@ -87,7 +85,7 @@ class RadixSorter:
         kernel.store_new(item, (self.rows.count, self.rows.length), (row, i))
 
     def _run(self, step: Pass) -> Tensors:
-        return self._deal(step, *self._find_offsets(self._count(step)))
+        return self._deal(step, *find_offsets(self.fusion, self._count(step)))
 
     @contextmanager
     def _blocks(self, kernel: GpuKernel, step: Pass) -> Generator["_Tile"]:
@@ -108,39 +106,6 @@ class RadixSorter:
             kernel.store_new([kernel.load(counts, tile.thread)], self.counted, tile.own_count)
         return kernel.launch()[0]
 
-    def _find_offsets(self, counts: SSAValue) -> Tensors:
-        """Gives how often each digit occurs in the row before each tile, and in the whole row."""
-        kernel, (rows, tiles, digits) = GpuKernel(self.fusion, "offsets"), self.counted
-        # A thread takes one digit, and a span of the tiles.
-        spans = min(power_of_two_above(ceil_div(tiles, 8)), 1024 // SECTOR)
-        span, width = ceil_div(tiles, spans), max(SECTOR, WARP_SIZE // spans)
-        abreast = min(span, 16)
-        with kernel.grid(rows * digits // width, spans * width) as (block, thread):
-            row, digit = delinearize(block * width + thread % width, (rows, digits))
-
-            def add_up(start: Scalar, note: Callable[[Expr, Scalar], None]) -> Scalar:
-                def add(first: Expr, k: Expr, total: Scalars) -> Scalars:
-                    tile = thread // width * span + first + k
-                    count = kernel[counts, (row, kernel.clamped(tile, tiles), digit)]
-                    is_mine = before(first + k, span) + before(tile, tiles)
-                    with kernel.when(is_mine):
-                        note(kernel.clamped(tile, tiles), total[0])
-                    return either(is_mine, [total[0] + count], total)
-
-                def add_some(group: Expr, total: Scalars) -> Scalars:
-                    return kernel.fold(abreast, total, partial(add, group * abreast), "unrolled")
-
-                return kernel.fold(ceil_div(span, abreast), [start], add_some)[0]
-
-            def store(tile: Expr, total: Scalar) -> None:
-                kernel.store_new([total], self.counted, (row, tile, digit))
-
-            own = add_up(kernel.constant(0, S32), lambda *_: None)
-            total = add_up(_sums_before(kernel, thread, [own], width)[0], store)
-            with kernel.when(before(spans - 1 - thread // width, 1)):
-                kernel.store_new([total], (rows, digits), (row, digit))
-        return kernel.launch()
-
     def _deal(self, step: Pass, offsets: SSAValue, totals: SSAValue) -> Tensors:
         kernel = GpuKernel(self.fusion, "deal", resident=RESIDENT_THREADS // self.digits)
         length = self.rows.length
@@ -156,7 +121,7 @@ class RadixSorter:
 
             # Each thread turns the warps' counts of one digit into places in the sorted tile.
             counts = [kernel.load(counters, thread + k * self.digits) for k in range(warps)]
-            start, first = _sums_before(kernel, thread, [sum(counts[1:], counts[0]), total], 1)
+            start, first = sums_before(kernel, thread, [sum(counts[1:], counts[0]), total], 1)
             shifts = kernel.alloc(self.digits, S32, "shared")
             kernel.store(first + offset - start, shifts, thread)
             for k, count in enumerate(counts):
@@ -195,9 +160,8 @@ class _Tile:
         self.row, number = delinearize(block, sort.counted[:2])
         self.first, self.own_count = number * sort.tile, (self.row, number, thread)
         self.warp, self.lane = thread // WARP_SIZE, thread % WARP_SIZE
-        is_fixed = isinstance(step.number, int)
-        self.number = kernel.constant(step.number, S32) if is_fixed else kernel[step.number, ()]
-        self.source = step.source
+        self.source, given = step.source, step.number
+        self.number = kernel.constant(given, S32) if isinstance(given, int) else kernel[given, ()]
 
     def load(self, k: Expr) -> Scalars:
         """This thread's item `k`."""
@@ -214,7 +178,8 @@ class _Tile:
         """Beyond the end of the row it is the greatest, so that what is absent stays last."""
         digit, greatest = self.digit(item), self.sort.digits - 1
         is_present = before(self._place(k), self.sort.rows.length)
-        return self.kernel.bound(*either(is_present, [digit], [digit.like(greatest)]), 0, greatest)
+        (digit,) = either(is_present, [digit], [digit.like(greatest)])
+        return self.kernel.bound(digit, 0, greatest)
 
     def rank(self, held: Records, counters: SSAValue) -> SSAValue:
         """Counts each warp's digits, and gives for each item how many before it had the same."""
@@ -239,7 +204,7 @@ class _Tile:
         """A bit for each thread of the warp that has the same digit.
 
         Thread `n` finds those in which five of its bits spell `n`, and tells whoever asks. That
-        takes half the instructions of comparing each bit with its ballot.
+        saves each thread a select for each bit of its own digit.
         """
         kernel, lane, peers = self.kernel, self.kernel.integer(self.lane), digit.like(-1)
         for first in range(0, self.sort.bits, 5):
@@ -251,22 +216,3 @@ class _Tile:
             own = kernel.bound(digit >> first & WARP_SIZE - 1, 0, WARP_SIZE - 1)
             peers &= kernel.shuffle(spelling, "idx", own)
         return peers
-
-
-def _sums_before(kernel: GpuKernel, thread: Expr, values: Scalars, apart: int) -> Scalars:
-    """Sums each value over the earlier threads of the block that are a multiple of `apart` away."""
-    warps, warp, lane = thread.high // WARP_SIZE + 1, thread // WARP_SIZE, thread % WARP_SIZE
-    sums, distance = values, apart
-    while distance < WARP_SIZE:
-        more = [x + kernel.shuffle(x, "up", Expr(distance)) for x in sums]
-        sums, distance = either(before(lane, distance), sums, more), 2 * distance
-    totals = Records.scratch(kernel, warps * apart, [S32] * len(values), "shared")
-    with kernel.when(before(WARP_SIZE - 1 - lane, apart)):
-        totals[warp * apart + lane % apart] = sums
-    kernel.barrier()
-
-    def add(k: Expr, so_far: Scalars) -> Scalars:
-        more = [x + y for x, y in zip(so_far, totals[k * apart + lane % apart], strict=True)]
-        return where_each(kernel.integer(k) < kernel.integer(warp), more, so_far)
-
-    return kernel.fold(warps, [x - y for x, y in zip(sums, values, strict=True)], add, "unrolled")
