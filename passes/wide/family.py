@@ -42,14 +42,9 @@ class Family:
     def relatives(self, op: Operation, value: SSAValue) -> Iterator[tuple[SSAValue, Labels]]:
         """Takes in an op that reads or makes a member, if it can. Gives what that op relates."""
         labels = self.labels[value]
-        if isinstance(op, hlo.TransposeOp) and value is op.operand:
-            yield op.result, tuple(labels[d] for d in op.dimensions)
-        elif isinstance(op, hlo.TransposeOp):
-            yield op.operand, tuple(labels[op.dimensions.index(d)] for d in range(len(labels)))
-        elif isinstance(op, hlo.ReshapeOp):
-            other = op.result if value is op.operand else op.operand
-            if regrouped := self._regrouped(labels, shape_of(other)):
-                yield other, regrouped
+        if isinstance(op, hlo.TransposeOp | hlo.ReshapeOp):
+            if viewed := self._labels_through(op, value, labels):
+                yield (op.result if value is op.operand else op.operand), viewed
         elif isinstance(op, hlo.ElementwiseOp) and not op.regions:
             if all(shape_of(x) == shape_of(op.result) for x in op.operands):
                 self.ops.add(op)
@@ -61,6 +56,18 @@ class Family:
             self.ops.add(op)
             yield from ((x, tuple(labels[d] for d in op.kept)) for x in op.results)
             yield from ((x, labels) for x in op.inputs)
+
+    def _labels_through(
+        self, op: hlo.TransposeOp | hlo.ReshapeOp, value: SSAValue, labels: Labels
+    ) -> Labels | None:
+        """Those of the value on the other side of a view."""
+        if isinstance(op, hlo.ReshapeOp):
+            return self._regrouped(
+                labels, shape_of(op.result if value is op.operand else op.operand)
+            )
+        order = op.dimensions
+        order = order if value is op.operand else map(order.index, range(len(order)))
+        return tuple(labels[d] for d in order)
 
     def _regrouped(self, labels: Labels, shape: Dims) -> Labels | None:
         """The labels after a reshape, unless it cuts through an axis."""
@@ -81,9 +88,19 @@ class Family:
             made = self._product(op) if isinstance(op, hlo.DotOp) else self._copy(op)
             for result, (twin, axes, labels) in zip(op.results, made, strict=True):
                 new, twin.name_hint = Tensor(Builder.before(op), twin), result.name_hint
+                if result not in self.labels:
+                    result, labels = self._last_view(result, labels)
                 result.replace_all_uses_with(old := self._viewed(new, axes, labels))
                 self.labels[old] = labels
                 self._twins[old, labels] = self._viewed(new, axes, self._new(labels))
+
+    def _last_view(self, value: SSAValue, labels: Labels) -> tuple[SSAValue, Labels]:
+        """Follows the views that alone use a value outside the family, so that one replaces all."""
+        while isinstance(view := value.get_user_of_unique_use(), hlo.TransposeOp | hlo.ReshapeOp):
+            if not (viewed := self._labels_through(view, value, labels)):
+                break
+            value, labels = view.result, viewed
+        return value, labels
 
     def _new(self, labels: Labels) -> Labels:
         """The new layout of a value that has these labels."""

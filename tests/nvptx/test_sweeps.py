@@ -42,7 +42,7 @@ def test_grouped_heads_with_a_causal_mask(arch):
     def causal(q, k, v):
         return jax.nn.dot_product_attention(q, k, v, is_causal=True)
 
-    check_sweeps(causal, normals((1, 136, 4, 16), *[(1, 136, 2, 16)] * 2), "sweep loop", arch)
+    check_sweeps(causal, normals((1, 136, 4, 16), *[(1, 136, 2, 16)] * 2), "sweep", arch)
 
 
 def test_a_bias_and_weights_that_are_also_a_result():
