@@ -18,6 +18,7 @@ from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Builder, Tensor, concatenate
 from xhlo.dialects.hlo.devices import declared_devices
 from xhlo.dialects.hlo.layouts import from_memory, logical_bitcast, reinterpreted, to_memory
+from xhlo.dialects.hlo.modules import function_of
 from xhlo.dialects.ir.graph import copy_before, replace
 from xhlo.dialects.ir.notes import Notes, add_notes, notes_of
 from xhlo.dialects.ir.op import SettingAttr
@@ -29,7 +30,6 @@ from xhlo.frontend.export.functions import FORMULAS, IN_CHLO
 from xhlo.frontend.export.maps import without_map
 from xhlo.frontend.export.names import Names
 from xhlo.frontend.export.placement import layout_of, spelled_layout
-from xhlo.frontend.functions import function_of
 from xhlo.frontend.precision import ELEMENTARY
 
 Results: TypeAlias = Tensor | Sequence[Tensor] | None
