@@ -3,7 +3,6 @@
 import os
 from dataclasses import dataclass, replace
 from functools import partial
-from importlib.metadata import version
 from itertools import takewhile
 from platform import machine
 from random import Random
@@ -141,8 +140,7 @@ def gaps_of(configuration):
 
 
 def gaps_of_xla():
-    is_new = tuple(map(int, version("jaxlib").split(".")[:2])) >= (0, 12)
-    return frozenset(Gap) - {Gap.NEW_OPS} if is_new else frozenset(Gap)
+    return frozenset(Gap)
 
 
 def check(module, configuration, seed=0, xla=None):

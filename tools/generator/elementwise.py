@@ -192,9 +192,6 @@ def rounding(g: Generator, x: Tensor) -> Made:
 @move(2)
 def bitcast_convert(g: Generator, x: Tensor) -> Made:
     def fits(element: Element) -> bool:
-        is_mixed = (element.kind is Kind.COMPLEX) != (x.element.kind is Kind.COMPLEX)
-        if is_mixed and not g.allows(Gap.BITCASTS):
-            return False
         if element.bits > x.element.bits:
             return x.shape[-1:] == (element.bits / x.element.bits,)
         return x.element.bits % element.bits == 0

@@ -207,11 +207,10 @@ def sort(g: Generator, x: Tensor) -> Made:
         x = g.whole(x, 50)
         return g.builder.emit(hlo.TopKOp, x, k=g.rng.randint(1, x.shape[-1]), largest=g.chance(0.8))
     y = g.matching(x.shape, S32)
-    is_total = x.element.kind is Kind.FLOAT or g.allows(Gap.RARE_FORMS)
     orders: list[Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]] = [
         lambda a, b, i, j: a < b,
         lambda a, b, i, j: a > b,
-        lambda a, b, i, j: a.apply(hlo.CompareOp, b, direction="LT", total_order=is_total),
+        lambda a, b, i, j: a.apply(hlo.CompareOp, b, direction="LT", total_order=True),
         lambda a, b, i, j: (a < b) | a.equals(b) & (i > j),
         lambda a, b, i, j: (i & 3) < (j & 3),
     ]

@@ -37,15 +37,11 @@ class Gap(Enum):
     # What XLA:CPU lacks.
     RARE_TYPES = "XLA:CPU has no f6, takes 0 to 2^-127 in f8e8m0fnu, and an f4 -6 to INT_MIN."
     PACKED_PRODUCTS = "XLA:CPU has no dot or convolution on types of 2 or 4 bits."
-    RARE_FORMS = "StableHLO has no unsigned `abs` or `sign`, complex `cbrt` or integer TOTALORDER."
-    BITCASTS = "StableHLO has no `bitcast`, nor a `bitcast-convert` between real and complex."
     STOCHASTIC_FLOATS = "XLA:CPU's `stochastic-convert` gives only integers."
-    NEW_OPS = "Before jaxlib 0.12, XLA:CPU has no `fma`, `exp2`, `log2` or `mulhi`."
     COLLECTIVES = "XLA runs on one device here."
 
     # What XLA:CPU crashes on.
-    CONTROL_IN_MAP = "A loop or a branch inside a `map` ends XLA's process."
-    SCALAR_WINDOWS = "So does a `select-and-scatter` of a scalar."
+    SCALAR_WINDOWS = "A `select-and-scatter` of a scalar ends XLA's process."
 
 
 Gaps: TypeAlias = Set[Gap]
@@ -55,16 +51,10 @@ ON_CUDA = frozenset({Gap.SCATTER_ORDER})
 
 def gap_of(kind: type[hlo.HloOp], element: Element) -> Gap | None:
     """The gap that an element-wise op on this type falls into, whatever its operands, or None."""
-    if kind in (hlo.FmaOp, hlo.Exp2Op, hlo.Log2Op, hlo.MulhiOp):
-        return Gap.NEW_OPS
-    if kind in (hlo.AbsOp, hlo.SignOp) and element.kind is Kind.UNSIGNED:
-        return Gap.RARE_FORMS
     if kind is hlo.PowerOp and element.kind in Kind.INTEGER:
         return Gap.LARGE_POWERS
     if kind in (hlo.PopcntOp, hlo.CountLeadingZerosOp) and element.bits < 8:
         return Gap.PACKED_BITS
-    if kind is hlo.CbrtOp and element.kind is Kind.COMPLEX:
-        return Gap.RARE_FORMS
     if kind in (hlo.MaximumOp, hlo.MinimumOp, hlo.ClampOp) and element.kind is Kind.COMPLEX:
         return Gap.COMPLEX_ORDER
     return None

@@ -163,8 +163,6 @@ def scatter(g: Generator, x: Tensor) -> Made:
 
 @move(1)
 def bitcast(g: Generator, x: Tensor) -> Made:
-    if not g.allows(Gap.BITCASTS):
-        return None
     shape = reshape(g, x).shape
     layouts = (g.rng.sample(range(len(each)), len(each)) for each in (x.shape, shape))
     settings = dict(zip(("operand_layout", "result_layout"), layouts, strict=True))

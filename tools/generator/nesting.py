@@ -9,7 +9,6 @@ from xhlo.dialects.hlo.builder import Computation, Tensor
 from xhlo.dialects.ir.graph import captured
 from xhlo.dialects.types.elements import PRED, S32
 from xhlo.tools.generator.elementwise import BINARY, among, binary
-from xhlo.tools.generator.gaps import Gap
 from xhlo.tools.generator.movement import dynamic_update_slice
 from xhlo.tools.generator.state import Generator, Made, move
 
@@ -112,8 +111,6 @@ def map_with_fusion(g: Generator, x: Tensor) -> Made:
 def map_with_control(g: Generator, x: Tensor) -> Made:
     """Lanes that take different branches, and leave a loop at different times."""
     if math.prod(x.shape) > 300:  # The interpreter takes such elements one by one.
-        return None
-    if not g.allows(Gap.CONTROL_IN_MAP):
         return None
     kinds = g.rng.choices(among(g, BINARY, x.element), k=2)
 
