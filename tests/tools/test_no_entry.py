@@ -7,6 +7,9 @@ import numpy as np
 import pytest
 
 import xhlo
+from xhlo.dialects import hlo
+from xhlo.driver.stages import apply_verified
+from xhlo.pipelines import PASSES
 
 V = "tensor<4xf32>"
 
@@ -54,3 +57,14 @@ def test_the_only_public_function_keeps_its_name_and_is_the_entry(command, stage
 def test_the_only_public_function_is_the_entry_computation(command):
     Path("one.mlir").write_text(HELPER + FIRST)
     assert command("hlo-opt one.mlir --emit=hlo").out.count(" call(") == 1
+
+
+def test_only_the_passes_that_assign_buffers_need_an_entry():
+    refused = set()
+    for name, kind in PASSES.items():
+        try:
+            apply_verified([kind()], module := xhlo.parse(HELPER + FIRST + SECOND))
+        except xhlo.InvalidProgramError:
+            refused.add(name)
+        assert {"first", "second"} <= hlo.functions_of(module).keys()
+    assert refused == {"loop-bufferize", "loop-assign-offsets"}
