@@ -41,8 +41,10 @@ def _decoded(source: str | bytes) -> str:
 
 
 _COMMENTS = r"(?:\s+|//.*|/\*(?s:.*?)\*/|#(?=[\s#!]).*)*+"
-_TOP_LEVEL = r"module\s*+(?:@|\{|attributes\b)|func\.func\b|loop\.kernel\b|(?:func|sdy\.mesh)\s*+@"
-_TOP_LEVEL += r"|pdl\.pattern\s*+[@:]"
+_TOP_LEVEL = (
+    r"module\s*+(?:@|\{|attributes\b)|func\.func\b|loop\.kernel\b|(?:func|sdy\.mesh)\s*+@"
+    r"|pdl\.pattern\s*+[@:]"
+)
 _MLIR = re.compile(rf'{_COMMENTS}(?:["#!]|(?P<prefixed>builtin\.)|{_TOP_LEVEL})')
 _DIALECT = r"stablehlo|chlo|mhlo|vhlo|sdy|hlo|loop|pdl"
 # A generic op has its name in quotes. Other strings, as in locations, say nothing.

@@ -30,7 +30,7 @@ def parser_for(name: str, description: str | None) -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("input", nargs="?", default="-", help="the module, or - for standard input (the default)")
-    add("--version", action=_Version, nargs=0, help="print the versions of xhlo, xDSL and LLVM")
+    add("--version", action=_Version, nargs=0, help="print the versions of xhlo, xDSL and llvmlite")
     add("--format", "--input_format", choices=FORMATS, help="of the input (default: by content)")
     add("--cpu", help="LLVM's name of the processor, such as x86-64-v3 (default: this one)")
     add_switch(parser, "--fast-math", "allow cheaper functions and rewrites that change values")
@@ -44,17 +44,13 @@ def add_switch(parser: argparse.ArgumentParser, names: str, help: str) -> None:
 
 
 class _Version(argparse.Action):
-    """argparse's own action would need the text, and so LLVM, at every start."""
+    """argparse's own action would look the versions up at every start."""
 
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
         from importlib.metadata import version
 
-        from llvmlite.binding import llvm_version_info
-
-        llvm = ".".join(map(str, llvm_version_info))
-        print(
-            f"{parser.prog} (xhlo) {version('xhlo')}, with xDSL {version('xdsl')} and LLVM {llvm}"
-        )
+        libraries = f"xDSL {version('xdsl')} and llvmlite {version('llvmlite')}"
+        print(f"{parser.prog} (xhlo) {version('xhlo')}, with {libraries}")
         parser.exit()
 
 

@@ -76,7 +76,7 @@ _QUOTED_OR_PATH = re.compile(rf'"(?:[^"\\]|\\.)*+"|(?<==)(?!{_NUMBER})([\w-]*+[.
 def passes_named(names: str | Iterable[str | ModulePass]) -> list[ModulePass]:
     """The passes of a list such as `a,b{option=1}`, or of several such lists and passes."""
     passes: list[ModulePass] = []
-    for each in names if isinstance(names, Iterable) and not isinstance(names, str) else [names]:
+    for each in [names] if isinstance(names, str) or not hasattr(names, "__iter__") else names:
         if isinstance(each, str):
             passes += map(_made, _specs_in(each))
         elif isinstance(each, ModulePass):  # pyright: ignore[reportUnnecessaryIsInstance]
