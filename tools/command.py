@@ -143,6 +143,10 @@ def parts_of(text: str) -> Iterator[str]:
         lines += part.count("\n")
 
 
+def has_only_comments(part: str) -> bool:
+    return bool(re.fullmatch(r"(?:\s|//.*)*+", part))
+
+
 @contextmanager
 def replacing(path: Path) -> Generator[Path]:
     """A file to write in place of `path`, which stays as it was unless all goes well."""

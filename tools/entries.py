@@ -1,6 +1,5 @@
 """The programs in a test file, which may have many parts, and many functions in each."""
 
-import re
 from collections.abc import Iterator
 
 from xdsl.dialects.builtin import ModuleOp, StringAttr
@@ -8,12 +7,12 @@ from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.program import roots_of
 from xhlo.dialects.ir.search import ops_in
-from xhlo.tools.command import parts_of
+from xhlo.tools.command import has_only_comments, parts_of
 
 
 def filled_parts(text: str) -> list[str]:
     """The parts between lines of `// -----`, but for those that hold only comments."""
-    return [part for part in parts_of(text) if not re.fullmatch(r"(?:\s|//.*)*+", part)] or [text]
+    return [part for part in parts_of(text) if not has_only_comments(part)] or [text]
 
 
 def programs_in(module: ModuleOp) -> Iterator[ModuleOp]:

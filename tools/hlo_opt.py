@@ -116,8 +116,9 @@ def _run(flags: argparse.Namespace, passes: Sequence[ModulePass]) -> bool:
         output.write(SEPARATOR if number else "")
         errors: list[Error] = []
         try:
-            with quoting(part, filename):
-                output.write(_Job(flags, filename, passes).process(part).rstrip("\n") + "\n")
+            if not (flags.split_input_file and command.has_only_comments(part)):
+                with quoting(part, filename):
+                    output.write(_Job(flags, filename, passes).process(part).rstrip("\n") + "\n")
         except Error as error:
             errors.append(error)
         if flags.verify_diagnostics:

@@ -66,7 +66,7 @@ def test_levels(command, level, text, status):
 
 
 def test_each_part_is_checked_and_printed_with_flags_as_mlir_spells_them(command):
-    text = BAD + " // expected-error {{f32[5]}}\n// -----\nz = s32[] constant(7)"
+    text = BAD + " // expected-error {{f32[5]}}\n// -----\nz = s32[] constant(7)\n// -----\n// End."
     status, out, err = check(command, text, "-split-input-file -verify-diagnostics")
     assert (status, err) == (0, "")
     assert "s32<7>" in out
