@@ -9,6 +9,7 @@ from xdsl.ir import Attribute, Operation, SSAValue
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Tensor
+from xhlo.dialects.hlo.devices import declared_devices
 from xhlo.dialects.ir.notes import NONE, Notes, Pairs, add_notes, attach, listed, shape_for
 from xhlo.dialects.ir.places import place_of
 from xhlo.dialects.types.arrays import is_array
@@ -109,6 +110,7 @@ def note_module(
     meshes = named_meshes(hints.get(MESHES, "")) | {
         name: mesh.removeprefix("#sdy.mesh") for name, mesh in meshes.items()
     }
-    is_manual = bool(meshes) and any(word in text for word in _SHARD_MAP)
+    is_split = bool(meshes) or declared_devices(module)[1] > 1
+    is_manual = is_split and any(word in text for word in _SHARD_MAP)
     own = NONE._replace(frontend_attributes=_hints(hints), meshes=(*meshes.items(),))
     attach(module, [own._replace(is_manual=is_manual)])

@@ -11,9 +11,9 @@ from xdsl.utils.exceptions import VerifyException
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.base import flattened
 from xhlo.dialects.hlo.builder import Builder, Tensor
-from xhlo.dialects.hlo.devices import declared_devices
+from xhlo.dialects.hlo.devices import declare_devices, declared_devices
 from xhlo.dialects.hlo.program import find_entry
-from xhlo.dialects.ir.graph import all_ops, replace
+from xhlo.dialects.ir.graph import all_ops, captured, replace
 from xhlo.dialects.ir.notes import (
     ARGUMENTS,
     NOTES,
@@ -29,9 +29,9 @@ from xhlo.dialects.types.arrays import Dims, is_array
 from xhlo.errors import InvalidProgramError
 from xhlo.frontend.annotations import device_numbers
 from xhlo.frontend.notes import CONSTRAINTS, is_group
-from xhlo.frontend.shardings import tile_assignment
+from xhlo.frontend.shardings import mesh_size, tile_assignment
 
-_SHARDING, _LAYOUT, _RESULT = CONSTRAINTS
+_SHARDING, _LAYOUT, _ = CONSTRAINTS
 
 
 def spelled_layout(layout: Dims) -> str:
@@ -60,20 +60,16 @@ def notes_in(op: Operation, name: str = NOTES) -> list[Notes]:
     return list(map(Notes.fitted, listed(op, name, len(leaves)), leaves))
 
 
-def joint_sharding(notes: Sequence[Notes], is_tuple: bool, filler: str = "{unknown}") -> str:
+def joint_sharding(notes: Sequence[Notes], is_tuple: bool) -> str:
     if not any(each.sharding for each in notes):
         return ""
-    items = [each.sharding or filler for each in notes]
+    items = [each.sharding or "{replicated}" for each in notes]
     return f"{{{', '.join(items)}}}" if is_tuple else items[0]
 
 
 def joint_shardy(notes: Sequence[Notes]) -> str:
-    """A result that has none is left open."""
-    if not (first := next((each.shardy for each in notes if each.shardy), "")):
-        return ""
-    mesh = first[: first.index(">") + 1] if "mesh<" in first else first.partition(",")[0]
-    items = (each.shardy or f"{mesh}, [{', '.join(['{?}'] * len(each.shape))}]>" for each in notes)
-    return f"#sdy.sharding_per_value<[{', '.join(items)}]>"
+    items = [each.shardy for each in notes]
+    return f"#sdy.sharding_per_value<[{', '.join(items)}]>" if all(items) else ""
 
 
 def place_values(module: ModuleOp, is_hlo: bool) -> None:
@@ -83,13 +79,15 @@ def place_values(module: ModuleOp, is_hlo: bool) -> None:
     all shardings have it, and else the other alone.
     """
     entry = find_entry(module)
-    if is_hlo and entry:
-        _constrain_results(entry)
     for op in all_ops(module):
+        if NOTES in op.attributes and len(op.results) > 1:
+            _split_partial_sharding(op, is_hlo)
         if NOTES in op.attributes or isinstance(op, hlo.GetTupleElementOp | FuncOp):
             for value in op.body.block.args if isinstance(op, FuncOp) else op.results:
-                _spell_constraints(value, is_hlo)
+                _spell_constraints(value)
     own, *_ = listed(module)
+    replicas, partitions = declared_devices(module)
+    declare_devices(module, replicas, max([partitions, *(mesh_size(m) for _, m in own.meshes)]))
     is_manual = entry is not None and _works_by_device(module)
     if entry and is_manual:
         _make_manual(module, entry)
@@ -132,7 +130,6 @@ def _call(x: Tensor, target: str, notes: Notes) -> Tensor:
         x,
         types=[x.value.type],
         target=target,
-        has_side_effect=target == _RESULT,
         operand_layouts=layouts,
         result_layouts=layouts,
     )
@@ -141,17 +138,20 @@ def _call(x: Tensor, target: str, notes: Notes) -> Tensor:
     return y
 
 
-def _constrain_results(entry: FuncOp) -> None:
-    """HLO text has no other place for the sharding of a result in Shardy's notation."""
-    end, results = entry.body.block.last_op, notes_in(entry, RESULTS)
-    assert end is not None
-    for k, (value, notes) in enumerate(zip(end.operands, results, strict=False)):
-        if notes.shardy and is_array(value.type) and len(results) == len(end.operands):
-            x, said = Tensor(Builder.before(end), value), Notes(shardy=notes.shardy)
-            end.operands[k] = _call(x, _RESULT, said).value
+def _split_partial_sharding(op: Operation, is_hlo: bool) -> None:
+    """An op's sharding covers all its results, and in HLO text all that a loop uses."""
+    notes = notes_in(op)
+    is_open = is_hlo and isinstance(op, hlo.WhileOp) and captured(*op.regions)
+    if is_open or len({(bool(each.sharding), bool(each.shardy)) for each in notes}) > 1:
+        attach(op, list(map(_as_constraint, notes)))
 
 
-def _spell_constraints(value: SSAValue, is_hlo: bool) -> None:
+def _as_constraint(notes: Notes) -> Notes:
+    first = Notes(notes.shape, notes.sharding, notes.shardy)
+    return notes._replace(sharding="", shardy="", constraints=(first, *notes.constraints))
+
+
+def _spell_constraints(value: SSAValue) -> None:
     if not (is_array(value.type) and (own := notes_of(value)).constraints):
         return
     op, uses = value.owner, list(value.uses)
@@ -159,16 +159,17 @@ def _spell_constraints(value: SSAValue, is_hlo: bool) -> None:
         builder = Builder(InsertPoint.after(op), op.location)
     else:
         builder = Builder(InsertPoint.at_start(op))
-    is_only_that = isinstance(op, hlo.CopyOp) and not (is_hlo and own.is_sharded)
-    x = Tensor(builder, op.operand if isinstance(op, hlo.CopyOp) and is_only_that else value)
+    if isinstance(op, hlo.CopyOp):
+        own = _as_constraint(own)
+    x = Tensor(builder, op.operand if isinstance(op, hlo.CopyOp) else value)
     for notes in own.constraints:
         if notes.target == _LAYOUT:
             x = _call(x, _LAYOUT, notes)
         elif notes.is_sharded:
-            x = _call(x, _RESULT if is_hlo and notes.target == _RESULT else _SHARDING, notes)
+            x = _call(x, _SHARDING, notes)
     for use in uses:
         use.operation.operands[use.index] = x.value
-    if isinstance(op, Operation) and is_only_that:
+    if isinstance(op, hlo.CopyOp):
         x.value.name_hint = x.value.name_hint or value.name_hint
         attach(op, [own._replace(constraints=())])
         replace(op, [x.value])
@@ -188,7 +189,7 @@ def _make_manual(module: ModuleOp, entry: FuncOp) -> None:
     manual, replicated = Notes(sharding="{manual}"), Notes(sharding="{replicated}")
     for function in hlo.functions_of(module).values():
         for op in hlo.host_ops(function.body.block):
-            if isinstance(op, hlo.CustomCallOp) and op.target in (_SHARDING, _RESULT):
+            if isinstance(op, hlo.CustomCallOp) and op.target == _SHARDING:
                 attach(op, [])
                 replace(op, op.operands)
             elif op.results or isinstance(op, hlo.CustomCallOp):

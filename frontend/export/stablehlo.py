@@ -26,6 +26,7 @@ from xhlo.frontend.export.placement import joint_sharding, joint_shardy, notes_i
 from xhlo.frontend.export.stablehlo_ops import (
     ATTRIBUTES,
     NAMES,
+    UNIT,
     Attributes,
     channel,
     checked,
@@ -35,7 +36,6 @@ from xhlo.frontend.export.stablehlo_ops import (
     word,
 )
 from xhlo.frontend.precision import ELEMENTARY
-from xhlo.frontend.shardings import mesh_size
 from xhlo.frontend.text.aliases import paths_of
 from xhlo.frontend.text.shapes import bundle, shape_of_type
 
@@ -71,7 +71,6 @@ class _Printer:
     def text(self) -> str:
         module, (own, *_) = self.module, listed(self.module)
         replicas, partitions = declared_devices(module)
-        partitions = max([partitions, *(mesh_size(mesh) for _, mesh in own.meshes)])
         header = {
             "mhlo.num_partitions": f"{partitions} : i32",
             "mhlo.num_replicas": f"{replicas} : i32",
@@ -128,7 +127,7 @@ class _Printer:
             notes, is_tuple = [next(rest) for _ in flattened([type])], isinstance(type, TupleType)
             first = notes[0] if notes else Notes()
             sharding, is_donor = (
-                joint_sharding(notes, is_tuple, "{replicated}"),
+                joint_sharding(notes, is_tuple),
                 first.donation == "donor",
             )
             attributes = {
@@ -182,10 +181,8 @@ class _Printer:
 
     def control_dependency(self, pair: Sequence[SSAValue], indent: str) -> None:
         """StableHLO has none. XLA makes one of this call, as it does for JAX."""
-        self.lines.append(
-            f"{indent}stablehlo.custom_call @control_dep({self.uses(pair)}) "
-            f"{{has_side_effect = true}} : {self.listed_types(x.type for x in pair)} -> ()"
-        )
+        call = f"stablehlo.custom_call @control_dep({self.uses(pair)}) {{has_side_effect = true}}"
+        self.lines.append(f"{indent}{call} : {self.listed_types(x.type for x in pair)} -> ()")
 
     def op(self, op: hlo.HloOp, indent: str) -> None:
         name, attributes = self.spelling(op)
@@ -232,7 +229,7 @@ class _Printer:
         elif isinstance(op, hlo.CollectiveOp):
             has_channel, has_global_ids = channel_and_global_ids(op)
             own["channel_handle"] = channel(next(self.channels)) if has_channel else None
-            own["use_global_device_ids"] = "unit" if has_global_ids else None
+            own["use_global_device_ids"] = UNIT if has_global_ids else None
         elif isinstance(op, hlo.CallOp):
             own = {"callee": self.symbol(self.functions[op.callee])}
             if "composite.name" in hints:

@@ -25,6 +25,9 @@ from xhlo.frontend.text.shapes import bundle, row_major, shape_of_type
 Attributes: TypeAlias = Mapping[str, object]
 """A string is an attribute's text, and a tuple an array of integers. None is left out."""
 
+UNIT = object()
+"""An attribute that is only a name."""
+
 _LONGEST_LISTED = 64
 """Elements. A longer constant is a string of its bytes."""
 
@@ -53,8 +56,8 @@ def spelled(value: object) -> str:
         case list():
             return f"[{', '.join(map(spelled, cast(list[object], value)))}]"
         case dict():
-            entries = cast(Attributes, value).items()
-            return f"{{{', '.join(f'{k} = {spelled(v)}' for k, v in entries if v is not None)}}}"
+            given = ((k, v) for k, v in cast(Attributes, value).items() if v is not None)
+            return f"{{{', '.join(k if v is UNIT else f'{k} = {spelled(v)}' for k, v in given)}}}"
         case _:
             return str(value)
 

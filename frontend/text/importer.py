@@ -133,10 +133,10 @@ class Importer:
                 main.attributes[hlo.DONATED] = SettingAttr(pairs)
         note_entry(self.scanner, self._sources, self._syntax, main, shape_of_value(root))
         module = ModuleOp(list(self._functions.values()))
-        note_module(module, self._syntax.name, self.hints, {}, self.scanner.text)
         if self.header("is_scheduled") == "true":
             module.attributes[OPTIMIZED] = UnitAttr()
         declare_devices(module, *self.devices)
+        note_module(module, self._syntax.name, self.hints, {}, self.scanner.text)
         verify(module, self._repeats.copies)
         return module
 

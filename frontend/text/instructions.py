@@ -25,7 +25,9 @@ from xhlo.frontend.text.writer import Writer, write_instruction
 def _settings(op: hlo.HloOp, **changed: object) -> list[str]:
     settings = op.settings | changed
     spelled = ((name, s.write(settings)) for name, s in spellings_of(type(op)).items())
-    return [f"{name}={text}" for name, text in spelled if text]
+    return [
+        f"{name}={text}" for name, text in spelled if text and ("batch" not in name or text != "{}")
+    ]
 
 
 def _called(op: hlo.HloOp, w: Writer, **names: str) -> list[str]:

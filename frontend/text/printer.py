@@ -53,12 +53,12 @@ def _entry(w: Writer, entry: FuncOp) -> str:
             hints[SHARDY] = f"#sdy.sharding{first.shardy}"
         said = write_hints(hints, place_of(entry)) + write_metadata(first.op_name)
         line = w.line(spell(value), "parameter", str(k), attributes=said, hint=value.name_hint)
-        line.sharding = joint_sharding(notes, is_tuple, "{replicated}")
+        line.sharding = joint_sharding(notes, is_tuple)
         w.bind(line, value)
     w.body(entry.body)
     root = w.use(bundle(yielded(entry.body)))
     # The sharding of the root is that of the result.
-    sharding = joint_sharding(notes_in(entry, RESULTS), root.shape.startswith("("), "{replicated}")
+    sharding = joint_sharding(notes_in(entry, RESULTS), root.shape.startswith("("))
     if sharding not in ("", root.sharding):
         if root.sharding or root.opcode == "parameter":
             root = w.line(root.shape, "copy", root)

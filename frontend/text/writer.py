@@ -14,7 +14,7 @@ from xdsl.ir import Attribute, Operation, Region, SSAValue
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.devices import declared_devices
 from xhlo.dialects.ir.graph import body_of, yielded
-from xhlo.dialects.ir.notes import NOTES, Notes, leaf_notes, listed
+from xhlo.dialects.ir.notes import NOTES, leaf_notes, listed
 from xhlo.dialects.ir.places import name_hint, op_name_of, place_of, source_of
 from xhlo.dialects.types.arrays import describe
 from xhlo.errors import Place, UnsupportedError
@@ -187,8 +187,9 @@ class Writer:
             hint=_hint(results) if op.results else None,
         )
         if NOTES in op.attributes:
-            notes = notes_in(op) + [Notes() for x in extra for _ in leaf_notes(x)]
-            line.sharding = joint_sharding(notes, line.shape.startswith("(") and line.shape != "()")
+            line.sharding = joint_sharding(
+                notes_in(op), line.shape.startswith("(") and line.shape != "()"
+            )
         outer = {value: self._values[value] for value in extra}
         self.bind(line, results)
         self._values.update(outer)
