@@ -71,11 +71,10 @@ def compile_ours(lowered):
 
 def measure(function, arguments):
     """Our seconds, XLA's, the bytes of the arguments and results, and the largest difference."""
+    import gpu_workloads
     import jax
 
-    # By default XLA rounds the f32 operands of a product to TF32, and we do not.
-    with jax.default_matmul_precision("highest" if arguments[0].dtype == "float32" else "default"):
-        lowered = jax.jit(function, keep_unused=True).lower(*arguments)
+    lowered = gpu_workloads.lowered(function, arguments)
     xla, ours = lowered.compile(), compile_ours(lowered)
     # Each side gets arrays of its own kind, and so pays for no conversion.
     copies = jax.tree.leaves(compile_ours(jax.jit(lambda *all: all).lower(*arguments))(*arguments))
@@ -89,10 +88,9 @@ def measure(function, arguments):
 def report(names, networks):
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     import jax
-    from gpu_workloads import WORKLOADS, dumped_network
+    from gpu_workloads import suite_with
 
-    dumps = sorted(networks.glob("*.exported")) if networks else []
-    suite = WORKLOADS | {path.stem: dumped_network(path) for path in dumps}
+    suite = suite_with(networks)
     device = jax.devices("gpu")[0]
     # A module that returns its argument is one copy by the driver.
     seconds, _, size, _ = measure(lambda x: x, [jax.random.normal(jax.random.key(0), (1 << 28,))])

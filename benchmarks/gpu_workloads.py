@@ -184,3 +184,16 @@ WORKLOADS = {
     ),
     "attention_grad_bf16": attention(attention_grad, (8, 2048, 16, 64)),
 }
+
+
+def suite_with(networks):
+    """The workloads, and the networks that `networks.py` has dumped into a folder, if any."""
+    dumps = sorted(networks.glob("*.exported")) if networks else []
+    return WORKLOADS | {path.stem: dumped_network(path) for path in dumps}
+
+
+def lowered(function, arguments):
+    # By default XLA rounds the f32 operands of a product to TF32, and we do not.
+    with jax.default_matmul_precision("highest" if arguments[0].dtype == "float32" else "default"):
+        traced = jax.jit(function, keep_unused=True).trace(*arguments)
+        return traced.lower(lowering_platforms=("cuda",))
