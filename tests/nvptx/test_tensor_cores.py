@@ -1,7 +1,10 @@
 """The kernel for the tensor cores, by `mma.sync` and by `wgmma`. Whole numbers sum exactly."""
 
+import sys
 from dataclasses import dataclass
+from functools import partial
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -12,8 +15,12 @@ from xdsl.passes import ModulePass
 import xhlo
 from xhlo.dialects.hlo.program import fusions_of
 from xhlo.dialects.hlo.schedules.gpu import TensorTiled
+from xhlo.driver.compiler import lower
+from xhlo.lowering.nvptx.resources import resources_of
 from xhlo.lowering.schedule.choose import ChooseSchedulesPass
+from xhlo.machine.target import Target
 from xhlo.pipelines import pipeline
+from xhlo.runtime.cuda.simulator.counting import counting
 
 BF16 = jnp.bfloat16
 
@@ -100,6 +107,37 @@ def test_padding_meets_no_infinity(arch):
     a, b = random(BF16, 64, 72), random(BF16, 72, 64)
     a[:, -1], b[-1] = np.inf, 1
     check(lambda a, b: abs(a) @ b, a, b, kernels="dot", arch=arch)
+
+
+def convolve(x, w):
+    return lax.conv_general_dilated(x, w, (1, 1), "SAME", None, None, ("NHWC", "HWIO", "NHWC"))
+
+
+def attention_gradient(q, k, v):
+    return jax.vjp(jax.nn.dot_product_attention, q, k, v)[1](q)
+
+
+@both_kinds_of_tensor_cores
+@pytest.mark.parametrize(
+    ("function", "dtype", "shapes"),
+    [
+        (lambda a, b: abs(a.T) @ b.T, BF16, [(192, 128), (128, 192)]),
+        (partial(jnp.matmul, preferred_element_type=np.int32), np.int8, [(64, 256), (256, 64)]),
+        (convolve, np.float16, [(1, 8, 8, 64), (3, 3, 64, 64)]),
+        (attention_gradient, BF16, [(1, 192, 1, 64)] * 3),
+    ],
+)
+def test_no_conflict_no_wasted_sector_and_no_spill(function, dtype, shapes, arch):
+    arguments = [random(dtype, *shape) for shape in shapes]
+    text = text_of(function, arguments)
+    with counting() as counts:
+        xhlo.compile(text, "cuda-sim", gpu_arch=arch)(*arguments)
+    assert all(own.sectors == own.needed_sectors > 0 for own in counts.values())
+    assert not any(own.bank_conflicts for own in counts.values())
+    if sys.platform == "linux":
+        target = Target(platform="cuda", gpu_arch=arch)
+        used = resources_of(lower(xhlo.parse(text), target), target)
+        assert {each.spilled_bytes for each in used.values()} == {0}
 
 
 def test_operands_in_memory_are_copied_without_registers():

@@ -1,5 +1,6 @@
 """No legal schedule changes a value. Inputs are small integers, so no order of a sum rounds."""
 
+from functools import partial
 from random import Random
 
 import jax
@@ -44,17 +45,36 @@ def rows(rng):
     return traced(function, shape, shape[-1:])
 
 
-def attention(rng):
+def attention(rng, dtype=np.float32):
     """With a stand-in for the softmax that stays exact, and the dots of a gradient."""
+    einsum = partial(jnp.einsum, preferred_element_type=np.float32)
 
     def function(q, k, v):
-        scores = jnp.einsum("qhd,khd->hqk", q, k)
+        scores = einsum("qhd,khd->hqk", q, k)
         scores = jnp.where(jnp.tri(*scores.shape[1:], 9, dtype=bool), scores, -50)
-        weights = jnp.maximum(scores - scores.max(-1, keepdims=True) + 20, 0)
-        return jnp.einsum("hqk,khd->qhd", weights, v), jnp.einsum("hqk,qhd->khd", weights, q)
+        weights = jnp.maximum(scores - scores.max(-1, keepdims=True) + 20, 0).astype(dtype)
+        return einsum("hqk,khd->qhd", weights, v), einsum("hqk,qhd->khd", weights, q)
 
     queries, keys, heads, width = (rng.choice(n) for n in ([37, 48], [45, 96], [1, 3], [10, 16]))
-    return traced(function, (queries, heads, width), *[(keys, heads, width)] * 2)
+    return traced(function, (queries, heads, width), *[(keys, heads, width)] * 2, dtype=dtype)
+
+
+def narrow_attention(rng):
+    return attention(rng, rng.choice([jnp.bfloat16, np.float16]))
+
+
+def narrow_product(rng):
+    formula = rng.choice(["mk,kn", "mk,nk", "km,kn", "bkm,nbk->bnm"])
+    sizes = {
+        "b": 2,
+        "m": rng.choice([24, 70]),
+        "n": rng.choice([33, 72]),
+        "k": rng.choice([40, 273]),
+    }
+    dtype, total = rng.choice([(jnp.bfloat16, np.float32), (np.int8, np.int32)])
+    shapes = ([sizes[axis] for axis in name] for name in formula.partition("-")[0].split(","))
+    function = partial(jnp.einsum, formula, preferred_element_type=total)
+    return traced(lambda a, b: function(a, abs(b)) + 1, *shapes, dtype=dtype)
 
 
 def nest(rng):
@@ -96,6 +116,8 @@ PROGRAMS = {
     contraction: (cpu.Tiled, gpu.BlockTiled),
     convolution: (cpu.Tiled, gpu.BlockTiled),
     special_product: (cpu.Tiled, gpu.BlockTiled),
+    narrow_product: (gpu.TensorTiled,),
+    narrow_attention: (gpu.Sweeps,),
     siblings: (cpu.Tiled,),
     reduction: (cpu.Nest, gpu.RowReduce, gpu.ColumnReduce),
     rows: (cpu.Rows, gpu.TeamRows),
@@ -120,7 +142,8 @@ def check(make, platform, seed):
     bits, registers = rng.choice([(128, 16), (256, 16), (512, 32), (128, 32)])
     caches = SMALL | {"l2_bytes": 8192} if make is attention else SMALL
     machine = OnMachinePass({**caches, "vector_bits": bits, "vector_registers": registers})
-    run = xhlo.compile(module, platform, passes=[machine, *pipeline_drawing(platform, rng, drawn)])
+    passes = [machine, *pipeline_drawing(platform, rng, drawn)]
+    run = xhlo.compile(module, platform, passes=passes, gpu_arch=("sm_80", "sm_90a")[seed % 2])
     expected = xhlo.compile(module, "interpreter")(*arguments)
     np.testing.assert_equal(run(*arguments), expected, f"seed {seed}, with {drawn}")
     return drawn
