@@ -1,4 +1,4 @@
-"""The arrays of `hlo-run`: drawn at random or read from files, and compared, shown or saved."""
+"""The arrays of `hlo-run`: read from files, shown and saved."""
 
 import io
 from collections.abc import Iterable, Sequence
@@ -9,33 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xhlo.dialects.types.elements import BY_DTYPE, BY_NAME, Kind
+from xhlo.dialects.types.elements import BY_DTYPE
 from xhlo.errors import ArgumentError, Place
 from xhlo.runtime.abi import Array
 from xhlo.runtime.signature import as_array
 from xhlo.tools.command import reason_of, replacing
-
-LARGEST_INTEGER = 100
-"""Of those that are drawn. Integers tend to be indices and trip counts, so they are kept small."""
-
-
-def draw(types: Sequence[Array], seed: int) -> list[NDArray[Any]]:
-    """Random arrays: floats from -1 to 1, and integers from 0 to `LARGEST_INTEGER`."""
-    generator = np.random.default_rng(seed)
-
-    def uniform(type: Array) -> NDArray[Any]:
-        precision = np.float64 if BY_NAME[type.element].part.bits == 64 else np.float32
-        return np.asarray(2 * generator.random(type.shape, precision) - 1)
-
-    def values(type: Array) -> Any:
-        element = BY_NAME[type.element]
-        if element.kind is Kind.FLOAT:
-            return uniform(type)
-        if element.kind is Kind.COMPLEX:
-            return uniform(type) + 1j * uniform(type)
-        return generator.integers(min(element.limits[1], LARGEST_INTEGER) + 1, size=type.shape)
-
-    return [np.asarray(values(type)).astype(type.dtype) for type in types]
 
 
 def load(paths: Sequence[Path], types: Sequence[Array]) -> list[NDArray[Any]]:
@@ -107,22 +85,3 @@ def show(role: str, arrays: Sequence[NDArray[Any]]) -> None:
     for number, array in enumerate(arrays):
         text = np.array2string(np.asarray(array), separator=", ", threshold=array.size)
         print(f"{role} {number}: {Array(BY_DTYPE[array.dtype].name, array.shape)}\n{text}")
-
-
-def mismatch(got: NDArray[Any], want: NDArray[Any], absolute: float, relative: float) -> str:
-    """How the arrays differ, if they do. Floats pass within either bound, and NaNs match."""
-    got, want = np.asarray(got), np.asarray(want)
-    agrees = got == want
-    if (kind := BY_DTYPE[want.dtype].kind) in Kind.INEXACT:
-        wide = np.complex128 if kind is Kind.COMPLEX else np.float64
-        with np.errstate(all="ignore"):
-            x, y = got.astype(wide), want.astype(wide)
-            is_near = np.abs(x - y) <= np.maximum(absolute, relative * np.abs(y))
-        agrees = agrees | (is_near & np.isfinite(y)) | (np.isnan(x) & np.isnan(y))
-    if not (wrong := np.count_nonzero(~agrees)):
-        return ""
-    at = tuple(np.argwhere(~agrees)[0].tolist())
-    return (
-        f"{wrong} of {want.size} elements, "
-        f"the first at {list(at)}, where {got[at]!s} should be {want[at]!s}"
-    )

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -65,7 +65,7 @@ def _items(found: list[NDArray[Any]], kinds: Sequence[Types]) -> Iterator[Item]:
         del found[: len(types)]
 
 
-def fill(function: CompiledFunction, items: dict[int, list[Item]]) -> None:
+def fill(function: CompiledFunction, items: Mapping[int, Sequence[Item]]) -> None:
     """Makes `items` all that is in the infeed. No thread will add more, so nothing may wait."""
     for feed in (function.infeed, function.outfeed):
         feed.capacity, feed.timeout = sys.maxsize, 0
@@ -84,6 +84,10 @@ def drain(function: CompiledFunction) -> dict[int, list[NDArray[Any]]]:
         is_uniform = len(kinds) == 1
         drained[channel] = _stacked(items, kinds[0]) if is_uniform else list(leaves(tuple(items)))
     return drained
+
+
+def joined(outfeed: dict[int, list[NDArray[Any]]]) -> list[NDArray[Any]]:
+    return [array for channel in outfeed.values() for array in channel]
 
 
 def _stacked(items: Sequence[Item], types: Types) -> list[NDArray[Any]]:

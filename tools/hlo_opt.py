@@ -44,6 +44,10 @@ SEPARATOR = "// -----\n"
 
 
 def main() -> int:
+    if {"--fuzz", "-fuzz"} & {*sys.argv}:
+        from xhlo.tools import hlo_fuzz
+
+        return hlo_fuzz.main()
     parser = _parser()
     flags = command.parse_flags(parser)
     if flags.list_stages or flags.list_passes:
@@ -75,6 +79,7 @@ def _parser() -> argparse.ArgumentParser:
     for names, help in {
         "--list-stages": "print the names of the stages",
         "--list-passes": "describe the passes and their options",
+        "--fuzz": "try --passes on random programs; `--fuzz --help` lists its flags",
         "--print-pipeline": "print the passes that would run, as --passes takes them, and stop",
         "--dump-pass-pipeline": "print them to standard error, and go on",
         "--split-input-file": "treat the parts between lines of `// -----` as separate modules",

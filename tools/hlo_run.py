@@ -1,6 +1,7 @@
-"""Compiles and runs a module, checks its results against the interpreter's, and times it.
+"""Compiles and runs a module, checks its results against a reference, and times it.
 
 hlo-run model.hlo
+hlo-run model.hlo --passes=hlo-inline,my-pass
 hlo-run model.hlo --inputs x.npy weights.npz --save results.npz --reference_platform=
 hlo-run model.hlo --tune -o tuned.mlir
 """
@@ -10,23 +11,23 @@ import math
 import statistics
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
-
-from numpy.typing import NDArray
-from xdsl.dialects.builtin import ModuleOp, StringAttr
 
 from xhlo.driver.compiler import compile
 from xhlo.driver.options import INTERPRETER, resolve_target
 from xhlo.driver.reading import module_in, quoting
-from xhlo.driver.stages import STAGE, advance
-from xhlo.errors import ArgumentError, Error, ExecutionError
-from xhlo.runtime.feeds import Item
+from xhlo.driver.stages import advance, has_kernels
+from xhlo.errors import ArgumentError, Error
 from xhlo.runtime.function import CompiledFunction
-from xhlo.runtime.signature import leaves, nested
 from xhlo.tools import arrays, command, feed_files
+from xhlo.tools.checking.comparison import Check, Comparison
+from xhlo.tools.checking.failures import Failure
+from xhlo.tools.checking.flags import add_check_flags, check_from
+from xhlo.tools.checking.runner import outputs_of, timed_call
+from xhlo.tools.checking.trials import Arrays, Trial, draw_trials
 from xhlo.tools.entries import filled_parts, programs_in
 from xhlo.tools.feed_files import FeedFile
 from xhlo.tools.gpu_profile import profile_for
@@ -38,10 +39,10 @@ def main() -> int:
     parser = _parser()
     flags = command.parse_flags(parser)
     with command.checking_flags(parser):
-        if flags.iterations < 1 or not 0 <= flags.seed < 1 << 64:
-            raise ArgumentError("--iterations must be positive, and --seed from 0 to 2**64 - 1")
-        if not (flags.abs_error_bound >= 0 and flags.rel_error_bound >= 0):
-            raise ArgumentError("an error bound cannot be negative")
+        if flags.profile or flags.tune or flags.reference_platform == "":
+            flags.platform = flags.platform or "cpu"
+        if flags.iterations < 1:
+            raise ArgumentError("--iterations must be positive")
         if flags.profile and flags.platform == INTERPRETER:
             raise ArgumentError("--profile is for kernels, and the interpreter has none")
         if flags.tune != bool(flags.output):
@@ -52,30 +53,20 @@ def main() -> int:
             raise ArgumentError("--tune-seconds must be positive")
         if flags.split_input_file and (flags.save or flags.tune or flags.outfeed):
             raise ArgumentError("--split-input-file takes no flag that writes a file")
-        resolve_target(cpu=flags.cpu, gpu_arch=flags.gpu_arch)
-    return command.exit_status(lambda: (ranks := Ranks()).run(partial(_run, flags, ranks)))
+        if flags.reference_module and flags.reference_platform == "":
+            raise ArgumentError("--reference_module needs a --reference_platform to run on")
+        if flags.inputs and flags.trials:
+            raise ArgumentError("--trials is for random inputs, and --inputs gives them")
+        check = check_from(flags)
+    return command.exit_status(lambda: (ranks := Ranks()).run(_Job(flags, check, ranks).run))
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = command.parser_for("hlo-run", __doc__)
+    add_check_flags(parser)
     add = parser.add_argument
-    add(
-        "--platform",
-        type=command.platform_flag,
-        default="cpu",
-        help="cpu (the default), cuda, cuda-sim or interpreter",
-    )
-    add(
-        "--reference_platform",
-        type=lambda name: name and command.platform_flag(name),
-        default=INTERPRETER,
-        help="what to compare with: the interpreter by default, and nothing if empty",
-    )
-    add("--gpu-arch", help="the GPU's architecture, such as sm_90")
-    add("--abs_error_bound", type=float, default=1e-3, help="an element passes within this...")
-    add("--rel_error_bound", type=float, default=1e-3, help="...or this (default: 0.001 each)")
+    add("--reference_module", metavar="FILE", help="compare with the results of this module")
     add("--iterations", type=int, default=1, help="how often to run it (default: once)")
-    add("--seed", type=int, default=0, help="of the random inputs, and of the op rng")
     add("--inputs", nargs="+", type=Path, metavar="FILE", help=".npy and .npz files, in order")
     add("--save", type=Path, metavar="FILE", help="write the results to an .npy or .npz file")
     for name, verb in ("--infeed", "read the infeed from"), ("--outfeed", "write the outfeed to"):
@@ -91,157 +82,146 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _run(flags: argparse.Namespace, ranks: Ranks) -> bool:
-    if flags.tune and ranks.communicator:
-        raise ArgumentError("--tune takes one process, as each rank would choose for itself")
-    if flags.split_input_file and ranks.communicator:
-        raise ArgumentError("--split-input-file takes one process")
-    text, filename = ranks.read_input(flags.input)
-    if not flags.split_input_file:
-        return _run_part(text, filename, flags, ranks)
-    parts, passed = filled_parts(text), 0
-    for part in parts:
+@dataclass
+class _Job:
+    flags: argparse.Namespace
+    check: Check
+    ranks: Ranks
+
+    def run(self) -> bool:
+        flags, communicator = self.flags, self.ranks.communicator
+        if communicator and (flags.tune or flags.split_input_file or flags.trials):
+            raise ArgumentError("--tune, --split-input-file and --trials take one process")
+        options = {"cache": not flags.no_cache, "communicator": communicator}
+        self.check = replace(self.check, options=options)
+        text, filename = self.ranks.read_input(flags.input)
+        if not flags.split_input_file:
+            return self.run_part(text, filename)
+        parts, passed = filled_parts(text), 0
+        for part in parts:
+            try:
+                passed += self.run_part(part, filename)
+            except Error as error:
+                _report(error)
+        print(f"{passed} of {len(parts)} parts passed")
+        return passed == len(parts)
+
+    def run_part(self, text: str, filename: str) -> bool:
+        flags, other = self.flags, None
         try:
-            passed += _run_part(part, filename, flags, ranks)
-        except Error as error:
-            sys.stdout.flush()
-            print(error, file=sys.stderr, flush=True)
-    print(f"{passed} of {len(parts)} parts passed")
-    return passed == len(parts)
-
-
-def _run_part(text: str, filename: str, flags: argparse.Namespace, ranks: Ranks) -> bool:
-    with quoting(text, filename):
-        module = module_in(text, filename, flags.format, flags.keep_fusions)
-        return all(_run_program(program, flags, ranks) for program in programs_in(module))
-
-
-def _run_program(module: ModuleOp, flags: argparse.Namespace, ranks: Ranks) -> bool:
-    start = time.perf_counter()
-    _require_interpretable(module, flags)
-    compile_for = partial(
-        compile,
-        module,
-        seed=flags.seed,
-        cache=not flags.no_cache,
-        communicator=ranks.communicator,
-    )
-    profile = profile_for(flags.platform) if flags.profile else None
-    with progress("compiling"):
-        function = compile_for(
-            flags.platform,
-            cpu=flags.cpu,
-            gpu_arch=flags.gpu_arch,
-            fast_math=flags.fast_math,
-            passes=profile.passes(module) if profile else None,
-        )
-    print(f"compiled for {flags.platform} in {_duration(time.perf_counter() - start)}")
-
-    inputs, infeed = _inputs(function, flags, ranks)
-    with progress("running"):
-        results, first = _call(function, inputs, infeed)
-        outfeed = feed_files.drain(function)
-        later = [_call(function, inputs, infeed)[1] for _ in range(flags.iterations - 1)]
-    _report_time([first, *later])
-    if profile:
-        print(profile.report(flags.iterations, partial(_outputs, inputs, infeed, function)))
-    if flags.print_literals:
-        arrays.show("input", inputs)
-        arrays.show("result", results)
-        arrays.show("outfeed", _joined(outfeed))
-    if flags.reference_platform:
-        with progress(f"running on {flags.reference_platform}"):
-            expected = _outputs(inputs, infeed, compile_for(flags.reference_platform))
-        if not _agree(results + _joined(outfeed), expected, flags):
+            with quoting(text, filename):
+                module = module_in(text, filename, flags.format, flags.keep_fusions)
+                if flags.reference_module:
+                    source = self.ranks.read_input(flags.reference_module)
+                    other = module_in(*source, keep_fusions=flags.keep_fusions)
+                for program in programs_in(module):
+                    with progress("running the passes"):
+                        comparison = Comparison(self.check, program, other)
+                    self.run_program(comparison)
+        except Failure as failure:
+            if flags.print_literals and failure.trial:
+                arrays.show("failing input", failure.trial.arrays)
+            _report(failure)
             return False
-    if flags.tune:
-        _tune(module, flags, partial(_outputs, inputs, infeed), results + _joined(outfeed))
-    outputs = [(flags.save, results), *((path, outfeed[k]) for k, path in flags.outfeed)]
-    arrays.save((ranks.own(path), data) for path, data in outputs if path and ranks.writes(path))
-    return True
+        return True
 
-
-def _tune(
-    module: ModuleOp,
-    flags: argparse.Namespace,
-    run: Callable[[CompiledFunction], Sequence[NDArray[Any]]],
-    expected: Sequence[NDArray[Any]],
-) -> None:
-    """Writes the module with the best schedules that are found, also after Ctrl-C."""
-    from xhlo.tools.tune import Tuner
-
-    def agrees(results: Sequence[NDArray[Any]]) -> bool:
-        mismatch = partial(
-            arrays.mismatch, absolute=flags.abs_error_bound, relative=flags.rel_error_bound
+    def run_program(self, comparison: Comparison) -> None:
+        flags, ranks, subject = self.flags, self.ranks, comparison.subject
+        compares = flags.reference_platform != ""
+        for runner in [subject, comparison.reference][: 1 + compares]:
+            if runner.platform == INTERPRETER and has_kernels(runner.module):
+                raise ArgumentError(
+                    "the interpreter cannot run a module that is past the stage scheduled; "
+                    "run it on the platform that it was made for, with --reference_platform="
+                )
+        start, profile = (
+            time.perf_counter(),
+            profile_for(subject.platform) if flags.profile else None,
         )
-        return len(results) == len(expected) and not any(map(mismatch, results, expected))
+        with progress("compiling"):
+            passes = profile.passes(subject.module) if profile else None
+            function = compile(subject.module, subject.platform, passes=passes, **subject.options)
+        print(f"compiled for {subject.platform} in {_duration(time.perf_counter() - start)}")
+        trial = self.first_trial(function)
+        if not profile:  # That would count the comparison's runs too.
+            subject.function = function
 
-    options = {"cpu": flags.cpu, "fast_math": flags.fast_math}
-    resolve_target(**options).attach(module)
-    advance(module, "scheduled")
-    tuner = Tuner(module, partial(compile, cache=False, seed=flags.seed, **options), run, agrees)
-    interrupt = None
-    with command.replacing(flags.output) as draft:
-        try:
-            with progress("tuning", flags.tune_seconds, lambda: tuner.status):
-                tuner.tune(flags.tune_seconds)
-        except KeyboardInterrupt as caught:
-            interrupt = caught
-        draft.write_text(f"{tuner.tuned()!s}\n", "utf-8", "backslashreplace")
-    print(tuner.report())
-    if interrupt:
-        raise interrupt
+        # A wrong module may never end, and only the comparison would notice that.
+        if compares and comparison.is_of_modules:
+            self.compare(comparison, trial)
+        with progress("running"):
+            results, first = timed_call(function, trial)
+            outfeed = feed_files.drain(function)
+            later = [timed_call(function, trial)[1] for _ in range(flags.iterations - 1)]
+        _report_time([first, *later])
+        if profile:
+            print(profile.report(flags.iterations, partial(outputs_of, function, trial)))
+        outputs = results + feed_files.joined(outfeed)
+        if flags.print_literals:
+            arrays.show("input", trial.arrays)
+            arrays.show("result", results)
+            arrays.show("outfeed", outputs[len(results) :])
+        if compares and not comparison.is_of_modules:
+            self.compare(comparison, trial, outputs)
+        if compares:
+            print(comparison.verdict())
+        if flags.tune:
+            self.tune(comparison, trial, outputs)
+        files = [(flags.save, results), *((path, outfeed[k]) for k, path in flags.outfeed)]
+        arrays.save((ranks.own(path), data) for path, data in files if path and ranks.writes(path))
+
+    def first_trial(self, function: CompiledFunction) -> Trial:
+        """The inputs of the runs that are timed, once all files are seen to fit."""
+        flags, own, types = self.flags, self.ranks.own, function.signature.flat_parameters
+        if flags.inputs:
+            trial = Trial(arrays.load(list(map(own, flags.inputs)), types))
+        else:
+            trial = next(draw_trials(types, flags.seed, [], 1))
+        files = [FeedFile(channel, own(path)) for channel, path in flags.infeed]
+        for channel, path in flags.outfeed:
+            if channel not in function.outfeed.types:
+                raise ArgumentError(f"the program writes nothing to channel {channel}, for {path}")
+        return replace(trial, infeed=feed_files.read_items(function, files))
+
+    def compare(self, comparison: Comparison, first: Trial, outputs: Arrays | None = None) -> None:
+        # A rank that found a mismatch would leave the others waiting, were there more runs.
+        is_alone = not self.ranks.communicator
+        trials: Iterator[Trial] = iter([first])
+        if is_alone and not self.flags.inputs:
+            trials = (replace(trial, infeed=first.infeed) for trial in comparison.trials())
+        with progress(f"comparing with {comparison.reference_name}"):
+            comparison.run(trials, outputs)
+
+    def tune(self, comparison: Comparison, trial: Trial, expected: Arrays) -> None:
+        """Writes the module with the best schedules that are found, also after Ctrl-C."""
+        from xhlo.tools.tune import Tuner
+
+        def agrees(results: Arrays) -> bool:
+            faults = map(replace(comparison.bounds, is_strict=False).fault, results, expected)
+            return len(results) == len(expected) and not any(faults)
+
+        flags, module = self.flags, comparison.subject.module
+        options = {"cpu": flags.cpu, "fast_math": flags.fast_math}
+        resolve_target(**options).attach(module)
+        advance(module, "scheduled")
+        build = partial(compile, cache=False, seed=flags.seed, **options)
+        tuner = Tuner(module, build, partial(outputs_of, trial=trial), agrees)
+        interrupt = None
+        with command.replacing(flags.output) as draft:
+            try:
+                with progress("tuning", flags.tune_seconds, lambda: tuner.status):
+                    tuner.tune(flags.tune_seconds)
+            except KeyboardInterrupt as caught:
+                interrupt = caught
+            draft.write_text(f"{tuner.tuned()!s}\n", "utf-8", "backslashreplace")
+        print(tuner.report())
+        if interrupt:
+            raise interrupt
 
 
-def _require_interpretable(module: ModuleOp, flags: argparse.Namespace) -> None:
-    stage = module.attributes.get(STAGE)
-    is_lowered = isinstance(stage, StringAttr) and stage.data in ("loops", "buffers")
-    if is_lowered and INTERPRETER in (flags.platform, flags.reference_platform):
-        raise ArgumentError(
-            "the interpreter cannot run a module that is past the stage fused; "
-            "run it on the platform that it was made for, with --reference_platform="
-        )
-
-
-def _inputs(
-    function: CompiledFunction, flags: argparse.Namespace, ranks: Ranks
-) -> tuple[list[NDArray[Any]], dict[int, list[Item]]]:
-    """The flat arguments and the items of the infeed, once all files are seen to fit."""
-    types = function.signature.flat_parameters
-    paths = [ranks.own(path) for path in flags.inputs or ()]
-    inputs = arrays.load(paths, types) if paths else arrays.draw(types, flags.seed)
-    files = [FeedFile(channel, ranks.own(path)) for channel, path in flags.infeed]
-    infeed = feed_files.read_items(function, files)
-    for channel, path in flags.outfeed:
-        if channel not in function.outfeed.types:
-            raise ArgumentError(f"the program writes nothing to channel {channel}, for {path}")
-    return inputs, infeed
-
-
-def _joined(outfeed: dict[int, list[NDArray[Any]]]) -> list[NDArray[Any]]:
-    return [array for channel in outfeed.values() for array in channel]
-
-
-def _call(
-    function: CompiledFunction, inputs: Sequence[NDArray[Any]], infeed: dict[int, list[Item]]
-) -> tuple[list[NDArray[Any]], float]:
-    """The flat results, and the seconds that they took."""
-    feed_files.fill(function, infeed)
-    donated = set(function.signature.donors.values())
-    flat = (array.copy() if k in donated else array for k, array in enumerate(inputs))
-    arguments = nested(function.signature.parameters, flat)
-    start = time.perf_counter()
-    results = function(*arguments)
-    seconds = time.perf_counter() - start
-    return list(leaves(results)), seconds
-
-
-def _outputs(
-    inputs: Sequence[NDArray[Any]], infeed: dict[int, list[Item]], function: CompiledFunction
-) -> list[NDArray[Any]]:
-    """The flat results of one call, and then what it wrote to the outfeed."""
-    results, _ = _call(function, inputs, infeed)
-    return results + _joined(feed_files.drain(function))
+def _report(error: Error) -> None:
+    sys.stdout.flush()
+    print(error, file=sys.stderr, flush=True)
 
 
 def _report_time(times: Sequence[float]) -> None:
@@ -253,24 +233,6 @@ def _report_time(times: Sequence[float]) -> None:
         f"ran {len(times)} times: first {_duration(first)}, "
         f"then median {_duration(statistics.median(later))}, least {_duration(min(later))}"
     )
-
-
-def _agree(
-    results: Sequence[NDArray[Any]], expected: Sequence[NDArray[Any]], flags: argparse.Namespace
-) -> bool:
-    if [x.shape for x in results] != [x.shape for x in expected]:
-        raise ExecutionError(f"the outfeed has another length on {flags.reference_platform}")
-    faults = [
-        f"error: result {number} differs from that of {flags.reference_platform}: {fault}"
-        for number, (got, want) in enumerate(zip(results, expected, strict=True))
-        if (fault := arrays.mismatch(got, want, flags.abs_error_bound, flags.rel_error_bound))
-    ]
-    if faults:
-        sys.stdout.flush()
-        print(*faults, sep="\n", file=sys.stderr)
-    else:
-        print(f"the results match those of {flags.reference_platform}")
-    return not faults
 
 
 def _duration(seconds: float) -> str:

@@ -13,6 +13,11 @@ _CLEAR_LINE = "\r\x1b[K"
 _BAR_WIDTH = 20
 
 
+def announce(line: str) -> None:
+    """Prints a line that stays, in the place of the one that counts the seconds."""
+    print(_CLEAR_LINE * sys.stderr.isatty() + line, file=sys.stderr, flush=True)
+
+
 @contextmanager
 def progress(
     activity: str, budget: float = 0, status: Callable[[], str] | None = None

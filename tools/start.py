@@ -12,6 +12,10 @@ def hlo_run() -> int:
     return _run("hlo_run")
 
 
+def hlo_reduce() -> int:
+    return _run("hlo_reduce")
+
+
 def hlo_compile() -> int:
     return _run("hlo_compile")
 

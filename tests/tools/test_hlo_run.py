@@ -1,5 +1,6 @@
 import os
 import zipfile
+from itertools import cycle
 from pathlib import Path
 
 import ml_dtypes
@@ -10,6 +11,8 @@ import xhlo
 from xhlo.dialects.types.elements import BY_NAME
 from xhlo.runtime.abi import Array
 from xhlo.tools import arrays
+from xhlo.tools.checking.bounds import Bounds
+from xhlo.tools.checking.trials import draw
 
 
 def test_it_compares_and_times(command):
@@ -50,7 +53,7 @@ def test_files_in_and_out(command):
 
 
 def test_a_mismatch_fails_and_says_where(command):
-    answers = iter(np.array([[1, 2], [1, 2.5]] * 2, np.float32))
+    answers = cycle(np.array([[1, 2], [1, 2.5]], np.float32))
     xhlo.register_custom_call("fickle", lambda: next(answers))
     Path("f.hlo").write_text(
         'ENTRY m { ROOT r = f32[2] custom-call(), custom_call_target="fickle" }'
@@ -74,12 +77,12 @@ def test_a_mismatch_fails_and_says_where(command):
     ],
 )
 def test_what_counts_as_a_match(got, want, agree):
-    assert (not arrays.mismatch(np.array(got), np.array(want), 1e-3, 1e-3)) == agree
+    assert (not Bounds(1e-3, 1e-3).fault(np.array(got), np.array(want))) == agree
 
 
 def test_every_element_type_can_be_drawn_and_saved(tmp_path):
     types = [Array(name, shape) for name in BY_NAME for shape in [(), (50,)]]
-    arrays.save([(tmp_path / "all.npz", drawn := arrays.draw(types, seed=0))])
+    arrays.save([(tmp_path / "all.npz", drawn := draw(types, seed=0))])
     for type, x, y in zip(types, drawn, arrays.load([tmp_path / "all.npz"], types), strict=True):
         assert (x.dtype, x.shape, x.tobytes()) == (type.dtype, type.shape, y.tobytes())
         assert not type.shape or len(set(x.tolist())) > 1

@@ -71,7 +71,7 @@ def test_a_candidate_with_wrong_results_is_dropped_alone(command, trials, monkey
         function = compiled(self, trial)
         if any(kernel.fusions[0].kind == "dot" for kernel in trial):
             attempt = function._try
-            function._try = lambda arrays: [x + 1 for x in attempt(arrays)]
+            function._try = lambda arrays: tuple(x + 1 for x in attempt(arrays))
         return function
 
     monkeypatch.setattr(tune.Tuner, "_compiled", spoiling)

@@ -38,7 +38,8 @@ def generate(
 ) -> ModuleOp:
     """A program for so many `ranks`, whose arrays have up to about `largest` elements.
 
-    It holds nothing that falls into one of `gaps`. A third of its moves are `extras`, if any.
+    It holds nothing that falls into one of `gaps`. With `extras`, a third of its moves are
+    among those, and every value is used.
     """
     generator = Generator(rng, largest, ranks, gaps)
     if extras:
@@ -54,6 +55,8 @@ def generate(
             *rng.choices(generator.pool, k=rng.randint(0, 2 + len(generator.pool) // 8)),
         )
     ]
+    if extras:
+        results += [x.value for x in generator.pool[:-2] if not x.value.first_use]
     entry = generator.entry
     entry.add_op(func.ReturnOp(*results))
     remove_dead_ops(entry)

@@ -11,19 +11,22 @@ from xhlo.tools.generator import movement
 from xhlo.tools.generator.elementwise import BINARY, FUNCTIONS, UNARY, among
 from xhlo.tools.generator.state import Generator, Made, Move
 
-NOTABLE = [0, 0, 1, 1, -1, 2, 2, 3, 4, -2]
+NOTABLE = [0, 1, -1, 2, 2, 3, 4, -2]
 NOTABLE_FLOATS = [*NOTABLE, -0.0, 0.5, 0.1, inf, -inf, nan]
 COMMON_FUNCTIONS = [hlo.ExponentialOp, hlo.LogOp, hlo.SqrtOp, hlo.RsqrtOp, hlo.TanhOp]
 
 
-def with_constant(g: Generator, x: Tensor) -> Tensor:
-    """x + 0, 2 * x, ..., with the constant whole or broadcast from a scalar."""
-    number = g.rng.choice(NOTABLE_FLOATS if x.element.kind in Kind.INEXACT else NOTABLE)
-    with np.errstate(all="ignore"):
-        value = np.array(number).astype(x.element.dtype)
-    constant = g.builder.constant(value, x.element, x.shape if g.chance(0.3) else ())
-    lhs, rhs = g.rng.sample([x, constant], 2)
-    return lhs.apply(g.rng.choice(among(g, BINARY, x.element)), rhs)
+def with_constants(g: Generator, x: Tensor) -> list[Tensor]:
+    """x + 0, 2 * x, ..., with each constant whole or broadcast from a scalar."""
+    notable = NOTABLE_FLOATS if x.element.kind in Kind.INEXACT else NOTABLE
+    results: list[Tensor] = []
+    for number in 0, 1, *g.rng.sample(notable, 2):
+        with np.errstate(all="ignore"):
+            value = np.array(number).astype(x.element.dtype)
+        constant = g.builder.constant(value, x.element, x.shape if g.chance(0.3) else ())
+        lhs, rhs = g.rng.sample([x, constant], 2)
+        results.append(lhs.apply(g.rng.choice(among(g, BINARY, x.element)), rhs))
+    return results
 
 
 def _unary_kind(g: Generator, x: Tensor) -> type[hlo.ElementwiseOp]:
@@ -60,4 +63,4 @@ def moved_twice(g: Generator, x: Tensor) -> Made:
     return (first if g.chance(0.4) else g.rng.choice(moves))(g, y) if isinstance(y, Tensor) else y
 
 
-IDIOMS: list[Move] = [*[with_constant, chain, moved_twice] * 2, alike_operands, common_operand]
+IDIOMS: list[Move] = [*[with_constants, chain, moved_twice] * 2, alike_operands, common_operand]

@@ -1,7 +1,7 @@
 """The platform `interpreter`: the reference interpreter, behind the same calls as compiled code."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from numpy.typing import NDArray
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Attribute, Region
+from xdsl.ir import Attribute, Operation, Region
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.devices import Devices
@@ -30,9 +30,20 @@ if TYPE_CHECKING:
 
 Arrays: TypeAlias = Sequence[NDArray[Any]]
 
+Observer: TypeAlias = Callable[[Operation, Sequence[Any], Sequence[Any]], None]
+"""Is shown each op that has run, with its operands and its results."""
+
 
 class _Interpreter(Interpreter):
     """As a thread among others, it ends when they do. Only the main thread hears Ctrl-C."""
+
+    observer: Observer | None = None
+
+    def _evaluate(self, op: Operation, operands: list[Any], values: Values) -> Sequence[Any]:
+        results = super()._evaluate(op, operands, values)
+        if self.observer:
+            self.observer(op, operands, results)
+        return results
 
     def _run(self, region: Region, arguments: Sequence[Any], values: Values) -> list[Any]:
         if isinstance(port := self.rank.network, Port):
@@ -53,6 +64,7 @@ class InterpretedFunction(CompiledFunction):
         messenger: "Messenger | None" = None,
     ) -> None:
         super().__init__(Signature.of(module))
+        self.module = module
         calls = {op: _extern(op) for op in survey.calls if op.target != RNG_STATE}
         transfers = {op: _feed(op) for op in survey.transfers if op.host_channel is not None}
         self.feeds = feeds.Feeds([*calls.values(), *transfers.values()])
@@ -72,6 +84,9 @@ class InterpretedFunction(CompiledFunction):
         if self._messenger:
             self._messenger.flush()
         return results
+
+    def watch(self, observer: Observer) -> None:
+        self._interpreter.observer = observer
 
     def run_on(self, arrays: Arrays, port: Port) -> Arrays:
         # A copy, since this rank may still be winding up an earlier call that has failed.

@@ -1,0 +1,217 @@
+"""Runs a module against its reference on several trials, and says what is to blame."""
+
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from xhlo.driver import status
+from xhlo.driver.options import INTERPRETER, platform_named, resolve_target
+from xhlo.driver.stages import has_kernels, require_platform
+from xhlo.errors import ArgumentError, Error, ExecutionError
+from xhlo.machine.target import ATTRIBUTE, Target
+from xhlo.runtime.signature import Signature, spell
+from xhlo.tools.checking import trials
+from xhlo.tools.checking.bounds import Bounds, coarsest_tolerance
+from xhlo.tools.checking.failures import Fault
+from xhlo.tools.checking.history import history_of
+from xhlo.tools.checking.open_results import open_ops
+from xhlo.tools.checking.runner import Runner
+from xhlo.tools.checking.time_limit import OutOfTime
+from xhlo.tools.checking.trials import Arrays, Trial
+
+USUAL_SECONDS = 20
+"""Of the processor's time. Unless their number is given, no trial starts that would end later."""
+
+ENDLESS = Fault("an endless loop", "the module does not end")
+
+
+@dataclass(frozen=True)
+class Check:
+    """What to compare, and how: the flags of `hlo-run`. What is None follows from the module."""
+
+    passes: Sequence[ModulePass] = ()
+    platform: str | None = None
+    reference_platform: str | None = None
+    abs_error_bound: float | None = None
+    rel_error_bound: float | None = None
+    trials: int | None = None
+    seed: int = 0
+    timeout: float | None = None
+    fast_math: bool = False
+    cpu: str | None = None
+    gpu_arch: str | None = None
+    options: Mapping[str, Any] = field(default_factory=dict[str, Any])
+    """More for `xhlo.compile`."""
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.seed < 1 << 64:
+            raise ArgumentError("the seed must be from 0 to 2**64 - 1")
+        if not all(x is None or x >= 0 for x in (self.abs_error_bound, self.rel_error_bound)):
+            raise ArgumentError("an error bound cannot be negative")
+        if not all(x is None or 0 < x < 1e9 for x in (self.trials, self.timeout)):
+            raise ArgumentError("the number of trials and the timeout must be positive")
+        for name in "platform", "reference_platform":
+            if given := getattr(self, name):
+                object.__setattr__(self, name, platform_named(given))
+        resolve_target(cpu=self.cpu, gpu_arch=self.gpu_arch)
+
+    def target_of(self, module: ModuleOp, platform: str | None) -> Target:
+        given = Target.of(module) if ATTRIBUTE in module.attributes else None
+        platform = None if platform == INTERPRETER else platform
+        options = {"cpu": self.cpu, "gpu_arch": self.gpu_arch}
+        target = resolve_target(given, platform=platform, fast_math=self.fast_math, **options)
+        require_platform(module, target.platform)
+        return target
+
+
+class Comparison:
+    """The subject is the module after the passes. The reference is `other`, or it before them."""
+
+    def __init__(self, check: Check, module: ModuleOp, other: ModuleOp | None = None) -> None:
+        self.check, self.original, self.has_other = check, module, other is not None
+        self.steps = []
+        if check.passes:
+            target = check.target_of(module, check.platform)
+            self.steps = history_of(module, check.passes, target, check.timeout)
+        after, before = self.steps[-1].after if self.steps else module, other or module
+
+        # Two modules are best run on one platform, where nothing else makes a difference.
+        self.is_of_modules = bool(self.steps) or self.has_other
+        is_lowered = has_kernels(after) or has_kernels(before)
+        usual = INTERPRETER if self.is_of_modules and not is_lowered else "cpu"
+        platform = check.platform or usual
+        is_shared = self.is_of_modules and (has_kernels(before) or not has_kernels(after))
+        reference_platform = check.reference_platform or (platform if is_shared else INTERPRETER)
+
+        options = {"seed": check.seed, **check.options}
+        tuning = {"cpu": check.cpu, "gpu_arch": check.gpu_arch, "fast_math": check.fast_math}
+        self.subject = Runner(after, platform, options | tuning)
+        self.reference = Runner(before, reference_platform, options)
+        is_strict = platform == reference_platform and not check.fast_math
+        least = 0 if is_strict else max(coarsest_tolerance(before), 1e-3 * check.fast_math)
+        self.bounds = Bounds(check.abs_error_bound, check.rel_error_bound, least, is_strict)
+
+        self.compared, self.are_identical, self.remarks = 0, True, list[str]()
+        self._limits: dict[str, float] = {}
+        """For each platform that has made a run, the seconds after which one counts as endless."""
+
+    def trials(self) -> Iterator[Trial]:
+        kinds = [trials.tied]
+        if not self.check.fast_math:  # That may drop a NaN.
+            kinds += [trials.sprinkled, trials.special]
+        if self.bounds.is_strict:  # Between platforms, large inputs only magnify rounding.
+            kinds += [trials.spread]
+        count = self.check.trials or max(trials.usual_count(self.original), len(kinds) + 1)
+        types = Signature.of(self.reference.module).flat_parameters
+        return trials.draw_trials(types, self.check.seed, [*kinds, trials.ordinary], count)
+
+    def run(
+        self, given: Iterable[Trial] | None = None, first: Arrays | None = None, detail: bool = True
+    ) -> None:
+        """Raises a `Failure` unless all trials agree. The subject's `first` outputs may be known.
+
+        Without `detail`, it names the pass but looks for no instruction or kernel.
+        """
+        if self._is_pointless:
+            return
+        start = time.process_time()
+        for number, trial in enumerate(given or self.trials()):
+            spent = time.process_time() - start
+            if number and not self.check.trials and spent + spent / number > USUAL_SECONDS:
+                self.remarks.append("made fewer trials, as they are slow; --trials asks for more")
+                break
+            status.report(trial.description)
+            try:
+                want = self._outputs(self.reference, trial)
+            except (Error, OutOfTime) as error:
+                if not number and isinstance(error, Error):
+                    raise
+                reason = error.text if isinstance(error, Error) else "it does not end"
+                if not number:
+                    raise ExecutionError("the reference does not end within --timeout") from None
+                self.remarks.append(
+                    f"left out {trial.description}, as the reference fails: {reason}"
+                )
+                continue
+            fault = self.fault(self.subject, trial, want, None if number else first)
+            if fault and not (number and self._is_open(trial)):
+                from xhlo.tools.checking.blame import Blame
+
+                raise Blame(self, trial, want, detail).failure(fault)
+            self.compared += not fault
+
+    def fault(
+        self, runner: Runner, trial: Trial, want: Arrays, got: Arrays | None = None
+    ) -> Fault | None:
+        """How a module's outputs differ from the reference's, or why it has none."""
+        ours, theirs = (Signature.of(each.module) for each in (runner, self.reference))
+        for role in "parameters", "results":
+            if (a := getattr(ours, f"flat_{role}")) != (b := getattr(theirs, f"flat_{role}")):
+                return Fault("types", f"the {role} are {spell(a)}, and should be {spell(b)}")
+        try:
+            got = self._outputs(runner, trial) if got is None else got
+        except OutOfTime:
+            return ENDLESS
+        except MemoryError:
+            raise
+        except Exception as error:
+            return Fault.of(error)
+        if [(x.dtype, x.shape) for x in got] != [(x.dtype, x.shape) for x in want]:
+            return Fault("types", "the outfeed has another length")
+        for number, (x, y) in enumerate(zip(got, want, strict=True)):
+            if fault := self.bounds.fault(x, y):
+                return fault._replace(text=f"result {number} differs: {fault.text}")
+            self.are_identical = self.are_identical and not _EXACT.fault(x, y)
+        return None
+
+    def _outputs(self, runner: Runner, trial: Trial) -> Arrays:
+        _ = runner.function  # To compile is no part of a run's time.
+        start = time.process_time()
+        outputs = runner(trial, self._limits.get(runner.platform, self.check.timeout))
+        self._limits.setdefault(runner.platform, 2 + 20 * (time.process_time() - start))
+        return outputs
+
+    def _is_open(self, trial: Trial) -> bool:
+        """Two platforms may each be right, and still differ."""
+        if self.bounds.is_strict or has_kernels(self.reference.module):
+            return False
+        for op in open_ops(self.reference, trial)[:1]:
+            reason = f"{op.name} has no one right answer for a NaN or an infinity"
+            self.remarks.append(f"left out {trial.description}, as {reason}")
+            return True
+        return False
+
+    @cached_property
+    def is_changed(self) -> bool:
+        return any(step.is_change for step in self.steps)
+
+    @property
+    def _is_pointless(self) -> bool:
+        is_alike = self.subject.platform == self.reference.platform and not self.has_other
+        return bool(self.steps) and is_alike and not self.is_changed
+
+    @property
+    def reference_name(self) -> str:
+        if self.has_other:
+            return "the reference module"
+        return "the module before the passes" if self.steps else self.reference.platform
+
+    def verdict(self) -> str:
+        """After a run that found nothing."""
+        if self._is_pointless:
+            return "the passes leave the module as it was, so the results match"
+        trials = f", in {self.compared} trials" if self.compared > 1 else ""
+        how = ""
+        if self.is_of_modules:
+            how = ": they are identical" if self.are_identical else ", but are not identical"
+        verdict = f"the results match those of {self.reference_name}{trials}{how}"
+        more = [f"and {len(self.remarks) - 2} more"] if len(self.remarks) > 3 else self.remarks[2:]
+        return "\n".join([*self.remarks[:2], *more, verdict])
+
+
+_EXACT = Bounds(0, 0, is_strict=True)

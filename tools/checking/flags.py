@@ -1,0 +1,43 @@
+"""The flags that say what to compare, for `hlo-run`, `hlo-reduce` and `hlo-opt --fuzz`."""
+
+import argparse
+
+from xhlo.driver.pass_names import passes_named
+from xhlo.tools import command
+from xhlo.tools.checking.comparison import Check
+
+
+def add_check_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--passes",
+        "-p",
+        default="",
+        help="compare the module after these passes with it before them",
+    )
+    add(
+        "--platform",
+        type=command.platform_flag,
+        help="cpu (the default), cuda, cuda-sim or interpreter (the default for two modules)",
+    )
+    add(
+        "--reference_platform",
+        type=lambda name: name and command.platform_flag(name),
+        help="what to compare with: the interpreter, or --platform for two modules; none if empty",
+    )
+    add("--gpu-arch", help="the GPU's architecture, such as sm_90")
+    add("--abs_error_bound", type=float, help="an element passes within this...")
+    add("--rel_error_bound", type=float, help="...or this (default: by its type; 0.001 in f32)")
+    add("--trials", type=int, help="how many sets of inputs to try (default: 4 to 40, by size)")
+    add("--seed", type=int, default=0, help="of the random inputs, and of the op rng")
+    add(
+        "--timeout",
+        type=float,
+        metavar="SECONDS",
+        help="after which a pass or a run counts as endless",
+    )
+
+
+def check_from(flags: argparse.Namespace) -> Check:
+    given = {name: getattr(flags, name) for name in Check.__dataclass_fields__.keys() - {"options"}}
+    return Check(**given | {"passes": tuple(passes_named(flags.passes))})

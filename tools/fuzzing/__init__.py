@@ -1,0 +1,1 @@
+"""Tries passes on random programs, and leaves a small lit test for each failure."""

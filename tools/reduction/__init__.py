@@ -1,0 +1,1 @@
+"""Shrinks a module while it still fails. `search.py` tries the edits that the other files make."""
