@@ -7,9 +7,53 @@ from dataclasses import dataclass
 import numpy as np
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriteWalker, RewritePattern, op_type_rewrite_pattern
-from xdsl.universe import Universe
 
-from xhlo.extend import constant_of, expand, hlo, shape_of, tensor
+from xhlo.extend import Builder, Tensor, constant_of, expand, hlo, shape_of, tensor
+
+MIXED = """HloModule m
+body {
+  s = (s32[], f32[8,30], f32[30]) parameter(0)
+  i = s32[] get-tuple-element(s), index=0
+  x = f32[8,30] get-tuple-element(s), index=1
+  w = f32[30] get-tuple-element(s), index=2
+  wide = f32[8,30] broadcast(w), dimensions={1}
+  t = f32[8,30] tanh(x)
+  d = f32[8,30] subtract(t, wide)
+  m = f32[8,30] multiply(d, x)
+  one = s32[] constant(1)
+  j = s32[] add(i, one)
+  ROOT r = tuple(j, m, w)
+}
+cond {
+  s = (s32[], f32[8,30], f32[30]) parameter(0)
+  i = s32[] get-tuple-element(s), index=0
+  n = s32[] constant(5)
+  ROOT lt = pred[] compare(i, n), direction=LT
+}
+fused {
+  a = f32[8,30] parameter(0)
+  b = f32[8,30] parameter(1)
+  e = f32[8,30] exponential(a)
+  diff = f32[8,30] subtract(e, b)
+  ROOT q = f32[8,30] multiply(diff, a)
+}
+ENTRY main {
+  x = f32[8,30] parameter(0)
+  w = f32[30] parameter(1)
+  zero = s32[] constant(0)
+  y = f32[8,30] sine(x)
+  init = tuple(zero, y, w)
+  l = while(init), condition=cond, body=body
+  z = f32[8,30] get-tuple-element(l), index=1
+  f = f32[8,30] fusion(z, x), kind=kLoop, calls=fused
+  zeros = f32[8,30] broadcast(f32[] constant(0)), dimensions={}
+  p = f32[8,30] add(x, zeros)
+  big = f32[8,30] maximum(x, zeros)
+  lg = f32[8,30] log(big)
+  ROOT o = tuple(f, p, big, lg)
+}
+"""
+"""A module on which each of the bugs shows."""
 
 PASSES = {}
 
@@ -68,6 +112,21 @@ def swap_if_long(module):
 
 
 @planted
+def factor_any(module):
+    """x * y + z * w -> x * (y + w), without a look at z."""
+
+    def factor(op, *_):
+        if all(isinstance(x.owner, hlo.MultiplyOp) for x in op.operands):
+            (x, y), (_, w) = (
+                [Tensor(Builder.before(op), v) for v in p.owner.operands] for p in op.operands
+            )
+            return x * (y + w)
+        return None
+
+    expand(module, hlo.AddOp, factor)
+
+
+@planted
 def subtract_by_negation(module):
     """This one is right."""
     expand(module, hlo.SubtractOp, lambda _, x, y: x + -y)
@@ -114,6 +173,3 @@ def misshape_log(module):
         return x.builder.emit(hlo.LogOp, x, types=[tensor([*shape_of(op.result), 1], x.element)])
 
     expand(module, hlo.LogOp, wrong)
-
-
-UNIVERSE = Universe(all_passes={name: lambda kind=kind: kind for name, kind in PASSES.items()})

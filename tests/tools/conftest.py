@@ -4,6 +4,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
+from planted import MIXED, PASSES
+
+from xhlo.dialects.plugins import multiverse
 
 MODEL = """HloModule model
 sum {
@@ -41,3 +44,12 @@ def command(capsys, monkeypatch, tmp_path):
         return Outcome(status, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def planted(command, monkeypatch):
+    """`command`, with the passes of planted.py registered, and its module in mixed.hlo."""
+    Path("mixed.hlo").write_text(MIXED)
+    for name, kind in PASSES.items():
+        monkeypatch.setitem(multiverse().all_passes, name, lambda kind=kind: kind)
+    return command

@@ -29,7 +29,7 @@ def test_the_commands_run(command):
         assert (command(line).status if is_ours else subprocess.call(line.split())) == 0, line
 
 
-@pytest.mark.parametrize("name", ["hlo-opt", "hlo-run", "hlo-compile"])
+@pytest.mark.parametrize("name", ["hlo-opt", "hlo-run", "hlo-reduce", "hlo-compile"])
 def test_every_flag_is_in_the_manual(command, name):
     flags = set(re.findall(r"(?m)^  (-[\w-]+)", command(f"{name} --help").out)) - {"-h"}
     assert flags <= set(re.findall(r"`(-[\w-]+)", (DOCS / "commands.md").read_text()))

@@ -172,7 +172,7 @@ class Comparison:
     def _outputs(self, runner: Runner, trial: Trial) -> Arrays:
         _ = runner.function  # To compile is no part of a run's time.
         start = time.process_time()
-        outputs = runner(trial, self._limits.get(runner.platform, self.check.timeout))
+        outputs = runner(trial, self.check.timeout or self._limits.get(runner.platform))
         self._limits.setdefault(runner.platform, 2 + 20 * (time.process_time() - start))
         return outputs
 

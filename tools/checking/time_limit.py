@@ -2,9 +2,12 @@
 
 import signal
 import threading
+import time
 from collections.abc import Generator
 from contextlib import contextmanager
-from typing import NoReturn
+from types import FrameType
+
+_POLL_SECONDS = 0.05
 
 
 class OutOfTime(BaseException):
@@ -15,19 +18,32 @@ class OutOfTime(BaseException):
 def time_limit(seconds: float | None) -> Generator[None]:
     """Counts the processor's time, so that a busy machine makes no difference.
 
-    Compiled loops hear the signal as they hear Ctrl-C, and so only on the main thread.
+    It sends a SIGINT, since compiled loops hear nothing else. So it works only on the main thread.
     """
     if seconds is None or threading.current_thread() is not threading.main_thread():
         yield
         return
+    end, main = time.process_time() + seconds, threading.get_ident()
+    finished, expired = threading.Event(), threading.Event()
 
-    def expire(*_: object) -> NoReturn:
-        raise OutOfTime
+    def watch() -> None:
+        while not finished.wait(_POLL_SECONDS):
+            if time.process_time() > end:
+                expired.set()
+                return signal.pthread_kill(main, signal.SIGINT)
 
-    handler = signal.signal(signal.SIGPROF, expire)
-    signal.setitimer(signal.ITIMER_PROF, seconds)
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        if not expired.is_set() and callable(usual):
+            usual(number, frame)
+        elif expired.is_set() and not finished.is_set():
+            raise OutOfTime
+
+    usual = signal.getsignal(signal.SIGINT)
+    signal.signal(signal.SIGINT, interrupt)
+    (watcher := threading.Thread(target=watch, daemon=True)).start()
     try:
         yield
     finally:
-        signal.setitimer(signal.ITIMER_PROF, 0)
-        signal.signal(signal.SIGPROF, handler)
+        finished.set()
+        watcher.join()
+        signal.signal(signal.SIGINT, usual)

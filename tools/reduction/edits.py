@@ -13,7 +13,7 @@ from xhlo.dialects.types.arrays import count_of, shape_of
 from xhlo.passes.flatten_tuples import FlattenTuplesPass
 from xhlo.tools.reduction.draft import NESTS, Change, Draft, Edit
 from xhlo.tools.reduction.loops import count_loops, steering
-from xhlo.tools.reduction.shapes import retype, shrink_sizes
+from xhlo.tools.reduction.shapes import make_scalars, retype, shrink_sizes, use_plain_elements
 
 
 def remove_unused(draft: Draft) -> list[Change]:
@@ -145,4 +145,6 @@ EDITS: list[tuple[str, Edit]] = [
     ("dropped operands", drop_pieces),
     ("shrank shapes", partial(shrink_sizes, lambda size: size // 2)),
     ("shrank shapes", partial(shrink_sizes, lambda size: size - max(size // 8, 1))),
+    ("shrank shapes", make_scalars),
+    ("simplified types", use_plain_elements),
 ]

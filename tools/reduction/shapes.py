@@ -14,7 +14,7 @@ from xhlo.dialects import hlo
 from xhlo.dialects.hlo.base import flattened, tuple_type
 from xhlo.dialects.ir.graph import all_ops
 from xhlo.dialects.types.arrays import count_of, element_of, is_array, shape_of, tensor
-from xhlo.dialects.types.elements import Element
+from xhlo.dialects.types.elements import F32, PRED, S32, Element, Kind
 from xhlo.tools.reduction.draft import Change, Draft
 
 _SIZES = "sizes", "slice_sizes", "window", "fft_length", "k", "length", "rows"
@@ -30,6 +30,25 @@ def sizes_in(module: ModuleOp) -> list[int]:
 def shrink_sizes(smaller: Callable[[int], int], draft: Draft) -> list[Change]:
     sizes = [size for size in sizes_in(draft.module) if 0 < smaller(size) < size]
     return [partial(retype, draft.module, {size: smaller(size)}) for size in sizes]
+
+
+def make_scalars(draft: Draft) -> list[Change]:
+    """Once every array has one element."""
+
+    def change() -> None:
+        blocks = [region.block for op in all_ops(draft.module) for region in op.regions]
+        for value in {*draft.values(), *(x for block in blocks for x in block.args)}:
+            if is_array(value.type):
+                Rewriter.replace_value_with_new_type(value, tensor((), element_of(value)))
+
+    return [change] * (sizes_in(draft.module) == [1])
+
+
+def use_plain_elements(draft: Draft) -> list[Change]:
+    """f32 and s32, so that any other type that stays is known to matter."""
+    used = dict.fromkeys(element_of(x) for x in draft.values() if is_array(x.type))
+    plain = {old: F32 if old.kind in Kind.INEXACT else S32 for old in used if old is not PRED}
+    return [partial(retype, draft.module, {}, {k: v}) for k, v in plain.items() if k is not v]
 
 
 def retype(
@@ -103,6 +122,8 @@ class _Retyping:
         ]
         if op.is_splat:
             array = np.frombuffer(op.literal.data[1], array.dtype)
+        if element_of(type).kind is not Kind.COMPLEX:
+            array = array.real
         with np.errstate(all="ignore"):
             kept = array if op.is_splat else array[np.ix_(*places)]
             return hlo.ConstantOp.holding(kept.astype(element_of(type).dtype)).literal
@@ -124,11 +145,20 @@ class _Retyping:
             op.set(starts=starts, limits=[min(start + span, size) for start, span, size in ends])
 
     def _balance(self, op: hlo.ReshapeOp) -> None:
-        """The side with too many elements has to give up a factor."""
+        """One size takes up the difference, or else the larger side gives up a factor."""
         common = math.gcd(count_of(op.operand), count_of(op.result))
-        for value in (op.result, op.operand) if common else ():
-            for size in shape_of(self._olds[value]):
-                self._imply(size, size // (math.gcd(size, count_of(value) // common) or 1))
+        if not (count_of(op.operand) and count_of(op.result)):
+            return
+        sides = [(op.result, op.operand), (op.operand, op.result)]
+        changes = [
+            (size, count_of(ours) // common, count_of(theirs) // common)
+            for ours, theirs in sides
+            for size in shape_of(self._olds[ours])
+        ]
+        for size, excess, lack in changes:
+            self._imply(size, size // excess * lack if size % excess == 0 and size > 1 else size)
+        for size, excess, _ in changes:
+            self._imply(size, size // math.gcd(size, excess))
 
     def _imply(self, old: int, new: int) -> None:
         if old != new and old not in self.sizes:
