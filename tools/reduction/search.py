@@ -22,7 +22,8 @@ _PIECES = {"lines": r".*\n|.+", "words": r"\s*(?:\w+|\S)|\s+"}
 
 
 def written(module: ModuleOp, format: str) -> str:
-    return frontend.print_hlo(module) if format == "hlo" else f"{module!s}\n"
+    printers = {"hlo": frontend.print_hlo, "stablehlo": frontend.print_stablehlo, "xhlo": str}
+    return printers[format](module).rstrip("\n") + "\n"
 
 
 class Reducer:
