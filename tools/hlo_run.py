@@ -33,18 +33,21 @@ from xhlo.tools.feed_files import FeedFile
 from xhlo.tools.gpu_profile import profile_for
 from xhlo.tools.progress import progress
 from xhlo.tools.ranks import Ranks
+from xhlo.tools.watching.flags import add_xla_flags, has_xla_flags, runner_for
 
 
 def main() -> int:
     parser = _parser()
     flags = command.parse_flags(parser)
     with command.checking_flags(parser):
-        if flags.profile or flags.tune or flags.reference_platform == "":
+        if flags.profile or flags.tune or has_xla_flags(flags) or flags.reference_platform == "":
             flags.platform = flags.platform or "cpu"
         if flags.iterations < 1:
             raise ArgumentError("--iterations must be positive")
         if flags.profile and flags.platform == INTERPRETER:
             raise ArgumentError("--profile is for kernels, and the interpreter has none")
+        if has_xla_flags(flags) and (flags.platform == INTERPRETER or flags.tune):
+            raise ArgumentError("XLA's flags for passes take neither the interpreter nor --tune")
         if flags.tune != bool(flags.output):
             raise ArgumentError("--tune and -o, the file for the tuned module, need each other")
         if flags.tune and flags.platform != "cpu":
@@ -79,6 +82,7 @@ def _parser() -> argparse.ArgumentParser:
     command.add_switch(parser, "--tune", "time other schedules for the slowest kernels")
     add("--tune-seconds", type=float, default=60, help="the time for --tune (default: 60)")
     add("-o", dest="output", type=Path, metavar="FILE", help="where --tune writes the module")
+    add_xla_flags(parser)
     return parser
 
 
@@ -138,8 +142,10 @@ class _Job:
             time.perf_counter(),
             profile_for(subject.platform) if flags.profile else None,
         )
-        with progress("compiling"):
+        watching = runner_for(flags, flags.input)
+        with progress("compiling"), watching.blaming():
             passes = profile.passes(subject.module) if profile else None
+            passes = watching.as_passes(subject.module, subject.platform, passes)
             function = compile(subject.module, subject.platform, passes=passes, **subject.options)
         print(f"compiled for {subject.platform} in {_duration(time.perf_counter() - start)}")
         trial = self.first_trial(function)

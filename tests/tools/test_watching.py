@@ -110,7 +110,7 @@ def dumped(pattern="*"):
     return sorted(path.name for path in Path("dump").glob(pattern))
 
 
-@pytest.mark.parametrize("line", ["hlo-opt --stage=llvm", "hlo-compile -o a.o"])
+@pytest.mark.parametrize("line", ["hlo-opt --stage=llvm", "hlo-run", "hlo-compile -o a.o"])
 def test_a_dump(command, line):
     for _ in range(2):
         assert command(f"{line} model.hlo --xla_dump_to=dump").status == 0
@@ -158,6 +158,14 @@ def test_without_fusion_each_op_has_a_kernel(command):
     assert text.count("hlo.fusion") > fused.count("hlo.fusion")
     x = np.ones((4, 64), np.float32)
     assert np.all(xhlo.compile(text)(x) == 256)
+
+
+def test_hlo_run_disables_passes(command):
+    line, flag = "hlo-run model.hlo --profile", "--xla_disable_hlo_passes=fusion"
+    status, out, _ = command(f"{line} {flag}")
+    assert status == 0 and "results match" in out
+    assert out.count("model.hlo:") > command(line).out.count("model.hlo:")
+    assert command(f"hlo-run model.hlo --platform=interpreter {flag}").status == 2
 
 
 def test_a_needed_pass_that_is_disabled_is_named(command):

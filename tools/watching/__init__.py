@@ -80,17 +80,19 @@ class Runner:
                 error.message += f" (with {', '.join(sorted(self.disabled))} disabled)"
             raise
 
-    def as_passes(self, module: ModuleOp, platform: str) -> list[ModulePass] | None:
-        """The `passes` with which `xhlo.compile` goes through this runner, if it needs to."""
+    def as_passes(
+        self, module: ModuleOp, platform: str, passes: Sequence[ModulePass] | None = None
+    ) -> Sequence[ModulePass] | None:
+        """What has `xhlo.compile` run the pipeline, or `passes` in its place, by this runner."""
         if not (self.watchers or self.disabled):
-            return None
-        runner, passes = self, passes_to("buffers", module, platform)
+            return passes
+        runner, steps = self, passes or passes_to("buffers", module, platform)
 
         class PipelinePass(ModulePass):
             name = "pipeline"
 
             def apply(self, ctx: Context, op: ModuleOp) -> None:
-                runner.advance(passes, op)
+                runner.advance(steps, op)
                 runner.end(op)
 
         return [PipelinePass()]

@@ -35,9 +35,17 @@ def add_mlir_flags(parser: argparse.ArgumentParser) -> None:
         add_switch(parser, names, help)
 
 
+def has_xla_flags(flags: argparse.Namespace) -> bool:
+    return bool(flags.xla_disable_hlo_passes) or _asks_for_dumps(flags)
+
+
+def _asks_for_dumps(flags: argparse.Namespace) -> bool:
+    return bool(flags.xla_dump_to or flags.xla_dump_hlo_pass_re or flags.xla_dump_hlo_as_text)
+
+
 def runner_for(flags: argparse.Namespace, filename: str, *watchers: Watcher) -> Runner:
     """For one module, by XLA's flags."""
-    if flags.xla_dump_to or flags.xla_dump_hlo_pass_re or flags.xla_dump_hlo_as_text:
+    if _asks_for_dumps(flags):
         from xhlo.tools.watching.dumps import Dumps
 
         dumps = Dumps(flags.xla_dump_to or "-", flags.xla_dump_hlo_pass_re, filename)
