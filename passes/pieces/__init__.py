@@ -1,11 +1,9 @@
 """Tidies up after loops that Python unrolled, which take arrays apart and join them again."""
 
 import math
-from bisect import bisect_right
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
-from itertools import accumulate, groupby
+from itertools import groupby
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -21,20 +19,19 @@ from xhlo.dialects.ir.graph import replace
 from xhlo.dialects.types.arrays import bytes_of, count_of, shape_of
 from xhlo.machine.target import Target
 from xhlo.passes.pieces.pads import join_pads
-from xhlo.passes.pieces.stacking import stacked
+from xhlo.passes.pieces.stacking import odd_ones, stacked
 
 
 @dataclass(frozen=True)
 class JoinPiecesPass(ModulePass):
     """Keeps the code for many pieces of one array small, on the CPU.
 
-        concatenate(a, b)[len(a):]                      =>   b
         pad(a, 0, 2) + pad(b, 1, 1) + pad(c, 2, 0)      =>   concatenate(a, b, c) + 0
         concatenate(sin(x[0]), sin(x[1]), sin(x[2]))    =>   sin(x)
         concatenate(a, b, c) along a later dimension    =>   transpose(stack(a, b, c))
 
-    All but the first wait for many pieces. What remains of those is one concatenation along the
-    first dimension where that can be, which needs no kernel.
+    Each waits for many pieces. What remains of those is one concatenation along the first
+    dimension where that can be, which needs no kernel.
     """
 
     name = "hlo-join-pieces"
@@ -42,36 +39,10 @@ class JoinPiecesPass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in () if Target.of(op).is_gpu else hlo.functions_of(op).values():
             block = function.body.block
-            ops = host_ops(block)
-            if _slice_pieces(ops) | join_pads(ops):
+            if join_pads(host_ops(block)):
                 remove_dead_ops(block)
             if _join_concatenations(block):
                 remove_dead_ops(block)
-
-
-def _slice_pieces(ops: Sequence[Operation]) -> bool:
-    """Has each slice that lies in one piece of a concatenation read that piece."""
-
-    @cache
-    def edges_of(op: hlo.ConcatenateOp) -> list[int]:
-        return list(accumulate((shape_of(x)[op.dimension] for x in op.inputs), initial=0))
-
-    is_changed = False
-    for op in ops:
-        if not isinstance(op, hlo.SliceOp) or not count_of(op.result):
-            continue
-        while isinstance(whole := op.operand.owner, hlo.ConcatenateOp):
-            d, edges = whole.dimension, edges_of(whole)
-            starts, limits = list(op.starts), list(op.limits)
-            k = bisect_right(edges, starts[d]) - 1
-            if limits[d] > edges[k + 1]:
-                break
-            starts[d], limits[d] = starts[d] - edges[k], limits[d] - edges[k]
-            op.operands, is_changed = [whole.operands[k]], True
-            op.set(starts=starts, limits=limits)
-        if shape_of(op.operand) == shape_of(op.result):
-            replace(op, [op.operand])
-    return is_changed
 
 
 def _join_concatenations(block: Block) -> bool:
@@ -106,9 +77,15 @@ def _joined(
     builder, d = Builder.before(op), op.dimension
     is_contiguous = math.prod(shape_of(op.result)[:d]) == 1
 
+    def runs_of(pieces: list[Tensor], form: Callable[[Tensor], Hashable]) -> Iterator[list[Tensor]]:
+        for run in (list(run) for _, run in groupby(pieces, form)):
+            odd = odd_ones([x.value for x in run], positions) if len(run) > MANY_PIECES else ()
+            for _, part in groupby(range(len(run)), odd.__contains__):
+                yield [run[k] for k in part]
+
     def with_runs_stacked(pieces: list[Tensor], form: Callable[[Tensor], Hashable]) -> list[Tensor]:
         joined: list[Tensor] = []
-        for run in (list(run) for _, run in groupby(pieces, form)):
+        for run in runs_of(pieces, form):
             if len(run) > MANY_PIECES:
                 n, (*shape,) = len(run), run[0].shape
                 order = *range(1, d + 1), 0, *range(d + 1, len(shape) + 1)

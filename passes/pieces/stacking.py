@@ -4,6 +4,7 @@ It is the superword parallelism of Larsen and Amarasinghe, on arrays. A *pack* i
 of one type. If like ops make them, one op on the packs of their operands can make them all.
 """
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
@@ -21,6 +22,11 @@ Pack: TypeAlias = tuple[SSAValue, ...]
 
 _VIEWS = hlo.ReshapeOp, hlo.BroadcastOp, hlo.TransposeOp, hlo.ReverseOp
 
+_WIDENED = hlo.ElementwiseOp, hlo.ReduceOp, *_VIEWS
+
+MOST_ODD = 3
+"""Values. So many factors are special: -1, 0 and 1."""
+
 FREE_BYTES = 256
 """To copy this much of a piece costs about as much as to compute the piece apart."""
 
@@ -31,8 +37,7 @@ def stacked(
     """The values along a new first dimension. `positions` has the ops that may be taken in."""
     root = tuple(values)
     inner = _inner_packs(root, positions)
-    leaves = {pack for op in inner.values() for pack in op if pack not in inner}
-    copied = sum(bytes_of(pack[0]) for pack in leaves if not _is_regular(pack))
+    copied = sum(bytes_of(pack[0]) for pack in _leaves(inner) if not _is_regular(pack))
     if copied > 2 * bytes_of(root[0]) + FREE_BYTES:
         inner.clear()
     stacks: dict[Pack, Tensor] = {}
@@ -45,6 +50,25 @@ def stacked(
     for pack in sorted(inner, key=lambda pack: positions[_maker(pack[0])]):
         stacks[pack] = _widened(_maker(pack[0]), list(map(stack_of, inner[pack])), builder)
     return stack_of(root)
+
+
+def odd_ones(values: Sequence[SSAValue], positions: Mapping[Operation, int]) -> set[int]:
+    """The places of the few values that keep the others from being computed together.
+
+    Among many `x * k`, that is the one which `hlo-simplify` has made a plain `x`.
+    """
+    root, odd = tuple(values), set[int]()
+    inner = _inner_packs(root, positions)
+    for pack in _leaves(inner) or [root]:
+        kinds = [type(value.owner) for value in pack]
+        ((usual, count),) = Counter(kinds).most_common(1)
+        if issubclass(usual, _WIDENED) and len(pack) - count <= MOST_ODD:
+            odd.update(k for k, kind in enumerate(kinds) if kind is not usual)
+    return odd
+
+
+def _leaves(inner: Mapping[Pack, Sequence[Pack]]) -> set[Pack]:
+    return {pack for operands in inner.values() for pack in operands if pack not in inner}
 
 
 def _maker(value: SSAValue) -> hlo.HloOp:
@@ -77,7 +101,7 @@ def _inner_packs(root: Pack, positions: Mapping[Operation, int]) -> dict[Pack, l
 def _are_alike(pack: Pack, positions: Mapping[Operation, int]) -> bool:
     """Whether ops that can take another dimension make them, and differ only in their operands."""
     first, owners = pack[0].owner, [value.owner for value in pack]
-    if not isinstance(first, (hlo.ElementwiseOp, hlo.ReduceOp, *_VIEWS)) or len(first.results) > 1:
+    if not isinstance(first, _WIDENED) or len(first.results) > 1:
         return False
     if not all(type(op) is type(first) and op in positions for op in owners):
         return False

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from inspect import getmodule
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -10,7 +11,9 @@ from xdsl.pattern_rewriter import RewritePattern
 
 from xhlo.dialects.hlo.program import OPTIMIZED
 from xhlo.passes.restore import folds, indexing, layouts, ordering
-from xhlo.passes.simplify import SimplifyPass
+from xhlo.passes.simplify import SimplifyPass, converts, folding, products, structure, views
+
+_HARMLESS = structure, folding, views, converts, products
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,8 @@ class _Restoring(SimplifyPass):
     def patterns(self) -> Sequence[RewritePattern]:
         return (
             layouts.Copy(),
-            *super().patterns(),
+            # The other families would change XLA's idioms before they are recognised.
+            *(each for each in super().patterns() if getmodule(each) in _HARMLESS),
             layouts.TransposeOfConvolution(),
             folds.TreeOfWindows(),
             folds.ScanInBlocks(),

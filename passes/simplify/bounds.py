@@ -1,5 +1,7 @@
 """Which values an integer can take."""
 
+from functools import partial
+
 from xdsl.ir import BlockArgument, SSAValue
 
 from xhlo.dialects import hlo
@@ -31,6 +33,7 @@ def counts_of(value: SSAValue) -> range | None:
 
 def bounds_of(value: SSAValue, depth: int = 0) -> tuple[int, int]:
     """The least and the greatest that the elements of a tensor of integers can be."""
+    of = partial(bounds_of, depth=depth + 1)
     least, greatest = low, high = element_of(value).limits
     match op := value.owner if depth < DEEPEST and count_of(value) else None:
         case hlo.ConstantOp():
@@ -38,18 +41,33 @@ def bounds_of(value: SSAValue, depth: int = 0) -> tuple[int, int]:
             low, high = int(array.min()), int(array.max())
         case hlo.IotaOp():
             low, high = 0, shape_of(value)[op.iota_dimension] - 1
-        case hlo.ViewOp() | hlo.DynamicSliceOp() | hlo.ConvertOp():
-            if element_of(op.operands[0]).kind in Kind.INTEGER:
-                low, high = bounds_of(op.operands[0], depth + 1)
+        case hlo.ViewOp() | hlo.DynamicSliceOp() | hlo.GatherOp() | hlo.ConvertOp():
+            if element_of(op.operands[0]).kind not in Kind.INEXACT:
+                low, high = of(op.operands[0])
         case hlo.AddOp() | hlo.SubtractOp():
-            (a, b), (c, d) = (bounds_of(operand, depth + 1) for operand in op.operands)
+            (a, b), (c, d) = of(op.lhs), of(op.rhs)
             low, high = (a + c, b + d) if isinstance(op, hlo.AddOp) else (a - d, b - c)
         case hlo.MultiplyOp():
-            left, right = (bounds_of(operand, depth + 1) for operand in op.operands)
+            left, right = of(op.lhs), of(op.rhs)
             low, *_, high = sorted(a * b for a in left for b in right)
         case hlo.RemainderOp():
-            (a, b), (c, d) = (bounds_of(operand, depth + 1) for operand in op.operands)
+            (a, b), (c, d) = of(op.lhs), of(op.rhs)
             low, high = (max(min(a, 0), 1 - d), min(max(b, 0), d - 1)) if c > 0 else (low, high)
+        case hlo.DivideOp():
+            (a, b), (c, d) = of(op.lhs), of(op.rhs)
+            low, high = (a // d, b // c) if a >= 0 and c > 0 else (low, high)
+        case hlo.ShiftRightLogicalOp():
+            (a, b), (c, _) = of(op.lhs), of(op.rhs)
+            low, high = 0, (b if a >= 0 else greatest - least) >> max(c, 0)
+        case hlo.AndOp():
+            masks = [b for a, b in map(of, op.operands) if a >= 0]
+            low, high = (0, min(masks)) if masks else (low, high)
+        case hlo.MaximumOp() | hlo.MinimumOp():
+            low, high = map(max if isinstance(op, hlo.MaximumOp) else min, of(op.lhs), of(op.rhs))
+        case hlo.ClampOp():
+            low, high = map(min, map(max, of(op.low), of(op.operand)), of(op.high))
+        case hlo.SelectOp():
+            low, *_, high = sorted(of(op.on_true) + of(op.on_false))
         case _ if not rank_of(value) and (counts := counts_of(value)):
             low, high = counts[0], counts[-1]
         case _:

@@ -4,10 +4,10 @@ xDSL's `PatternRewriteWalker` can run the same patterns, but tries each of them 
 walks again until nothing changes.
 """
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
-from functools import cache, lru_cache
-from inspect import getclosurevars
-from typing import TypeAlias
+from functools import cached_property, partial
+from typing import cast
 
 from xdsl.dialects.builtin import UnknownLoc
 from xdsl.ir import Block, Operation, SSAValue
@@ -16,38 +16,23 @@ from xdsl.rewriter import InsertPoint
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.fusion import UNPLANNED
+from xhlo.dialects.ir.forms import form_of
 from xhlo.dialects.ir.graph import all_ops, insert_before, replace
 from xhlo.dialects.ir.notes import hand_over
 from xhlo.dialects.ir.places import place_of
+from xhlo.dialects.ir.structural import structural_key
 from xhlo.dialects.types.limits import MAX_NESTING
 from xhlo.errors import ArgumentError
-from xhlo.passes.simplify.twins import Twins, key_of
+from xhlo.passes.simplify.base import ANY, Pattern, Replacement, commit, is_fast
+from xhlo.passes.simplify.dispatch import dispatch_for
+from xhlo.passes.simplify.twins import Twins
 from xhlo.passes.statistics import tally
-
-Rule: TypeAlias = Callable[[RewritePattern, Operation, PatternRewriter], None]
 
 _MERGED = hlo.IndexedOp, hlo.SortOp, hlo.TopKOp
 """By default, two such ops that are equal become one."""
 
-
-@cache
-def _rule_of(pattern: type[RewritePattern]) -> tuple[type[Operation], Rule]:
-    """The class of ops that a pattern gave to `op_type_rewrite_pattern`, and what it wrapped."""
-    wrapped = getclosurevars(pattern.match_and_rewrite).nonlocals
-    if set(wrapped) == {"expected_type", "func"}:
-        return wrapped["expected_type"], wrapped["func"]
-    return Operation, pattern.match_and_rewrite
-
-
-@lru_cache(maxsize=1024)
-def _rules_for(kind: type[Operation], *patterns: type[RewritePattern]) -> list[tuple[int, Rule]]:
-    """The positions and the rules of the patterns that may match an op of some class."""
-    rules = enumerate(map(_rule_of, patterns))
-    return [(k, rule) for k, (matched, rule) in rules if issubclass(kind, matched)]
-
-
-def _is_ours(pattern: RewritePattern) -> bool:
-    return type(pattern).__module__.startswith("xhlo.")
+FREE_REWRITES, REWRITES_PER_OP = 1000, 10
+"""How often one pattern may rewrite a function. It keeps the time linear, whatever the program."""
 
 
 class Driver(PatternRewriter):
@@ -60,13 +45,15 @@ class Driver(PatternRewriter):
         merged: tuple[type[hlo.HloOp], ...] = _MERGED,
     ) -> None:
         super().__init__(function)
-        self.patterns, self.merged = patterns, merged
-        self.rules: dict[type[Operation], list[tuple[int, Rule]]] = {}
+        self.function, self.patterns, self.merged = function, patterns, merged
+        self.dispatch = dispatch_for(tuple(map(type, patterns)), is_fast(function))
+        self.rules: list[Callable[..., Replacement]] = [
+            each.rewrite if Pattern in type(each).__mro__ else partial(self.run_foreign, each)
+            for each in patterns
+        ]
+        self.counts = Counter[int]()
+        """Of the rewrites by each pattern."""
         self.twins = Twins()
-        # Our patterns all settle. Added ones get this many rewrites to do so.
-        self.rewrites_left = 1000 + (
-            0 if all(map(_is_ours, patterns)) else 10 * len(all_ops(function))
-        )
 
     def simplify(self, block: Block, depth: int = 0) -> None:
         op = block.first_op
@@ -97,7 +84,9 @@ class Driver(PatternRewriter):
 
     def key_of(self, op: Operation) -> Hashable:
         """What equal ops share, or None for an op that is never merged."""
-        return key_of(op) if isinstance(op, self.merged) and not op.has_effects else None
+        if isinstance(op, hlo.IndexedOp) and not op.regions:
+            return form_of(op), op.operands[:]
+        return structural_key(op) if isinstance(op, self.merged) and not op.has_effects else None
 
     def merge(self, op: Operation, key: Hashable) -> bool:
         """Replaces an op with what an equal one gave, if there was one."""
@@ -108,20 +97,37 @@ class Driver(PatternRewriter):
 
     def rewrite(self, op: Operation, depth: int) -> bool:
         """Applies the first pattern that matches. The walk then resumes after `self.previous`."""
-        if (rules := self.rules.get(kind := type(op))) is None:
-            rules = self.rules[kind] = _rules_for(kind, *map(type, self.patterns))
-        self.previous, self.location, self.has_done_action = op.prev_op, op.location, False
-        self.current_operation, self.insertion_point = op, InsertPoint.before(op)
-        for position, rule in rules:
-            rule(pattern := self.patterns[position], op, self)
-            if self.has_done_action:
-                tally(type(pattern).__name__)
-                self.rewrites_left -= not _is_ours(pattern)
-                if self.rewrites_left < 0 or depth > MAX_NESTING:
-                    message = f"the pattern {type(pattern).__name__} never stops rewriting"
-                    raise ArgumentError(message, place_of(op))
+        makers = [x.owner for x in op.operands[: len(ANY)]]
+        self.previous, self.location = op.prev_op, op.location
+        for position, k in self.dispatch[type(op), *map(type, makers)]:
+            rule = self.rules[position]
+            if (new := rule(op) if k is None else rule(op, makers[k])) is not None:
+                commit(op, new, self)
+                self.count(position, op, depth)
                 return True
         return False
+
+    def run_foreign(self, pattern: RewritePattern, op: Operation) -> Replacement:
+        """A pattern in xDSL's own style makes its changes itself."""
+        self.current_operation, self.insertion_point = op, InsertPoint.before(op)
+        self.has_done_action = False
+        pattern.match_and_rewrite(op, self)
+        return op if self.has_done_action else None
+
+    def count(self, position: int, op: Operation, depth: int) -> None:
+        """Retires one of our patterns that has used up its rewrites. A user's must be wrong."""
+        tally((pattern := type(self.patterns[position])).__name__)
+        self.counts[position] = count = self.counts[position] + 1
+        if (count < FREE_REWRITES or count < self.most_rewrites) and depth <= MAX_NESTING:
+            return
+        if not pattern.__module__.startswith("xhlo."):
+            message = f"the pattern {pattern.__name__} never stops rewriting"
+            raise ArgumentError(message, place_of(op))
+        self.rules[position] = lambda *_: None
+
+    @cached_property
+    def most_rewrites(self) -> int:
+        return FREE_REWRITES + REWRITES_PER_OP * len(all_ops(self.function))
 
     def replace(
         self,
@@ -130,13 +136,15 @@ class Driver(PatternRewriter):
         new_results: Sequence[SSAValue | None] | None = None,
         safe_erase: bool = True,
     ) -> None:
-        """Takes a short way for the commonest rewrite, of one op into one."""
-        if new_results is not None or not isinstance(new_ops, hlo.ArrayOp) or new_ops.regions:
+        """Takes a short way for the commonest rewrites: into one op, or into values that exist."""
+        if new_results is None and isinstance(new_ops, hlo.ArrayOp) and not new_ops.regions:
+            new_ops, new_results = (), insert_before(op, new_ops)
+        if new_ops or new_results is None or None in new_results:
             return super().replace(op, new_ops, new_results, safe_erase)
         self.has_done_action = True
         self.handle_operation_removal(op)
-        self.handle_operation_replacement(op, new_ops.results)
-        replace(op, insert_before(op, new_ops))
+        self.handle_operation_replacement(op, new_results)
+        replace(op, cast("Sequence[SSAValue]", new_results))
 
     def handle_operation_replacement(
         self, op: Operation, new_results: Sequence[SSAValue | None]

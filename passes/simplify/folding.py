@@ -2,17 +2,18 @@
 
 import operator
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from xdsl.ir import Operation, SSAValue
-from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from xhlo.dialects import hlo
 from xhlo.dialects.types.arrays import bytes_of, count_of, element_of, shape_of
 from xhlo.dialects.types.blobs import joined
-from xhlo.dialects.types.elements import F32, F64, Kind
+from xhlo.dialects.types.elements import BF16, BY_NAME, F16, F32, F64, Kind
+from xhlo.passes.simplify.base import Pattern, Replacement
 
 LARGEST_FOLDED = 1024
 """Elements. Beyond that, a constant costs more to carry around than to compute."""
@@ -28,10 +29,21 @@ def _packed(op: hlo.PackOp, arrays: list[NDArray[Any]]) -> NDArray[Any]:
     return np.frombuffer(data, matrices.dtype).reshape(shape_of(op.result))
 
 
+def _quotient(x: Any, y: Any) -> Any:
+    """It is rounded towards zero, and has all bits set if `y` is 0."""
+    return np.where(y, (x - np.fmod(x, y)) // y, ~(x & y))
+
+
+def _shifted_right(kind: str) -> Callable[[Any, Any], Any]:
+    """A shift of the bits as signed (`i`) or as unsigned (`u`) integers."""
+    return lambda x, count: x.view(f"{kind}{x.itemsize}") >> count.view(f"{kind}{x.itemsize}")
+
+
 _MOVEMENTS: dict[type[Operation], Callable[[Any, Any], Any]] = {
     hlo.ReshapeOp: lambda op, arrays: arrays[0].reshape(shape_of(op.result)),
     hlo.TransposeOp: lambda op, arrays: arrays[0].transpose(op.dimensions),
     hlo.SliceOp: lambda op, arrays: arrays[0][tuple(map(slice, op.starts, op.limits, op.strides))],
+    hlo.ReverseOp: lambda op, arrays: np.flip(arrays[0], op.dimensions),
     hlo.PackOp: _packed,
     hlo.ConcatenateOp: lambda op, arrays: np.concatenate(arrays, op.dimension),
 }
@@ -40,11 +52,30 @@ _ARITHMETIC: dict[type[Operation], Callable[..., Any]] = {
     hlo.SubtractOp: np.subtract,
     hlo.MultiplyOp: np.multiply,
     hlo.NegateOp: np.negative,
+    hlo.AbsOp: np.abs,
+    hlo.SelectOp: np.where,
+}
+_ON_INTEGERS = _ARITHMETIC | {
+    hlo.DivideOp: _quotient,
+    hlo.RemainderOp: lambda x, y: np.where(y, np.fmod(x, y), x),
+    hlo.SignOp: np.sign,
+    hlo.MaximumOp: np.maximum,
+    hlo.MinimumOp: np.minimum,
+    hlo.ClampOp: lambda low, x, high: np.minimum(np.maximum(low, x), high),
     hlo.AndOp: np.bitwise_and,
     hlo.OrOp: np.bitwise_or,
     hlo.XorOp: np.bitwise_xor,
     hlo.NotOp: np.invert,
-    hlo.SelectOp: np.where,
+    hlo.ShiftLeftOp: np.left_shift,
+    hlo.ShiftRightLogicalOp: _shifted_right("u"),
+    hlo.ShiftRightArithmeticOp: _shifted_right("i"),
+}
+_ON_FLOATS = _ARITHMETIC | {
+    hlo.DivideOp: np.divide,
+    hlo.SqrtOp: np.sqrt,
+    hlo.FloorOp: np.floor,
+    hlo.CeilOp: np.ceil,
+    hlo.IsFiniteOp: np.isfinite,
 }
 
 
@@ -60,57 +91,82 @@ def splat_of(value: SSAValue) -> np.generic | None:
     return None
 
 
+def number_of(value: SSAValue) -> Any:
+    """The element of a splat as a Python number, or None."""
+    if type(source := value.owner) is hlo.ConstantOp and source.is_splat:
+        return _number(*source.literal.data)
+    return None
+
+
+@lru_cache(maxsize=1024)
+def _number(type_name: str, data: bytes) -> Any:
+    return np.frombuffer(data, BY_NAME[type_name].dtype).item()
+
+
 def _has_constant_operands(op: Operation) -> bool:
     return {type(value.owner) for value in op.operands} == {hlo.ConstantOp}
 
 
-class ViewOfSplat(RewritePattern):
-    """view(splat) -> splat, at any size."""
+class MovementOfSplats(Pattern):
+    """broadcast(splat) -> splat, at any size. So too slices, gathers, pads and the like."""
 
-    @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: hlo.ViewOp, rewriter: PatternRewriter) -> None:
-        if type(source := op.operand.owner) is hlo.ConstantOp and source.is_splat:
-            rewriter.replace(op, hlo.ConstantOp.make((), op.result_types, literal=source.literal))
+    def rewrite(self, op: hlo.MovementOp, first: hlo.ConstantOp) -> Replacement:
+        match op:
+            case hlo.ViewOp() | hlo.DynamicSliceOp() | hlo.GatherOp() if count_of(first.result):
+                others = ()
+            case hlo.PadOp() | hlo.DynamicUpdateSliceOp():
+                others = op.operands[1:2]
+            case hlo.ConcatenateOp():
+                others = op.inputs
+            case _:
+                return None
+        makers = (x.owner for x in others)
+        if first.is_splat and all(
+            isinstance(each, hlo.ConstantOp) and each.literal == first.literal for each in makers
+        ):
+            return hlo.ConstantOp.make((), op.result_types, literal=first.literal)
+        return None
 
 
-class MovementOfConstants(RewritePattern):
-    """concatenate([1], [2]) -> [1, 2], for the ops of `_MOVEMENTS` with a small result."""
+class MovementOfConstants(Pattern):
+    """concatenate([1], [2]) -> [1, 2], where the result is small. So too slices and the like."""
 
-    @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: hlo.MovementOp, rewriter: PatternRewriter) -> None:
+    def rewrite(self, op: hlo.MovementOp, _: hlo.ConstantOp) -> Replacement:
         if not ((move := _MOVEMENTS.get(type(op))) and _has_constant_operands(op)):
-            return
+            return None
         # A weight is packed to take the place of its constant, so its size is no objection.
         is_small = count_of(op.result) <= LARGEST_FOLDED or isinstance(op, hlo.PackOp)
-        if is_small and count_of(op.result):
-            moved = move(op, [constant_of(value) for value in op.operands])
-            rewriter.replace(op, hlo.ConstantOp.holding(moved))
+        if not (is_small and count_of(op.result)):
+            return None
+        return hlo.ConstantOp.holding(move(op, [constant_of(value) for value in op.operands]))
 
 
-class ArithmeticOnConstants(RewritePattern):
+class ArithmeticOnConstants(Pattern):
     """add([1, 2], [3, 4]) -> [4, 6], where the result is small or the operands are splats."""
 
-    @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: hlo.ElementwiseOp, rewriter: PatternRewriter) -> None:
+    def rewrite(self, op: hlo.ElementwiseOp, _: hlo.ConstantOp) -> Replacement:
         if not (_has_constant_operands(op) and (function := _exact_function(op))):
-            return
+            return None
         are_splats = all(splat_of(value) is not None for value in op.operands)
-        if are_splats or count_of(op.result) <= LARGEST_FOLDED:
-            with np.errstate(all="ignore"):
-                result = function(*map(splat_of if are_splats else constant_of, op.operands))
+        if not are_splats and count_of(op.result) > LARGEST_FOLDED:
+            return None
+        with np.errstate(all="ignore"):
+            result = function(*map(splat_of if are_splats else constant_of, op.operands))
             array = np.asarray(result).astype(element_of(op.result).dtype)
-            rewriter.replace(op, hlo.ConstantOp.holding(array, shape_of(op.result)))
+        return hlo.ConstantOp.holding(array, shape_of(op.result))
 
 
 def _exact_function(op: hlo.ElementwiseOp) -> Callable[..., Any] | None:
     """NumPy's function for an op, only on types where its arithmetic is known to be HLO's."""
-    elements = [element_of(value) for value in (*op.operands, op.result)]
-    if not all(e in (F32, F64) or e.dtype.kind in "biu" for e in elements):
+    old, new = element_of(op.operands[-1]), element_of(op.result)
+    if isinstance(op, hlo.ConvertOp) and F32 in (old, new) and {old, new} <= {F32, F16, BF16}:
+        return np.asarray
+    if not all(e in (F32, F64) or e.dtype.kind in "biu" for e in (old, new)):
         return None
     if isinstance(op, hlo.CompareOp) and not op.total_order:
         return getattr(operator, op.direction.lower())
     if isinstance(op, hlo.ConvertOp):
         # NumPy does not saturate, but every type holds 0 and 1.
-        is_exact = elements[0].kind is not Kind.FLOAT or splat_of(op.operand) in (0, 1)
-        return np.asarray if is_exact else None
-    return _ARITHMETIC.get(type(op))
+        saturates = old.kind is Kind.FLOAT and new.kind in Kind.INTEGER
+        return None if saturates and number_of(op.operand) not in (0, 1) else np.asarray
+    return (_ON_FLOATS if old.kind is Kind.FLOAT else _ON_INTEGERS).get(type(op))

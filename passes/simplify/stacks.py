@@ -11,13 +11,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from xdsl.ir import Operation, SSAValue
-from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Builder, Tensor, concatenate
 from xhlo.dialects.ir.graph import home_of, yielded
 from xhlo.dialects.types.arrays import Dims, count_of, rank_of, shape_of
 from xhlo.dialects.types.elements import S64
+from xhlo.passes.simplify.base import Pattern, Replacement
 from xhlo.passes.simplify.bounds import bounds_of, counts_of
 from xhlo.passes.simplify.positions import Start, assigns, clamped, start_of, starts_of
 
@@ -105,7 +105,9 @@ def _corner(array: Tensor, starts: Sequence[Start], window: Dims) -> list[Tensor
     corner: list[Tensor] = []
     for start, whole, part in zip(starts, array.shape, window, strict=False):
         if isinstance(start, SSAValue):
-            corner.append(clamped(Tensor(array.builder, start).reshape(), whole - part))
+            (low, high), i = bounds_of(start), Tensor(array.builder, start).reshape()
+            fits = low >= 0 and high <= whole - part
+            corner.append(i.convert(S64) if fits else clamped(i, whole - part))
         else:
             corner.append(array.builder.constant(min(max(start or 0, 0), whole - part), S64))
     return corner
@@ -173,50 +175,47 @@ def _put_back(op: Update) -> UpdatedRow | None:
     return row if assigns(op) else None
 
 
-class RowPutBack(RewritePattern):
+class RowPutBack(Pattern):
     """s.at[n].set(s[n].at[i].set(u)) -> s.at[n, i].set(u), by slices, updates or scatters."""
 
-    @op_type_rewrite_pattern
-    def match_and_rewrite(
-        self, op: hlo.DynamicUpdateSliceOp | hlo.ScatterOp, rewriter: PatternRewriter
-    ) -> None:
+    def rewrite(self, op: hlo.DynamicUpdateSliceOp | hlo.ScatterOp) -> Replacement:
         if (row := _put_back(op)) and row.lies_in(op.operands[0]):
-            rewriter.replace(op, [], [row.update_in(op.operands[0])])
+            return row.update_in(op.operands[0])
+        return None
 
 
-class RowsStackedAgain(RewritePattern):
+class RowsStackedAgain(Pattern):
     """stack([s[0].at[i].set(u), s[1].at[j].set(v)]) -> s.at[0, i].set(u).at[1, j].set(v)."""
 
-    @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: hlo.ConcatenateOp, rewriter: PatternRewriter) -> None:
+    def rewrite(self, op: hlo.ConcatenateOp) -> Replacement:
         rows: list[UpdatedRow] = []
         for k, piece in enumerate(op.inputs if op.dimension == 0 else ()):
             row = UpdatedRow.of(piece, op)
             if not row or row.position != [k] or row.counts != (len(op.inputs),):
-                return
+                return None
             if rows and not (
                 row.taken.operand is rows[0].taken.operand
                 and _is_before(rows[-1].updates[-1], row.updates[0])
             ):
-                return
+                return None
             rows.append(row)
         if rows and (stack := rows[0].taken.operand).type == op.result.type:
             for row in rows:
                 stack = row.update_in(stack)
-            rewriter.replace(op, [], [stack])
+            return stack
+        return None
 
 
-class ScanOfUpdatedRows(RewritePattern):
+class ScanOfUpdatedRows(Pattern):
     """for n: ys[n] = xs[n].at[i].set(u) -> ys = xs; for n: ys[n] = ys[n].at[i].set(u).
 
     The loop must write every row of `ys`, and read none. `RowPutBack` then does the rest.
     """
 
-    @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: hlo.DynamicUpdateSliceOp, rewriter: PatternRewriter) -> None:
+    def rewrite(self, op: hlo.DynamicUpdateSliceOp) -> Replacement:
         loop, state = op.parent_op(), op.operand
         if not (isinstance(loop, hlo.WhileOp) and state in (states := loop.body.block.args)):
-            return
+            return None
         k = states.index(state)
         is_read = not (state.has_one_use() and op.result.has_one_use())
         if (
@@ -224,9 +223,10 @@ class ScanOfUpdatedRows(RewritePattern):
             or loop.condition.block.args[k].first_use
             or yielded(loop.body)[k] is not op.result
         ):
-            return
+            return None
         if (row := _put_back(op)) and not loop.is_ancestor(row.taken.operand.owner):
             counts = counts_of(op.starts[0]) if op.starts[0] in states else None
             if counts and row.counts == (len(counts),) and counts == range(len(counts)):
                 loop.operands[k], row.taken.operands[0] = row.taken.operand, state
-                rewriter.notify_op_modified(op)
+                return op
+        return None

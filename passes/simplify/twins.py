@@ -5,15 +5,6 @@ from contextlib import contextmanager
 
 from xdsl.ir import Operation, SSAValue
 
-from xhlo.dialects import hlo
-from xhlo.dialects.ir.forms import form_of
-from xhlo.dialects.ir.structural import structural_key
-
-
-def key_of(op: Operation) -> Hashable:
-    is_plain = isinstance(op, hlo.IndexedOp) and not op.regions
-    return (form_of(op), *op.operands) if is_plain else structural_key(op)
-
 
 class Twins:
     """The ops that a walk in program order has met, and whose results are in scope."""

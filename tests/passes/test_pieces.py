@@ -17,6 +17,12 @@ def padded(x, start, size):
     return jnp.pad(x, [(start, size - start - len(x)), (0, 0)])
 
 
+def gradient_of_columns(x):
+    """The columns are long, since a kernel would unroll short ones."""
+    gradient = jax.grad(lambda y: sum((y[:, k] * y[:, k + 1]).sum() for k in range(N - 1)))
+    return gradient(jax.lax.optimization_barrier(jnp.tile(x, 3)).T)
+
+
 def growing(x):
     y = x[0]
     for k in range(N):
@@ -55,14 +61,12 @@ def switched(x):
 # Each program, and the most ops that all its kernels may have together.
 PROGRAMS = {
     "gradient of rows": (jax.grad(lambda x: sum((row * row).sum() for row in x)), 30),
-    "gradient of columns": (
-        lambda x: jax.grad(lambda y: sum((y[:, k] * y[:, k + 1]).sum() for k in range(N - 1)))(x.T),
-        150,
-    ),
+    "gradient of columns": (gradient_of_columns, 150),
     "pads with gaps": (lambda x: sum(padded(x[k : k + 1], 2 * k, 99) for k in range(N)), 150),
     "pads that fill all": (lambda x: sum((padded(x[k : k + 1], k, N) for k in range(N)), x), 30),
     "pads that collide": (lambda x: sum(padded(x[k : k + 1], k % 10, 10) for k in range(N)), 400),
     "rows with factors": (lambda x: jnp.stack([x[k] * k - x[0] for k in range(N)]), 30),
+    "rows with signs": (lambda x: jnp.stack([abs(x[k] * (k - 1)) for k in range(N)]), 60),
     "every other row": (lambda x: jnp.stack([-x[k] for k in range(0, N, 2)], 1), 60),
     "strides that take one row": (lambda x: jnp.vstack([x[k::N] * 2 for k in range(N - 3)]), 30),
     "pairs of rows": (lambda x: jnp.hstack([x[k : k + 2].T + 1 for k in range(0, N, 2)]), 60),

@@ -1,10 +1,13 @@
 """The patterns of hlo-simplify, and what its driver promises to the patterns that users add."""
 
 import re
+from inspect import getdoc
+from pathlib import Path
 
 import numpy as np
 import pytest
-from samples import FILECHECK, sections
+from hard_values import hard_arguments, require_same_bits
+from samples import FILECHECK
 from xdsl.ir import Block, Region
 from xdsl.pattern_rewriter import (
     GreedyRewritePatternApplier,
@@ -16,22 +19,39 @@ from xdsl.pattern_rewriter import (
 import xhlo
 from xhlo.dialects import context
 from xhlo.dialects.ir.dead_code import remove_dead_ops
+from xhlo.dialects.ir.graph import all_ops
+from xhlo.dialects.ir.notes import Notes, add_notes, notes_of
+from xhlo.dialects.ir.places import place_of
 from xhlo.dialects.ir.verify import verify
-from xhlo.extend import Builder, SimplifyPass, Tensor, element_of, hlo, pipeline, shape_of
-from xhlo.passes.simplify import division, fields, folding, patterns, products, stacks, views
+from xhlo.extend import Builder, SimplifyPass, Target, Tensor, element_of, hlo, pipeline, shape_of
+from xhlo.passes.flatten_tuples import FlattenTuplesPass
+from xhlo.passes.simplify.base import Pattern
+from xhlo.passes.simplify.patterns import PATTERNS
 
-each_pattern = pytest.mark.parametrize(
-    "pattern", SimplifyPass().patterns(), ids=lambda pattern: type(pattern).__name__
-)
+each_pattern = pytest.mark.parametrize("pattern", PATTERNS, ids=lambda each: type(each).__name__)
+SAMPLES = {
+    title: (text, path.stem == "fast_math")
+    for path in sorted((FILECHECK / "passes/simplify").glob("*.hlo"))
+    for title, text in re.findall(
+        r"(?ms)^// ((?!CHECK)\w+: [^\n]*)\n\n(.*?)^//", path.read_text("utf-8")
+    )
+}
+"""The sections of the lit tests, and whether each is run under fast math."""
 SINE = "x = f32[3] parameter(0)\ny = f32[3] sine(x)"
 
 
+def parsed(text, fast_math=False):
+    Target(fast_math=fast_math).attach(module := xhlo.parse(text))
+    return module
+
+
 def lit_sample(pattern):
-    """The first module of the pattern's lit test: `known_branch.hlo` for `KnownBranch`."""
-    name = re.sub(r"(?<=.)(?=[A-Z])", "_", type(pattern).__name__).lower()
-    path = f"passes/simplify/{name}.hlo"
-    assert (FILECHECK / path).exists(), f"{type(pattern).__name__} needs the lit test {path}"
-    return next(iter(sections(path).values()))
+    """The first section whose comment starts with the pattern's name."""
+    name = type(pattern).__name__
+    found = [sample for title, sample in SAMPLES.items() if title.startswith(f"{name}: ")]
+    found = [(text, is_fast) for text, is_fast in found if is_fast == pattern.needs_fast_math]
+    assert found, f"{name} needs a lit test in tests/filecheck/passes/simplify/"
+    return found[0]
 
 
 def pass_of(*table):
@@ -46,8 +66,8 @@ def pass_with(*added):
     return pass_of(*SimplifyPass().patterns(), *added)
 
 
-def simplified(text, step):
-    step.apply(context(), module := xhlo.parse(text))
+def simplified(text, step, fast_math=False):
+    step.apply(context(), module := parsed(text, fast_math))
     verify(module)
     return module
 
@@ -74,48 +94,110 @@ def to_cosine(op, rewriter):
 
 
 def test_the_table_lists_every_pattern():
-    homes = [m.__name__ for m in (patterns, division, fields, folding, products, stacks, views)]
-    defined = {kind for kind in RewritePattern.__subclasses__() if kind.__module__ in homes}
-    assert defined == set(map(type, SimplifyPass().patterns()))
+    defined = {kind for kind in Pattern.__subclasses__() if not kind.__name__.startswith("_")}
+    assert defined == set(map(type, PATTERNS))
+
+
+def test_the_manual_lists_the_table():
+    page = (Path(__file__).parents[2] / "docs/simplifier.md").read_text("utf-8")
+    rows = re.findall(r"(?m)^\| `([A-Z]\w+)` \| (.*) \|$", page)
+    assert [(name, rule.replace("`", "").replace("\\", "")) for name, rule in rows] == [
+        (type(each).__name__, getdoc(each).partition("\n")[0]) for each in PATTERNS
+    ]
 
 
 @each_pattern
 def test_a_pattern_has_a_lit_test_that_needs_it(pattern):
-    text = lit_sample(pattern)
-    others = pass_of(*(other for other in SimplifyPass().patterns() if other is not pattern))
-    assert str(simplified(text, others)) != str(simplified(text, SimplifyPass()))
+    text, is_fast = lit_sample(pattern)
+    others = pass_of(*(other for other in PATTERNS if other is not pattern))
+    assert str(simplified(text, others, is_fast)) != str(simplified(text, SimplifyPass(), is_fast))
 
 
-@each_pattern
-def test_a_pattern_changes_no_value(pattern):
-    before = xhlo.parse(text := lit_sample(pattern))
-    rng = np.random.default_rng(0)
+@pytest.mark.parametrize("title", SAMPLES)
+def test_no_bit_changes_without_fast_math(title):
+    before, after = parsed(text := SAMPLES[title][0]), simplified(text, SimplifyPass())
+    if "tuple<" in str(before):
+        before, after = (simplified(str(each), FlattenTuplesPass()) for each in (before, after))
+        for each in before, after:
+            hlo.entry_of(each).attributes.pop(hlo.SIGNATURE, None)
+    for seed in range(20 if str(before) != str(after) else 0):
+        require_same_bits(before, after, hard_arguments(before, seed))
+
+
+@pytest.mark.parametrize("title", [title for title, (_, is_fast) in SAMPLES.items() if is_fast])
+def test_fast_math_keeps_ordinary_values_close(title):
+    before, rng = parsed(text := SAMPLES[title][0]), np.random.default_rng(0)
     arguments = [
-        np.asarray(rng.integers(-9, 9, shape_of(x)), element_of(x).dtype)
+        np.asarray(rng.uniform(0.5, 2, shape_of(x)), element_of(x).dtype)
         for x in main_block(before).args
     ]
     expected, found = (
         xhlo.compile(module, "interpreter")(*arguments)
-        for module in (before, simplified(text, SimplifyPass()))
+        for module in (before, simplified(text, SimplifyPass(), fast_math=True))
     )
-    np.testing.assert_array_equal(found, expected, strict=True)
+    np.testing.assert_allclose(found, expected, rtol=2e-6, strict=True)
+
+
+@each_pattern
+def test_every_op_keeps_a_place(pattern):
+    text, is_fast = lit_sample(pattern)
+    module = simplified(text, SimplifyPass(), is_fast)
+    ops = [op for op in main_block(module).ops if op.results]
+    assert {op.location for op in ops} <= {op.location for op in all_ops(xhlo.parse(text))}
 
 
 @each_pattern
 def test_xdsls_walker_gives_the_same_ir(pattern):
-    module = xhlo.parse(text := lit_sample(pattern))
-    applier = GreedyRewritePatternApplier(list(SimplifyPass().patterns()))
-    PatternRewriteWalker(applier).rewrite_module(module)
+    text, is_fast = lit_sample(pattern)
+    applier = GreedyRewritePatternApplier(list(PATTERNS))
+    PatternRewriteWalker(applier).rewrite_module(module := parsed(text, is_fast))
     remove_dead_ops(main_block(module))
-    assert module.is_structurally_equivalent(simplified(text, SimplifyPass()))
+    assert module.is_structurally_equivalent(simplified(text, SimplifyPass(), is_fast))
+
+
+def heir_of(text, notes):
+    """The one op that is left of a module, whose instruction `y` had these notes."""
+    block = main_block(module := xhlo.parse(text))
+    (old,) = (op for op in block.ops if op.results and place_of(op).instruction == "y")
+    add_notes(old.result, notes)
+    SimplifyPass().apply(context(), module)
+    assert block.first_op.next_op is block.last_op and block.first_op.location == old.location
+    return block.first_op
+
+
+def test_a_new_op_inherits_the_place_and_the_notes():
+    notes = Notes((8,), "{replicated}", frontend_attributes=(("k", "v"),), labels=("y",))
+    op = heir_of("a = f32[8] parameter(0)  b = f32[8] parameter(1)  y = add(a, negate(b))", notes)
+    assert (op.opcode, notes_of(op.result)) == ("subtract", notes)
+
+
+def test_a_dot_that_is_built_anew_keeps_its_place_and_attributes():
+    text = """a = f32[4,5] parameter(0)  b = f32[5,4] parameter(1)
+    y = f32[4,4] dot(a, b), lhs_contracting_dims={1}, rhs_contracting_dims={0}
+    turned = f32[4,4] transpose(y), dimensions={1,0}"""
+    kept = Notes((4, 4), frontend_attributes=(("k", "v"),))
+    assert notes_of(heir_of(text, kept._replace(layout="{0,1}")).result) == kept
+
+
+def slices_of_a_chain(length):
+    """Each slice is many concatenations away from its piece."""
+    lines = ["x = f32[2] parameter(0)", "c0 = f32[2] sine(x)"]
+    lines += [f"c{k + 1} = concatenate(c{k}, x), dimensions={{0}}" for k in range(length)]
+    lines += [f"s{k} = slice(c{length}), slice={{[{2 * k}:{2 * k + 1}]}}" for k in range(length)]
+    results = (f"{name}{k}" for name in "sc" for k in range(length))
+    return "\n".join([*lines, f"y = tuple({', '.join(results)})"])
 
 
 def test_our_patterns_are_not_cut_short():
-    """Each broadcast takes in the whole chain of transposes, one by one."""
-    lines = ["t0 = f32[2,3,4] parameter(0)"]
-    lines += [f"t{k + 1} = transpose(t{k}), dimensions={{1,2,0}}" for k in range(90)]
-    lines += [f"b{k} = f32[2,3,4,{k + 2}] broadcast(t90), dimensions={{0,1,2}}" for k in range(40)]
-    assert opcodes(simplified("\n".join(lines), SimplifyPass())) == ["broadcast"]
+    module = simplified(slices_of_a_chain(40), SimplifyPass())
+    slices = [op for op in main_block(module).ops if isinstance(op, hlo.SliceOp)]
+    assert [shape_of(op.operand) for op in slices] == [(2,), (2,)]
+
+
+def test_a_pattern_retires_before_its_time_grows_as_a_square():
+    module = simplified(text := slices_of_a_chain(150), SimplifyPass())
+    assert any(shape_of(op.operand) > (2,) for op in all_ops(module) if isinstance(op, hlo.SliceOp))
+    require_same_bits(parsed(text), module, [np.array([1, 2], np.float32)])
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -161,12 +243,10 @@ def test_an_op_that_a_pattern_erased_or_changed_is_not_reused(erases):
             rewriter.notify_op_modified(negate)
 
     text = """x = f32[] parameter(0)  w = f32[] parameter(1)
-    a = sine(negate(x))  b = f32[] convert(negate(x))  y = add(a, b)"""
+    a = sine(negate(x))  b = f32[] convert(negate(x))  y = maximum(a, b)"""
     module = simplified(text, pass_with(OnSine(rewrite)))
-    assert opcodes(module)[-3:] == ["cosine", "negate", "add"]
-    assert xhlo.compile(module, "interpreter")(np.float32(0.5), np.float32(0.5)) == pytest.approx(
-        np.cos(0.5) - 0.5
-    )
+    assert opcodes(module)[-3:] == ["cosine", "negate", "maximum"]
+    assert main_block(module).last_op.prev_op.rhs.owner.operand is main_block(module).args[0]
 
 
 def wrap_in_a_fusion(op, rewriter):
