@@ -56,6 +56,8 @@ class Notes(NamedTuple):
     """Of an argument. That of an op is in its location."""
     donation: str = ""
     """Of an argument: `must-alias`, or `donor` if XLA is to choose the result."""
+    has_layout_mode: bool = False
+    """Of an argument or a result: whether StableHLO asked callers for its layout."""
     is_open: bool = False
     """Of an argument or a result: whether XLA may change its sharding."""
 

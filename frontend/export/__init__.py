@@ -18,6 +18,8 @@ __all__ = ["Format", "prepared"]
 def prepared(module: ModuleOp, format: Format) -> ModuleOp:
     module = module.clone()
     _drop_unreached(module)
+    if format is Format.STABLEHLO:
+        edges.flatten_entry(module)
     Rewriter(module, format).run()
     edges.restore_tokens_and_tuples(module)
     regions.close_regions(module, format is Format.HLO)

@@ -1,6 +1,7 @@
-"""Undoes `hlo-flatten-tuples`, after which tuples are gone and tokens are empty arrays.
+"""The tuples and tokens at the edges of the entry function.
 
-Effects then keep the order of the program. For XLA, one token is led through all that take one.
+After `hlo-flatten-tuples`, tuples are gone, tokens are empty arrays, and effects keep the order of
+the program. For XLA, one token is then led through all the ops that take one.
 """
 
 from collections.abc import Iterator, Sequence
@@ -22,6 +23,26 @@ from xhlo.errors import InvalidProgramError
 
 _TOKEN = hlo.TokenType()
 (_STAND_IN,) = leaf_types([_TOKEN])
+
+
+def flatten_entry(module: ModuleOp) -> None:
+    """XLA compiles StableHLO only if callers pass and get no tuples."""
+    if (entry := find_entry(module)) is None:
+        return
+    if isinstance(signature := entry.attributes.get(hlo.SIGNATURE), FunctionType):
+        sides = ([*flattened(types)] for types in (signature.inputs, signature.outputs))
+        entry.attributes[hlo.SIGNATURE] = FunctionType.from_lists(*sides)
+        return
+    block = entry.body.block
+    builder = Builder(InsertPoint.at_start(block), entry.location)
+    for argument in [each for each in block.args if isinstance(each.type, TupleType)]:
+        leaves = [block.insert_arg(type, argument.index) for type in flattened([argument.type])]
+        argument.replace_all_uses_with(_nested(builder, argument.type, iter(leaves)).value)
+        block.erase_arg(argument)
+    assert block.last_op is not None
+    results = (Tensor(Builder.before(block.last_op), x) for x in yielded(entry.body))
+    block.last_op.operands = [leaf.value for x in results for leaf in _leaves(x)]
+    entry.update_function_type()
 
 
 def restore_tokens_and_tuples(module: ModuleOp) -> None:

@@ -88,23 +88,24 @@ def _log2(x: Tensor) -> Tensor:
 # Of a complex number. The inverse functions follow Kahan's "Branch cuts for complex functions".
 
 
-def _roots(x: Tensor, y: Tensor) -> tuple[Tensor, ...]:
-    """The parts of the square roots of 1 - z and of 1 + z."""
-    return *_parts(_sqrt(_complex(1 - x, -y))), *_parts(_sqrt(_complex(1 + x, y)))
+def _root(x: Tensor, y: Tensor) -> Parts:
+    """Unlike in XLA's square root, the sign of a zero tells the side of the branch cut."""
+    real, imag = _parts(_sqrt(_complex(x, _abs(y))))
+    return real, (-imag).where(y + 1 / y < 0, imag)
 
 
 def _complex_asin(x: Tensor, y: Tensor) -> Parts:
-    a, b, c, d = _roots(x, y)
+    (a, b), (c, d) = _root(1 - x, -y), _root(1 + x, y)
     return _atan2(x, a * c - b * d), _asinh(a * d - b * c)
 
 
 def _complex_acos(x: Tensor, y: Tensor) -> Parts:
-    a, b, c, d = _roots(x, y)
+    (a, b), (c, d) = _root(1 - x, -y), _root(1 + x, y)
     return 2 * _atan2(a, c), _asinh(b * c - a * d)
 
 
 def _complex_acosh(x: Tensor, y: Tensor) -> Parts:
-    (a, b), (c, d) = (_parts(_sqrt(_complex(x + one, y))) for one in (-1, 1))
+    (a, b), (c, d) = _root(x - 1, y), _root(x + 1, y)
     return _asinh(a * c + b * d), 2 * _atan2(b, c)
 
 

@@ -1,5 +1,6 @@
 """Shardings and layouts: where values lie, as the printers need to know it."""
 
+import re
 from collections.abc import Sequence
 
 from xdsl.dialects.builtin import ModuleOp
@@ -27,7 +28,6 @@ from xhlo.dialects.ir.places import place_of
 from xhlo.dialects.ir.search import ops_in
 from xhlo.dialects.types.arrays import Dims, is_array
 from xhlo.errors import InvalidProgramError
-from xhlo.frontend.annotations import device_numbers
 from xhlo.frontend.notes import CONSTRAINTS, is_group
 from xhlo.frontend.shardings import mesh_size, tile_assignment
 
@@ -37,6 +37,12 @@ _SHARDING, _LAYOUT, _ = CONSTRAINTS
 def spelled_layout(layout: Dims) -> str:
     """As in `Notes`."""
     return "" if layout == tuple(sorted(layout)[::-1]) else f"{{{','.join(map(str, layout))}}}"
+
+
+def order_of(notes: Notes) -> Sequence[int]:
+    """The dimensions in a layout, from minor to major."""
+    listed = re.findall(r"\d{1,9}", notes.layout.partition(":")[0])
+    return [*map(int, listed)] or range(len(notes.shape))[::-1]
 
 
 def layout_of(value: SSAValue) -> str:
@@ -123,8 +129,8 @@ def _spelled(op: Operation, notes: Notes, module: Notes, keeps_shardy: bool, is_
 
 
 def _call(x: Tensor, target: str, notes: Notes) -> Tensor:
-    order = device_numbers(notes.layout.partition(":")[0]) or range(len(x.shape))[::-1]
-    layouts = [order] if target == _LAYOUT else []
+    notes = notes._replace(shape=x.shape, target="")
+    layouts = [order_of(notes)] if target == _LAYOUT else []
     (y,) = x.builder.emit(
         hlo.CustomCallOp,
         x,
@@ -134,7 +140,7 @@ def _call(x: Tensor, target: str, notes: Notes) -> Tensor:
         result_layouts=layouts,
     )
     assert isinstance(y.value.owner, Operation)
-    attach(y.value.owner, [notes._replace(shape=x.shape, target="")])
+    attach(y.value.owner, [notes])
     return y
 
 

@@ -30,7 +30,6 @@ from xhlo.frontend.export.functions import FORMULAS, IN_CHLO
 from xhlo.frontend.export.maps import without_map
 from xhlo.frontend.export.names import Names
 from xhlo.frontend.export.placement import layout_of, spelled_layout
-from xhlo.frontend.precision import ELEMENTARY
 
 Results: TypeAlias = Tensor | Sequence[Tensor] | None
 Rule: TypeAlias = Callable[..., Results]
@@ -126,7 +125,7 @@ class Rewriter:
 def _erase_parts(op: Operation, operands: Sequence[SSAValue]) -> None:
     """Erases the ops that were parts of the same instruction as `op`, and now have no use."""
     for part in dict.fromkeys(x.owner for x in operands if x.first_use is None):
-        if isinstance(part, hlo.ArrayOp) and part.parent and part.location is op.location:
+        if isinstance(part, hlo.ArrayOp) and part.parent and part.location == op.location:
             inputs = part.operands
             replace(part, part.results)
             _erase_parts(op, inputs)
@@ -144,7 +143,7 @@ def _copy(op: hlo.HloOp, *operands: Tensor, **changes: Any) -> list[Tensor]:
 
 def _unrounded(x: Tensor, op: Operation) -> Tensor:
     made = x.value.owner
-    if isinstance(made, hlo.ConvertOp | hlo.ReducePrecisionOp) and made.location is op.location:
+    if isinstance(made, hlo.ConvertOp | hlo.ReducePrecisionOp) and made.location == op.location:
         return _unrounded(Tensor(x.builder, made.operand), op)
     return x
 
@@ -159,16 +158,26 @@ def _algorithm_rounds_operands(op: hlo.ProductOp, lhs: Tensor, rhs: Tensor) -> R
 
 @rule(hlo.ConvertOp)
 def _request_rounds_result(op: hlo.ConvertOp, x: Tensor) -> Results:
-    made = op.operand.owner
-    if not isinstance(made, hlo.HloOp) or made.location is not op.location:
-        return None
-    operands = [Tensor(x.builder, operand) for operand in made.operands]
-    if isinstance(made, hlo.ProductOp) and made.algorithm and op.operand.has_one_use():
-        return x.builder.emit(type(made), *operands, types=op.result_types, **made.settings)
-    if type(made) in ELEMENTARY.values() and notes_of(op.result).accuracy:
-        narrow = _unrounded(operands[0], op)
-        return narrow.apply(type(made)) if narrow.value.type == op.result.type else None
+    made, builder = op.operand.owner, x.builder
+    if (
+        isinstance(made, hlo.ProductOp)
+        and made.algorithm
+        and made.location == op.location
+        and op.operand.has_one_use()
+    ):
+        operands = (Tensor(builder, operand) for operand in made.operands)
+        return builder.emit(type(made), *operands, types=op.result_types, **made.settings)
+    if isinstance(made, hlo.FunctionOp | hlo.ErfOp) and notes_of(op.result).accuracy:
+        wide = made.operand.owner
+        if isinstance(wide, hlo.ConvertOp) and wide.operand.type == op.result.type:
+            return Tensor(builder, wide.operand).apply(type(made))
     return None
+
+
+@rule(hlo.GetTupleElementOp)
+def _item_of_a_new_tuple(op: hlo.GetTupleElementOp, whole: Tensor) -> Results:
+    made = op.operand.owner
+    return Tensor(whole.builder, made.items[op.index]) if isinstance(made, hlo.TupleOp) else None
 
 
 @rule(hlo.TupleOp)
@@ -357,10 +366,19 @@ def _plain_copy(op: hlo.CopyOp, x: Tensor) -> Results:
     return None if notes_of(op.result).constraints else x
 
 
-@rule(hlo.AllToAllOp, only=Format.STABLEHLO)
-def _count_of_pieces(op: hlo.AllToAllOp, x: Tensor) -> Results:
-    members = len(op.replica_groups[0]) if op.replica_groups else _devices(op)[op.mode != "replica"]
-    return None if op.pieces else _copy(op, x, pieces=members)
+@rule(hlo.GroupedOp, only=Format.STABLEHLO)
+def _implied_group(op: hlo.GroupedOp, x: Tensor) -> Results:
+    """Where shapes or devices follow from the groups, those must be listed."""
+    replicas, partitions = _devices(op)
+    if not op.replica_groups and (
+        op.group_size or op.mode == "device" or type(op) is hlo.AllToAllOp
+    ):
+        counts = {"partition": partitions, "device": replicas * partitions}
+        size = op.group_size // (partitions if op.mode == "replica_and_partition" else 1)
+        op.set(replica_groups=[range(size or counts.get(op.mode, replicas))])
+    if isinstance(op, hlo.AllToAllOp):
+        op.set(pieces=len(op.replica_groups[0]))
+    return None
 
 
 @rule(hlo.FusionOp, only=Format.STABLEHLO)

@@ -1,6 +1,6 @@
 """Prints a module of `hlo` ops as StableHLO. Ops are in MLIR's generic syntax."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import count
 
 from xdsl.dialects.builtin import ModuleOp, TupleType
@@ -22,7 +22,7 @@ from xhlo.frontend.collectives import channel_and_global_ids
 from xhlo.frontend.export import Format, prepared
 from xhlo.frontend.export.names import Names
 from xhlo.frontend.export.order import predecessors_in
-from xhlo.frontend.export.placement import joint_sharding, joint_shardy, notes_in
+from xhlo.frontend.export.placement import joint_sharding, joint_shardy, notes_in, order_of
 from xhlo.frontend.export.stablehlo_ops import (
     ATTRIBUTES,
     NAMES,
@@ -36,8 +36,7 @@ from xhlo.frontend.export.stablehlo_ops import (
     word,
 )
 from xhlo.frontend.precision import ELEMENTARY
-from xhlo.frontend.text.aliases import paths_of
-from xhlo.frontend.text.shapes import bundle, shape_of_type
+from xhlo.frontend.stablehlo.notes import ENTRY_LAYOUTS
 
 
 def print_stablehlo(module: ModuleOp) -> str:
@@ -75,7 +74,8 @@ class _Printer:
             "mhlo.num_partitions": f"{partitions} : i32",
             "mhlo.num_replicas": f"{replicas} : i32",
             **_hints(own.frontend_attributes),
-            "mhlo.input_output_alias": list(self.exact_aliases()) or None,
+            "mhlo.input_output_alias": self.exact_aliases() or None,
+            **{name: self.entry_layouts(side) for side, name in ENTRY_LAYOUTS.items()},
         }
         name = f" @{word(module.sym_name.data)}" if module.sym_name else ""
         self.lines.append(f"module{name} attributes {spelled(header)} {{")
@@ -118,47 +118,36 @@ class _Printer:
     def symbol(self, function: FuncOp) -> str:
         return f"@{hlo.ENTRY if function is self.entry else word(function.sym_name.data)}"
 
-    def marks(self, function: FuncOp, side: str) -> Iterator[str]:
+    def marks(self, function: FuncOp, side: str) -> list[str]:
         """What follows the type of each argument, or of each result."""
-        signature, rest = function.function_type, iter(notes_in(function, side))
-        is_plain = side == ARGUMENTS and function is self.entry and not any(self.exact_aliases())
-        aliases = dict(donations_of(function) if is_plain else ())
-        for k, type in enumerate(signature.inputs if side == ARGUMENTS else signature.outputs):
-            notes, is_tuple = [next(rest) for _ in flattened([type])], isinstance(type, TupleType)
-            first = notes[0] if notes else Notes()
-            sharding, is_donor = (
-                joint_sharding(notes, is_tuple),
-                first.donation == "donor",
-            )
-            attributes = {
-                "mhlo.sharding": quoted(sharding) if sharding else None,
-                "sdy.sharding": checked(f"#sdy.sharding{first.shardy}") if first.shardy else None,
-                "mhlo.layout_mode": quoted(first.layout) if first.layout and not is_tuple else None,
-                "jax.buffer_donor": is_donor or None,
-                "tf.aliasing_output": f"{aliases[k]} : i32"
-                if k in aliases and not is_donor
-                else None,
-                **_hints(first.frontend_attributes),
-            }
-            yield _attached(attributes) + _location(first.op_name)
+        signature = function.function_type
+        if function is not self.entry:
+            return [""] * len(signature.inputs if side == ARGUMENTS else signature.outputs)
+        aliases = {} if side == RESULTS or self.exact_aliases() else _aliases(function)
+        return [_mark(notes, aliases.get(k)) for k, notes in enumerate(notes_in(function, side))]
 
-    def exact_aliases(self) -> Iterator[Attributes]:
-        """The aliases as XLA writes them, if marks on the arguments could not say it all."""
+    def entry_layouts(self, side: str) -> list[str] | None:
+        notes = notes_in(self.entry, side) if self.entry else []
+        is_needed = any(each.layout and not _is_layout_mode(each) for each in notes)
+        return [layout(order_of(each)) for each in notes] if is_needed else None
+
+    def exact_aliases(self) -> list[Attributes]:
+        """The aliases as XLA writes them, if any must be one. A mark cannot say that."""
         if self.entry is None:
-            return
-        notes, signature = notes_in(self.entry, ARGUMENTS), self.entry.function_type
-        pairs = [(i, o) for i, o in donations_of(self.entry) if notes[i].donation != "donor"]
-        has_tuples = TupleType in map(type, (*signature.inputs, *signature.outputs))
-        inputs = paths_of((*map(shape_of_type, signature.inputs),))
-        outputs = paths_of(bundle([*map(shape_of_type, signature.outputs)]))
-        for i, o in pairs if has_tuples or any(notes[i].donation for i, _ in pairs) else ():
-            kind = quoted("must_alias" if notes[i].donation else "may_alias")
-            alias = {
-                "kind": kind,
-                "parameter_index": inputs[i][1:],
-                "parameter_number": inputs[i][0],
+            return []
+        notes, pairs = notes_in(self.entry, ARGUMENTS), _aliases(self.entry).items()
+        is_tuple = len(self.entry.function_type.outputs) > 1
+        return [
+            {
+                "alias": {
+                    "kind": quoted("must_alias" if notes[i].donation else "may_alias"),
+                    "parameter_index": (),
+                    "parameter_number": i,
+                },
+                "output_index": (o,) * is_tuple,
             }
-            yield {"alias": alias, "output_index": outputs[o]}
+            for i, o in (pairs if any(notes[i].donation for i, _ in pairs) else ())
+        ]
 
     # Ops.
 
@@ -245,6 +234,29 @@ class _Printer:
         return name, {**own, **_noted(op, name, notes), **_hints(hints.items())} if notes else own
 
 
+def _aliases(entry: FuncOp) -> dict[int, int]:
+    """The result for each donated argument, unless XLA is to choose it."""
+    notes = notes_in(entry, ARGUMENTS)
+    return {i: o for i, o in donations_of(entry) if notes[i].donation != "donor"}
+
+
+def _is_layout_mode(notes: Notes) -> bool:
+    """Only a mode can have tiles or a memory space."""
+    return bool(notes.layout) and (notes.has_layout_mode or ":" in notes.layout)
+
+
+def _mark(notes: Notes, result: int | None) -> str:
+    attributes = {
+        "mhlo.sharding": quoted(notes.sharding) if notes.sharding else None,
+        "sdy.sharding": checked(f"#sdy.sharding{notes.shardy}") if notes.shardy else None,
+        "mhlo.layout_mode": quoted(notes.layout) if _is_layout_mode(notes) else None,
+        "jax.buffer_donor": notes.donation == "donor" or None,
+        "tf.aliasing_output": None if result is None else f"{result} : i32",
+        **_hints(notes.frontend_attributes),
+    }
+    return _attached(attributes) + _location(notes.op_name)
+
+
 def _composite(callee: object, hints: dict[str, str]) -> dict[str, object]:
     """Takes the frontend attributes by which HLO describes a composite."""
     version = device_numbers(hints.pop("composite.version", ""))[:1] or [0]
@@ -267,8 +279,7 @@ def _noted(op: Operation, name: str, notes: Sequence[Notes]) -> Attributes:
         leaves = zip(flattened(op.result_types), notes, strict=True)
         shapes = ", ".join(describe(type) + each.layout for type, each in leaves)
         said["xla_shape"] = quoted(f"({shapes})" if is_tuple else shapes)
-        order = device_numbers(notes[0].layout.partition(":")[0])
-        said["result_layout"] = None if is_tuple else layout(order)
+        said["result_layout"] = None if is_tuple else layout(order_of(notes[0]))
     if notes[0].accuracy and type(op) in ELEMENTARY.values() and name.startswith("stablehlo."):
         mode, atol, rtol, ulps = notes[0].accuracy
         said["result_accuracy"] = checked(

@@ -1,12 +1,14 @@
 """Which arguments of the entry function may be overwritten, and by which results."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate
+from typing import Any, cast
 
 from xdsl.ir import Attribute
 
-from xhlo.dialects.hlo.base import flattened
+from xhlo.dialects.hlo.base import flattened, tuple_type
 from xhlo.dialects.ir.op import require
+from xhlo.frontend.custom_calls.aliases import flat_aliases
 from xhlo.frontend.stablehlo.syntax.attributes import Dictionary
 
 
@@ -37,6 +39,25 @@ def donated_pairs(
         for argument, result in sorted(taken.items())
         for leaf in range(_leaves(outputs[result]))
     )
+
+
+def listed_aliases(
+    module: Mapping[str, object], inputs: Sequence[Attribute], outputs: Sequence[Attribute]
+) -> dict[tuple[int, int], bool]:
+    """The pairs in XLA's attribute of a module, and for each whether it must be an alias."""
+    pairs: dict[tuple[int, int], bool] = {}
+    result = outputs[0] if len(outputs) == 1 else tuple_type(outputs)
+    listed = module.get("mhlo.input_output_alias", ())
+    for entry in cast(Any, listed if isinstance(listed, tuple) else [listed]):
+        try:
+            alias = entry["alias"]
+            paths = entry["output_index"], (alias["parameter_number"], *alias["parameter_index"])
+            flat = flat_aliases([paths], result, inputs)
+            pairs |= {(i, o): alias["kind"] == "must_alias" for o, i in flat}
+        except (TypeError, KeyError):
+            require(False, "mhlo.input_output_alias is malformed")
+    arguments, results = ([*flattened(types)] for types in (inputs, outputs))
+    return {(i, o): must for (i, o), must in pairs.items() if arguments[i] == results[o]}
 
 
 def _starts(types: Sequence[Attribute]) -> list[int]:

@@ -24,7 +24,7 @@ from xhlo.frontend.harmless import require_harmless
 from xhlo.frontend.notes import note_module
 from xhlo.frontend.repeats import Repeats
 from xhlo.frontend.shardings import mesh_size
-from xhlo.frontend.stablehlo.donation import donated_pairs
+from xhlo.frontend.stablehlo.donation import donated_pairs, listed_aliases
 from xhlo.frontend.stablehlo.erasure import Eraser
 from xhlo.frontend.stablehlo.notes import NOTED, hints_in, note_entry, note_statement
 from xhlo.frontend.stablehlo.rules.quantized import apply_quantized
@@ -123,10 +123,12 @@ class Importer:
             results = self._inline(body, block.args, block)
             _require_types("the function returns", results, signature.outputs)
             function, types = function_of(name, block, results, is_root), [x.type for x in results]
-            if is_root and (pairs := donated_pairs(marks, block.arg_types, types)):
-                function.attributes[hlo.DONATED] = SettingAttr(pairs)
             if is_root:
-                note_entry(function, (marks, result_marks), self._header, self._sources)
+                aliases = listed_aliases(self._header, block.arg_types, types)
+                if pairs := (*aliases,) or donated_pairs(marks, block.arg_types, types):
+                    function.attributes[hlo.DONATED] = SettingAttr(pairs)
+                musts = {argument for (argument, _), must in aliases.items() if must}
+                note_entry(function, (marks, result_marks), self._header, self._sources, musts)
         except (VerifyException, Error) as reason:
             self._report(statement, reason)
         assert block.last_op is not None

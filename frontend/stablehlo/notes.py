@@ -1,7 +1,7 @@
 """Keeps what StableHLO says for XLA alone: shardings, layouts, frontend attributes and the like."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import cast
 
 from xdsl.dialects.func import FuncOp
@@ -20,6 +20,12 @@ NOTED = frozenset(
     {"mhlo.sharding", "sdy.sharding", "sharding", "mhlo.frontend_attributes", "decomposition"}
     | {"xla_shape", "result_layouts"}
 )
+
+ENTRY_LAYOUTS = {
+    ARGUMENTS: "mhlo.xla_entry_computation_parameter_layouts",
+    RESULTS: "mhlo.xla_entry_computation_result_layout",
+}
+"""The attributes of a module in which XLA keeps the `entry_computation_layout` of HLO text."""
 
 _LAYOUT = re.compile(r"\w\[[^\[\]]*\](\{[^{}]*\})?")
 
@@ -85,13 +91,13 @@ def note_entry(
     marks: tuple[Sequence[Dictionary], Sequence[Dictionary]],
     module: Mapping[str, object],
     sources: Sources,
+    must_alias: Container[int],
 ) -> None:
     """`marks` are the attributes of the arguments and of the results."""
-    sides = (
-        (ARGUMENTS, main.function_type.inputs, "mhlo.xla_entry_computation_parameter_layouts"),
-        (RESULTS, main.function_type.outputs, "mhlo.xla_entry_computation_result_layout"),
-    )
-    for (name, types, header), side in zip(sides, marks, strict=True):
+    signature = main.function_type
+    for (name, header), types, side in zip(
+        ENTRY_LAYOUTS.items(), (signature.inputs, signature.outputs), marks, strict=True
+    ):
         entries: list[Notes] = []
         layouts = _items(module.get(header))
         for k, (type, mark) in enumerate(zip(types, side, strict=False)):
@@ -99,5 +105,11 @@ def note_entry(
             said = _said(mark, list(flattened([type])), [layout])
             op_name = sources.op_name(mark.location) if name == ARGUMENTS else ""
             donation = "donor" if mark.get("jax.buffer_donor") else ""
-            entries += [notes._replace(op_name=op_name, donation=donation) for notes in said]
+            for notes in said:
+                notes = notes._replace(
+                    has_layout_mode="mhlo.layout_mode" in mark and notes.layout != ""
+                )
+                is_bound = name == ARGUMENTS and len(entries) in must_alias
+                kind = "must-alias" if is_bound else donation
+                entries.append(notes._replace(op_name=op_name, donation=kind))
         attach(main, entries, name)

@@ -141,7 +141,8 @@ def _is_plain_loop(fusion: hlo.FusionOp) -> bool:
 
 
 def _is_emitted(op: Operation) -> bool:
-    if isinstance(op, hlo.ViewOp):  # Nothing may be computed at two indices.
+    if isinstance(op, hlo.BroadcastOp | hlo.SliceOp | hlo.ReverseOp):
+        # Nothing may be computed at two indices.
         return not isinstance(op.operand.owner, Operation) or op.operand.has_one_use()
     if isinstance(op, hlo.CompareOp):
         return not op.total_order
