@@ -37,6 +37,7 @@ class Target:
     """The small integers in a word of 32 bits whose products one instruction adds up."""
     gpu_arch: str = "sm_80"
     has_cublas: bool = False
+    has_lapack: bool = True
     fast_math: bool = False
     ranks: int = 0
     """How many processes run the module together. 0 means as many as it declares devices."""

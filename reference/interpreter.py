@@ -22,7 +22,7 @@ from xhlo.reference.meaning import MEANINGS, Array, Computation
 from xhlo.reference.movement import from_memory, to_memory
 from xhlo.reference.random_numbers import draw
 
-CustomCall: TypeAlias = Callable[[hlo.CustomCallOp, Sequence[Array]], Sequence[Array]]
+CustomCall: TypeAlias = Callable[[hlo.ExternalOp, Sequence[Array]], Sequence[Array]]
 """Carries out a custom call on flat lists of arrays, each already transposed to its layout."""
 
 Values: TypeAlias = dict[SSAValue, Any]
@@ -103,7 +103,7 @@ class Interpreter:
             case hlo.CollectiveOp():
                 combiner = [self._computation(region, values) for region in op.regions]
                 return [np.asarray(self.rank.collective(op, operands[0], *combiner))]
-            case hlo.CustomCallOp():
+            case hlo.ExternalOp():
                 return self._call_out(op, list(_leaves(operands)))
             case loop.FillOp() if isinstance(element := op.block.first_op, loop.ElementOp):
                 return [np.broadcast_to(values[element.tensor], shape_of(op.result))]
@@ -114,7 +114,7 @@ class Interpreter:
     def _rng_state(self) -> Array:
         return np.array([self._seed % 2**64, next(self._draws)], np.uint64)
 
-    def _call_out(self, op: hlo.CustomCallOp, arrays: list[Array]) -> list[Any]:
+    def _call_out(self, op: hlo.ExternalOp, arrays: list[Array]) -> list[Any]:
         if op.target == "xhlo.rng_state":
             return [self._rng_state()]
         if self._custom_call is None:

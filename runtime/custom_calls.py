@@ -13,9 +13,10 @@ from typing import Any, TypeAlias, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from xhlo.dialects.hlo import lapack
 from xhlo.dialects.ir.configs import read_config
 from xhlo.errors import ArgumentError, Error, ExecutionError, Place, UnsupportedError
-from xhlo.runtime import checks, lapack, sparse
+from xhlo.runtime import checks, sparse
 from xhlo.runtime.abi import Extern
 from xhlo.runtime.signature import as_array, leaves
 
@@ -118,6 +119,10 @@ def is_known(target: str) -> bool:
     return target in BUILT_IN or target.startswith(_RESERVED) or _registered(target) is not None
 
 
+def is_lapack(target: str) -> bool:
+    return target in lapack.TARGETS and _registered(target) is None
+
+
 def c_function(target: str) -> CFunction | None:
     function = _registered(target)
     return function if isinstance(function, CFunction) else None
@@ -138,13 +143,15 @@ def bind(call: Extern) -> Handler:
 def _bind_built_in(call: Extern) -> Handler:
     if call.target not in BUILT_IN:
         raise unknown(call.target)
-    with _in_numpy(call.target):
-        if function := sparse.FUNCTIONS.get(call.target):
-            read_config(call.target, call.config)
-        elif call.target in checks.TARGETS:
-            function = checks.bind(call.target, call.config)
-        handler = partial(_call_python, function, call) if function else lapack.bind(call)
-    return _in_numpy(call.target)(handler)
+    if call.target in lapack.TARGETS:
+        from xhlo.runtime.lapack import Plan
+
+        return Plan(call)
+    if function := sparse.FUNCTIONS.get(call.target):
+        read_config(call.target, call.config)
+    else:
+        function = checks.bind(call.target, call.config)
+    return _in_numpy(call.target)(partial(_call_python, function, call))
 
 
 @contextmanager

@@ -66,6 +66,11 @@ class ExternTable:
             check = partial(custom_calls.check_code, call.target)
             state = CCall(function.address, config.address, check)
             return Binding.of(EXTERNS.address(call_c), state, function, config)
+        if custom_calls.is_lapack(call.target):
+            from xhlo.runtime.lapack import Plan
+
+            plan = Plan(call)
+            return Binding.of(plan.function, plan.batch, plan)
         binder = _PROVIDED.get({}).get(call.target, partial(python_entry, custom_calls.bind))
         return binder(call)
 

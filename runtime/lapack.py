@@ -1,206 +1,212 @@
-"""The custom calls that `jnp.linalg` and `jax.scipy.linalg` emit, carried out by SciPy's LAPACK.
+"""jaxlib's calls of LAPACK that are not compiled. They go to the addresses that SciPy exports."""
 
-A routine below works on one matrix. It gets its LAPACK or BLAS function, then the operands, and the
-call's attributes by name, whose annotations list the letters that it supports. It returns the
-results in the order that jaxlib gives them. A result that the attributes turn off may be `None`.
-"""
-
-import inspect
-from collections.abc import Callable
-from functools import partial
+import ctypes
+import math
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from importlib import import_module
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from xdsl.utils.exceptions import VerifyException
 
-from xhlo.dialects.ir.configs import read_config
-from xhlo.errors import InvalidProgramError, UnsupportedError
-from xhlo.runtime.abi import Extern
+from xhlo.dialects.hlo import lapack
+from xhlo.dialects.types.arrays import tensor
+from xhlo.dialects.types.counts import round_up
+from xhlo.dialects.types.elements import BY_NAME, S32, Element, Kind
+from xhlo.errors import ExecutionError, InvalidProgramError, UnsupportedError
+from xhlo.runtime.abi import Context, Extern
+from xhlo.runtime.language.layouts import items
+from xhlo.runtime.native import batches
+from xhlo.runtime.native.batches import ABSOLUTE, BATCHES, SCRATCH, Batch, Step, Word
+from xhlo.runtime.native.libraries import capsule_name, capsule_pointer
 
-Matrix: TypeAlias = NDArray[Any]
-Results: TypeAlias = tuple[Any, ...]
-Routine: TypeAlias = Callable[..., Results]
+Argument: TypeAlias = Word | int | str
+"""Fortran takes numbers and letters by address too."""
 
-Triangle: TypeAlias = Literal["L", "U"]
-Side: TypeAlias = Literal["L", "R"]
-Trans: TypeAlias = Literal["N", "T", "C"]
-Diagonal: TypeAlias = Literal["N", "U"]
-Vectors: TypeAlias = Literal["V", "N"]
+BLOCK = 64
+"""Columns of workspace. With fewer than it asks for, LAPACK falls back to unblocked code."""
 
-_BLOCK = 64
-"""Columns of workspace. With SciPy's default, the least, LAPACK falls back to unblocked code."""
+_OVERWRITTEN = {"trsm": [1], "ormqr": [2], "gtsv": [0, 1, 2, 3], "geqp3": [0, 1], "geev": []}
+"""The operands that the first results start as, where that is not just the first."""
 
-_PRECISIONS = {"s": np.float32, "d": np.float64, "c": np.complex64, "z": np.complex128}
-
-_ROUTINES: dict[str, Routine] = {}
-
-
-def _routine(real: str, complex: str = "") -> Callable[[Routine], Routine]:
-    def register(routine: Routine) -> Routine:
-        for name in f"s{real}", f"d{real}", f"c{complex or real}", f"z{complex or real}":
-            _ROUTINES[f"lapack_{name}_ffi"] = routine
-        return routine
-
-    return register
+FEWEST_SPREAD = 1 << 11
+"""The numbers in a batch from which on it is worth threads."""
 
 
-@_routine("potrf")
-def _cholesky(potrf: Any, a: Matrix, *, uplo: Triangle) -> Results:
-    return potrf(a, lower=uplo == "L", clean=False)
+class Plan:
+    """The steps that carry out a call on one matrix, and the memory that they point to."""
+
+    def __init__(self, call: Extern) -> None:
+        self.call, self.routine = call, _routine_of(call)
+        count, arrays = math.prod(self.routine.batch), (*call.operands, *call.results)
+        words = [Word(k, 0, x.nbytes // max(count, 1)) for k, x in enumerate(arrays)]
+        self.operands, self.results = words[: len(call.operands)], words[len(call.operands) :]
+        self.steps: list[Step] = []
+        self.cells: list[NDArray[Any]] = []
+        self.scratch_bytes = 64
+        sources = _OVERWRITTEN.get(self.routine.name, [0])
+        for result, k in zip(self.results, sources, strict=False):
+            self.help(batches.copy_bytes, result, self.operands[k], result.stride)
+        for result in self.results[len(sources) :]:
+            self.help(batches.clear_bytes, result, result.stride)
+        if self.operands[0].stride:
+            _call_routine(self)
+        is_spread = count > 1 and sum(math.prod(x.shape) for x in call.operands) >= FEWEST_SPREAD
+        steps, refuse = items(Step, self.steps), partial(_refuse, call.target)
+        memory = len(self.steps), steps, self.scratch_bytes
+        self.batch = Batch(count, *memory, is_spread, *_thread_controls(), refuse)
+        self.function = BATCHES.address(batches.run_batch)
+        """An `abi.ExternFunction`, whose state is `batch`."""
+
+    def __call__(self, *operands: NDArray[Any]) -> list[NDArray[Any]]:
+        """For the interpreter."""
+        results = [np.empty(result.shape, result.dtype) for result in self.call.results]
+        arrays = [*map(np.ascontiguousarray, operands), *results]
+        buffers = items(int, [array.ctypes.data for array in arrays])
+        BATCHES.function(batches.run_batch)(self.batch, buffers, Context())
+        return results
+
+    def scratch(self, count: int, element: Element | None = None) -> Word:
+        word = Word(SCRATCH, self.scratch_bytes)
+        self.scratch_bytes += round_up(count * (element or self.routine.element).size, 64)
+        return word
+
+    def work(self, count: int, element: Element | None = None) -> tuple[Word, int]:
+        """A workspace with its length, which has room for blocks of reflections too."""
+        count += BLOCK * (BLOCK + 1 + sum(self.routine.sizes.get(size, 0) for size in "mnpq"))
+        return self.scratch(count, element), count
+
+    def copy_of(self, operand: Word) -> Word:
+        """For a routine that writes to what it should only read."""
+        copy = self.scratch(operand.stride // self.routine.element.size)
+        self.help(batches.copy_bytes, copy, operand, operand.stride)
+        return copy
+
+    def cell(self, value: NDArray[Any]) -> Word:
+        self.cells.append(value)
+        return Word(ABSOLUTE, value.ctypes.data)
+
+    def help(self, function: Callable[..., object], *arguments: Word | int) -> None:
+        """Adds a call of one of our own functions, which take numbers by value."""
+        words = [x if isinstance(x, Word) else Word(ABSOLUTE, x) for x in arguments]
+        self._add(BATCHES.address(function), words, function is batches.refuse_unless_finite)
+
+    def run(self, *arguments: Argument) -> None:
+        """Adds the call of the routine itself."""
+        if any(isinstance(x, int) and x > S32.limits[1] for x in arguments):
+            raise UnsupportedError(f"{self.call.target}: the matrices are too large for LAPACK")
+        words = [
+            x
+            if isinstance(x, Word)
+            else self.cell(np.array(ord(x) if isinstance(x, str) else x, "i4"))
+            for x in arguments
+        ]
+        self._add(_address_of(self.call.target), words)
+
+    def _add(self, function: int, words: Sequence[Word], is_test: bool = False) -> None:
+        rest = [Word(ABSOLUTE)] * (batches.WORDS - len(words))
+        self.steps.append(Step(function, is_test, items(Word, [*words, *rest])))
 
 
-@_routine("trsm")
-def _triangular_solve(
-    trsm: Any, a: Matrix, b: Matrix, *, side: Side, uplo: Triangle, trans_x: Trans, diag: Diagonal
-) -> Results:
-    how = "NTC".index(trans_x)
-    return (trsm(1, a, b, side=side == "R", lower=uplo == "L", trans_a=how, diag=diag == "U"),)
+def _call_routine(plan: Plan) -> None:
+    """The arguments are in the order of LAPACK's manual."""
+    name, element, _, sizes, options = plan.routine
+    m, n, k, t, p, q, v = (sizes.get(size, 0) for size in "mnktpqv")
+    run, work, results, (given, *operands) = plan.run, plan.work, plan.results, plan.operands
+    a, info, ignored = results[0], results[-1], Word(SCRATCH)
+    is_complex, real = element.kind is Kind.COMPLEX, element.part
+
+    def if_complex(reals: int) -> list[Word]:
+        return [plan.scratch(reals, real)] if is_complex else []
+
+    if name in ("gesdd", "gesvd", "geev"):
+        a = plan.copy_of(given) if name == "geev" else a
+        plan.help(batches.refuse_unless_finite, a, given.stride // real.size, real.size, info)
+    match name:
+        case "potrf":
+            run(options["uplo"], n, a, n, info)
+        case "getrf":
+            run(m, n, a, m, results[1], info)
+        case "trsm":
+            how = [options[option] for option in ("side", "uplo", "trans_x", "diag")]
+            run(*how, p, q, plan.cell(np.ones((), element.dtype)), given, n, a, max(p, 1))
+        case "gtsv":
+            run(n, q, Word(a.buffer, element.size, a.stride), *results[1:4], n, info)
+        case "geqrf":
+            run(m, n, a, m, results[1], *work(0), ignored)
+        case "geqp3":
+            run(m, n, a, m, *results[1:], *work(2 * n), *if_complex(2 * n), ignored)
+        case "orgqr":
+            run(m, n, t, a, m, operands[0], *work(0), ignored)
+        case "ormqr":
+            how = "RL"[int(options["left"])], "TC"[is_complex] if options["transpose"] else "N"
+            run(*how, p, q, t, plan.copy_of(given), m, operands[0], a, max(p, 1), *work(0), ignored)
+        case "syevd":
+            squares = 2 * n * n * (options["mode"] == "V")
+            works = [*work(squares), *(work(squares, real) if is_complex else ()), *work(0, S32)]
+            run(options["mode"], options["uplo"], n, a, n, results[1], *works, info)
+        case "gesdd" | "gesvd":
+            s, u, vt = results[1:4]
+            squares = k * (5 * k + 2 * max(m, n) * is_complex) * (options["mode"] != "N")
+            works = [*work(min(squares, 5 * k * k)), *if_complex(squares + 7 * k)]
+            works += [plan.scratch(8 * k, S32)] if name == "gesdd" else []
+            modes = [options["mode"]] * (1 if name == "gesdd" else 2)
+            run(*modes, m, n, a, m, s, u, m, vt, max(v, 1), *works, info)
+        case "gehrd":
+            run(n, options["low"], options["high"], a, n, results[1], *work(0), info)
+        case "sytrd":
+            run(options["uplo"], n, a, n, *results[1:4], *work(0), info)
+        case "gees":
+            vectors, *values, count = results[1:-1]
+            works = [*work(0), *if_complex(n), ignored]
+            run(options["mode"], "N", ignored, n, a, n, count, *values, vectors, n, *works, info)
+        case _:
+            *values, left, right = results[:-1]
+            jobs = options["compute_left"], options["compute_right"]
+            packed = (left, right) if is_complex else (plan.scratch(n * n), plan.scratch(n * n))
+            works = [*work(0), *if_complex(2 * n)]
+            run(*jobs, n, a, n, *values, packed[0], n, packed[1], n, *works, info)
+            for job, vectors, source in zip(jobs, (left, right), packed, strict=True):
+                if job == "V" and not is_complex:
+                    plan.help(batches.unpack_pairs, vectors, source, values[1], n, real.size)
 
 
-@_routine("getrf")
-def _lu(getrf: Any, a: Matrix) -> Results:
-    lu, pivots, info = getrf(a)
-    return lu, pivots + 1, info
-
-
-@_routine("geqrf")
-def _qr(geqrf: Any, a: Matrix) -> Results:
-    return geqrf(a, lwork=_BLOCK * a.shape[1])[:2]
-
-
-@_routine("geqp3")
-def _pivoted_qr(geqp3: Any, a: Matrix, leading: Matrix) -> Results:
-    if leading.any():
-        raise UnsupportedError("SciPy's geqp3 cannot be told which columns must lead")
-    return geqp3(a, lwork=_BLOCK * (a.shape[1] + 1))[:3]
-
-
-@_routine("orgqr", "ungqr")
-def _householder_product(orgqr: Any, a: Matrix, taus: Matrix) -> Results:
-    return orgqr(a, taus, lwork=_BLOCK * a.shape[1])[:1] if taus.size else (np.eye(*a.shape),)
-
-
-@_routine("ormqr", "unmqr")
-def _householder_multiply(
-    ormqr: Any, a: Matrix, taus: Matrix, c: Matrix, *, left: bool, transpose: bool
-) -> Results:
-    if not taus.size:
-        return (c,)
-    adjoint = "C" if np.iscomplexobj(a) else "T"
-    side, how = "L" if left else "R", adjoint if transpose else "N"
-    return ormqr(side, how, a[:, : taus.size], taus, c, _BLOCK * (max(c.shape) + _BLOCK + 1))[:1]
-
-
-@_routine("syevd", "heevd")
-def _eigh(syevd: Any, a: Matrix, *, mode: Vectors, uplo: Triangle) -> Results:
-    values, vectors, info = syevd(a, compute_v=mode == "V", lower=uplo == "L")
-    return vectors, values, info
-
-
-@_routine("gesdd")
-@_routine("gesvd")
-def _svd(gesdd: Any, a: Matrix, *, mode: Literal["A", "S", "N"]) -> Results:
-    # On such input the iterations may never end.
-    if not np.isfinite(a).all():
-        return a, None, None, None, -4
-    u, s, vt, info = gesdd(a, compute_uv=mode != "N", full_matrices=mode == "A")
-    return (a, s, None, None, info) if mode == "N" else (a, s, u, vt, info)
-
-
-@_routine("geev")
-def _eig(geev: Any, a: Matrix, *, compute_left: Vectors, compute_right: Vectors) -> Results:
-    if not np.isfinite(a).all():
-        return *[None] * (3 if np.iscomplexobj(a) else 4), -4
-    wanted = compute_left == "V", compute_right == "V"
-    *values, left, right, info = geev(a, compute_vl=wanted[0], compute_vr=wanted[1])
-    unpack = np.asarray if np.iscomplexobj(a) else partial(_conjugate_pairs, values[1])
-    return *values, unpack(left) if wanted[0] else None, unpack(right) if wanted[1] else None, info
-
-
-def _conjugate_pairs(imaginary_parts: Matrix, packed: Matrix) -> Matrix:
-    """The real routine stores the vectors x + iy and x - iy as the two columns x and y."""
-    vectors, first = packed + 0j, np.flatnonzero(imaginary_parts > 0)
-    vectors[:, first] += 1j * packed[:, first + 1]
-    vectors[:, first + 1] = vectors[:, first].conj()
-    return vectors
-
-
-@_routine("gees")
-def _schur(gees: Any, a: Matrix, *, mode: Vectors, sort: Literal["N"]) -> Results:
-    form, count, *values, vectors, _, info = gees(_select_none, a, compute_v=mode == "V")
-    return form, vectors if mode == "V" else None, *values, count, info
-
-
-def _select_none(*_eigenvalue: complex) -> bool:
-    return False
-
-
-@_routine("gehrd")
-def _hessenberg(gehrd: Any, a: Matrix, *, low: int, high: int) -> Results:
-    return gehrd(a, lo=low - 1, hi=high - 1, lwork=_BLOCK * len(a)) if len(a) > 1 else (a, None, 0)
-
-
-@_routine("sytrd", "hetrd")
-def _tridiagonal(sytrd: Any, a: Matrix, *, uplo: Triangle) -> Results:
-    return sytrd(a, lower=uplo == "L", lwork=_BLOCK * len(a))
-
-
-@_routine("gtsv")
-def _tridiagonal_solve(
-    gtsv: Any, below: Matrix, diagonal: Matrix, above: Matrix, b: Matrix
-) -> Results:
-    if len(diagonal) == 1:
-        return None, None, None, b / diagonal, int(diagonal[0] == 0)
-    return None, None, None, *gtsv(below[1:], diagonal, above[:-1], b)[3:]
-
-
-TARGETS = _ROUTINES.keys()
-
-
-def bind(call: Extern) -> Callable[..., list[Matrix]]:
+def _routine_of(call: Extern) -> lapack.Routine:
+    takes, gives = (
+        [tensor(x.shape, BY_NAME[x.element]) for x in arrays]
+        for arrays in (call.operands, call.results)
+    )
     try:
-        linalg: Any = import_module("scipy.linalg")
+        return lapack.Routine.in_memory(call.target, call.config, takes, gives)
+    except VerifyException as reason:
+        raise InvalidProgramError(str(reason)) from None
+
+
+def _refuse(target: str, count: int, *_: int) -> None:
+    raise ExecutionError(f"{target} needs {count} bytes of workspace, which the system refused")
+
+
+def _library(name: str) -> Any:
+    try:
+        return import_module(f"scipy.linalg.cython_{name}")
     except ImportError:
-        raise UnsupportedError(f"{call.target} needs SciPy: install xhlo[lapack]") from None
-    name = call.target.split("_")[1]
-    function = getattr(linalg.lapack, name, None) or getattr(linalg.blas, name)
-    if call.operands[0].dtype != _PRECISIONS[name[0]]:
-        raise InvalidProgramError(f"{call.target} cannot take {call.operands[0]}")
-    routine = _ROUTINES[call.target]
-    return partial(_over_batch, partial(routine, function, **_attributes(routine, call)), call)
+        raise UnsupportedError("this call of LAPACK needs SciPy: install xhlo[lapack]") from None
 
 
-def _attributes(routine: Routine, call: Extern) -> dict[str, object]:
-    """Of `{uplo = 76 : ui8, low = 1 : i32, left = true}`, as the routine's annotations ask."""
-    kinds = {
-        name: parameter.annotation
-        for name, parameter in inspect.signature(routine).parameters.items()
-        if parameter.kind is parameter.KEYWORD_ONLY
-    }
-    entries = read_config(call.target, call.config, kinds)
-
-    def read(name: str) -> object:
-        if name not in entries:
-            raise InvalidProgramError(f"the backend_config of {call.target} lacks {name}")
-        if kinds[name] is int:
-            return int(entries[name])
-        letters = {str(ord(letter)): letter for letter in get_args(kinds[name])}
-        if entries[name] not in (choices := letters or {"true": True, "false": False}):
-            raise UnsupportedError(f"{call.target} does not support {name} = {entries[name]}")
-        return choices[entries[name]]
-
-    return {name: read(name) for name in kinds}
+def _address_of(target: str) -> int:
+    name = target.split("_")[1]
+    capsule = _library("blas" if name.endswith("trsm") else "lapack").__pyx_capi__[name]
+    return capsule_pointer(capsule, capsule_name(capsule))
 
 
-def _over_batch(routine: Routine, call: Extern, *operands: Matrix) -> list[Matrix]:
-    """Matrices are column-major in memory, so they come and go transposed."""
-    results = [np.zeros(result.shape, result.dtype) for result in call.results]
-    # The last matrix is the one that is overwritten. SciPy refuses it if it is empty.
-    matrix = max(reversed(operands), key=np.ndim)
-    for at in np.ndindex(matrix.shape[:-2] if matrix.size else (0,)):
-        values = routine(*(operand[at].T for operand in operands))
-        for result, value in zip(results, values, strict=True):
-            if value is not None:
-                result[at] = np.transpose(value)
-    return results
+@cache
+def _thread_controls() -> tuple[Any, Any]:
+    """OpenBLAS's functions that get and set its number of threads. Other libraries have none."""
+    library = ctypes.CDLL(_library("lapack").__file__)
+    for prefix in "scipy_openblas", "openblas":
+        if hasattr(library, f"{prefix}_set_num_threads"):
+            get, set = (library[f"{prefix}_{verb}_num_threads"] for verb in ("get", "set"))
+            return ctypes.cast(get, ctypes.c_void_p), ctypes.cast(set, ctypes.c_void_p)
+    return None, None

@@ -1,11 +1,12 @@
 """jaxlib's custom calls on sparse and tridiagonal matrices, for which LAPACK has no routine."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-from xhlo.runtime.lapack import Matrix
+Matrix: TypeAlias = NDArray[Any]
 
 
 def _csr_product(data: Matrix, starts: Matrix, columns: Matrix, dense: Matrix) -> Matrix:

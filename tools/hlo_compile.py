@@ -16,6 +16,7 @@ from pathlib import Path
 
 from xdsl.passes import ModulePass
 
+from xhlo.dialects.hlo import lapack
 from xhlo.dialects.ir.places import place_of
 from xhlo.driver import status
 from xhlo.driver.compiler import lower
@@ -51,7 +52,8 @@ def main() -> int:
         passes = passes_named(flags.passes)
         target = resolve_target(cpu=flags.cpu, triple=flags.triple, fast_math=flags.fast_math)
     with collector_paused():
-        return command.exit_status(lambda: _run(flags, replace(target, ranks=1), passes))
+        alone = replace(target, ranks=1, has_lapack=False)
+        return command.exit_status(lambda: _run(flags, alone, passes))
 
 
 def _name_for(output: Path) -> str:
@@ -70,7 +72,8 @@ def _run(flags: argparse.Namespace, target: Target, passes: Sequence[ModulePass]
         signature, survey = Signature.of(module), Survey.of(module)
         survey.require_constants()
         for call in survey.calls:
-            _require_linkable(call.target, place_of(call))
+            if not lapack.has_kernel(call.target):
+                _require_linkable(call.target, place_of(call))
         for op in survey.transfers:
             raise UnsupportedError(
                 f"{op.opcode} needs a runtime that a library lacks", place_of(op)

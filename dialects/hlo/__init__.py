@@ -15,6 +15,7 @@ from xhlo.dialects.hlo.fourier import *
 from xhlo.dialects.hlo.functions import *
 from xhlo.dialects.hlo.fusion import *
 from xhlo.dialects.hlo.indexed import *
+from xhlo.dialects.hlo.lapack import LapackOp as LapackOp
 from xhlo.dialects.hlo.modules import *
 from xhlo.dialects.hlo.movement import *
 from xhlo.dialects.hlo.ordering import *

@@ -1,4 +1,4 @@
-"""Ops that a pass expands into simpler ones, so that no back end knows of them."""
+"""Ops that a pass expands into simpler ones, unless a kernel of linear algebra suits them."""
 
 import math
 from collections.abc import Sequence
@@ -88,8 +88,14 @@ def _require_square(matrices: SSAValue) -> None:
     )
 
 
+class MatrixOp(HloOp):
+    """An op of linear algebra. It treats each matrix of a batch by itself."""
+
+    name = "op of linear algebra"
+
+
 @operation
-class CholeskyOp(HloOp):
+class CholeskyOp(MatrixOp):
     """Factors positive definite matrices. The other triangle is zero; a failure gives NaNs."""
 
     name = "hlo.cholesky"
@@ -103,7 +109,7 @@ class CholeskyOp(HloOp):
 
 
 @operation
-class TriangularSolveOp(HloOp):
+class TriangularSolveOp(MatrixOp):
     """Solves `op(a) x = b` on the `left_side`, or else `x op(a) = b`."""
 
     name = "hlo.triangular_solve"

@@ -14,22 +14,14 @@ LAYOUTS = "hlo.layouts"
 """An attribute of a custom call that was made row-major: its operands' and results' old layouts."""
 
 
-@operation
-class CustomCallOp(HloOp):
-    """Calls the function that is registered as `target`, with the string `config`.
-
-    Layouts run from minor to major, one for each array among the operands and the results. With
-    none, arrays are row-major. Each of `aliases` pairs a result with an operand, counted with
-    tuples flattened: the function gets one buffer for both, which holds a copy of the operand.
-    `api_version` is how XLA would make the call.
-    """
+class ExternalOp(HloOp):
+    """An op that XLA spells as a custom call."""
 
     API_VERSIONS: ClassVar = (
         *("UNSPECIFIED", "ORIGINAL", "STATUS_RETURNING", "STATUS_RETURNING_UNIFIED", "TYPED_FFI"),
     )
     TYPED_FFI: ClassVar = API_VERSIONS.index("TYPED_FFI")
 
-    name = "hlo.custom_call"
     arguments = var_operand_def()
     outputs = var_result_def()
     target = setting(str)
@@ -67,6 +59,19 @@ class CustomCallOp(HloOp):
                 "a result and the operand that it aliases must have one type and one layout",
             )
         return self.result_types
+
+
+@operation
+class CustomCallOp(ExternalOp):
+    """Calls the function that is registered as `target`, with the string `config`.
+
+    Layouts run from minor to major, one for each array among the operands and the results. With
+    none, arrays are row-major. Each of `aliases` pairs a result with an operand, counted with
+    tuples flattened: the function gets one buffer for both, which holds a copy of the operand.
+    `api_version` is how XLA would make the call.
+    """
+
+    name = "hlo.custom_call"
 
 
 def _laid_out(

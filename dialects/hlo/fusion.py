@@ -19,6 +19,7 @@ from xdsl.irdl import (
 from xdsl.utils.exceptions import VerifyException
 
 from xhlo.dialects.hlo.base import HloOp, IndexedOp, require_signature
+from xhlo.dialects.hlo.composite import MatrixOp
 from xhlo.dialects.hlo.fourier import DftOp
 from xhlo.dialects.hlo.indexed import ScatterOp
 from xhlo.dialects.hlo.movement import DynamicUpdateSliceOp, TransposeOp
@@ -53,6 +54,7 @@ class FusionKind(StrEnum):
     SORT = "sort"
     TOPK = "topk"
     FFT = "fft"
+    MATRIX = "matrix"
 
 
 ANCHORS: dict[str, type[Operation]] = {
@@ -64,6 +66,7 @@ ANCHORS: dict[str, type[Operation]] = {
     FusionKind.SORT: SortOp,
     FusionKind.TOPK: TopKOp,
     FusionKind.FFT: DftOp,
+    FusionKind.MATRIX: MatrixOp,
 }
 
 UNPLANNED = FusionKind.GIVEN, FusionKind.CUSTOM

@@ -66,6 +66,8 @@ class AllocOp(Op):
     result = result_def(MemRefType)
     space = setting(str, "private")
     offset = setting(int, -1)
+    is_padded = setting(bool, False)
+    """A promise that a vector lies inside if any of its active lanes does. It needs no masks."""
 
     def check(self) -> None:
         require(self.space in ("private", "shared", "arena"), f"there is no space {self.space}")

@@ -261,6 +261,12 @@ def _dft(op: hlo.DftOp, x: Tensor) -> Results:
     return last.swap(op.dimension, -1)
 
 
+@rule(hlo.LapackOp)
+def _lapack(op: hlo.LapackOp, *operands: Tensor) -> Results:
+    builder = Builder.before(op)
+    return builder.emit(hlo.CustomCallOp, *operands, types=op.result_types, **op.settings)
+
+
 rule(hlo.MapOp)(without_map)
 
 

@@ -6,7 +6,8 @@ OPS: dict[str, type[hlo.HloOp]] = {
     op.name.removeprefix("hlo.").replace("_", "-"): op
     for op in hlo.HLO.operations
     if issubclass(op, hlo.HloOp)
-    and op not in (hlo.ReturnOp, hlo.ElidedConstantOp, hlo.PackOp, hlo.UnpackOp, hlo.DftOp)
+    and op not in (hlo.ReturnOp, hlo.ElidedConstantOp, hlo.PackOp, hlo.UnpackOp)
+    and op not in (hlo.DftOp, hlo.LapackOp)
 }
 
 BEYOND_XLA = {

@@ -4,6 +4,7 @@ from xhlo.dialects.hlo.fusion import Schedule
 from xhlo.dialects.hlo.schedules import cpu, shared
 from xhlo.lowering.cpu.fourier.skeleton import fourier_skeleton
 from xhlo.lowering.cpu.matmul.skeleton import tiled_skeleton
+from xhlo.lowering.cpu.matrices import matrices_skeleton
 from xhlo.lowering.cpu.nest import nest_skeleton
 from xhlo.lowering.cpu.rows import rows_skeleton
 from xhlo.lowering.cpu.scan import scan_skeleton
@@ -16,6 +17,7 @@ from xhlo.lowering.kernel.nests import launch_straight
 
 SKELETONS: dict[type[Schedule], Skeleton] = {
     shared.Straight: lambda fusion, _: launch_straight(Kernel(fusion)),
+    shared.Matrices: matrices_skeleton,
     cpu.Nest: nest_skeleton,
     cpu.Rows: rows_skeleton,
     cpu.Tiled: tiled_skeleton,

@@ -31,9 +31,13 @@ def _loop(op: loop.LoopOp, t: Translator, step: Step) -> Values:
     if op.trip_count == 0:
         return first
     (start, stop), state, runs = bounds(op, t), t.carried(first), op.always_runs
-    if op.kind != "unrolled" or op.trip_count is None:
+    # In an unrolled loop, a triangular one has a known length at each step.
+    trips = (
+        int(stop.name) - int(start.name) if start.is_number and stop.is_number else op.trip_count
+    )
+    if op.kind != "unrolled" or trips is None:
         return t.code.count(start, stop, 1, state, lambda i, s: t.carried(step(i, s)), runs)
-    for k in range(op.trip_count):
+    for k in range(trips):
         state = step(t.evaluate(op.start + k, start.scalar), state)
     return state
 

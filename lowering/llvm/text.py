@@ -34,6 +34,11 @@ class Value:
         """The type as the name of an intrinsic spells it."""
         return f"v{self.lanes}" * (self.lanes > 0) + _SUFFIXES.get(self.scalar, self.scalar)
 
+    @property
+    def is_number(self) -> bool:
+        """Of an integer: whether it is a literal."""
+        return self.name[0] in "-0123456789"
+
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
 

@@ -102,16 +102,19 @@ class Translator:
 
     def evaluate(self, expr: Expr, type: str | None = None) -> Value:
         """The value of an index. Sums may wrap on the way, which does the result no harm."""
-        type, code = type or self.index_type(expr), self.code
+        type, code, constant = type or self.index_type(expr), self.code, expr.constant
         total: Value | None = None
         for atom, coefficient in expr.terms.items():
             term = self._atom(atom, type)
+            if term.is_number:  # As an unrolled loop's counter is. SROA wants constant addresses.
+                constant += int(term.name) * coefficient
+                continue
             if coefficient != 1:
                 term = code.binary("mul", term, integer(coefficient, type))
             total = code.binary("add", total, term) if total else term
         if total is None:
-            return integer(expr.constant, type)
-        return code.binary("add", total, integer(expr.constant, type)) if expr.constant else total
+            return integer(constant, type)
+        return code.binary("add", total, integer(constant, type)) if constant else total
 
     def _atom(self, atom: Atom, type: str) -> Value:
         code = self.code

@@ -43,7 +43,7 @@ def cbrt(x: Scalar) -> Scalar:
     return where((size > 0) & (size < inf), copysign(root * power_of_two(third, x.element), x), x)
 
 
-def _balancing_powers(x: Scalar, y: Scalar) -> Pair:
+def balancing_powers(x: Scalar, y: Scalar) -> Pair:
     """A power of two near the larger of |x| and |y|, and its inverse. Both are normal."""
     format = format_of(x.element)
     larger = bits_of(abs(x)).maximum(bits_of(abs(y))) & ~format.mantissa_mask
@@ -54,14 +54,14 @@ def _balancing_powers(x: Scalar, y: Scalar) -> Pair:
 
 def balance(x: Scalar, y: Scalar) -> tuple[Scalar, Scalar, Scalar]:
     """x and y over a power of two that makes their squares safe, and its exponent."""
-    format, (power, inverse) = format_of(x.element), _balancing_powers(x, y)
+    format, (power, inverse) = format_of(x.element), balancing_powers(x, y)
     exponent = (bits_of(power) >> format.mantissa_bits).cast(S32) - format.bias
     return x * inverse, y * inverse, exponent
 
 
 @function()
 def hypot(x: Scalar, y: Scalar) -> Scalar:
-    power, inverse = _balancing_powers(x, y)
+    power, inverse = balancing_powers(x, y)
     a, b = x * inverse, y * inverse
     return where(is_infinite(x) | is_infinite(y), inf, sqrt(fma(a, a, b * b)) * power)
 

@@ -8,6 +8,7 @@ from xhlo.lowering.nvptx.grid import GpuKernel
 from xhlo.lowering.nvptx.matmul.cublas import cublas_skeleton
 from xhlo.lowering.nvptx.matmul.sweeps import sweeps_skeleton
 from xhlo.lowering.nvptx.matmul.tiled import tiled_skeleton
+from xhlo.lowering.nvptx.matrices import matrices_skeleton
 from xhlo.lowering.nvptx.nests import grid_skeleton, transpose_skeleton
 from xhlo.lowering.nvptx.reductions import reduce_skeleton
 from xhlo.lowering.nvptx.rows import rows_skeleton
@@ -18,6 +19,7 @@ from xhlo.lowering.nvptx.sorting.sort import sort_skeleton
 
 SKELETONS: dict[type[Schedule], Skeleton] = {
     shared.Straight: lambda fusion, _: launch_straight(GpuKernel(fusion, "tiny")),
+    shared.Matrices: matrices_skeleton,
     gpu.Grid: grid_skeleton,
     gpu.Transpose: transpose_skeleton,
     gpu.RowReduce: reduce_skeleton,

@@ -91,6 +91,8 @@ class Scheduler:
         if fusion.kind == "row":
             is_empty = not all(count_of(stage.results[0]) for stage in fusion.op.stages)
             return None if is_empty else self.choosers.choose(fusion)
+        if fusion.kind == "matrix" and largest:
+            return self.choosers.choose(fusion)
         if largest <= TINY * (fusion.kind == "loop"):
             is_open = not self.target.is_gpu and fusion.op.is_uniform
             if not (is_open and is_worth_lanes(fusion.ops, largest)):

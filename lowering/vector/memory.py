@@ -44,6 +44,7 @@ def load(op: loop.LoadOp, v: Vectorizer) -> Value | None:
     elif stride is None:
         value = _masked("gather", op, v, _addresses(op, v))
     else:
+        v = replace(v, mask=None) if _is_padded(op, stride) else v
         value = _load_strided(op, _without_padding(v), stride)
         value = v.code.shuffle(value, v.steps) if v.padding else value
     return memory.from_memory(value, op.array, v)
@@ -91,7 +92,11 @@ def store(op: loop.StoreOp, v: Vectorizer) -> None:
     if stride and v.padding:
         v = _without_padding(v)
         value = code.shuffle(value, range(v.lanes))
-    if not stride or (v.mask and stride != 1):
+    if v.mask and _is_padded(op, stride):
+        # A blend is far quicker than AVX2's masked store, and lets the buffer stay in registers.
+        access = v.first_lane(op)
+        access.store(code.select(v.mask, value, access.load(0, v.lanes)))
+    elif not stride or (v.mask and stride != 1):
         _masked("scatter", op, v, _addresses(op, v), value)
     elif v.mask:
         _masked("store", op, v, v.first_lane(op).address(), value)
@@ -163,6 +168,10 @@ def _interleaving(op: loop.AccessOp, v: Vectorizer, stride: int | None) -> Inter
     if op.parent not in v.interleavings:
         v.interleavings[op.parent] = Interleaving(op.parent, v.counter)
     return v.interleavings[op.parent]
+
+
+def _is_padded(op: loop.AccessOp, stride: int | None) -> bool:
+    return stride == 1 and isinstance(alloc := op.array.owner, loop.AllocOp) and alloc.is_padded
 
 
 def _without_padding(v: Vectorizer) -> Vectorizer:

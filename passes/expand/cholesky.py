@@ -5,11 +5,11 @@ import math
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Tensor
 from xhlo.passes.expand.rule import Expansion, widened
-from xhlo.passes.expand.substitution import padding_for, substitute
+from xhlo.passes.expand.substitution import has_kernel, in_32_bits, padding_for, substitute
 
 
 class ExpandCholeskyPass(Expansion):
-    """Expands a Cholesky factorisation into a loop.
+    """Expands the Cholesky factorisation of a large matrix into a loop.
 
     Finds the upper factor `u` row by row, since rows are contiguous.
 
@@ -19,9 +19,11 @@ class ExpandCholeskyPass(Expansion):
     name = "hlo-expand-cholesky"
     kind = hlo.CholeskyOp
 
-    def rule(self, op: hlo.CholeskyOp, a: Tensor) -> Tensor:
+    def rule(self, op: hlo.CholeskyOp, a: Tensor) -> Tensor | None:
         if 0 in a.shape:
             return a
+        if has_kernel(op):
+            return in_32_bits(op, a)
         n = a.shape[-1]
         extra = padding_for(a, n)
         u = widened(a.swap() if op.lower else a).pad([0, 0], [extra, extra])

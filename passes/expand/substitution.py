@@ -10,13 +10,31 @@ import math
 from collections.abc import Callable
 from typing import TypeAlias
 
+from xhlo.analysis.matrices import suits_kernel
+from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Tensor
+from xhlo.dialects.hlo.lapack import routine_of
 from xhlo.dialects.types.counts import ceil_div
-from xhlo.dialects.types.elements import S32
+from xhlo.dialects.types.elements import F32, S32
 from xhlo.machine.target import Target
+from xhlo.passes.expand.rule import widened
 
 Multipliers: TypeAlias = Callable[[Tensor, Tensor, Tensor, int], Tensor]
 """`(rows, k, i, count)` gives `multiplier[i : i + count, k : k + len(rows)]`; `rows` is `x[k:]`."""
+
+
+def has_kernel(op: hlo.MatrixOp) -> bool:
+    """Whether the op is better left whole, for a kernel of linear algebra."""
+    routine = routine_of(op)
+    routine = routine._replace(element=F32) if routine.element.bits < 32 else routine
+    return hlo.is_host_op(op) and suits_kernel(routine, Target.of(op))
+
+
+def in_32_bits(op: hlo.MatrixOp, *operands: Tensor) -> Tensor | None:
+    """The op on wider floats, if its own are too narrow to compute in."""
+    if (x := operands[0]).element.bits >= 32:
+        return None
+    return x.builder.emit(type(op), *map(widened, operands), **op.settings)[0].convert(x.element)
 
 
 def _blocks(x: Tensor, n: int) -> int:

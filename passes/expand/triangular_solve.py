@@ -3,11 +3,11 @@
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Tensor
 from xhlo.passes.expand.rule import Expansion, widened
-from xhlo.passes.expand.substitution import padding_for, substitute
+from xhlo.passes.expand.substitution import has_kernel, in_32_bits, padding_for, substitute
 
 
 class ExpandTriangularSolvePass(Expansion):
-    """Expands a triangular solve into a loop of forward substitution.
+    """Expands a large triangular solve into a loop of forward substitution.
 
     Each system is first transposed and reversed until it is `lower @ x = b`.
 
@@ -17,9 +17,11 @@ class ExpandTriangularSolvePass(Expansion):
     name = "hlo-expand-triangular-solve"
     kind = hlo.TriangularSolveOp
 
-    def rule(self, op: hlo.TriangularSolveOp, a: Tensor, b: Tensor) -> Tensor:
+    def rule(self, op: hlo.TriangularSolveOp, a: Tensor, b: Tensor) -> Tensor | None:
         if 0 in b.shape:
             return b
+        if has_kernel(op):
+            return in_32_bits(op, a, b)
         element, is_lower = b.element, op.lower
         a, b = widened(a), widened(b if op.left_side else b.swap())
         if op.transpose_a == "ADJOINT":

@@ -47,7 +47,7 @@ def work_of(op: Operation) -> float:
 
 def is_plain(op: Operation) -> bool:
     """Whether an op computes arrays from arrays, and does nothing else."""
-    if isinstance(op, hlo.IndexedOp | hlo.SortOp | hlo.TopKOp | hlo.FftOp):
+    if isinstance(op, hlo.IndexedOp | hlo.SortOp | hlo.TopKOp | hlo.FftOp | hlo.MatrixOp):
         return not (op.regions and op.has_effects)
     if isinstance(op, hlo.WhileOp | hlo.ConditionalOp | hlo.CallOp) and not has_effects(op):
         return bool(op.results) and all(is_array(x.type) for x in (*inputs_of(op), *op.results))

@@ -24,6 +24,7 @@ from xhlo.passes.expand.bitcast import ExpandBitcastPass
 from xhlo.passes.expand.cholesky import ExpandCholeskyPass
 from xhlo.passes.expand.custom_call_layouts import ExpandCustomCallLayoutsPass
 from xhlo.passes.expand.fft import ExpandFftPass
+from xhlo.passes.expand.lapack import ExpandLapackPass
 from xhlo.passes.expand.rng import ExpandRngPass
 from xhlo.passes.expand.rng_bit_generator import ExpandRngBitGeneratorPass
 from xhlo.passes.expand.select_and_scatter import ExpandSelectAndScatterPass
@@ -64,6 +65,7 @@ def pipeline(platform: str = "cpu") -> list[ModulePass]:
         InlinePass(heavy=False),
         ExpandBitcastPass(),
         ExpandCustomCallLayoutsPass(),
+        ExpandLapackPass(),
         ExpandBatchNormPass(),
         *([] if platform == "cpu" else [ExpandFftPass()]),
         ExpandCholeskyPass(),

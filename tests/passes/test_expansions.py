@@ -11,6 +11,7 @@ from xhlo.dialects.hlo.builder import build_module
 from xhlo.dialects.ir.verify import verify
 from xhlo.dialects.types.arrays import tensor
 from xhlo.dialects.types.elements import BF16, BY_DTYPE, F16, F32, F64, S8, S64, U4, U8, U32, U64
+from xhlo.machine.target import Target
 from xhlo.passes.expand.batch_norm import ExpandBatchNormPass
 from xhlo.passes.expand.bitcast import ExpandBitcastPass
 from xhlo.passes.expand.cholesky import ExpandCholeskyPass
@@ -34,6 +35,7 @@ def module_of(kind, arrays, **settings):
 
 def expanded(module, *passes):
     module = module.clone()
+    Target(l2_bytes=1).attach(module)  # With no cache, no matrix is left to a kernel.
     for each in passes:
         each().apply(context(), module)
     verify(module)

@@ -127,19 +127,20 @@ def test_empty_singular_and_nan_matrices_match_xla(form, shape):
 @pytest.mark.parametrize(
     ("operand", "config", "message"),
     [
-        ("f32[3]", "{uplo = 76 : ui8}", "is not called as JAX calls it"),
+        ("f32[3]", "{uplo = 76 : ui8}", r"cannot take f32\[3\]"),
         ("f64[3,3]", "{uplo = 76 : ui8}", r"cannot take f64\[3,3\]"),
         ("f32[3,3]", "{}", "lacks uplo"),
         ("f32[3,3]", "{uplo = 88 : ui8}", "does not support uplo = 88"),
         ("f32[3,3]", "{shift = -1.0 : f32, uplo = 76 : ui8}", "does not support shift"),
     ],
 )
-def test_a_call_that_jax_would_not_make_is_an_error(operand, config, message):
+@pytest.mark.parametrize("platform", ["interpreter", "cpu"])
+def test_a_call_that_jax_would_not_make_is_an_error(platform, operand, config, message):
     text = f"""a = {operand} broadcast({operand[:3]}[] constant(1)), dimensions={{}}
-      r = {operand} custom-call(a), custom_call_target="lapack_spotrf_ffi",
+      r = ({operand}, s32[]) custom-call(a), custom_call_target="lapack_spotrf_ffi",
         backend_config={config}"""
     with pytest.raises(xhlo.Error, match=f"lapack_spotrf_ffi {message}"):
-        xhlo.compile(text, "interpreter")()
+        xhlo.compile(text, platform)()
 
 
 def test_xla_runs_the_calls_that_we_print():

@@ -78,7 +78,7 @@ def test_an_object_for_another_machine(command):
     assert "int arm_run(" in Path("my-model.h").read_text()
 
 
-@pytest.mark.parametrize("target", ["lapack_spotrf_ffi", "*/ int evil; /*"])
+@pytest.mark.parametrize("target", ["lapack_sgeev_ffi", "*/ int evil; /*"])
 def test_a_call_that_c_cannot_make_is_refused(command, target):
     Path("model.hlo").write_text(MODEL.replace('"scale"', f'"{target}"'))
     status, _, err = command("hlo-compile model.hlo -o model.o")

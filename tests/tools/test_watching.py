@@ -169,7 +169,7 @@ def test_hlo_run_disables_passes(command):
 
 
 def test_a_needed_pass_that_is_disabled_is_named(command):
-    Path("t.hlo").write_text("x = f32[4,4] parameter(0)\ny = f32[4,4] cholesky(x)")
+    Path("t.hlo").write_text("x = f32[4,4] parameter(0)\ny = f16[4,4] convert(x)\nz = cholesky(y)")
     status, _, err = command(
         "hlo-opt t.hlo --stage=llvm --xla_disable_hlo_passes=cholesky_expander"
     )

@@ -1,9 +1,11 @@
-"""What the schedules of both platforms are made of, and the one schedule that they share."""
+"""What the schedules of both platforms are made of, and the schedules that they share."""
 
+import math
 from dataclasses import dataclass
 from typing import Annotated, TypeAlias
 
 from xhlo.dialects.hlo.fusion import UNPLANNED, FusionKind, FusionOp, Schedule
+from xhlo.dialects.hlo.lapack import Routine, right_hand_sides, routine_of
 from xhlo.dialects.hlo.movement import DynamicUpdateSliceOp
 from xhlo.dialects.ir.op import require
 from xhlo.dialects.types.arrays import Dims, count_of, shape_of, squeezed
@@ -13,7 +15,7 @@ Count: TypeAlias = Annotated[int, range(1, MAX_BYTES + 1)]
 
 MOST_UNROLLED = 64
 
-_WHOLE = FusionKind.SORT, FusionKind.TOPK, FusionKind.FFT
+_WHOLE = FusionKind.SORT, FusionKind.TOPK, FusionKind.FFT, FusionKind.MATRIX
 
 ELEMENTAL = tuple(kind for kind in FusionKind if kind not in (*UNPLANNED, "row", *_WHOLE))
 """The kinds of fusion in which every element of a result can be computed by itself."""
@@ -50,3 +52,38 @@ class Straight(Schedule, name="straight"):
         most = MOST_UNROLLED if fusion.kind in ELEMENTAL else 0
         largest = max(map(count_of, fusion.results), default=0)
         require(largest <= most, f"a result has {largest} elements, and the limit is {most}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Matrices(Schedule, name="matrices"):
+    """Each lane of a CPU, or each thread of a GPU, takes one matrix through the whole algorithm."""
+
+    kinds = (FusionKind.MATRIX,)
+    for_gpu = None
+
+    lanes: Annotated[int, powers_of_two(1, 32)] = 1
+    row_lanes: Annotated[int, powers_of_two(1, 16)] = 1
+    """The lanes along the rows of a matrix, where there are none across the batch."""
+    by_columns: bool = False
+    """Whether each right-hand side of a triangular solve counts as a matrix of its own."""
+    unrolled: bool = False
+    """Whether all loops are written out, which keeps a tiny matrix in registers."""
+    in_memory: bool = False
+    """Whether the matrices are worked on in the arena, and not on a thread's stack."""
+    threads: bool = False
+
+    def problems(self, routine: Routine) -> tuple[int, int]:
+        """How many runs of them there are, and how long each is. Lanes lie along a run."""
+        count = math.prod(routine.batch)
+        return (count, right_hand_sides(routine)) if self.by_columns else (1, count)
+
+    def check(self, fusion: FusionOp) -> None:
+        routine = routine_of(op := fusion.anchors[0])
+        require(count_of(op.results[0]), "its matrices are empty")
+        require(routine.element.part.bits >= 32, f"it does not compute in {routine.element}")
+        require(not self.by_columns or routine.name == "trsm", "only a solve goes by columns")
+        run, longest = self.problems(routine)[1], max(routine.sizes.values())
+        require(self.lanes <= run, f"it has {self.lanes} lanes, but only {run} problems in a row")
+        require(1 in (self.lanes, self.row_lanes), "lanes lie across the batch or along the rows")
+        longest = routine.sizes["n"] if self.by_columns else longest
+        require(not self.unrolled or longest <= MOST_UNROLLED // 4, f"{longest} rows are too many")

@@ -17,6 +17,7 @@ from xhlo.lowering.schedule.cpu.matmul import choose_tiled
 from xhlo.lowering.schedule.cpu.nest import choose_nest
 from xhlo.lowering.schedule.cpu.rows import choose_rows
 from xhlo.lowering.schedule.cpu.rows import choose_stage as choose_stage
+from xhlo.lowering.schedule.matrices import choose_matrices
 
 CHOOSERS: dict[str, Callable[[Fusion], Schedule | None]] = {
     FusionKind.DOT: choose_tiled,
@@ -26,6 +27,7 @@ CHOOSERS: dict[str, Callable[[Fusion], Schedule | None]] = {
     FusionKind.SORT: choose_sort,
     FusionKind.TOPK: choose_top_k,
     FusionKind.FFT: choose_fourier,
+    FusionKind.MATRIX: choose_matrices,
 }
 
 

@@ -14,6 +14,7 @@ from xhlo.lowering.schedule.gpu.matmul import choose_product, choose_sweeps
 from xhlo.lowering.schedule.gpu.reductions import choose_reduce, choose_scan, choose_team_rows
 from xhlo.lowering.schedule.gpu.reductions import choose_stage as choose_stage
 from xhlo.lowering.schedule.gpu.sort import choose_sort
+from xhlo.lowering.schedule.matrices import choose_matrices
 
 CHOOSERS: dict[str, Callable[[Fusion], Schedule | None]] = {
     FusionKind.DOT: choose_product,
@@ -32,6 +33,8 @@ def choose(fusion: Fusion) -> Schedule | None:
     if fusion.kind == FusionKind.ROW:
         has_dots = any(stage.dot for stage in fusion.stages)
         return choose_sweeps(fusion) if has_dots else choose_team_rows(fusion)
+    if fusion.kind == FusionKind.MATRIX:
+        return choose_matrices(fusion)
     is_full = all(count_of(value) for op in fusion.anchors for value in op.operands)
     special = CHOOSERS[fusion.kind](fusion) if fusion.kind in CHOOSERS and is_full else None
     return special or choose_grid(fusion)

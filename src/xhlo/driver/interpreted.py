@@ -122,7 +122,7 @@ def _feed(op: hlo.TransferOp) -> Extern:
     return Extern(feeds.OUTFEED, channel, payload, ())
 
 
-def _extern(op: hlo.CustomCallOp) -> Extern:
+def _extern(op: hlo.ExternalOp) -> Extern:
     operands = _in_memory(op.operand_types, op.operand_layouts)
     results = _in_memory(op.result_types, op.result_layouts)
     return Extern(op.target, op.config, tuple(operands), tuple(results), op.aliases)

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from importlib.util import find_spec
 
 from xhlo.errors import ArgumentError
 from xhlo.machine.target import Target
@@ -32,7 +33,7 @@ def resolve_target(
     """The target that a module came with, or else the host, changed by each option that is set."""
     from xhlo.lowering.llvm.machine import with_processor
 
-    target = given or Target()
+    target = given or Target(has_lapack=find_spec("scipy") is not None)
     if not given or cpu or triple:
         target = with_processor(target, cpu or "", triple or target.triple)
     target = replace(

@@ -24,6 +24,7 @@ HOMES = {
     "hlo-expand-batch-norm": "passes.expand.batch_norm",
     "hlo-expand-bitcast": "passes.expand.bitcast",
     "hlo-expand-cholesky": "passes.expand.cholesky",
+    "hlo-expand-lapack": "passes.expand.lapack",
     "hlo-expand-custom-call-layouts": "passes.expand.custom_call_layouts",
     "hlo-expand-fft": "passes.expand.fft",
     "hlo-expand-rng": "passes.expand.rng",

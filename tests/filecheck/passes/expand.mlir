@@ -94,17 +94,14 @@ func.func @main(%large: tensor<512x512xf32>) -> tensor<512x512xf32> {
 
 // -----
 
-// A small upper system is reversed, and solved by one loop without dots.
+// A small system is left to a kernel, which computes in 32 bits or more.
 // CHECK-LABEL: func.func @main(%upper
-// CHECK: hlo.reverse %upper dimensions = [0, 1]
-// CHECK: hlo.while
 // CHECK-NOT: hlo.while
-// CHECK-NOT: hlo.dot
-// CHECK: hlo.divide
-// CHECK: hlo.reverse {{.*}} dimensions = [0] : tensor<4x2xf32>
-func.func @main(%upper: tensor<4x4xf32>, %b: tensor<4x2xf32>) -> tensor<4x2xf32> {
-  %x = hlo.triangular_solve %upper, %b left_side = true : tensor<4x2xf32>
-  func.return %x : tensor<4x2xf32>
+// CHECK: %[[X:.*]] = hlo.triangular_solve {{.*}} left_side = true : tensor<4x2xf32>
+// CHECK-NEXT: hlo.convert %[[X]] : tensor<4x2xf16>
+func.func @main(%upper: tensor<4x4xf16>, %b: tensor<4x2xf16>) -> tensor<4x2xf16> {
+  %x = hlo.triangular_solve %upper, %b left_side = true : tensor<4x2xf16>
+  func.return %x : tensor<4x2xf16>
 }
 
 // -----

@@ -701,6 +701,13 @@ func.func @f(%x: tensor<2x3xf32>, %v: tensor<3xf32>) {
 }
 
 // -----
+// CHECK: error: hlo.lapack: lapack_sgeqrf_ffi cannot take f32[2,3] to f32[2,3], f32[3]
+func.func @f(%x: tensor<2x3xf32>) {
+  hlo.lapack %x target = "lapack_sgeqrf_ffi" : tensor<2x3xf32>, tensor<3xf32>
+  return
+}
+
+// -----
 // CHECK: error: hlo.dft: dimension [1] must lie in [0, 1)
 func.func @f(%x: tensor<4xf32>) {
   hlo.dft %x fft_type = "RFFT" length = 4 dimension = 1 : tensor<3xcomplex<f32>>

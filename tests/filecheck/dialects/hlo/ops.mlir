@@ -409,6 +409,15 @@ builtin.module {
 }
 
 // -----
+// A call of LAPACK that is compiled.
+builtin.module {
+  func.func @main(%x: tensor<2x3xf32>) -> tensor<2xf32> {
+    %packed, %taus = hlo.lapack %x target = "lapack_sgeqrf_ffi" operand_layouts = [[0, 1]] result_layouts = [[0, 1], [0]] aliases = [[0, 0]] api_version = 4 : tensor<2x3xf32>, tensor<2xf32>
+    func.return %taus : tensor<2xf32>
+  }
+}
+
+// -----
 // What cannot run by itself.
 builtin.module {
   func.func @main(%x: tensor<2x3xf32>) -> (tensor<100xf32>, tensor<2x3xf32>) {

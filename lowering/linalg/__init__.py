@@ -1,0 +1,5 @@
+"""The algorithms of dense linear algebra, each written for one matrix and for all platforms.
+
+A skeleton runs one in every vector lane of a CPU, or in every thread of a GPU. `workspace.py` has
+the loops and arrays that they are written with, and `routines.py` ties them to the ops.
+"""

@@ -1,0 +1,153 @@
+"""Runs a list of C calls on each matrix of a batch. That is how LAPACK is called without Python."""
+
+from collections.abc import Callable
+from typing import Annotated, cast
+
+from xhlo.runtime.abi import Context, Status
+from xhlo.runtime.language import atomic
+from xhlo.runtime.language.atomic import Atomic, Ordering
+from xhlo.runtime.language.definitions import native, on_stack
+from xhlo.runtime.language.layouts import Address, Byte, Int32, Items, Struct, Uint16
+from xhlo.runtime.language.unit import NativeUnit
+from xhlo.runtime.native.externs import call_with_integers
+from xhlo.runtime.native.libraries import libc
+from xhlo.runtime.native.pool import Pool
+
+WORDS = 15
+
+ABSOLUTE, SCRATCH = -1, -2
+
+
+class Word(Struct):
+    """An argument: `value`, plus an address, plus `stride` for each earlier matrix."""
+
+    buffer: int
+    """The position of the buffer whose address it is, or `SCRATCH`, or `ABSOLUTE` for none."""
+    value: int
+    stride: int
+
+
+class Step(Struct):
+    function: Callable[..., Int32]
+    is_test: bool
+    """Whether the matrix skips the later steps unless this one gives 0."""
+    words: Annotated[Items[Word], WORDS]
+
+
+class Batch(Struct):
+    count: int
+    length: int
+    steps: Items[Step]
+    scratch_bytes: int
+    is_spread: bool
+    """Whether our threads should share the matrices out. Else the library's share each matrix."""
+    library_threads: Callable[[], Int32] | None
+    set_library_threads: Callable[[Int32], None]
+    refuse: object
+    """A Python function that raises an error for the lack of so many bytes."""
+
+
+class _Job(Struct):
+    batch: Address
+    buffers: Items[int]
+    context: Address
+    lacks_memory: Atomic
+
+
+@native
+def _run_matrices(job: _Job, begin: int, end: int) -> None:
+    batch, context, w = cast(Batch, job.batch), cast(Context, job.context), on_stack(int, WORDS)
+    if not (scratch := libc.aligned_alloc(64, batch.scratch_bytes)):
+        atomic.store(job.lacks_memory, 1, Ordering.RELAXED)
+        return
+    for matrix in range(begin, end):
+        if _was_cancelled(context):
+            break
+        for k in range(batch.length):
+            step = batch.steps[k]
+            for i in range(WORDS):
+                word = step.words[i]
+                w[i] = word.value + matrix * word.stride
+                if word.buffer != ABSOLUTE:
+                    w[i] += (
+                        cast(int, scratch) if word.buffer == SCRATCH else job.buffers[word.buffer]
+                    )
+            code = step.function(
+                w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7],
+                w[8], w[9], w[10], w[11], w[12], w[13], w[14],
+            )  # fmt: skip
+            if step.is_test and code:
+                break
+    libc.free(scratch)
+
+
+@native
+def _was_cancelled(context: Context) -> bool:
+    if not atomic.load(context.cancelled, Ordering.RELAXED) or not context.should_stop:
+        return False
+    return context.should_stop(context) != 0
+
+
+@native
+def run_batch(batch: Batch, buffers: Items[int], context: Context) -> Int32:
+    """Only one pool works at a time, ours or the library's, and it has at most our threads."""
+    job, threads, before = _Job(), 1, 0
+    job.batch, job.buffers, job.context = cast(Address, batch), buffers, cast(Address, context)
+    if context.pool and batch.library_threads:
+        threads, before = cast(Pool, context.pool).threads.count, batch.library_threads()
+    is_spread = batch.is_spread and threads > 1 and threads <= 2 * batch.count
+    allowed = 1 if is_spread else threads
+    if before > allowed:
+        batch.set_library_threads(allowed)
+    if is_spread:
+        context.parallel_for(context.pool, _run_matrices, job, batch.count, context)
+    else:
+        _run_matrices(job, 0, batch.count)
+    if before > allowed:
+        batch.set_library_threads(before)
+    if atomic.load(job.lacks_memory, Ordering.RELAXED):
+        return call_with_integers(batch.refuse, "n", batch.scratch_bytes, 0, 0)
+    return Status.CANCELLED if _was_cancelled(context) else Status.OK
+
+
+@native
+def copy_bytes(target: Address, source: Address, count: int) -> None:
+    if target != source:
+        libc.memmove(target, source, count)
+
+
+@native
+def clear_bytes(target: Address, count: int) -> None:
+    libc.memset(target, 0, count)
+
+
+@native
+def refuse_unless_finite(floats: Items[Uint16], count: int, size: int, info: Items[Int32]) -> Int32:
+    """On infinities and NaNs some iterations never end. It sets `info` as jaxlib does."""
+    halves, exponent = size // 2, 0x7F80 if size == 4 else 0x7FF0
+    for k in range(count):
+        if floats[(k + 1) * halves - 1] & exponent == exponent:
+            info[0] = -4
+            return 1
+    return 0
+
+
+@native
+def unpack_pairs(vectors: int, packed: int, imaginary: Items[int], n: int, size: int) -> None:
+    """The real geev stores the eigenvectors x + iy and x - iy as the two columns x and y."""
+    is_second = False
+    for j in range(n):
+        # As an integer, a float keeps its sign. That of the first of a pair is positive.
+        is_first = (cast(Items[Int32], imaginary)[j] if size == 4 else imaginary[j]) > 0
+        for i in range(n):
+            number = vectors + (j * n + i) * 2 * size
+            x = packed + ((j - 1 if is_second else j) * n + i) * size
+            libc.memcpy(cast(Address, number), cast(Address, x), size)
+            if is_first or is_second:
+                libc.memcpy(cast(Address, number + size), cast(Address, x + n * size), size)
+            if is_second:
+                cast(Items[Byte], number)[2 * size - 1] ^= 0x80
+        is_second = is_first
+
+
+BATCHES = NativeUnit(run_batch, copy_bytes, clear_bytes, refuse_unless_finite, unpack_pairs)
