@@ -3,9 +3,13 @@
 # As in xDSL's own packages, the files' names are gathered here, so a new op needs no entry.
 # ruff: noqa: F403, F405
 
-from xdsl.ir import Dialect
+from collections.abc import Iterator
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING
 
-from xhlo.dialects.hlo import schedules as schedules
+from xdsl.ir import Attribute, Dialect
+
 from xhlo.dialects.hlo.base import *
 from xhlo.dialects.hlo.collectives import *
 from xhlo.dialects.hlo.composite import *
@@ -29,8 +33,22 @@ from xhlo.dialects.hlo.transfers import *
 from xhlo.dialects.ir.notes import NotesAttr
 from xhlo.dialects.ir.op import SettingAttr, defined_ops
 
-HLO = Dialect(
-    "hlo",
-    defined_ops("hlo"),
-    [LiteralAttr, NotesAttr, SettingAttr, TokenType, *ScheduleAttr.__subclasses__()],
-)
+
+class _Hlo(Dialect):
+    """The schedules take long to define, and HLO text and StableHLO have none."""
+
+    @property
+    def attributes(self) -> Iterator[type[Attribute]]:
+        import_module(f"{__name__}.schedules")
+        return iter([*super().attributes, *ScheduleAttr.__subclasses__()])
+
+
+HLO: Dialect = _Hlo("hlo", defined_ops("hlo"), [LiteralAttr, NotesAttr, SettingAttr, TokenType])
+
+
+if not TYPE_CHECKING:  # Or any name would pass for one of this module's.
+
+    def __getattr__(name: str) -> ModuleType:
+        if name != "schedules":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return import_module(f"{__name__}.schedules")

@@ -40,6 +40,7 @@ def test_hlo_opt_loads_neither_the_runtime_nor_other_passes(flags, unused):
     loaded = modules_loaded(LIST_MODULES, *flags)
     assert "xhlo.frontend.text.importer" in loaded
     assert not {*unused, "xhlo.pipelines", "xhlo.runtime.cpu"} & {*loaded}
+    assert not {"xhlo.dialects.hlo.schedules", "xdsl.universe"} & {*loaded}
 
 
 @pytest.mark.parametrize("name", HOMES)
