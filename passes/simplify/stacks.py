@@ -6,9 +6,10 @@ A row is what `stack[i]` or `stack[i, j]` gives. People take it out, update it, 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, reduce
+from typing import cast
 
 from xdsl.ir import Operation, SSAValue
 
@@ -20,8 +21,7 @@ from xhlo.dialects.types.elements import S64
 from xhlo.passes.simplify.base import Pattern, Replacement
 from xhlo.passes.simplify.bounds import bounds_of, counts_of
 from xhlo.passes.simplify.positions import Start, assigns, clamped, start_of, starts_of
-
-Update = hlo.DynamicUpdateSliceOp | hlo.ScatterOp
+from xhlo.passes.simplify.undo import Update, undone_unless
 
 MOST_SEARCHED = 512
 """Ops on a stack between the taking of a row and its return. It keeps the time linear."""
@@ -35,6 +35,8 @@ class UpdatedRow:
     updates: list[Update]
     counts: Dims
     """The leading dimensions of the stack, along which the row is chosen."""
+    moved: list[Update] = field(default_factory=list[Update])
+    """The updates of the stack that `update_in` has made."""
 
     @staticmethod
     def of(value: SSAValue, user: Operation) -> UpdatedRow | None:
@@ -94,6 +96,8 @@ class UpdatedRow:
             else:
                 corner = _corner(view, self.position + starts_of(op), window)
                 view = view.dynamic_update_slice(Tensor(builder, op.update).reshape(window), corner)
+            assert isinstance(view.value.owner, Update)
+            self.moved.append(view.value.owner)
             stack = view.reshape(shape_of(self.taken.operand)).value
             again = self.taken.clone({self.taken.operand: stack})
             op.results[0].replace_all_uses_with(builder.insert(again)[0].reshape(shape).value)
@@ -165,23 +169,35 @@ def _put_back(op: Update) -> UpdatedRow | None:
         row.taken.result
     ):
         return None
-    if isinstance(op, hlo.DynamicUpdateSliceOp):
-        return row
-    # A slice clamps its start, where a scatter drops its window.
-    for start, whole, part in zip(starts_of(op), shape_of(op.results[0]), op.window, strict=True):
-        low, high = bounds_of(start) if isinstance(start, SSAValue) else (start, start)
-        if low is None or high is None or low < 0 or high > whole - part:
-            return None
-    return row if assigns(op) else None
+    is_assigned = isinstance(op, hlo.DynamicUpdateSliceOp) or assigns(op)
+    return row if is_assigned and all(isinstance(x, SSAValue) for x, _ in _doubtful(op)) else None
+
+
+def _doubtful(op: Update) -> Iterator[tuple[Start, int]]:
+    """The starts for which a scatter may drop its window, each with the last one that fits."""
+    if isinstance(op, hlo.ScatterOp):
+        for start, whole, part in zip(
+            starts_of(op), shape_of(op.results[0]), op.window, strict=True
+        ):
+            low, high = bounds_of(start) if isinstance(start, SSAValue) else (start, start)
+            if low is None or high is None or low < 0 or high > whole - part:
+                yield start, whole - part
 
 
 class RowPutBack(Pattern):
     """s.at[n].set(s[n].at[i].set(u)) -> s.at[n, i].set(u), by slices, updates or scatters."""
 
     def rewrite(self, op: hlo.DynamicUpdateSliceOp | hlo.ScatterOp) -> Replacement:
-        if (row := _put_back(op)) and row.lies_in(op.operands[0]):
-            return row.update_in(op.operands[0])
-        return None
+        if not ((row := _put_back(op)) and row.lies_in(op.operands[0])):
+            return None
+        builder = Builder.before(op)
+        stack = Tensor(builder, row.update_in(op.operands[0]))
+        # A slice clamps its start, where a scatter drops its window.
+        starts = [(Tensor(builder, cast(SSAValue, x)).reshape(), last) for x, last in _doubtful(op)]
+        fits = [clamped(i, last).convert(i.element).equals(i) for i, last in starts]
+        return (
+            undone_unless(reduce(Tensor.__and__, fits), row.moved, stack) if fits else stack
+        ).value
 
 
 class RowsStackedAgain(Pattern):

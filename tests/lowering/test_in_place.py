@@ -94,6 +94,11 @@ def looped(step, reads_first):
     )
 
 
+def chosen(step, reads_first):
+    """Nothing is known of the layer's number."""
+    return lambda keys, values, x, t: step(t - 2, keys, values, x, t, reads_first)
+
+
 def scanned(_, reads_first):
     """The caches of the layers are a scan's inputs, and the new ones its outputs."""
 
@@ -176,6 +181,7 @@ def test_a_cache_that_a_loop_carries(repeat, name, reads_first, platform):
         (looped, stacked_step),
         (unrolled, layer_taken_out),
         (looped, layer_taken_out),
+        (chosen, layer_taken_out),
         (scanned, None),
         (restacked, None),
     ],
@@ -201,6 +207,9 @@ def put_back(rows, row, n):
 
 NEAR_MISSES = {
     "any row": lambda s, n, t: s.at[n].set(written(s[n], t)),
+    "any row, read meanwhile": lambda s, n, t: (
+        s.at[n].set(row := written(s[n], t).at[jnp.stack([t, t, 1])].add(2.0)) + row
+    ),
     "any row, clamped": lambda s, n, t: put_back(s, written(s[n], t), n),
     "another row": lambda s, n, t: s.at[1].set(written(s[0], t)),
     "added": lambda s, n, t: s.at[1].add(written(s[1], t)),
