@@ -10,10 +10,8 @@ ITERATIVE = "syevd", "gesdd", "gesvd"
 LARGEST_ITERATED = 25
 """Beyond this order LAPACK divides and conquers, which is faster and gives other signs."""
 
-LARGEST_ALONE, LARGEST_IN_LANES = 16, 96
-"""The orders up to which a kernel beats a blocked algorithm, without and with a batch."""
-
-FEWEST_IN_LANES = 4
+LARGEST = {1: (16, 64), 4: (32, 128), 8: (56, 256)}
+"""From so many matrices on, the order and the longer side up to which a kernel wins on Zen 3."""
 
 
 def held_elements(routine: Routine) -> int:
@@ -40,11 +38,14 @@ def work_of(routine: Routine) -> int:
 
 def suits_kernel(routine: Routine, target: Target) -> bool:
     """Whether the plain algorithm beats LAPACK and the blocked ones, as it does in cache."""
-    order, size = routine.sizes["k"], routine.element.size
-    count = math.prod(routine.batch) * right_hand_sides(routine)
     if routine.name == "gtsv":
         return True
-    largest = LARGEST_IN_LANES if count >= FEWEST_IN_LANES else LARGEST_ALONE
-    largest = min(largest, LARGEST_ITERATED) if routine.name in ITERATIVE else largest
-    held = held_elements(routine) // right_hand_sides(routine) * size
-    return order <= largest and held <= target.l2_bytes // 8
+    sizes, columns = routine.sizes, right_hand_sides(routine)
+    count = max(math.prod(routine.batch) * columns, 1)
+    order, side = LARGEST[max(least for least in LARGEST if least <= count)]
+    if target.is_gpu:  # The way to LAPACK leads through the host, and the blocked loops launch much.
+        order, side = 2 * order, 2 * side
+    elif routine.name in ITERATIVE:
+        order = min(order, LARGEST_ITERATED)
+    held = held_elements(routine) // max(columns, 1) * routine.element.size
+    return sizes["k"] <= order and max(sizes["m"], sizes["n"]) <= side and held <= target.l2_bytes // 4

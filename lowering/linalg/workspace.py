@@ -192,7 +192,8 @@ class Workspace:
         is_shared = self.schedule.in_memory and bool(shape)
         seat, spare = self.shared if is_shared else self.private, self.schedule.row_lanes - 1
         # Room for a whole vector after each row spares the rows' tails their masks.
-        padded = (*shape[:-1], shape[-1] + spare * (shape[-1] > 1)) if shape else ()
+        # With an odd pitch, a column is spread over all the sets of the cache.
+        padded = (*shape[:-1], shape[-1] + spare * (shape[-1] > 1) | 1) if shape else ()
         count = (math.prod(padded) + spare) * seat.lanes
         if is_shared:
             buffer = kernel.output([count * seat.groups], element)

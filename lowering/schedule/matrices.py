@@ -43,6 +43,6 @@ def choose_matrices(fusion: Fusion) -> Matrices:
         row_lanes=row_lanes,
         by_columns=by_columns,
         unrolled=unrolled,
-        in_memory=lanes * held > KERNEL_STACK_BYTES // 4,
+        in_memory=lanes * held > KERNEL_STACK_BYTES // 3,
         threads=target.tasks_for(count * 4 * (work_of(routine) + 8 * held_elements(routine))) > 1,
     )

@@ -94,8 +94,10 @@ def store(op: loop.StoreOp, v: Vectorizer) -> None:
         value = code.shuffle(value, range(v.lanes))
     if v.mask and _is_padded(op, stride):
         # A blend is far quicker than AVX2's masked store, and lets the buffer stay in registers.
+        # Unless what was there is frozen, LLVM makes a masked store of it again.
         access = v.first_lane(op)
-        access.store(code.select(v.mask, value, access.load(0, v.lanes)))
+        old = code.pure(value.scalar, v.lanes, f"freeze {access.load(0, v.lanes)}")
+        access.store(code.select(v.mask, value, old))
     elif not stride or (v.mask and stride != 1):
         _masked("scatter", op, v, _addresses(op, v), value)
     elif v.mask:
