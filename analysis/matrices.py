@@ -43,9 +43,13 @@ def suits_kernel(routine: Routine, target: Target) -> bool:
     sizes, columns = routine.sizes, right_hand_sides(routine)
     count = max(math.prod(routine.batch) * columns, 1)
     order, side = LARGEST[max(least for least in LARGEST if least <= count)]
-    if target.is_gpu:  # The way to LAPACK leads through the host, and the blocked loops launch much.
+    if (
+        target.is_gpu
+    ):  # The way to LAPACK leads through the host, and the blocked loops launch much.
         order, side = 2 * order, 2 * side
     elif routine.name in ITERATIVE:
         order = min(order, LARGEST_ITERATED)
     held = held_elements(routine) // max(columns, 1) * routine.element.size
-    return sizes["k"] <= order and max(sizes["m"], sizes["n"]) <= side and held <= target.l2_bytes // 4
+    return (
+        sizes["k"] <= order and max(sizes["m"], sizes["n"]) <= side and held <= target.l2_bytes // 4
+    )

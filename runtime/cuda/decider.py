@@ -2,6 +2,8 @@
 """The kernel that tells a graph's loops and branches what their conditions are."""
 
 import ctypes
+from collections.abc import Generator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -84,11 +86,12 @@ class Decider:
         one = 1, 1, 1
         call(cu.cuLaunchKernel, self._kernel, *one, *one, 0, stream, ctypes.addressof(addresses), 0)
 
-    def run(self, graph: Any, owner: int) -> None:
-        """Runs a graph to its end. Its loops may be endless, so Ctrl-C has to end them."""
+    @contextmanager
+    def awaiting(self, owner: int) -> Generator[None]:
+        """Waits for what is launched inside. Ctrl-C ends its loops, which may be endless."""
         event = call(cu.cuEventCreate, cu.CUevent_flags.CU_EVENT_DISABLE_TIMING)
         try:
-            call(cu.cuGraphLaunch, graph, self._gpu.stream)
+            yield
             call(cu.cuEventRecord, event, self._gpu.stream)
             while CALLER.is_main and cu.cuEventQuery(event)[0] == cu.CUresult.CUDA_ERROR_NOT_READY:
                 pass

@@ -25,8 +25,9 @@ class Graph:
         self._gpu, self.handle = gpu, call(cu.cuGraphInstantiate, captured, 0)
         weakref.finalize(self, gpu.discard, cu.cuGraphExecDestroy, self.handle).atexit = False
 
-    def launch(self) -> None:
-        call(cu.cuGraphLaunch, self.handle, self._gpu.stream)
+    def launch(self) -> bool:
+        """Whether the driver took it. If not, none of it has run."""
+        return not cu.cuGraphLaunch(self.handle, self._gpu.stream)[0]
 
 
 class GraphWithLoops(Graph):
@@ -34,9 +35,9 @@ class GraphWithLoops(Graph):
         super().__init__(gpu, captured)
         self._decider, self._owner = decider, owner
 
-    def launch(self) -> None:
-        """Waits for its end."""
-        self._decider.run(self.handle, self._owner)
+    def launch(self) -> bool:
+        with self._decider.awaiting(self._owner):
+            return super().launch()
 
 
 class _Node(NamedTuple):
@@ -67,12 +68,16 @@ class Recording:
         """How many loops and branches have begun and not ended."""
 
     def begin(self) -> None:
-        # Loading it may wait for the device, which would spoil a capture.
-        if self._queue.has_conditions:
-            self._decider = decider_of(self._gpu)
-        self._use(int(self._stream))
-        call(cu.cuStreamBeginCapture, self._stream, _RELAXED)
-        self._queue.is_recording, self._queue.operations = True, 0
+        queue = self._queue
+        queue.is_recording, queue.operations = True, 0
+        try:
+            # Loading it may wait for the device, which would spoil a capture.
+            if queue.has_conditions:
+                self._decider = decider_of(self._gpu)
+            self._use(int(self._stream))
+            call(cu.cuStreamBeginCapture, self._stream, _RELAXED)
+        except ExecutionError:
+            queue.is_spoiled = True
 
     def mark(self, kind: int, condition: int, limit: int) -> None:
         begins, ends = kind in (Mark.LOOP, Mark.IF), kind in (Mark.END_LOOP, Mark.END_IF)

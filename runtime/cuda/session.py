@@ -39,17 +39,18 @@ class Session:
         self._recording: Recording | None = None
         self._is_recording_a_loop = False
         self.failed_runs = self.failed_loops = 0
-        """How many of the latest recordings of each kind gave no graph."""
+        """How many of the latest recordings of each kind gave no graph that ran."""
         self.graphs: dict[tuple[int, ...], Graph | None] = {}
         """By the addresses of arguments and results, oldest first. None if seen only once."""
 
     def run(self, arguments: Sequence[int], results: Sequence[int]) -> None:
         key, queue = (*arguments, *results), self._queue
-        is_known = key in self.graphs
-        if is_known and (graph := self.graphs.pop(key) or self._record(arguments, results)):
-            self.graphs[key] = graph
-            graph.launch()
-            return
+        if key in self.graphs:
+            graph = self.graphs.pop(key) or self._record(arguments, results)
+            if graph and graph.launch():
+                self.graphs[key], self.failed_runs = graph, 0
+                return
+            self.failed_runs += 1
         queue.operations = queue.waits = 0
         if not self._run_host(arguments, results):
             raise queue.failure()
@@ -89,11 +90,9 @@ class Session:
         try:
             self._begin(is_loop=False)
             self._run_host(arguments, results)
-            graph = self._finish()
+            return self._finish()
         finally:
             self._finish(is_whole=False)
-        self.failed_runs = 0 if graph else self.failed_runs + 1
-        return graph
 
     def _mark(self, kind: int, condition: int, limit: int) -> None:
         """Outside a recording it begins one, for a loop. If that fails, the host steps on."""
@@ -101,8 +100,6 @@ class Session:
         recording.mark(kind, condition, limit)
         if self._is_recording_a_loop and not recording.depth:
             graph = self._finish()
-            self.failed_loops = 0 if graph else self.failed_loops + 1
-            if graph:
-                graph.launch()
-            elif self.failed_loops == MOST_FAILURES:
+            self.failed_loops = 0 if graph and graph.launch() else self.failed_loops + 1
+            if self.failed_loops == MOST_FAILURES:
                 self._queue.patience = -1

@@ -141,7 +141,10 @@ def test_a_product_of_cublas_in_a_loop():
 
 
 @needs_gpu
-@pytest.mark.parametrize("failing", ["cuGraphInstantiate", "cuStreamBeginCaptureToGraph"])
+@pytest.mark.parametrize(
+    "failing",
+    ["cuStreamBeginCapture", "cuStreamBeginCaptureToGraph", "cuGraphInstantiate", "cuGraphLaunch"],
+)
 def test_the_host_steps_on_where_the_driver_refuses_a_graph(failing, monkeypatch):
     from xhlo.runtime.cuda.driver import cu
 

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+import xhlo
 from xhlo.runtime.cuda.abi import PREDICATE, Mark
 
 pytest.importorskip("cuda.bindings")
@@ -109,7 +110,7 @@ def record(driver, steps):
         elif not queue.is_spoiled:
             driver.work(step)
     graph = own.finish(is_whole=True)
-    assert (own.depth, streams, driver.capturing) == (0, [7, STREAM], None)
+    assert (own.depth, streams[-1], driver.capturing) == (0, STREAM, None)
     assert (queue.is_recording, queue.is_spoiled, queue.operations) == (False, False, 5)
     return graph
 
@@ -136,8 +137,22 @@ def test_of_a_spoiled_recording_only_the_outermost_graph_is_destroyed(driver, mo
 
 
 @pytest.mark.parametrize(
-    "name", ["cuGraphAddNode_v2", "cuStreamBeginCaptureToGraph", "cuGraphInstantiate"]
+    "name",
+    [
+        "cuStreamBeginCapture",
+        "cuGraphAddNode_v2",
+        "cuStreamBeginCaptureToGraph",
+        "cuGraphInstantiate",
+    ],
 )
 def test_a_refusal_gives_no_graph_and_no_error(driver, name, monkeypatch):
     monkeypatch.setattr(cu, name, lambda *_: (REFUSED, None))
+    assert record(driver, LOOP) is None
+
+
+def test_a_driver_that_cannot_load_the_decider(driver, monkeypatch):
+    def refuse(gpu):
+        raise xhlo.ExecutionError("loading the kernels failed")
+
+    monkeypatch.setattr(recording, "decider_of", refuse)
     assert record(driver, LOOP) is None
