@@ -31,6 +31,15 @@ from xhlo.dialects.types.elements import F32, F64, PRED, Element
 Moves: TypeAlias = tuple[tuple[int, Expr], ...]
 """What to add to the coordinates of a point: those of the result, then those of the reduction."""
 
+GPU_TILE = 128
+"""The side of a GPU's tile of sums of up to 4 bytes. They take half of a thread's registers."""
+
+LONGEST_FUSED = 128
+"""Up to this k, what a fusion saves in memory traffic outweighs cuBLAS's faster products.
+
+On an H200, a fused layer of f32 took 0.65 of the time with 64, and the same with 256.
+"""
+
 
 def product_type(op: hlo.ProductOp) -> Element:
     """The type in which a dot or a convolution multiplies and adds."""

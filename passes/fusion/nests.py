@@ -121,14 +121,15 @@ def _is_streamed(op: Operation, operand: SSAValue) -> bool:
     return count_of(op.result) * math.prod(op.reduction_shape) <= TINY * count_of(operand)
 
 
-def _reuse(op: Operation, nest: PlannedNest) -> int:
-    """If the op makes an operand of the nest's product, in how many terms each element is."""
-    product, count = nest.roots[0], count_of(op.results[0])
-    is_widened = isinstance(op, hlo.ConvertOp) and bytes_of(op.operand) < bytes_of(op.result)
-    if nest.kind != "dot" or is_widened or count not in map(count_of, product.operands):
-        return 0
-    assert isinstance(product, hlo.ProductOp)
-    return count_of(product.result) * math.prod(product.reduction_shape) // max(count, 1)
+def _product_of(op: Operation, nest: PlannedNest) -> hlo.ProductOp | None:
+    """The nest's product, if the op makes a whole operand that it takes in tiles."""
+    product, value = nest.roots[0], op.results[0]
+    if nest.kind != "dot" or not isinstance(product, hlo.ProductOp):
+        return None
+    # The product widens its operands for free.
+    is_widened = isinstance(op, hlo.ConvertOp) and bytes_of(op.operand) < bytes_of(value)
+    is_whole = count_of(value) in map(count_of, product.operands)
+    return product if is_whole and not (is_widened or _is_streamed(product, value)) else None
 
 
 class Planner:
@@ -260,11 +261,11 @@ class Planner:
             return f"its consumers already nest {DEEPEST_NESTING} levels deep"
         if isinstance(op, hlo.ViewOp) or cone.is_pattern:
             return None
-        reuse = max(_reuse(op, place.nest) for place in asked)
-        if cone.is_epilogue and self.policy.ends_epilogue(len(asked), reuse):
+        products = [each for place in asked if (each := _product_of(op, place.nest))]
+        if cone.is_epilogue and self.policy.ends_epilogue(len(asked), bool(products)):
             return "it is made along with a product"
-        if reuse > self.policy.most_reuse and cone.cost > CONVERSION_COST:
-            return "a product would compute it again for each tile"
+        if cone.cost > CONVERSION_COST and any(self.policy.stores_for(x, op) for x in products):
+            return "a product is better off with it in memory"
         return self._too_much_code(op, cone, asked) or self._too_much_work(cone, asked)
 
     def _too_much_code(self, op: Operation, cone: Cone, asked: dict[_Place, _Need]) -> str | None:

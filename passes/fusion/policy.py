@@ -10,6 +10,7 @@ from itertools import combinations
 from xdsl.ir import Operation
 
 from xhlo.analysis.anchors import TINY
+from xhlo.analysis.contraction import GPU_TILE, LONGEST_FUSED
 from xhlo.analysis.pieces import LARGEST_COPIED, are_many, offsets_of
 from xhlo.analysis.rows import folds_leading_rows
 from xhlo.analysis.wide import wide_side
@@ -64,8 +65,6 @@ class FusionPolicy:
     """Elements. A sum of columns goes block by block only if it is tall and exceeds the cache."""
     smallest_shared: int = 64
     """Elements. A smaller input is no reason for two nests that read it to run together."""
-    most_reuse: float = math.inf
-    """A product's operand is stored if each of its elements is in more terms than this."""
     machine: Target | None = None
     """With none, no dot becomes a stage of a row fusion, and only kernels move elements."""
     sweeper: Target | None = None
@@ -106,9 +105,13 @@ class FusionPolicy:
         """Whether an anchor's kernel should go on with the ops that alone use its result."""
         return bool(self.wide_side(op))
 
-    def ends_epilogue(self, uses: int, reuse: int) -> bool:
-        """Whether to store one of those ops. It may go into `reuse` terms of another product."""
+    def ends_epilogue(self, uses: int, feeds_product: bool) -> bool:
+        """Whether to store one of those ops."""
         return uses > 1
+
+    def stores_for(self, product: hlo.ProductOp, producer: Operation) -> bool:
+        """Whether to store a product's operand, whatever it costs to compute."""
+        return False
 
     def runs_as_one(self, products: Sequence[Operation]) -> bool:
         """Whether products may share a kernel, as attention's three projections do."""
@@ -139,6 +142,7 @@ class FusionPolicy:
                 fewest_rows=target.gpu_processors // 2,
                 short_row=target.gpu_launch,
                 cached=target.gpu_l2_bytes // 4,
+                has_cublas=target.has_cublas,
                 sweeper=target,
             )
         return FusionPolicy(
@@ -163,8 +167,7 @@ class GpuFusionPolicy(FusionPolicy):
     fewest_rows: int = 64
     """A row gets one block at most."""
     lone_sums_in_rows: bool = False
-    most_reuse: float = 128
-    """The side of a tile."""
+    has_cublas: bool = False
     short_row: int = 1 << 15
     """Elements. One block is through such a row before a second kernel would have started."""
     cached: int = 1 << 23
@@ -177,9 +180,16 @@ class GpuFusionPolicy(FusionPolicy):
     def has_epilogue(self, op: Operation) -> bool:
         return isinstance(op, hlo.ProductOp)
 
-    def ends_epilogue(self, uses: int, reuse: int) -> bool:
+    def ends_epilogue(self, uses: int, feeds_product: bool) -> bool:
         """Only an operand that is in memory can be copied without passing through registers."""
-        return reuse > TINY
+        return feeds_product
+
+    def stores_for(self, product: hlo.ProductOp, producer: Operation) -> bool:
+        """So it is if cuBLAS needs it, or if several tiles would compute it."""
+        length = math.prod(product.reduction_shape)
+        if self.has_cublas and isinstance(product, hlo.DotOp) and length > LONGEST_FUSED:
+            return True
+        return count_of(product.result) * length > GPU_TILE * count_of(producer.results[0])
 
     def suits_sums(self, op: hlo.ReduceOp, rows: int) -> bool:
         """Each thread keeps its share of the columns in registers."""

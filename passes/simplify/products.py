@@ -5,12 +5,13 @@ from typing import Any
 
 from xdsl.ir import SSAValue
 
+from xhlo.analysis.contraction import product_type
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Builder, Tensor
 from xhlo.dialects.ir.shortcuts import set_results
 from xhlo.dialects.types.arrays import Dims, count_of, element_of, rank_of, shape_of, tensor
-from xhlo.dialects.types.elements import F32, F64
-from xhlo.passes.simplify.base import ANY, Pattern, Replacement, as_heir, at, splat
+from xhlo.dialects.types.elements import BF16, F16, F32, F64
+from xhlo.passes.simplify.base import ANY, Pattern, Replacement, as_heir, at
 from xhlo.passes.simplify.folding import splat_of
 from xhlo.passes.simplify.laws import is_ordinary
 
@@ -92,7 +93,7 @@ class DotWithoutSum(Pattern):
 
     def rewrite(self, op: hlo.DotOp) -> Replacement:
         elements = set(map(element_of, (*op.operands, op.result)))
-        if op.reduction_shape or elements not in ({F32}, {F64}):
+        if op.reduction_shape or elements not in ({F16}, {BF16}, {F32}, {F64}):
             return None
 
         def spread(x: SSAValue, dims: Dims) -> Tensor:
@@ -100,8 +101,8 @@ class DotWithoutSum(Pattern):
                 return at(op, x).transpose(list(map(dims.index, range(len(dims)))))
             return at(op, x).broadcast(shape_of(op.result), dims)
 
-        a, b = map(spread, op.operands, op.dimension_roles)
-        return a * b + splat(op, 0)
+        a, b = (x.convert(product_type(op)) for x in map(spread, op.operands, op.dimension_roles))
+        return (a * b + 0).convert(element_of(op.result))
 
 
 class ConvolutionOfTranspose(Pattern, operand=1):

@@ -6,7 +6,7 @@ import pytest
 from handwritten import has_gpu
 from jax import lax
 from machines import pipeline_on
-from nvptx.checks import check, kernels_of, random, text_of
+from nvptx.checks import check, kernels_of, lowered, random, text_of
 
 import xhlo
 from xhlo.driver.compiler import lower
@@ -56,6 +56,27 @@ def test_producers_and_consumers_are_fused(dtype):
         return y, jnp.maximum(y, 0)
 
     check(layer, *operands("mk,kn,n", dtype, m=100, n=70, k=24), kernels="dot")
+
+
+def test_what_follows_a_convolution_is_in_its_kernel_and_not_in_the_next():
+    def block(x, w, gain):
+        for _ in range(2):
+            y = lax.conv_general_dilated(x, w, (1, 1), "SAME", dimension_numbers=NHWC)
+            x = jnp.clip(y * gain + x, -2, 2)
+        return x
+
+    arguments = [random(np.float16, *shape) for shape in ((2, 8, 8, 16), (3, 3, 16, 16), (16,))]
+    assert "!invariant.load" not in lowered(text_of(block, arguments)).device_ir.split("mma")[0]
+    check(block, *arguments, kernels="dot dot")
+
+
+@pytest.mark.parametrize("dtype", [np.float16, jnp.bfloat16])
+def test_an_outer_product_rounds_as_a_sum_does(dtype):
+    tiny = float(jnp.finfo(dtype).smallest_subnormal)
+    a, b = np.array([-0.0, -tiny, 3], dtype), np.array([0.25, 1.0078125], dtype)
+    text = text_of(lambda a, b: lax.dot_general(a, b, (((), ()), ((), ()))), (a, b))
+    expected = (np.outer(a.astype(np.float32), b.astype(np.float32)) + 0).astype(dtype)
+    assert xhlo.compile(text, "cuda-sim")(a, b).tobytes() == expected.tobytes()
 
 
 def test_padding_of_the_depth_brings_in_no_nan():

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from xhlo.analysis.contraction import suits_tiles
+from xhlo.analysis.contraction import GPU_TILE, LONGEST_FUSED, suits_tiles
 from xhlo.analysis.fusion import Fusion
 from xhlo.analysis.split import Split
 from xhlo.dialects import hlo
@@ -25,17 +25,8 @@ from xhlo.runtime.cuda.abi import WARP_SIZE
 SMALLEST_MATRIX = 128
 """Elements of a result. A tile of fewer would be mostly padding."""
 
-LONGEST_FUSED = 128
-"""Up to this k, what a fusion saves in memory traffic outweighs cuBLAS's faster products.
-
-On an H200, a fused layer of f32 took 0.65 of the time with 64, and the same with 256.
-"""
-
 MOST_REPEATED_WORK = 60
 """Instructions for an element. A producer that tiles would repeat for more is computed first."""
-
-LARGEST_SIDE = 128
-"""Of a tile with sums of up to 4 bytes. They take half of a thread's registers."""
 
 
 def choose_product(fusion: Fusion) -> Schedule | None:
@@ -92,7 +83,7 @@ def _choose_tiles(product: FlatProduct) -> BlockTiled:
     target, length, total = product.fusion.target, product.length, product.total
     # A long reduction can be split instead, and keep tiles that reuse their loads.
     smallest = 64 if length >= 4 * _shortest_part(target) else 32
-    sides = _sides(product, 16, LARGEST_SIDE // (2 if total.size > 4 else 1), smallest)
+    sides = _sides(product, 16, GPU_TILE // (2 if total.size > 4 else 1), smallest)
 
     def fits(k: int) -> bool:
         areas = (Padded(total, side, k, is_along_k=False).area for side in sides)
@@ -107,7 +98,7 @@ def _choose_tiles(product: FlatProduct) -> BlockTiled:
 
 def _choose_tensor_tiles(product: FlatProduct) -> TensorTiled:
     target, depth = product.fusion.target, SWIZZLED_BYTES // element_of(product.left.value).size
-    rows, columns = sides = _sides(product, 64, LARGEST_SIDE, 64)
+    rows, columns = sides = _sides(product, 64, GPU_TILE, 64)
     warps = (rows // 16, 1) if target.has_warp_groups else (2, 2)
     common = _common(product, sides, depth, _shortest_part(target))
     return TensorTiled(tile=(rows, columns), warps=warps, stages=3, **common)
