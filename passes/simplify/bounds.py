@@ -1,14 +1,16 @@
 """Which values an integer can take."""
 
+from collections.abc import Iterator
 from functools import partial
 
-from xdsl.ir import BlockArgument, SSAValue
+import numpy as np
+from xdsl.ir import BlockArgument, Operation, SSAValue
 
 from xhlo.dialects import hlo
 from xhlo.dialects.ir.graph import yielded
 from xhlo.dialects.types.arrays import count_of, element_of, rank_of, shape_of
 from xhlo.dialects.types.elements import Kind
-from xhlo.passes.simplify.positions import start_of
+from xhlo.passes.simplify.positions import Start, start_of, starts_of
 
 DEEPEST = 6
 """Ops that are looked through to bound an integer."""
@@ -31,14 +33,21 @@ def counts_of(value: SSAValue) -> range | None:
     return counts if counts[-1] <= element_of(value).limits[1] else None
 
 
+def _extremes(op: hlo.ConstantOp) -> tuple[int, int]:
+    """A large table may be looked up many times, so the answer is kept on its literal."""
+    if "extremes" not in (known := vars(op.literal)):
+        array = np.frombuffer(op.literal.data[1], element_of(op.result).dtype)
+        known["extremes"] = int(array.min()), int(array.max())
+    return known["extremes"]
+
+
 def bounds_of(value: SSAValue, depth: int = 0) -> tuple[int, int]:
     """The least and the greatest that the elements of a tensor of integers can be."""
     of = partial(bounds_of, depth=depth + 1)
     least, greatest = low, high = element_of(value).limits
     match op := value.owner if depth < DEEPEST and count_of(value) else None:
         case hlo.ConstantOp():
-            array = op.array.flat[:1] if op.is_splat else op.array
-            low, high = int(array.min()), int(array.max())
+            low, high = _extremes(op)
         case hlo.IotaOp():
             low, high = 0, shape_of(value)[op.iota_dimension] - 1
         case hlo.ViewOp() | hlo.DynamicSliceOp() | hlo.GatherOp() | hlo.ConvertOp():
@@ -74,3 +83,14 @@ def bounds_of(value: SSAValue, depth: int = 0) -> tuple[int, int]:
             pass
     # A result that does not fit its type has wrapped.
     return (low, high) if least <= low and high <= greatest else (least, greatest)
+
+
+def doubtful_starts(op: Operation) -> Iterator[tuple[Start, int]]:
+    """The starts for which a scatter may drop its window, each with the last one that fits."""
+    if isinstance(op, hlo.ScatterOp):
+        for start, whole, part in zip(
+            starts_of(op), shape_of(op.inputs[0]), op.window, strict=True
+        ):
+            low, high = bounds_of(start) if isinstance(start, SSAValue) else (start, start)
+            if low is None or high is None or low < 0 or high > whole - part:
+                yield start, whole - part

@@ -4,27 +4,17 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import TypeAlias
 
-from xdsl.ir import Operation
-from xdsl.pattern_rewriter import RewritePattern
-
 from xhlo.passes.simplify.base import Pattern
 
 Attempts: TypeAlias = Sequence[tuple[int, int | None]]
 """Positions in the table, each with the operand whose maker the pattern wants, if any."""
 
 
-class _Anything(Pattern):
-    """Stands for a pattern in xDSL's own style, which does not tell what it matches."""
-
-    def rewrite(self, op: Operation) -> None: ...
-
-
 class Dispatch(dict[tuple[type, ...], Attempts]):
     """The attempts, by the class of an op and those of what makes its first few operands."""
 
-    def __init__(self, table: Sequence[type[RewritePattern]], fast_math: bool) -> None:
-        ours = [each if Pattern in each.__mro__ else _Anything for each in table]
-        self.rows = [row for row in enumerate(ours) if fast_math or not row[1].needs_fast_math]
+    def __init__(self, table: Sequence[type[Pattern]], fast_math: bool) -> None:
+        self.rows = [row for row in enumerate(table) if fast_math or not row[1].needs_fast_math]
         self.of_class: dict[type, list[tuple[int, type[Pattern]]]] = {}
 
     def __missing__(self, kinds: tuple[type, ...]) -> Attempts:

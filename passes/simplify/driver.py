@@ -6,7 +6,7 @@ walks again until nothing changes.
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from typing import cast
 
 from xdsl.dialects.builtin import UnknownLoc
@@ -35,6 +35,20 @@ FREE_REWRITES, REWRITES_PER_OP = 1000, 10
 """How often one pattern may rewrite a function. It keeps the time linear, whatever the program."""
 
 
+class _Foreign(Pattern):
+    """A pattern in xDSL's own style, which sees every op and makes its changes itself."""
+
+    def __init__(self, pattern: RewritePattern, rewriter: PatternRewriter) -> None:
+        self.pattern, self.rewriter = pattern, rewriter
+
+    def rewrite(self, op: Operation) -> Replacement:
+        rewriter = self.rewriter
+        rewriter.current_operation, rewriter.insertion_point = op, InsertPoint.before(op)
+        rewriter.has_done_action = False
+        self.pattern.match_and_rewrite(op, rewriter)
+        return op if rewriter.has_done_action else None
+
+
 class Driver(PatternRewriter):
     """Walks one function. It is also the patterns' rewriter, and so learns what they change."""
 
@@ -46,11 +60,9 @@ class Driver(PatternRewriter):
     ) -> None:
         super().__init__(function)
         self.function, self.patterns, self.merged = function, patterns, merged
-        self.dispatch = dispatch_for(tuple(map(type, patterns)), is_fast(function))
-        self.rules: list[Callable[..., Replacement]] = [
-            each.rewrite if Pattern in type(each).__mro__ else partial(self.run_foreign, each)
-            for each in patterns
-        ]
+        table = [each if isinstance(each, Pattern) else _Foreign(each, self) for each in patterns]
+        self.dispatch = dispatch_for(tuple(map(type, table)), is_fast(function))
+        self.rules: list[Callable[..., Replacement]] = [each.rewrite for each in table]
         self.counts = Counter[int]()
         """Of the rewrites by each pattern."""
         self.twins = Twins()
@@ -106,13 +118,6 @@ class Driver(PatternRewriter):
                 self.count(position, op, depth)
                 return True
         return False
-
-    def run_foreign(self, pattern: RewritePattern, op: Operation) -> Replacement:
-        """A pattern in xDSL's own style makes its changes itself."""
-        self.current_operation, self.insertion_point = op, InsertPoint.before(op)
-        self.has_done_action = False
-        pattern.match_and_rewrite(op, self)
-        return op if self.has_done_action else None
 
     def count(self, position: int, op: Operation, depth: int) -> None:
         """Retires one of our patterns that has used up its rewrites. A user's must be wrong."""

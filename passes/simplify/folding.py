@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,9 @@ LARGEST_FOLDED = 1024
 """Elements. Beyond that, a constant costs more to carry around than to compute."""
 
 
+_Functions: TypeAlias = dict[type[Operation], Callable[..., Any]]
+
+
 def _packed(op: hlo.PackOp, arrays: list[NDArray[Any]]) -> NDArray[Any]:
     batch, panels, rows, width = shape_of(op.result)
     matrices = arrays[0].transpose(op.batch + op.rows + op.columns).reshape(batch, rows, -1)
@@ -31,7 +34,16 @@ def _packed(op: hlo.PackOp, arrays: list[NDArray[Any]]) -> NDArray[Any]:
 
 def _quotient(x: Any, y: Any) -> Any:
     """It is rounded towards zero, and has all bits set if `y` is 0."""
-    return np.where(y, (x - np.fmod(x, y)) // y, ~(x & y))
+    whole: NDArray[Any] = (x - _remainder(x, y)) // y
+    return np.where(y, whole, ~np.zeros_like(whole))
+
+
+def _remainder(x: NDArray[Any], y: NDArray[Any]) -> Any:
+    return np.where(y, np.fmod(x, y), x)
+
+
+def _clamped(low: Any, x: Any, high: Any) -> Any:
+    return np.minimum(np.maximum(low, x), high)
 
 
 def _shifted_right(kind: str) -> Callable[[Any, Any], Any]:
@@ -47,7 +59,7 @@ _MOVEMENTS: dict[type[Operation], Callable[[Any, Any], Any]] = {
     hlo.PackOp: _packed,
     hlo.ConcatenateOp: lambda op, arrays: np.concatenate(arrays, op.dimension),
 }
-_ARITHMETIC: dict[type[Operation], Callable[..., Any]] = {
+_ARITHMETIC: _Functions = {
     hlo.AddOp: np.add,
     hlo.SubtractOp: np.subtract,
     hlo.MultiplyOp: np.multiply,
@@ -55,13 +67,14 @@ _ARITHMETIC: dict[type[Operation], Callable[..., Any]] = {
     hlo.AbsOp: np.abs,
     hlo.SelectOp: np.where,
 }
-_ON_INTEGERS = _ARITHMETIC | {
+_ON_INTEGERS: _Functions = {
+    **_ARITHMETIC,
     hlo.DivideOp: _quotient,
-    hlo.RemainderOp: lambda x, y: np.where(y, np.fmod(x, y), x),
+    hlo.RemainderOp: _remainder,
     hlo.SignOp: np.sign,
     hlo.MaximumOp: np.maximum,
     hlo.MinimumOp: np.minimum,
-    hlo.ClampOp: lambda low, x, high: np.minimum(np.maximum(low, x), high),
+    hlo.ClampOp: _clamped,
     hlo.AndOp: np.bitwise_and,
     hlo.OrOp: np.bitwise_or,
     hlo.XorOp: np.bitwise_xor,
@@ -70,7 +83,8 @@ _ON_INTEGERS = _ARITHMETIC | {
     hlo.ShiftRightLogicalOp: _shifted_right("u"),
     hlo.ShiftRightArithmeticOp: _shifted_right("i"),
 }
-_ON_FLOATS = _ARITHMETIC | {
+_ON_FLOATS: _Functions = {
+    **_ARITHMETIC,
     hlo.DivideOp: np.divide,
     hlo.SqrtOp: np.sqrt,
     hlo.FloorOp: np.floor,

@@ -1,4 +1,4 @@
-"""Patterns for the gathers that are slices."""
+"""Patterns for the gathers that are slices, and the scatters that update one."""
 
 import math
 
@@ -6,11 +6,12 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from xhlo.dialects import hlo
-from xhlo.dialects.types.arrays import count_of, element_of, shape_of
+from xhlo.dialects.types.arrays import count_of, element_of, rank_of, shape_of
 from xhlo.dialects.types.elements import Kind
 from xhlo.passes.simplify.base import Pattern, Replacement, at
-from xhlo.passes.simplify.bounds import DEEPEST
+from xhlo.passes.simplify.bounds import DEEPEST, doubtful_starts
 from xhlo.passes.simplify.folding import number_of
+from xhlo.passes.simplify.positions import assigns, starts_of
 from xhlo.passes.simplify.slices import part_of
 
 
@@ -49,6 +50,22 @@ class GatherOfRange(Pattern):
         return x.reshape([shape[k] for k in order]).transpose(np.argsort(order).tolist())
 
 
+class ScatterOfOneSlice(Pattern):
+    """scatter(x, i, u) -> dynamic_update_slice(x, u, i), where it assigns one window that fits."""
+
+    def rewrite(self, op: hlo.ScatterOp) -> Replacement:
+        is_one = count_of(op.updates[0]) == math.prod(op.window)
+        # An update clamps its start, where a scatter drops its window.
+        if not (is_one and assigns(op)) or op.has_effects or any(doubtful_starts(op)):
+            return None
+        x, indices, update = (at(op, value) for value in op.operands)
+        starts = [
+            at(op, i).reshape() if isinstance(i, SSAValue) else indices.like(i or 0)
+            for i in starts_of(op)
+        ]
+        return x.dynamic_update_slice(update.reshape(op.window), starts)
+
+
 def _lies_in(numbers: range, least: int, greatest: int) -> bool:
     return least <= numbers[0] <= greatest and least <= numbers[-1] <= greatest
 
@@ -68,6 +85,8 @@ def _range_of(value: SSAValue, depth: int = 0) -> range | None:
             found = range(count)
         case hlo.ReshapeOp() | hlo.ConvertOp():
             found = _range_of(op.operand, depth + 1)
+        case hlo.SliceOp() if rank_of(value) == 1 and (whole := _range_of(op.operand, depth + 1)):
+            found = whole[op.starts[0] : op.limits[0] : op.strides[0]]
         case hlo.AddOp() | hlo.SubtractOp() | hlo.MultiplyOp():
             x, c = op.operands if number_of(op.lhs) is None else op.operands[::-1]
             if (n := number_of(c)) is not None and (inner := _range_of(x, depth + 1)):

@@ -65,6 +65,15 @@ class EqualOperands(Pattern):
         return splat(op, 0) if is_integral(op.lhs) else None
 
 
+class OppositeOperands(Pattern, operand=ANY):
+    """x & ~x -> 0, and x | ~x, x ^ ~x -> ~0."""
+
+    def rewrite(self, op: hlo.AndOp | hlo.OrOp | hlo.XorOp, opposite: hlo.NotOp) -> Replacement:
+        if beside(op, opposite) is not opposite.operand:
+            return None
+        return splat(op, 0 if isinstance(op, hlo.AndOp) else all_ones(element_of(op.result)))
+
+
 class SpelledNegation(Pattern, operand=ANY):
     """x * -1, x / -1, -0 - x -> -x, and x ^ ~0 -> ~x."""
 

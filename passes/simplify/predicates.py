@@ -20,7 +20,8 @@ def _holds(op: hlo.CompareOp, lhs: float, rhs: float) -> bool:
 
 def _decided(op: hlo.CompareOp, outcomes: set[bool]) -> hlo.ConstantOp | None:
     """The result, if only one outcome is possible."""
-    return hlo.ConstantOp.holding(*outcomes, shape_of(op.result)) if len(outcomes) == 1 else None
+    outcome, *others = outcomes
+    return None if others else hlo.ConstantOp.holding(outcome, shape_of(op.result))
 
 
 class KnownComparison(Pattern):

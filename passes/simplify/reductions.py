@@ -6,8 +6,9 @@ import numpy as np
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.monoids import Monoid, operators_of
-from xhlo.dialects.types.arrays import count_of, rank_of, shape_of
+from xhlo.dialects.types.arrays import count_of, element_of, rank_of, shape_of
 from xhlo.passes.simplify.base import Pattern, Replacement, at
+from xhlo.passes.simplify.folding import splat_of
 from xhlo.passes.simplify.laws import (
     Idempotent,
     is_integral,
@@ -82,18 +83,23 @@ class ReduceOfTranspose(Pattern):
 class ReduceOfBroadcast(Pattern):
     """max(n copies of x) -> max(init, x). For integers, sum(n copies of x) -> init + x * n."""
 
-    def rewrite(self, op: hlo.ReduceOp, wide: hlo.BroadcastOp) -> Replacement:
-        if set(op.dimensions) & set(wide.dimensions) or not (combine := _order_free(op)):
+    def rewrite(self, op: hlo.ReduceOp, wide: hlo.BroadcastOp | hlo.ConstantOp) -> Replacement:
+        if isinstance(wide, hlo.BroadcastOp):
+            source, places = at(op, wide.operand), wide.dimensions
+        else:
+            source, places = splat_of(wide.result), ()
+        if source is None or set(op.dimensions) & set(places) or not (combine := _order_free(op)):
             return None
-        x, count = at(op, wide.operand), math.prod(op.reduction_shape)
+        count, element = math.prod(op.reduction_shape), element_of(wide.result)
         with np.errstate(all="ignore"):
-            copies = np.asarray(count).astype(x.element.dtype)
-        if count and combine is hlo.AddOp and (is_integral(x.value) or copies.item() == count):
-            x = x * copies
-        elif not (count and issubclass(combine, Idempotent)):
+            copies = np.asarray(count).astype(element.dtype)
+        is_sum = combine is hlo.AddOp and (is_integral(wide.result) or copies.item() == count)
+        if not (count and (is_sum or issubclass(combine, Idempotent))):
             return None
-        spread = x.broadcast(shape_of(op.results[0]), [op.kept.index(d) for d in wide.dimensions])
-        return at(op, op.inits[0]).apply(combine, spread)
+        init = at(op, op.inits[0])
+        x = init.like(source) * copies if is_sum else init.like(source)
+        spread = x.broadcast(shape_of(op.results[0]), [op.kept.index(d) for d in places])
+        return init.apply(combine, spread)
 
 
 class SortOfOneElement(Pattern):

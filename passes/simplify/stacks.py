@@ -6,7 +6,7 @@ A row is what `stack[i]` or `stack[i, j]` gives. People take it out, update it, 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from typing import cast
@@ -18,8 +18,8 @@ from xhlo.dialects.hlo.builder import Builder, Tensor, concatenate
 from xhlo.dialects.ir.graph import home_of, yielded
 from xhlo.dialects.types.arrays import Dims, count_of, rank_of, shape_of
 from xhlo.dialects.types.elements import S64
-from xhlo.passes.simplify.base import Pattern, Replacement
-from xhlo.passes.simplify.bounds import bounds_of, counts_of
+from xhlo.passes.simplify.base import Pattern, Replacement, at
+from xhlo.passes.simplify.bounds import bounds_of, counts_of, doubtful_starts
 from xhlo.passes.simplify.positions import Start, assigns, clamped, start_of, starts_of
 from xhlo.passes.simplify.undo import Update, undone_unless
 
@@ -170,18 +170,8 @@ def _put_back(op: Update) -> UpdatedRow | None:
     ):
         return None
     is_assigned = isinstance(op, hlo.DynamicUpdateSliceOp) or assigns(op)
-    return row if is_assigned and all(isinstance(x, SSAValue) for x, _ in _doubtful(op)) else None
-
-
-def _doubtful(op: Update) -> Iterator[tuple[Start, int]]:
-    """The starts for which a scatter may drop its window, each with the last one that fits."""
-    if isinstance(op, hlo.ScatterOp):
-        for start, whole, part in zip(
-            starts_of(op), shape_of(op.results[0]), op.window, strict=True
-        ):
-            low, high = bounds_of(start) if isinstance(start, SSAValue) else (start, start)
-            if low is None or high is None or low < 0 or high > whole - part:
-                yield start, whole - part
+    are_known = all(isinstance(x, SSAValue) for x, _ in doubtful_starts(op))
+    return row if is_assigned and are_known else None
 
 
 class RowPutBack(Pattern):
@@ -190,14 +180,11 @@ class RowPutBack(Pattern):
     def rewrite(self, op: hlo.DynamicUpdateSliceOp | hlo.ScatterOp) -> Replacement:
         if not ((row := _put_back(op)) and row.lies_in(op.operands[0])):
             return None
-        builder = Builder.before(op)
-        stack = Tensor(builder, row.update_in(op.operands[0]))
+        stack = at(op, row.update_in(op.operands[0]))
         # A slice clamps its start, where a scatter drops its window.
-        starts = [(Tensor(builder, cast(SSAValue, x)).reshape(), last) for x, last in _doubtful(op)]
+        starts = [(at(op, cast(SSAValue, x)).reshape(), last) for x, last in doubtful_starts(op)]
         fits = [clamped(i, last).convert(i.element).equals(i) for i, last in starts]
-        return (
-            undone_unless(reduce(Tensor.__and__, fits), row.moved, stack) if fits else stack
-        ).value
+        return undone_unless(reduce(Tensor.__and__, fits), row.moved, stack) if fits else stack
 
 
 class RowsStackedAgain(Pattern):

@@ -153,6 +153,7 @@ class Moves:
         indices = rng.choice(
             [
                 *(iota, iota * step + first, first - iota, iota - first, iota + self.starts[0]),
+                self.builder.iota(2 * count)[1::2],
                 constant(first + step * np.arange(count), S32),
                 constant(rng.choices(range(3), k=count), S32),
             ]
@@ -172,8 +173,26 @@ class Moves:
             slice_sizes=sizes,
         )[0]
 
+    def scatter(self, x):
+        if not (x.shape and prod(x.shape)):
+            return x
+        rng, window = self.rng, [size or 1 for size in self._window(x)]
+        indexed = rng.sample(range(len(window)), rng.randint(1, len(window)))
+        starts = self.starts[0] & 1, self.starts[1], *map(self.starts[0].like, (-1, 0, 0, 1, 2))
+        indices = concatenate([rng.choice(starts)[None] for _ in indexed], 0)
+        assign = self.builder.region(lambda old, new: new, [self.fill.value.type] * 2)
+        return self.builder.emit(
+            hlo.ScatterOp,
+            *(x, indices, self._fresh(window)),
+            regions=[assign],
+            update_window_dims=range(len(window)),
+            scatter_dims_to_operand_dims=indexed,
+            index_vector_dim=0,
+        )[0]
+
     def reduce(self, x):
         kind = self.rng.choice([hlo.AddOp, hlo.AddOp, hlo.MaximumOp, hlo.SubtractOp])
+        x = self.builder.constant(3, x.element, x.shape) if self.rng.random() < 0.1 else x
         for _ in range(self.rng.randint(1, 2)):
             init = self.rng.choice([self.fill, 0, self.builder.identity(kind, x.element)])
             x = x.reduce(lambda a, b: a.apply(kind, b), init, self._some(len(x.shape)))
