@@ -5,33 +5,31 @@ import re
 
 from xhlo.dialects.plugins import is_users_dialect
 from xhlo.errors import ParseError, Place
+from xhlo.frontend import artifacts
 
 _FOREIGN = re.compile(r'[\0-\x08\x0e-\x19]|\A\s*(?:name: "|hlo_module \{\s*name: ")')
 
-_BYTECODE = (
-    "this is MLIR bytecode, not text. Save `lowered.as_text()` in JAX, "
-    "or convert the file with `stablehlo-opt` or `stablehlo-translate --deserialize`"
-)
 _NOT_HLO = (
-    "this is an HLO proto, or some binary file, and not HLO text. "
+    "this is an HLO proto in text format, or some binary file, and not a module that xhlo reads. "
     'Save `lowered.as_text("hlo")` in JAX, dump with XLA_FLAGS=--xla_dump_hlo_as_text, '
     "or convert the proto with XLA's `hlo-opt`"
 )
 
 
 def decode(source: str | bytes, filename: str) -> str:
-    """The text of a file, with plain line ends.
+    """The text of a file, with plain line ends. A module in a binary form becomes text too.
 
     A byte that is not UTF-8 becomes a `surrogateescape` code point, here and in the escapes of a
     string, so that a string that holds bytes gives them back when it is encoded.
     """
+    if isinstance(source, bytes):
+        source = artifacts.text_of(source, filename) or source
     try:
         text = source if isinstance(source, str) and source.isascii() else _decoded(source)
     except UnicodeError as error:
         raise ParseError(f"this is not text: {error}", Place(filename)) from None
-    start = text[:256]
-    if _FOREIGN.search(start):
-        raise ParseError(_BYTECODE if start.startswith("ML") else _NOT_HLO, Place(filename))
+    if _FOREIGN.search(text[:256]):
+        raise ParseError(_NOT_HLO, Place(filename))
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 

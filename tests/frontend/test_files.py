@@ -44,16 +44,9 @@ def test_an_error_counts_lines_as_an_editor_does():
         parse("/* one\r\n two */ x = f32[] parameter(0)\r\ny = negate(w)\r\n".encode("utf-16"), "f")
 
 
-@pytest.mark.parametrize(
-    ("data", "advice"),
-    [
-        (b"ML\xefR\rStableHLO_v1.9.0\x00\x01", r"MLIR bytecode.*as_text\(\)"),
-        (b"\n\x05jit_f\x12\x06main.3\x1a\x8c\x01\n", r'HLO proto.*as_text\("hlo"\)'),
-        (b'name: "jit_f"\nentry_computation_name: "main.3"\n', r'HLO proto.*as_text\("hlo"\)'),
-    ],
-)
-def test_other_forms_of_a_module_are_recognised(data, advice):
-    with pytest.raises(xhlo.ParseError, match=advice):
+@pytest.mark.parametrize("data", [b'name: "f"\nentry_computation_name: "m"\n', b"\x7fELF\2\1\1"])
+def test_other_forms_of_a_module_are_recognised(data):
+    with pytest.raises(xhlo.ParseError, match=r'HLO proto in text format.*as_text\("hlo"\)'):
         parse(data)
 
 

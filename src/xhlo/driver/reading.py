@@ -14,7 +14,7 @@ from xhlo.dialects.ir.graph import all_ops
 from xhlo.errors import ArgumentError, Error, Place
 from xhlo.frontend.files import decode
 
-Source: TypeAlias = str | bytes | os.PathLike[str]
+Source: TypeAlias = str | bytes | bytearray | os.PathLike[str]
 
 _DENSE = 32 << 10
 """Characters for each op. With so many, a copy of the module costs far less than reading it."""
@@ -22,6 +22,8 @@ _DENSE = 32 << 10
 
 def read(source: Source) -> tuple[str, str]:
     """The text of `source`, and the name that messages give it."""
+    if isinstance(source, bytearray):  # As `Exported.serialize()` gives it.
+        source = bytes(source)
     if isinstance(source, str | bytes):
         return decode(source, "<input>"), "<input>"
     if not hasattr(source, "__fspath__"):
