@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
 from itertools import repeat
 
 from xdsl.dialects.builtin import ModuleOp, StringAttr
@@ -23,10 +24,8 @@ SHARDY, MESHES = "xla.sdy.sharding", "xla.sdy.meshes"
 """The frontend attributes in which HLO text carries Shardy's notation."""
 
 _STRING = r'"(?:[^"\\]++|\\.)*+"'
-GROUP = "(?!)"
-"""Matches text in balanced braces."""
-for _ in range(6):
-    GROUP = rf'\{{(?:[^{{}}"]++|{_STRING}|{GROUP})*+\}}'
+GROUP = reduce(lambda inner, _: rf'\{{(?:[^{{}}"]++|{_STRING}|{inner})*+\}}', range(6), "(?!)")
+"""Matches text in balanced braces, to a depth of six."""
 
 _TUPLE = re.compile(r"\{\s*(?:\{|/\*)")
 _SHARDY = re.compile(r"<\s*(?:@[\w$.]+|mesh<[^<>]*>)\s*,[^<>]*>")

@@ -59,8 +59,8 @@ def _close(op: hlo.HloOp) -> None:
         raise UnsupportedError("XLA has only scalar init values", place_of(op))
     if not (outer := captured(*op.regions)):
         return
-    kinds = hlo.FoldOp | hlo.ScatterOp | hlo.SortOp | hlo.MapOp
-    if not (isinstance(op, kinds) and all(map(is_scalar, outer))):
+    are_scalars = all(map(is_scalar, outer))
+    if not (isinstance(op, hlo.FoldOp | hlo.ScatterOp | hlo.SortOp | hlo.MapOp) and are_scalars):
         message = f"XLA cannot pass outer values into the computation of this {op.opcode}"
         raise UnsupportedError(message, place_of(op))
     builder, block, count = Builder.before(op), op.block, len(op.inputs)

@@ -6,7 +6,7 @@ from typing import Any, NoReturn, cast
 
 from xdsl.dialects.builtin import LocationAttr, ModuleOp, TupleType
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Attribute, Block, Operation, SSAValue
+from xdsl.ir import Attribute, Block, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from xhlo.dialects import hlo
@@ -171,10 +171,9 @@ class Importer:
         previous = block.last_op
         results = self._translate(statement, operands, block, location)
         self._require_read(statement, statement.kind)
-        if (last := block.last_op) not in (None, previous) and not NOTED.isdisjoint(
-            statement.attributes
-        ):
-            note_statement(statement, operands, results, cast(Operation, last))
+        last = block.last_op
+        if last is not None and last is not previous and not NOTED.isdisjoint(statement.attributes):
+            note_statement(statement, operands, results, last)
         if len(results) == 1:
             self._repeats.remember(model or statement, operands, results, previous)
 

@@ -36,8 +36,7 @@ def print_hlo(module: ModuleOp) -> str:
         r"[^\w.-]|^(?=[\d.-])", "_", module.sym_name.data if module.sym_name else "", flags=re.ASCII
     )
     header = ", ".join([f"HloModule {name or hlo.ENTRY}", *_header(module, entry)])
-    computations = (f"{name} {text}" for text, name in printer.computations.items())
-    return "\n".join([f"{header}\n", *computations, f"ENTRY %{hlo.ENTRY} {body}"])
+    return "\n".join([f"{header}\n", *printer.computations, f"ENTRY %{hlo.ENTRY} {body}"])
 
 
 def _entry(w: Writer, entry: FuncOp) -> str:

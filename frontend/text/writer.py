@@ -112,8 +112,9 @@ class Printer:
         """Whether the module has not entered our pipeline."""
         self.functions, self.partitions = hlo.functions_of(module), declared_devices(module)[1]
         self.channels: Iterator[int] = count(1)
-        self.computations: dict[str, str] = {}
-        """The name of each, by its body. Equal ones are written once."""
+        self.computations: list[str] = []
+        self._shared: dict[str, str] = {}
+        """The names of computations, by their bodies. Equal ones are written once."""
         self._names, self._called = Names(hlo.ENTRY), dict[str, str]()
 
     def function(self, name: str) -> str:
@@ -138,9 +139,13 @@ class Printer:
             for line in w.lines:  # A branch's are outer values, which may get their names later.
                 line.hint = None
         w.body(region)
-        if (text := w.text(w.use(bundle([*yielded(region), *passed_on])))) not in self.computations:
-            self.computations[text] = f"%{self._names.take(name_hint(stem) or 'function')}"
-        return self.computations[text]
+        text = w.text(w.use(bundle([*yielded(region), *passed_on])))
+        is_shared = not isinstance(region.parent, hlo.FusionOp)  # A fusion must have its own.
+        if is_shared and text in self._shared:
+            return self._shared[text]
+        name = f"%{self._names.take(name_hint(stem) or 'function')}"
+        self.computations.append(f"{name} {text}")
+        return self._shared.setdefault(text, name) if is_shared else name
 
 
 class Writer:
@@ -190,7 +195,7 @@ class Writer:
             line.sharding = joint_sharding(
                 notes_in(op), line.shape.startswith("(") and line.shape != "()"
             )
-        outer = {value: self._values[value] for value in extra}
+        outer = [(value, self._values[value]) for value in extra]
         self.bind(line, results)
         self._values.update(outer)
 

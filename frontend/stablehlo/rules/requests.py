@@ -42,7 +42,8 @@ def obeying_requests(op: StatementImport, operands: Sequence[Tensor]) -> Sequenc
 
 
 def _algorithm_name(op: StatementImport) -> str:
-    if not isinstance(fields := dict.get(op.attributes, "algorithm"), Record) or not fields:
+    is_read = "algorithm" in op.attributes and "algorithm" not in op.attributes.unread
+    if not (is_read and isinstance(fields := op.attributes["algorithm"], Record) and fields):
         return ""
     return algorithm_in(fields).name(fields.get("allow_imprecise_accumulation") is True)
 

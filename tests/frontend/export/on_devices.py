@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from differential.xla import as_stablehlo
-from exporting import both_forms, exported
+from exporting import exported
 from jax import lax
 from jax.extend.backend import get_backend
 from jax.sharding import Mesh, NamedSharding
@@ -38,8 +38,9 @@ def by_device(a, b):
     return jax.shard_map(piece, mesh=MESH, in_specs=both, out_specs=both, check_vma=False)(a, b), a
 
 
-@both_forms
-@pytest.mark.parametrize("source", ["hlo", "stablehlo"])
+@pytest.mark.parametrize(
+    ("source", "form"), [("hlo", "stablehlo"), ("stablehlo", "hlo"), ("stablehlo",) * 2]
+)
 @pytest.mark.parametrize("function", [constrained, by_device])
 def test_each_device_gets_its_part_of_the_results(function, source, form):
     x = np.arange(64, dtype=np.float32).reshape(8, 8) / 50

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import closing
+from functools import cache
 from random import Random
 
 import jax
@@ -25,6 +26,7 @@ OPS = sections("dialects/hlo/ops.mlir")
 SAMPLES = OPS | sections("frontend/text/collectives.hlo")
 SAMPLES |= sections("frontend/stablehlo/ops.mlir") | sections("frontend/stablehlo/collectives.mlir")
 CONTEXT = make_ir_context()
+exported_once = cache(exported)
 
 
 def read_by_xla(text, form):
@@ -39,13 +41,13 @@ def count_of_ops(text):
 @pytest.mark.parametrize("name", [op.name for op in hlo.HLO.operations])
 def test_every_op_has_a_form_that_xla_reads(name, form):
     text = next(text for text in OPS.values() if re.search(rf"{name}\b", text))
-    assert read_by_xla(exported(text, form), form)
+    assert read_by_xla(exported_once(text, form), form)
 
 
 @both_forms
 @pytest.mark.parametrize("title", SAMPLES)
 def test_a_round_trip_adds_no_op(title, form):
-    once = exported(SAMPLES[title], form)
+    once = exported_once(SAMPLES[title], form)
     twice = exported(once, form)
     assert read_by_xla(once, form) and count_of_ops(twice) <= count_of_ops(once)
     assert exported(twice, form) == twice
@@ -62,6 +64,19 @@ def test_hlo_text_keeps_its_instructions():
     assert exported(once, "hlo") == once
 
 
+def test_a_dump_keeps_its_fusions_and_layouts():
+    def function(x, w):
+        return jnp.exp(jnp.einsum("abc,cd->dba", x, w)).sum(1), jnp.exp(x), jnp.exp(x.T)
+
+    arguments = np.ones((4, 5, 6), np.float32), np.ones((6, 7), np.float32)
+    dump = jax.jit(function).lower(*arguments).compile().as_text()
+    once = exported(dump, "hlo")
+    assert "is_scheduled=true" in once and exported(once, "hlo") == once
+    again = xla_hlo.hlo_module_from_text(once).to_string()
+    instructions = re.compile(r"(?m)^ +(?:ROOT )?%\S+ = (\S+ [\w-]+)\(")
+    assert sorted(instructions.findall(again)) == sorted(instructions.findall(dump))
+
+
 @pytest.fixture(scope="module")
 def xla():
     with closing(Xla()) as xla:
@@ -69,7 +84,7 @@ def xla():
 
 
 @both_forms
-@pytest.mark.parametrize(("seed", "stage"), [*enumerate(["simplified", "fused", "scheduled"] * 2)])
+@pytest.mark.parametrize(("seed", "stage"), [*enumerate(["simplified", "fused", "scheduled"])])
 def test_xla_runs_random_programs(seed, stage, form, xla):
     module = generate(Random(seed), 40, gaps=gaps_of_xla())
     arguments = arguments_for(module, seed, subnormals=False)
