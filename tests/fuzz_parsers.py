@@ -21,7 +21,7 @@ from samples import printed, sections
 
 import xhlo
 from xhlo.dialects import context
-from xhlo.frontend import parse, print_hlo
+from xhlo.frontend import parse, print_hlo, print_stablehlo
 from xhlo.pipelines import STAGES, pipeline
 
 SECONDS_FOR_A_HANG = 10
@@ -120,11 +120,12 @@ def outcome(text, format):
         return type(error).__name__
     own = printed(module)
     assert printed(parse(own, format="xhlo")) == own
-    try:
-        text = print_hlo(module)
-    except xhlo.Error:
-        return "module"
-    parse(text, format="hlo")
+    for form, export in ("hlo", print_hlo), ("stablehlo", print_stablehlo):
+        try:
+            text = export(module)
+        except xhlo.Error:
+            continue
+        parse(text, format=form)
     return "module"
 
 

@@ -125,6 +125,8 @@ def _spelled(op: Operation, notes: Notes, module: Notes, keeps_shardy: bool, is_
     for text in notes.sharding, notes.layout.replace("auto", ""):
         if text and not is_group(text):
             raise InvalidProgramError(f"{text!r} is not a sharding or a layout", place_of(op))
+    if sorted(order_of(notes)) != [*range(len(notes.shape))]:
+        raise InvalidProgramError(f"the layout {notes.layout} has the wrong rank", place_of(op))
     return notes if keeps_shardy else notes._replace(shardy="")
 
 

@@ -108,6 +108,8 @@ class Rewriter:
             return None
         if kind in IN_CHLO and self.format is Format.STABLEHLO:
             return None
+        if kind is hlo.NextAfterOp and first.element.bits == 6:
+            raise UnsupportedError("XLA has no integers of 6 bits for next-after", place_of(op))
         if (name := self.formulas.get(key := (kind, first.value.type))) is None:
             name = self.formulas[key] = self.names.take(op.name.removeprefix("hlo."))
             block = Block(arg_types=op.operand_types)
@@ -150,7 +152,10 @@ def _unrounded(x: Tensor, op: Operation) -> Tensor:
 
 @rule(hlo.ProductOp)
 def _algorithm_rounds_operands(op: hlo.ProductOp, lhs: Tensor, rhs: Tensor) -> Results:
-    if not op.algorithm or "any_f8" in op.algorithm:
+    if "any_f8" in op.algorithm:  # It rounds nothing, and takes no other type.
+        are_f8 = lhs.element.name.startswith("f8") and rhs.element.name.startswith("f8")
+        return None if are_f8 else _copy(op, lhs, rhs, algorithm="")
+    if not op.algorithm:
         return None
     operands = _unrounded(lhs, op), _unrounded(rhs, op)
     return None if operands == (lhs, rhs) else _copy(op, *operands)

@@ -221,7 +221,7 @@ class _Printer:
             own["use_global_device_ids"] = UNIT if has_global_ids else None
         elif isinstance(op, hlo.CallOp):
             own = {"callee": self.symbol(self.functions[op.callee])}
-            if "composite.name" in hints:
+            if "." in hints.get("composite.name", ""):
                 name, own = "stablehlo.composite", _composite(own["callee"], hints)
         elif (
             isinstance(op, hlo.CustomCallOp)
