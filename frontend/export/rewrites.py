@@ -326,6 +326,11 @@ def _pad_of_a_scalar(op: hlo.PadOp, x: Tensor, fill: Tensor) -> Results:
     return None if x.shape else x
 
 
+@rule(hlo.CollectiveOp)
+def _collective_of_nothing(op: hlo.CollectiveOp, x: Tensor) -> Results:
+    return x.builder.zeros(op.result.type) if 0 in x.shape else None
+
+
 @rule(hlo.CollectiveBroadcastOp)
 def _broadcast_from_home(op: hlo.CollectiveBroadcastOp, x: Tensor) -> Results:
     if op.home < 0:
