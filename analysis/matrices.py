@@ -2,10 +2,11 @@
 
 import math
 
-from xhlo.dialects.hlo.lapack import Routine, right_hand_sides
+from xhlo.dialects.hlo.lapack import Routine
 from xhlo.machine.target import Target
 
 ITERATIVE = "syevd", "gesdd", "gesvd"
+TRIDIAGONAL = "gtsv", "perturbed gtsv"
 
 LARGEST_ITERATED = 25
 """Beyond this order LAPACK divides and conquers, which is faster and gives other signs."""
@@ -21,7 +22,7 @@ def held_elements(routine: Routine) -> int:
     match name:
         case "trsm":
             return other
-        case "gtsv":
+        case "gtsv" | "perturbed gtsv":
             return (n + 2) * (other + 3)
         case "gesdd" | "gesvd":
             vectors = m * sizes["u"] + n * sizes["v"] if routine.options["mode"] != "N" else 0
@@ -32,24 +33,19 @@ def held_elements(routine: Routine) -> int:
 
 def work_of(routine: Routine) -> int:
     """Roughly the multiplications for one matrix."""
-    steps = 2 if routine.name == "gtsv" else routine.sizes["k"]
+    steps = 2 if routine.name in TRIDIAGONAL else routine.sizes["k"]
     return held_elements(routine) * steps * (8 if routine.name in ITERATIVE else 1) // 2
 
 
-def suits_kernel(routine: Routine, target: Target) -> bool:
-    """Whether the plain algorithm beats LAPACK and the blocked ones, as it does in cache."""
-    if routine.name == "gtsv":
+def beats_lapack(routine: Routine, target: Target) -> bool:
+    """Whether our own code is the faster. The plain algorithms need the cache for that."""
+    if routine.name in ("trsm", *TRIDIAGONAL):
         return True
-    sizes, columns = routine.sizes, right_hand_sides(routine)
-    count = max(math.prod(routine.batch) * columns, 1)
+    sizes, count = routine.sizes, max(math.prod(routine.batch), 1)
     order, side = LARGEST[max(least for least in LARGEST if least <= count)]
-    if (
-        target.is_gpu
-    ):  # The way to LAPACK leads through the host, and the blocked loops launch much.
+    if target.is_gpu:  # The way to LAPACK leads through the host.
         order, side = 2 * order, 2 * side
     elif routine.name in ITERATIVE:
         order = min(order, LARGEST_ITERATED)
-    held = held_elements(routine) // max(columns, 1) * routine.element.size
-    return (
-        sizes["k"] <= order and max(sizes["m"], sizes["n"]) <= side and held <= target.l2_bytes // 4
-    )
+    fits = held_elements(routine) * routine.element.size <= target.l2_bytes // 4
+    return fits and sizes["k"] <= order and max(sizes["m"], sizes["n"]) <= side

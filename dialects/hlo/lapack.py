@@ -13,7 +13,15 @@ from xhlo.dialects.hlo.composite import CholeskyOp, MatrixOp, TriangularSolveOp
 from xhlo.dialects.hlo.external import ExternalOp
 from xhlo.dialects.ir.configs import read_config
 from xhlo.dialects.ir.op import operation, require
-from xhlo.dialects.types.arrays import Dims, element_of, is_array, rank_of, shape_of, tensor
+from xhlo.dialects.types.arrays import (
+    Dims,
+    describe,
+    element_of,
+    is_array,
+    rank_of,
+    shape_of,
+    tensor,
+)
 from xhlo.dialects.types.elements import C64, C128, F32, F64, S32, Element, Kind, complex_of
 
 PRECISIONS = {"s": F32, "d": F64, "c": C64, "z": C128}
@@ -65,11 +73,26 @@ def target_of(name: str, element: Element) -> str:
 
 TARGETS = {target_of(name, x): (name, x) for name in _SIGNATURES for x in PRECISIONS.values()}
 
+PERTURBED_SOLVE = "tridiagonal_solve_perturbed_ffi"
+"""A variant of gtsv that is jaxlib's own. It has one name in all precisions."""
+
 
 def has_kernel(target: str) -> bool:
     """Whether a custom call can be compiled."""
     left_to_lapack = "geqp3", "gehrd", "sytrd", "geev", "gees"
-    return target in TARGETS and TARGETS[target][0] not in left_to_lapack
+    is_ours = target in TARGETS and TARGETS[target][0] not in left_to_lapack
+    return is_ours or target == PERTURBED_SOLVE
+
+
+def _signature_of(target: str, first: Attribute) -> tuple[str, Element, list[str], list[str]]:
+    """The routine's name and element type, and the forms of its operands and of its results."""
+    if target == PERTURBED_SOLVE:
+        require(element_of(first) in PRECISIONS.values(), f"{target} cannot take {describe(first)}")
+        return "perturbed gtsv", element_of(first), ["n", "n", "n", "nq"], ["nq"]
+    name, element = TARGETS[target]
+    signatures = _SIGNATURES | (_COMPLEX_SIGNATURES if element.kind is Kind.COMPLEX else {})
+    takes, gives = signatures[name].split("->")
+    return name, element, takes.split(), gives.split()
 
 
 class Routine(NamedTuple):
@@ -87,14 +110,12 @@ class Routine(NamedTuple):
         target: str, config: str, operands: Sequence[Attribute], results: Sequence[Attribute]
     ) -> Routine:
         """Reads a call, and checks all that LAPACK takes on trust."""
-        name, element = TARGETS[target]
-        is_complex, types = element.kind is Kind.COMPLEX, [*operands, *results]
-        signature = (is_complex and _COMPLEX_SIGNATURES.get(name)) or _SIGNATURES[name]
-        takes, gives = (side.split() for side in signature.split("->"))
-        forms = [form.rpartition(":") for form in (*takes, *gives)]
+        types = [*operands, *results]
         misfit = f"{target} cannot take {describe_all(operands)} to {describe_all(results)}"
+        require(operands and all(map(is_array, types)), misfit)
+        name, element, takes, gives = _signature_of(target, types[0])
         require((len(operands), len(results)) == (len(takes), len(gives)), misfit)
-        require(all(map(is_array, types)), misfit)
+        forms = [form.rpartition(":") for form in (*takes, *gives)]
         batch, sizes = shape_of(types[0])[: -len(takes[0])], dict[str, int]()
         for type, (_, _, letters) in zip(types, forms, strict=True):
             require(rank_of(type) == len(batch) + len(letters), misfit)
@@ -105,7 +126,7 @@ class Routine(NamedTuple):
             tensor((*batch, *map(sizes.__getitem__, letters)), elements.get(kind, element))
             for kind, _, letters in forms
         ]
-        routine = Routine(name, element, batch, sizes, _options_of(target, config))
+        routine = Routine(name, element, batch, sizes, _options_of(name, target, config))
         require(types == expected and routine._sizes_agree(), misfit)
         return routine
 
@@ -115,7 +136,7 @@ class Routine(NamedTuple):
     ) -> Routine:
         """Reads a call that has no layouts, and so takes and gives its matrices transposed."""
         require(operands and all(map(is_array, [*operands, *results])), f"{target} takes arrays")
-        rank = rank_of(operands[0]) - len(_SIGNATURES[TARGETS[target][0]].split()[0])
+        rank = rank_of(operands[0]) - len(_signature_of(target, operands[0])[2][0])
         return Routine.of(target, config, transposed(operands, rank), transposed(results, rank))
 
     def _sizes_agree(self) -> bool:
@@ -136,9 +157,9 @@ class Routine(NamedTuple):
                 return True
 
 
-def _options_of(target: str, config: str) -> dict[str, str | int]:
+def _options_of(routine: str, target: str, config: str) -> dict[str, str | int]:
     """Of `{uplo = 76 : ui8, low = 1 : i32, left = true}`."""
-    kinds = _OPTIONS.get(TARGETS[target][0], {})
+    kinds = _OPTIONS.get(routine, {})
     entries = read_config(target, config, kinds)
 
     def read(name: str, kind: str | type) -> str | int:

@@ -1,4 +1,4 @@
-"""Gaussian elimination in its forms: LU, Cholesky, and triangular and tridiagonal solves."""
+"""Gaussian elimination in its forms: LU, Cholesky, and triangular solves."""
 
 from xhlo.dialects.types.elements import S32
 from xhlo.lowering.linalg.numbers import dividing_by
@@ -40,44 +40,8 @@ def cholesky(w: Workspace, a: Matrix) -> None:
 def substitute(w: Workspace, a: Matrix, x: Matrix, is_lower: bool, is_unit: bool) -> None:
     """Overwrites `x` with A⁻¹x, for a triangular A."""
     n, columns = x.shape
-    for k in w.steps(0, n) if is_lower else w.backwards(0, n):
-        if not is_unit:
-            divide = dividing_by(a[k, k])
-            for j in w.across(0, columns):
-                x[k, j] = divide(x[k, j])
-        for i in w.steps(k + 1, n) if is_lower else w.steps(0, k):
-            multiplier = a[i, k]
-            for j in w.across(0, columns):
-                x[i, j] -= multiplier * x[k, j]
-
-
-def solve_tridiagonal(
-    w: Workspace, below: Matrix, diagonal: Matrix, above: Matrix, b: Matrix
-) -> list[Matrix]:
-    """Elimination with row swaps. Gives the three diagonals of U and the solution, as gtsv does."""
-    n, columns = b.shape
-    zero = w.number(0)
-    d, e, f, x = w.numbers(n), w.numbers(n), w.numbers(n + 1), w.numbers(n + 2, columns)
-    w.assign(x, b)
-    # Row k is (d[k], e[k], f[k + 1]) from the diagonal on.
-    d[0], e[0], f[0] = diagonal[0], above[0] if n > 1 else zero, below[0]
-    for k in w.steps(0, n - 1):
-        last = above[k + 1].where(w.integer(k) < n - 2, zero)
-        upper, lower = (d[k], e[k], zero), (below[k + 1], diagonal[k + 1], last)
-        swaps = upper[0].size < lower[0].size
-        pivot = [y.where(swaps, z) for y, z in zip(lower, upper, strict=True)]
-        other = [y.where(swaps, z) for y, z in zip(upper, lower, strict=True)]
-        multiplier = dividing_by(pivot[0])(other[0])
-        d[k], e[k], f[k + 1] = pivot
-        d[k + 1], e[k + 1] = other[1] - multiplier * pivot[1], other[2] - multiplier * pivot[2]
+    for i in w.steps(0, n) if is_lower else w.backwards(0, n):
+        known = (0, i) if is_lower else (i + 1, n)
         for j in w.across(0, columns):
-            y, z = x[k + 1, j].where(swaps, x[k, j]), x[k, j].where(swaps, x[k + 1, j])
-            x[k, j], x[k + 1, j] = y, z - multiplier * y
-    f[n] = zero
-    for j in w.across(0, columns):
-        x[n, j] = x[n + 1, j] = zero
-    for k in w.backwards(0, n):
-        divide = dividing_by(d[k])
-        for j in w.across(0, columns):
-            x[k, j] = divide(x[k, j] - f[k + 1] * x[k + 2, j] - e[k] * x[k + 1, j])
-    return [f.corner(n), d, e, x.corner(n, columns)]
+            rest = w.sum(*known, x[i, j], lambda k: -a[i, k] * x[k, j])
+            x[i, j] = rest if is_unit else dividing_by(a[i, i])(rest)

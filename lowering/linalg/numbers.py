@@ -9,7 +9,7 @@ from functools import reduce
 from xdsl.dialects import arith
 
 from xhlo.dialects.types.elements import Kind
-from xhlo.lowering.math.algebraic import balancing_powers
+from xhlo.lowering.math.algebraic import balancing_powers, hypot
 from xhlo.lowering.scalar.values import CONTRACT, OpClass, Operand, Scalar, make_complex, where
 
 
@@ -38,14 +38,17 @@ class Number:
     def real(self) -> Scalar:
         return self.parts[0]
 
-    def like(self, real: Operand) -> Number:
-        return Number((self.real.like(real), *(part.like(0) for part in self.parts[1:])))
-
     def map(self, function: Callable[..., Scalar], *others: Number) -> Number:
         return Number(tuple(map(function, self.parts, *(other.parts for other in others))))
 
     def conjugate(self) -> Number:
         return Number((self.real, *(-part for part in self.parts[1:])))
+
+    def __neg__(self) -> Number:
+        return self.map(Scalar.__neg__)
+
+    def __abs__(self) -> Scalar:
+        return hypot(*self.parts) if self.parts[1:] else abs(self.real)
 
     def __add__(self, other: Number) -> Number:
         return self.map(_plus, other)

@@ -17,6 +17,7 @@ from xhlo.lowering.linalg.eigenvalues import eigh
 from xhlo.lowering.linalg.householder import Reflections, qr
 from xhlo.lowering.linalg.numbers import Number
 from xhlo.lowering.linalg.singular_values import svd
+from xhlo.lowering.linalg.tridiagonal import System
 from xhlo.lowering.linalg.workspace import Array, Matrix, Seat, Workspace, adjoint, conjugate
 from xhlo.lowering.scalar.values import Scalar, where
 
@@ -72,9 +73,15 @@ def _trsm(call: Call, a: Matrix, b: Matrix) -> Results:
 
 
 def _gtsv(call: Call, *operands: Matrix) -> Results:
-    results = elimination.solve_tridiagonal(call.w, *operands)
-    pivots = results[1]
-    return *results, call.w.first_failure(len(pivots), lambda k: pivots[k].size.eq(0))
+    (system := System(call.w, *operands)).solve()
+    d, n = system.d, len(system.d)
+    info = call.w.first_failure(n, lambda k: d[k].size.eq(0))
+    return system.f.corner(n), d, system.e, system.x, info
+
+
+def _perturbed_gtsv(call: Call, *operands: Matrix) -> Results:
+    (system := System(call.w, *operands)).solve_perturbed()
+    return [system.x]
 
 
 def _geqrf(call: Call, given: Matrix) -> Results:
@@ -117,6 +124,7 @@ _ALGORITHMS: dict[str, Callable[..., Results]] = {
     "cholesky": _cholesky,
     "trsm": _trsm,
     "gtsv": _gtsv,
+    "perturbed gtsv": _perturbed_gtsv,
     "geqrf": _geqrf,
     "orgqr": _orgqr,
     "ormqr": _ormqr,

@@ -1,19 +1,20 @@
-"""Expands Cholesky factorisations into loops."""
+"""Expands large Cholesky factorisations into loops of dots and small factorisations."""
 
 import math
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Tensor
 from xhlo.passes.expand.rule import Expansion, widened
-from xhlo.passes.expand.substitution import has_kernel, in_32_bits, padding_for, substitute
+from xhlo.passes.expand.substitution import block_size, in_32_bits, substitute
+from xhlo.passes.expand.triangular_solve import solve_block
 
 
 class ExpandCholeskyPass(Expansion):
-    """Expands the Cholesky factorisation of a large matrix into a loop.
+    """Expands the Cholesky factorisation of a large matrix into a loop over blocks of rows.
 
-    Finds the upper factor `u` row by row, since rows are contiguous.
+    It finds the upper factor `u`, since rows are contiguous.
 
-    cholesky(a)   becomes   while: v = a[i] - conj(u[:i, i]) @ u[:i]; u[i] = v / sqrt(v[i])
+    cholesky(a)   =>   while: v = a[i] - u[:i, i]ᴴ @ u[:i]; u[i] = cholesky(v[i])⁻ᴴ @ v
     """
 
     name = "hlo-expand-cholesky"
@@ -22,24 +23,30 @@ class ExpandCholeskyPass(Expansion):
     def rule(self, op: hlo.CholeskyOp, a: Tensor) -> Tensor | None:
         if 0 in a.shape:
             return a
-        if has_kernel(op):
+        if (size := block_size(op)) == (n := a.shape[-1]) > 1:
             return in_32_bits(op, a)
-        n = a.shape[-1]
-        extra = padding_for(a, n)
+        extra, builder = -n % size, a.builder
+        index = builder.iota(n + extra)
         u = widened(a.swap() if op.lower else a).pad([0, 0], [extra, extra])
-        u = substitute(u, _multipliers, _finish)[..., :n, :n]
+        if extra:
+            u = u.where((index < n) | ~index[:, None].equals(index), 1)
+
+        def multipliers(i: Tensor, k: Tensor, u: Tensor) -> Tensor:
+            return u.dynamic_slice([k, i], [size, size]).swap().conjugate()
+
+        def finish(i: Tensor, rows: Tensor) -> Tensor:
+            root = _factor_block(rows.dynamic_slice([i], [size]))
+            rows = solve_block(root.swap().conjugate(), rows, is_lower=True)
+            return rows.dynamic_update_slice(root, [i])
+
+        u, index = substitute(u, size, multipliers, finish)[..., :n, :n], index[:n]
         # A pivot that is not positive gives NaNs, and they spread to the last one.
         succeeded = u[..., -1:, -1:].apply(hlo.RealOp) > 0
-        index = a.builder.iota(n)
         u = u.where(succeeded, math.nan).where(index[:, None] <= index, 0)
         return (u.swap() if op.lower else u).convert(a.element)
 
 
-def _multipliers(rows: Tensor, k: Tensor, i: Tensor, count: int) -> Tensor:
-    return rows.dynamic_slice([i], [count]).swap().conjugate()
-
-
-def _finish(i: Tensor, row: Tensor) -> Tensor:
-    root = row.dynamic_slice([i], [1]).apply(hlo.RealOp).apply(hlo.SqrtOp).convert(row.element)
-    column = row.builder.iota(row.shape[-1])
-    return (row / root).where(column > i, root.where(column.equals(i), 0))
+def _factor_block(a: Tensor) -> Tensor:
+    if a.shape[-1] == 1:
+        return a.apply(hlo.RealOp).apply(hlo.SqrtOp).convert(a.element)
+    return a.builder.emit(hlo.CholeskyOp, a)[0]

@@ -2,7 +2,7 @@
 
 from xdsl.utils.exceptions import VerifyException
 
-from xhlo.analysis.matrices import suits_kernel
+from xhlo.analysis.matrices import beats_lapack
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo import lapack
 from xhlo.dialects.hlo.builder import Tensor
@@ -30,15 +30,14 @@ class ExpandLapackPass(Expansion):
 
     def rule(self, call: hlo.CustomCallOp, *arguments: Tensor) -> Replacement:
         has_layouts, target = call.operand_layouts or call.result_layouts, Target.of(call)
-        if call.target not in lapack.TARGETS or has_layouts or call.has_effects:
+        if not lapack.has_kernel(call.target) or has_layouts or call.has_effects:
             return None
         types = call.operand_types, call.result_types
         try:
             routine = Routine.in_memory(call.target, call.config, *types)
         except VerifyException as reason:
             raise InvalidProgramError(str(reason), place_of(call)) from None
-        has_kernel = lapack.has_kernel(call.target) and hlo.is_host_op(call)
-        if not has_kernel or (target.has_lapack and not suits_kernel(routine, target)):
+        if not hlo.is_host_op(call) or (target.has_lapack and not beats_lapack(routine, target)):
             return None
         rank = len(routine.batch)
         takes, gives = (lapack.transposed(each, rank) for each in types)

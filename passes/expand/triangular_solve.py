@@ -1,17 +1,15 @@
-"""Expands triangular solves into loops."""
+"""Expands large triangular solves into loops of dots and small solves."""
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Tensor
 from xhlo.passes.expand.rule import Expansion, widened
-from xhlo.passes.expand.substitution import has_kernel, in_32_bits, padding_for, substitute
+from xhlo.passes.expand.substitution import block_size, in_32_bits, substitute
 
 
 class ExpandTriangularSolvePass(Expansion):
-    """Expands a large triangular solve into a loop of forward substitution.
+    """Expands a large triangular solve into a loop over blocks of rows.
 
-    Each system is first transposed and reversed until it is `lower @ x = b`.
-
-    triangular_solve(a, b)   becomes   while: x[i] = (b[i] - a[i, :i] @ x[:i]) / a[i, i]
+    triangular_solve(a, b)   =>   while: x[i] = triangular_solve(a[i, i], b[i] - a[i, :i] @ x[:i])
     """
 
     name = "hlo-expand-triangular-solve"
@@ -20,29 +18,30 @@ class ExpandTriangularSolvePass(Expansion):
     def rule(self, op: hlo.TriangularSolveOp, a: Tensor, b: Tensor) -> Tensor | None:
         if 0 in b.shape:
             return b
-        if has_kernel(op):
+        if (size := block_size(op)) == (n := a.shape[-1]) > 1:
             return in_32_bits(op, a, b)
-        element, is_lower = b.element, op.lower
-        a, b = widened(a), widened(b if op.left_side else b.swap())
-        if op.transpose_a == "ADJOINT":
-            a = a.conjugate()
-        if (op.transpose_a != "NO_TRANSPOSE") == op.left_side:
-            a, is_lower = a.swap(), not is_lower
-        if is_lower:
-            x = _solve_lower(a, b, op.unit_diagonal)
-        else:
-            x = _solve_lower(a.reverse(-2, -1), b.reverse(-2), op.unit_diagonal).reverse(-2)
-        return (x if op.left_side else x.swap()).convert(element)
+        # x a = b is solved as aᵀ xᵀ = bᵀ.
+        is_turned = (op.transpose_a != "NO_TRANSPOSE") == op.left_side
+        is_lower, extra = op.lower != is_turned, -n % size
+        # The rows that even out the blocks are solved last, and so affect no others.
+        low, high = (0, extra) if is_lower else (extra, 0)
+        a = widened(a).pad([low, low], [high, high])
+        x = widened(b if op.left_side else b.swap()).pad([low, 0], [high, 0])
+
+        def tile(i: Tensor, k: Tensor, *_: Tensor) -> Tensor:
+            part = a.dynamic_slice([k, i] if is_turned else [i, k], [size, size])
+            part = part.conjugate() if op.transpose_a == "ADJOINT" else part
+            return part.swap() if is_turned else part
+
+        def finish(i: Tensor, rows: Tensor) -> Tensor:
+            return solve_block(tile(i, i), rows, is_lower, op.unit_diagonal)
+
+        x = substitute(x, size, tile, finish, is_lower)[..., low : low + n, :]
+        return (x if op.left_side else x.swap()).convert(b.element)
 
 
-def _solve_lower(a: Tensor, b: Tensor, unit_diagonal: bool) -> Tensor:
-    def multipliers(rows: Tensor, k: Tensor, i: Tensor, count: int) -> Tensor:
-        return a.dynamic_slice([i, k], [count, rows.shape[-2]])
-
-    def finish(i: Tensor, row: Tensor) -> Tensor:
-        return row if unit_diagonal else row / a.dynamic_slice([i, i], [1, 1])
-
-    n = a.shape[-1]
-    extra = padding_for(b, n)
-    a = a.pad([0, 0], [extra, extra])
-    return substitute(b.pad([0, 0], [extra, 0]), multipliers, finish)[..., :n, :]
+def solve_block(a: Tensor, b: Tensor, is_lower: bool, is_unit: bool = False) -> Tensor:
+    if a.shape[-1] == 1:
+        return b if is_unit else b / a
+    settings = {"left_side": True, "lower": is_lower, "unit_diagonal": is_unit}
+    return a.builder.emit(hlo.TriangularSolveOp, a, b, **settings)[0]

@@ -35,7 +35,7 @@ def module_of(kind, arrays, **settings):
 
 def expanded(module, *passes):
     module = module.clone()
-    Target(l2_bytes=1).attach(module)  # With no cache, no matrix is left to a kernel.
+    Target(l1_bytes=3).attach(module)  # No block is then large enough to be left to a kernel.
     for each in passes:
         each().apply(context(), module)
     verify(module)
@@ -253,8 +253,8 @@ def test_the_seed_fixes_random_numbers_and_each_call_differs():
 COMPILED = {
     "fft": (hlo.FftOp, [noise((3, 256), "c8")], {"fft_type": "FFT", "fft_length": [256]}),
     "rfft": (hlo.FftOp, [noise((70, 34), "f4")], {"fft_type": "RFFT", "fft_length": [34]}),
-    "cholesky": (hlo.CholeskyOp, [definite((2, 71, 71), "c8")], {"lower": True}),
-    "solve": (hlo.TriangularSolveOp, [definite((70, 70), "f4"), noise((5, 70), "f4")], {}),
+    "cholesky": (hlo.CholeskyOp, [definite((2, 131, 131), "c8")], {"lower": True}),
+    "solve": (hlo.TriangularSolveOp, [definite((211, 211), "f4"), noise((5, 211), "f4")], {}),
     "rng": (
         hlo.RngOp,
         np.array([-5, 900]),

@@ -15,6 +15,9 @@ Count: TypeAlias = Annotated[int, range(1, MAX_BYTES + 1)]
 
 MOST_UNROLLED = 64
 
+LONGEST_UNROLLED = 8
+"""The side of a matrix whose loops are all written out."""
+
 _WHOLE = FusionKind.SORT, FusionKind.TOPK, FusionKind.FFT, FusionKind.MATRIX
 
 ELEMENTAL = tuple(kind for kind in FusionKind if kind not in (*UNPLANNED, "row", *_WHOLE))
@@ -61,7 +64,7 @@ class Matrices(Schedule, name="matrices"):
     kinds = (FusionKind.MATRIX,)
     for_gpu = None
 
-    lanes: Annotated[int, powers_of_two(1, 32)] = 1
+    lanes: Annotated[int, powers_of_two(1, 64)] = 1
     row_lanes: Annotated[int, powers_of_two(1, 16)] = 1
     """The lanes along the rows of a matrix, where there are none across the batch."""
     by_columns: bool = False
@@ -86,4 +89,4 @@ class Matrices(Schedule, name="matrices"):
         require(self.lanes <= run, f"it has {self.lanes} lanes, but only {run} problems in a row")
         require(1 in (self.lanes, self.row_lanes), "lanes lie across the batch or along the rows")
         longest = routine.sizes["n"] if self.by_columns else longest
-        require(not self.unrolled or longest <= MOST_UNROLLED // 4, f"{longest} rows are too many")
+        require(not self.unrolled or longest <= LONGEST_UNROLLED, f"{longest} rows are too many")

@@ -78,15 +78,14 @@ func.func @main(%prime: tensor<17xcomplex<f32>>) -> tensor<17xcomplex<f32>> {
 
 // -----
 
-// A large factorisation loops over blocks: dots with the earlier ones, then row by row.
+// A large factorisation loops over blocks: dots with the earlier ones, then small ops.
 // CHECK-LABEL: func.func @main(%large
 // CHECK: hlo.while
 // CHECK: hlo.while
 // CHECK: hlo.dot
-// CHECK: hlo.while
-// CHECK: hlo.sqrt
-// CHECK: hlo.dynamic_update_slice
-// CHECK: hlo.dynamic_update_slice {{.*}} : tensor<512x512xf32>
+// CHECK: hlo.cholesky {{.*}} : tensor<103x103xf32>
+// CHECK: hlo.triangular_solve {{.*}} : tensor<103x515xf32>
+// CHECK: hlo.dynamic_update_slice {{.*}} : tensor<515x515xf32>
 func.func @main(%large: tensor<512x512xf32>) -> tensor<512x512xf32> {
   %y = hlo.cholesky %large : tensor<512x512xf32>
   func.return %y : tensor<512x512xf32>
