@@ -25,6 +25,7 @@ from xhlo.dialects.ir.notes import hand_over
 from xhlo.dialects.ir.search import ops_in
 from xhlo.dialects.types.arrays import count_of, element_of
 from xhlo.dialects.types.elements import Kind
+from xhlo.passes.permutations import replace_swaps
 from xhlo.passes.simplify.folding import constant_of
 
 UNROLLED_TRIPS, UNROLLED_OPS = 8, 800
@@ -55,6 +56,8 @@ def simplify_loops(root: Operation) -> None:
             for _ in range(trips):
                 state = copy_before(loop, loop.body, state)
             replace(loop, state)
+            continue
+        if trips is not None and replace_swaps(loop, trips):
             continue
         if trips is not None:
             loop.set(trip_count=trips)
@@ -116,11 +119,11 @@ def _hoist_invariant_ops(loop: hlo.WhileOp) -> None:
 def _can_hoist(op: Operation, varying: set[SSAValue]) -> bool:
     if isinstance(op, hlo.ConstantOp):
         return True
-    if not isinstance(op, hlo.IndexedOp | hlo.CallOp) or op.has_effects:
+    if not isinstance(op, hlo.IndexedOp | hlo.MatrixOp | hlo.CallOp) or op.has_effects:
         return False
     inputs = inputs_of(op)
     grows = sum(map(count_of, op.results)) > sum(map(count_of, inputs))
-    return (isinstance(op, hlo.PackOp) or not grows) and varying.isdisjoint(inputs)
+    return (isinstance(op, hlo.PackOp | hlo.MatrixOp) or not grows) and varying.isdisjoint(inputs)
 
 
 def drop_unused_values(block: Block) -> None:
