@@ -3,15 +3,13 @@
     python tests/fuzz_parsers.py --count 200000 --seed 1
 
 Each input must give an `xhlo.Error` with a place, or a module. That module must print, in our
-syntax and in HLO text, as something that is read back.
+syntax and in HLO text, as something that is read back. The first input of each fault is reduced.
 """
 
 import argparse
 import random
 import re
-import signal
 import sys
-import traceback
 import warnings
 from collections import Counter
 
@@ -23,6 +21,9 @@ import xhlo
 from xhlo.dialects import context
 from xhlo.frontend import parse, print_hlo, print_stablehlo
 from xhlo.pipelines import STAGES, pipeline
+from xhlo.tools.checking.failures import Fault
+from xhlo.tools.checking.time_limit import OutOfTime, time_limit
+from xhlo.tools.reduction.search import Reducer
 
 SECONDS_FOR_A_HANG = 10
 TOKEN = re.compile(r'\s+|"[^"\n]*"|\d+|[A-Za-z_]+|.', re.DOTALL)
@@ -30,10 +31,6 @@ REDUCTION = """y = reduce(negate(f32[3,2] parameter(0)), f32[] parameter(1)), di
   to_apply={ c = add(f32[] parameter(0), f32[] parameter(1)) }"""
 NUMBERS = ["0", "1", "2", "3", "-1", "33", "2147483648", str(1 << 63), "9" * 30, "1.5", "1e999"]
 NOISE = [*'()[]{}<>,:=%@#!^"\\?*-x \n\0é٣', "/*", "//", "...", "nan", "true", "token[]", "()"]
-
-
-class Hang(BaseException):
-    """Not an `Exception`, which a parser might turn into a message."""
 
 
 def generic_stablehlo(text):
@@ -139,27 +136,39 @@ def inputs(count, seed):
         yield text, rng.choice([format, None])
 
 
-def main():
-    def hang(*_):
-        raise Hang
+def tried(text, format):
+    """The outcome, or the fault."""
+    try:
+        with time_limit(SECONDS_FOR_A_HANG):
+            return outcome(text, format)
+    except OutOfTime:
+        return Fault("a hang", "it does not end")
+    except Exception as error:
+        return Fault.of(error)
 
+
+def reduced(text, format, fault):
+    def fails(smaller):
+        found = tried(smaller, format)
+        return isinstance(found, Fault) and found.kind == fault.kind
+
+    return Reducer(text, fails, format).run(as_text=True)
+
+
+def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=20_000)
     parser.add_argument("--seed", type=int, default=1)
     flags = parser.parse_args()
     warnings.simplefilter("error")
-    signal.signal(signal.SIGVTALRM, hang)
     outcomes, faults = Counter(), Counter()
     for text, format in inputs(flags.count, flags.seed):
-        signal.setitimer(signal.ITIMER_VIRTUAL, SECONDS_FOR_A_HANG)
-        try:
-            outcomes[outcome(text, format)] += 1
-        except (Exception, Hang) as error:
-            where = traceback.extract_tb(error.__traceback__)[-1]
-            fault = f"{type(error).__name__} at {where.filename}:{where.lineno}"
-            if not faults[fault]:
-                print(f"{text}\n{traceback.format_exc(limit=-4)}", flush=True)
-            faults[fault] += 1
+        if not isinstance(found := tried(text, format), Fault):
+            outcomes[found] += 1
+            continue
+        if not faults[found.kind]:
+            print(f"{reduced(text, format, found)}\n{found.text}\n", flush=True)
+        faults[found.kind] += 1
     print(f"{flags.count} inputs: {dict(outcomes)}; faults: {dict(faults)}")
     return bool(faults)
 

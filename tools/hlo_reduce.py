@@ -12,13 +12,17 @@ from collections.abc import Callable, Generator
 from contextlib import contextmanager
 from pathlib import Path
 
+from xhlo.driver.reading import module_in, quoting
 from xhlo.errors import ArgumentError
-from xhlo.tools import command
+from xhlo.frontend.files import detect_format
+from xhlo.runtime.signature import Signature
+from xhlo.tools import arrays, command
 from xhlo.tools.checking.comparison import Check
 from xhlo.tools.checking.flags import add_check_flags, check_from
 from xhlo.tools.progress import announce, progress
+from xhlo.tools.reduction.constants import with_inputs
 from xhlo.tools.reduction.judges import failing_alike, judging, judging_by
-from xhlo.tools.reduction.search import Reducer
+from xhlo.tools.reduction.search import Reducer, written
 
 
 def main() -> int:
@@ -30,6 +34,7 @@ def main() -> int:
         metavar="COMMAND",
         help="it gets a file's name, and exits with 0 unless that fails",
     )
+    add("--inputs", nargs="+", type=Path, metavar="FILE", help="if only these show the failure")
     add("-o", dest="output", default="-", help="the file to write (default: print)")
     flags = command.parse_flags(parser)
     with command.checking_flags(parser):
@@ -43,8 +48,14 @@ def main() -> int:
 
 def _run(flags: argparse.Namespace, check: Check) -> bool:
     text, filename = command.read_input(flags.input)
+    if flags.inputs:
+        with quoting(text, filename):
+            module = module_in(text, filename, flags.format)
+        given = arrays.load(flags.inputs, Signature.of(module).flat_parameters)
+        text = written(with_inputs(module, given), flags.format or detect_format(text))
+        filename += " (with its inputs)"
     if flags.test:
-        judges = judging_by(flags.test, Path(filename).suffix)
+        judges = judging_by(flags.test, Path(flags.input).suffix)
     else:
         judges = judging(check, filename, keep_fusions=flags.keep_fusions)
     interrupt = None

@@ -3,6 +3,7 @@
 python tests/differential/hunt.py 0 2000        seeds 0 to 1999, against the interpreter
 python tests/differential/hunt.py 0 2000 --xla  against the interpreter and XLA:CPU
 python tests/differential/hunt.py 731 --show    one seed, with its program and traceback
+python tests/differential/hunt.py 731 --reduce  one seed, as a small program that fails alike
 mpiexec -n 2 python tests/differential/hunt.py 0 500 --ranks 2
 """
 
@@ -10,8 +11,8 @@ import argparse
 import os
 import signal
 import sys
-import traceback
 from collections import Counter
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from random import Random
@@ -21,8 +22,14 @@ sys.path[0] = str(Path(__file__).parents[1])
 from differential.configurations import CONFIGURATIONS, check, check_on_ranks, gaps_of, gaps_of_xla
 from differential.xla import RefusedError, Xla
 
+import xhlo
+from xhlo.tools.checking.failures import Fault
+from xhlo.tools.checking.worker import Worker
 from xhlo.tools.generator import generate
 from xhlo.tools.generator.gaps import Gap
+from xhlo.tools.progress import announce
+from xhlo.tools.reduction.judges import Verdict, failing_alike, verdict_of
+from xhlo.tools.reduction.search import Reducer
 
 SECONDS_EACH = 180
 
@@ -50,11 +57,26 @@ def outcome(seed, options):
         print(f"{seed} refused by XLA: {error!r:.200}", flush=True)
         return "refused"
     except Exception as error:
-        frame = traceback.extract_tb(error.__traceback__)[-1]
-        where = f"{Path(frame.filename).name}:{frame.lineno}"
-        print(f"{seed} [{configuration}] {where} {error!r:.200}", flush=True)
+        print(f"{seed} [{configuration}] {Fault.of(error).text!r:.250}", flush=True)
         return "failed"
     return "agreed"
+
+
+def reduced(seed, options):
+    """The search of `hlo-reduce`, with this seed's configuration as its test."""
+    module, configuration = case(seed, options)
+
+    def verdict(text):
+        try:
+            run(xhlo.parse(text), configuration, seed, options)
+        except Exception as error:
+            return Verdict(*Fault.of(error))
+        return Verdict("", "it agrees")
+
+    with Worker(verdict) as worker:
+        _, fails = failing_alike(partial(verdict_of, worker), str(module), f"seed {seed}")
+        text = Reducer(str(module), fails, report=announce).run()
+        return f"// [{configuration}] {verdict_of(worker, text, None).message!r}\n{text}"
 
 
 def outcomes(seeds, options):
@@ -83,6 +105,7 @@ def main():
     parser.add_argument("first", type=int)
     parser.add_argument("stop", type=int, nargs="?")
     parser.add_argument("--show", action="store_true")
+    parser.add_argument("--reduce", action="store_true")
     parser.add_argument("--only", nargs="+", choices=CONFIGURATIONS, default=list(CONFIGURATIONS))
     sizes = [60, 600, 6000, 6000, 100_000]
     parser.add_argument("--largest", nargs="+", type=int, default=sizes, help="elements an array")
@@ -92,6 +115,10 @@ def main():
         "--allow", nargs="+", choices=Gap.__members__, default=[], help="gaps not to leave out"
     )
     options = parser.parse_args()
+    if options.reduce:
+        if options.ranks > 1:
+            parser.error("--reduce takes one rank")
+        return print(reduced(options.first, options))
     if options.show:
         module, configuration = case(options.first, options)
         print(module, flush=True)

@@ -5,6 +5,7 @@ import signal
 from pathlib import Path
 from random import Random
 
+import numpy as np
 import pytest
 from planted import MIXED, swap_subtract
 
@@ -143,3 +144,17 @@ def test_any_op_of_a_random_program_can_be_left_alone(seed):
 
 def test_the_function_takes_passes_as_objects():
     assert opcodes(testing.reduce(MIXED, [swap_subtract])) == "subtract"
+
+
+def test_a_failure_that_needs_the_given_inputs(planted):
+    Path("m.hlo").write_text(
+        """x = f32[6] parameter(0)
+        is_rare = compare(abs(x), f32[6] broadcast(f32[] constant(1234))), direction=EQ
+        y = maximum(select(is_rare, f32[6] broadcast(f32[] constant(nan)), floor(x)), x)
+        z = select(is-finite(x), y, x)"""
+    )
+    np.save("x.npy", np.float32([1, 2, 3, -1234, 5, 6]))
+    flags = "--passes=maximum-by-select --trials=1"
+    assert planted(f"hlo-reduce m.hlo {flags}").status == 1
+    small = planted(f"hlo-reduce m.hlo {flags} --inputs x.npy").out
+    assert opcodes(small) == "constant maximum" and "nan" in small

@@ -1,8 +1,10 @@
 """Calls a function in a process of its own, which may crash or hang without harm."""
 
 import multiprocessing
+import os
 import signal
 import sys
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -52,6 +54,7 @@ class Worker(Generic[T]):
 
     def _serve(self, pipe: Connection, other_end: Connection) -> None:
         other_end.close()
+        threading.Thread(target=_end_with_parent, daemon=True).start()
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, who then ends us.
         sys.stdout = sys.stderr  # What a pass prints must not get into the parent's output.
         with suppress(EOFError, ConnectionError):
@@ -67,3 +70,10 @@ class Worker(Generic[T]):
         process.join()
         pipe.close()
         return process.exitcode or 0
+
+
+def _end_with_parent() -> None:
+    """Or an endless loop would go on after the parent was killed."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)

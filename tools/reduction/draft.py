@@ -8,13 +8,14 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from xhlo.analysis.storage import donations_of
-from xhlo.dialects import hlo
+from xhlo.dialects import context, hlo
 from xhlo.dialects.hlo.base import is_value_type, leaf_types
 from xhlo.dialects.ir.graph import all_ops, home_of, yielded
 from xhlo.dialects.ir.op import SettingAttr
 from xhlo.dialects.ir.search import ops_in
 from xhlo.dialects.ir.shortcuts import set_results
 from xhlo.dialects.ir.verify import verify
+from xhlo.passes.flatten_tuples import FlattenTuplesPass
 from xhlo.passes.inliner import Inliner
 
 Change: TypeAlias = Callable[[], object]
@@ -100,6 +101,10 @@ class Draft:
                 block.args[k].replace_all_uses_with(outer.operands[k])
                 block.erase_arg(block.args[k])
             outer.operands = _without(outer.operands, k)
+
+    def flatten_tuples(self) -> None:
+        FlattenTuplesPass().apply(context(), self.module)
+        del self.entry.attributes[hlo.SIGNATURE]
 
     def users_of(self, outer: Operation) -> Sequence[Operation]:
         """The ops that have the operands and the results of a region of `outer`."""

@@ -4,13 +4,13 @@ from functools import partial
 
 from xdsl.ir import Operation, Region, SSAValue
 
-from xhlo.dialects import context, hlo
+from xhlo.dialects import hlo
 from xhlo.dialects.hlo.base import leaf_types
 from xhlo.dialects.hlo.builder import Builder, Tensor
 from xhlo.dialects.ir.graph import all_ops, body_of, copy_before, inputs_of, replace, yielded
 from xhlo.dialects.ir.search import ops_in
 from xhlo.dialects.types.arrays import count_of, shape_of
-from xhlo.passes.flatten_tuples import FlattenTuplesPass
+from xhlo.tools.reduction.constants import fold_ops
 from xhlo.tools.reduction.draft import NESTS, Change, Draft, Edit
 from xhlo.tools.reduction.loops import count_loops, steering
 from xhlo.tools.reduction.shapes import make_scalars, retype, shrink_sizes, use_plain_elements
@@ -23,12 +23,7 @@ def remove_unused(draft: Draft) -> list[Change]:
 
 def flatten_tuples(draft: Draft) -> list[Change]:
     types = [value.type for value in draft.values()]
-
-    def flatten() -> None:
-        FlattenTuplesPass().apply(context(), draft.module)
-        draft.entry.attributes.pop(hlo.SIGNATURE)
-
-    return [flatten] * (leaf_types(types) != types)
+    return [draft.flatten_tuples] * (leaf_types(types) != types)
 
 
 def drop_results(draft: Draft) -> list[Change]:
@@ -142,6 +137,7 @@ EDITS: list[tuple[str, Edit]] = [
     ("dropped results", drop_results),
     ("bypassed instructions", partial(bypass_ops, 0)),
     ("bypassed instructions", partial(bypass_ops, -1)),
+    ("folded constants", fold_ops),
     ("dropped operands", drop_pieces),
     ("shrank shapes", partial(shrink_sizes, lambda size: size // 2)),
     ("shrank shapes", partial(shrink_sizes, lambda size: size - max(size // 8, 1))),

@@ -41,9 +41,12 @@ class Reducer:
         self._module: ModuleOp | None = None
         self._verdicts: dict[int, bool] = {hash(text): True}
 
-    def run(self) -> str:
-        """A text that is no module, or whose failure does not survive printing, loses lines."""
-        if self._start():
+    def run(self, as_text: bool = False) -> str:
+        """With `as_text` it only removes lines and words.
+
+        So it does from a text that is no module, or whose failure does not survive printing.
+        """
+        if not as_text and self._start():
             steps = [(what, partial(self._try_edit, edit)) for what, edit in EDITS]
         else:
             steps = [(f"removed {what}", partial(self._try_cut, x)) for what, x in _PIECES.items()]
