@@ -57,7 +57,7 @@ def _run(flags: argparse.Namespace, check: Check) -> bool:
     if flags.test:
         judges = judging_by(flags.test, Path(flags.input).suffix)
     else:
-        judges = judging(check, filename, keep_fusions=flags.keep_fusions)
+        judges = judging(check, filename, format=flags.format, keep_fusions=flags.keep_fusions)
     interrupt = None
     with _writing(flags.output) as write, judges as judge:
         with progress("testing the module"):
@@ -67,7 +67,7 @@ def _run(flags: argparse.Namespace, check: Check) -> bool:
         try:
             with progress("reducing", status=lambda: f"{reducer.tests} tests"), _heeding_sigterm():
                 reducer.run()
-        except KeyboardInterrupt as caught:
+        except (KeyboardInterrupt, Exception) as caught:  # Hours of work are not to be lost.
             interrupt = caught
         write(reducer.best)
     announce(

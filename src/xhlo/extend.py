@@ -1,7 +1,7 @@
 """What a program needs to build modules, change pipelines and add ops. See docs/extending.md.
 
-The names here and in `xhlo` are public, and so is what `xhlo.dialects.hlo` defines. All others may
-change.
+The names here, in `xhlo` and in `xhlo.testing` are public, and so is what `xhlo.dialects.hlo`
+defines. All others may change.
 """
 
 from xhlo.dialects import hlo

@@ -189,3 +189,9 @@ def test_the_function_takes_passes_as_objects():
 )
 def test_a_wrong_flag(command, flags):
     assert command(f"hlo-run model.hlo {flags}").status == 2
+
+
+def test_a_match_of_nothing_but_nans_is_pointed_out(command):
+    Path("m.hlo").write_text("y = add(f32[] parameter(0), f32[] constant(nan))")
+    assert "all are NaN" in command("hlo-run m.hlo").out
+    assert "NaN" not in command("hlo-run model.hlo").out

@@ -16,8 +16,9 @@ def samples(page, language):
     return "".join(found)
 
 
-def test_the_python_samples_run():
-    exec(samples("python.md", "python"), {})
+@pytest.mark.parametrize("page", ["python.md", "checking.md"])
+def test_the_python_samples_run(page):
+    exec(samples(page, "python"), {})
 
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")

@@ -56,7 +56,8 @@ class Blame:
             text = f"{subject.platform} differs from {reference.platform}: {fault.text}"
             failure = Failure(text, f"the platform {subject.platform}: {fault.kind}")
             if self.detail and fault.kind in _MISMATCHES:
-                failure = self._with_kernel(failure)
+                with suppress(Error):  # The failure is known, even if the search meets another.
+                    failure = self._with_kernel(failure)
         failure.trial = self.trial
         if fault.kind == "signs of zeros":
             failure.notes.append("--fast-math or --abs_error_bound lets 0 and -0 pass as equal")

@@ -50,9 +50,8 @@ class Bounds:
             return None
         if (element := BY_DTYPE[want.dtype]).kind not in Kind.INEXACT:
             return _described("values", got != want, got, want)
-        wide = np.result_type(np.complex64 if element.kind is Kind.COMPLEX else np.float32)
         with np.errstate(all="ignore"):
-            x, y = (each if element.bits >= 32 else each.astype(wide) for each in (got, want))
+            x, y = (each if element.bits >= 32 else each.astype(np.float32) for each in (got, want))
             fault = _described("values", ~self._are_near(x, y, element), got, want)
         if fault or not self.is_strict or self.absolute or element.kind is Kind.COMPLEX:
             return fault
@@ -72,7 +71,8 @@ class Bounds:
             return (x == y) | (is_within & np.isfinite(y)) | (np.isnan(x) & np.isnan(y))
 
         if element.kind is Kind.COMPLEX:
-            return near(x, y) | (np.isinf(y) & near(x.real, y.real) & near(x.imag, y.imag))
+            by_parts = near(np.real(x), np.real(y)) & near(np.imag(x), np.imag(y))
+            return near(x, y) | (np.isinf(y) & by_parts)
         return near(x, y)
 
 

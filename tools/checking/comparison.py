@@ -27,8 +27,6 @@ from xhlo.tools.checking.trials import Arrays, Trial
 USUAL_SECONDS = 20
 """Of the processor's time. Unless their number is given, no trial starts that would end later."""
 
-ENDLESS = Fault("an endless loop", "the module does not end")
-
 
 @dataclass(frozen=True)
 class Check:
@@ -97,8 +95,9 @@ class Comparison:
         self.bounds = Bounds(check.abs_error_bound, check.rel_error_bound, least, is_strict)
 
         self.compared, self.are_identical, self.remarks = 0, True, list[str]()
-        self._limits: dict[str, float] = {}
-        """For each platform that has made a run, the seconds after which one counts as endless."""
+        self._has_numbers = False
+        self._seconds: dict[tuple[ModuleOp, str], float] = {}
+        """What the first run of each module took on a platform."""
 
     def trials(self) -> Iterator[Trial]:
         kinds = [trials.tied]
@@ -127,16 +126,11 @@ class Comparison:
                 break
             status.report(trial.description)
             try:
-                want = self._outputs(self.reference, trial)
-            except (Error, OutOfTime) as error:
-                if not number and isinstance(error, Error):
-                    raise
-                reason = error.text if isinstance(error, Error) else "it does not end"
+                want = self._expected(trial)
+            except Error as error:
                 if not number:
-                    raise ExecutionError("the reference does not end within --timeout") from None
-                self.remarks.append(
-                    f"left out {trial.description}, as the reference fails: {reason}"
-                )
+                    raise
+                self.remarks.append(f"left out {trial.description}: {error.text}")
                 continue
             fault = self.fault(self.subject, trial, want, None if number else first)
             if fault and not (number and self._is_open(trial)):
@@ -144,6 +138,7 @@ class Comparison:
 
                 raise Blame(self, trial, want, detail).failure(fault)
             self.compared += not fault
+            self._has_numbers |= any((x == x).any() for x in want) or not any(x.size for x in want)
 
     def fault(
         self, runner: Runner, trial: Trial, want: Arrays, got: Arrays | None = None
@@ -155,8 +150,8 @@ class Comparison:
                 return Fault("types", f"the {role} are {spell(a)}, and should be {spell(b)}")
         try:
             got = self._outputs(runner, trial) if got is None else got
-        except OutOfTime:
-            return ENDLESS
+        except OutOfTime as stop:
+            return Fault("an endless loop", f"the module {stop}; --timeout gives it longer")
         except MemoryError:
             raise
         except Exception as error:
@@ -169,12 +164,28 @@ class Comparison:
             self.are_identical = self.are_identical and not _EXACT.fault(x, y)
         return None
 
+    def _expected(self, trial: Trial) -> Arrays:
+        try:
+            return self._outputs(self.reference, trial)
+        except OutOfTime as stop:
+            raise ExecutionError(f"the reference {stop}") from None
+
     def _outputs(self, runner: Runner, trial: Trial) -> Arrays:
         _ = runner.function  # To compile is no part of a run's time.
         start = time.process_time()
-        outputs = runner(trial, self.check.timeout or self._limits.get(runner.platform))
-        self._limits.setdefault(runner.platform, 2 + 20 * (time.process_time() - start))
+        outputs = runner(trial, self.check.timeout or self._limit(runner))
+        self._seconds.setdefault((runner.module, runner.platform), time.process_time() - start)
         return outputs
+
+    def _limit(self, runner: Runner) -> float | None:
+        """The seconds after which a loop counts as endless."""
+        if not runner.has_loops:
+            return None
+        if (own := self._seconds.get((runner.module, runner.platform))) is not None:
+            return 2 + 20 * own
+        # A pass may well turn one fast op into a slow loop.
+        theirs = self._seconds.get((self.reference.module, runner.platform))
+        return None if theirs is None else 10 + 100 * theirs
 
     def _is_open(self, trial: Trial) -> bool:
         """Two platforms may each be right, and still differ."""
@@ -210,6 +221,8 @@ class Comparison:
         if self.is_of_modules:
             how = ": they are identical" if self.are_identical else ", but are not identical"
         verdict = f"the results match those of {self.reference_name}{trials}{how}"
+        if not self._has_numbers:
+            verdict += "; but all are NaN, so give it --inputs that suit it"
         more = [f"and {len(self.remarks) - 2} more"] if len(self.remarks) > 3 else self.remarks[2:]
         return "\n".join([*self.remarks[:2], *more, verdict])
 

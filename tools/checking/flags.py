@@ -1,6 +1,7 @@
 """The flags that say what to compare, for `hlo-run`, `hlo-reduce` and `hlo-opt --fuzz`."""
 
 import argparse
+from dataclasses import fields
 
 from xhlo.driver.pass_names import passes_named
 from xhlo.tools import command
@@ -39,5 +40,7 @@ def add_check_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def check_from(flags: argparse.Namespace) -> Check:
-    given = {name: getattr(flags, name) for name in Check.__dataclass_fields__.keys() - {"options"}}
-    return Check(**given | {"passes": tuple(passes_named(flags.passes))})
+    names = {each.name for each in fields(Check)} - {"passes", "options"}
+    return Check(
+        tuple(passes_named(flags.passes)), **{name: getattr(flags, name) for name in names}
+    )

@@ -10,7 +10,7 @@ from xdsl.passes import ModulePass
 from xhlo.dialects.ir.graph import all_ops
 from xhlo.dialects.ir.verify import verify
 from xhlo.driver.compiler import compiling
-from xhlo.driver.stages import STAGE, run_passes
+from xhlo.driver.stages import forget_stage, run_passes
 from xhlo.errors import ArgumentError, Error, UnsupportedError
 from xhlo.machine.target import Target
 from xhlo.tools.checking.failures import Failure, Fault
@@ -39,9 +39,8 @@ def history_of(
             after = module.clone()
             if not steps:
                 target.attach(after)
+            forget_stage(after)
             _apply(each, after, limit)
-            if type(each).__module__.startswith("xhlo."):
-                after.attributes.pop(STAGE, None)  # It may be anywhere in the pipeline now.
             steps.append(Step(each.name, module, after))
             module = after
     return steps
@@ -55,7 +54,7 @@ def _apply(step: ModulePass, module: ModuleOp, limit: float) -> None:
     except (UnsupportedError, ArgumentError):
         raise  # To refuse a module is no fault.
     except OutOfTime as stop:
-        message = f"{who} does not end within {limit:.3g} s; --timeout gives it longer"
+        message = f"{who} {stop}; --timeout gives it longer"
         raise Failure(message, f"{who} does not end", notes=[_frames(stop)]) from None
     except Exception as error:
         fault, place = Fault.of(error), error.place if isinstance(error, Error) else None

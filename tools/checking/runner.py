@@ -16,6 +16,7 @@ from xhlo.dialects.ir.search import ops_in
 from xhlo.driver.compiler import compile
 from xhlo.driver.interpreted import InterpretedFunction, Observer
 from xhlo.driver.options import INTERPRETER
+from xhlo.driver.survey import Survey
 from xhlo.runtime.function import CompiledFunction
 from xhlo.runtime.signature import leaves, nested
 from xhlo.tools import feed_files
@@ -33,6 +34,10 @@ class Runner:
     @cached_property
     def function(self) -> CompiledFunction:
         return compile(self.module, self.platform, **self.options)
+
+    @cached_property
+    def has_loops(self) -> bool:
+        return Survey.of(self.module).has_loops
 
     @cached_property
     def _draws(self) -> bool:

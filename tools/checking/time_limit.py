@@ -36,7 +36,7 @@ def time_limit(seconds: float | None) -> Generator[None]:
         if not expired.is_set() and callable(usual):
             usual(number, frame)
         elif expired.is_set() and not finished.is_set():
-            raise OutOfTime
+            raise OutOfTime(f"does not end within {seconds:.3g} s")
 
     usual = signal.getsignal(signal.SIGINT)
     signal.signal(signal.SIGINT, interrupt)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
-from typing import Generic, Self, TypeVar
+from typing import Generic, Self, TypeVar, cast
 
 T = TypeVar("T")
 
@@ -44,7 +44,7 @@ class Worker(Generic[T]):
         self._stop()
 
     def _start(self) -> tuple[BaseProcess, Connection]:
-        ours, theirs = multiprocessing.Pipe()
+        ours, theirs = cast(tuple[Connection, Connection], multiprocessing.Pipe())
         process = multiprocessing.get_context("fork").Process(
             target=self._serve, args=(theirs, ours)
         )

@@ -18,7 +18,7 @@ from xhlo.tools import command
 from xhlo.tools.checking.comparison import Check
 from xhlo.tools.fuzzing.variations import vary
 from xhlo.tools.generator import generate
-from xhlo.tools.generator.gaps import ON_CUDA
+from xhlo.tools.generator.gaps import ON_CUDA, Gap
 from xhlo.tools.generator.idioms import IDIOMS
 from xhlo.tools.reduction.judges import Judge, Verdict, failing_alike, judging
 from xhlo.tools.reduction.search import Reducer, written
@@ -74,7 +74,7 @@ class Campaign:
             return self.examples[number]
         if self.examples and number % 4:
             return vary(rng.choice(self.examples), rng)
-        gaps = ON_CUDA if "cuda" in f"{self.check.platform}" else frozenset()
+        gaps = ON_CUDA if "cuda" in f"{self.check.platform}" else frozenset[Gap]()
         return generate(rng, rng.choice([20, 60, 600]), gaps=gaps, extras=IDIOMS)
 
     def _keep(self, text: str, number: int, quick: Judge, judge: Judge) -> None:

@@ -123,10 +123,22 @@ def drop_attributes(draft: Draft) -> list[Change]:
     return [partial(op.attributes.pop, name) for op in ops for name in op.attributes]
 
 
+def drop_plans(draft: Draft) -> list[Change]:
+    """A fusion's kind and schedule hold it to its ops and its shapes."""
+
+    def drop(op: hlo.FusionOp) -> None:
+        op.properties.pop("schedule", None)
+        op.set(kind=hlo.FusionKind.GIVEN, rows=0)
+
+    fusions = (op for op in draft.ops() if isinstance(op, hlo.FusionOp))
+    return [partial(drop, op) for op in fusions if op.kind != hlo.FusionKind.GIVEN]
+
+
 EDITS: list[tuple[str, Edit]] = [
     ("removed what is unused", remove_unused),
     ("flattened tuples", flatten_tuples),
     ("dropped attributes", drop_attributes),
+    ("dropped schedules", drop_plans),
     # These come early, since they make all later tests quick.
     ("shortened loops", partial(count_loops, 2)),
     *(("shrank shapes", partial(shrink_sizes, partial(min, size))) for size in (1, 2, 3)),

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from xhlo.driver.reading import module_in, quoting
 from xhlo.errors import ArgumentError, Error, Place
@@ -59,17 +59,18 @@ def failing_alike(judge: Judge, text: str, filename: str) -> tuple[Verdict, Call
 
 
 @contextmanager
-def judging(
-    check: Check, filename: str, detail: bool = False, keep_fusions: bool = False
-) -> Generator[Judge]:
-    """Compares as `hlo-run` does. With `detail`, it looks for the instruction or the kernel."""
+def judging(check: Check, filename: str, detail: bool = False, **reading: Any) -> Generator[Judge]:
+    """Compares as `hlo-run` does. With `detail`, it looks for the instruction or the kernel.
+
+    The other keywords are those of `module_in`.
+    """
     check = replace(check, options={"cache": False})
 
     def compare(text: str) -> Verdict:
         is_changed, message = False, ""
         try:
             with quoting(text, filename):
-                for program in programs_in(module_in(text, filename, None, keep_fusions)):
+                for program in programs_in(module_in(text, filename, **reading)):
                     comparison = Comparison(check, program)
                     is_changed |= comparison.is_changed
                     comparison.run(detail=detail)

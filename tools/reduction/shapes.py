@@ -123,7 +123,7 @@ class _Retyping:
         if op.is_splat:
             array = np.frombuffer(op.literal.data[1], array.dtype)
         if element_of(type).kind is not Kind.COMPLEX:
-            array = array.real
+            array = np.real(array)
         with np.errstate(all="ignore"):
             kept = array if op.is_splat else array[np.ix_(*places)]
             return hlo.ConstantOp.holding(kept.astype(element_of(type).dtype)).literal
