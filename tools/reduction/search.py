@@ -54,7 +54,9 @@ class Reducer:
         while self.best not in earlier:
             earlier.add(self.best)
             for what, step in steps:
-                if step():
+                before = self.best
+                step()
+                if self.best != before:
                     self._report(f"{what}: {self.size}")
         return self.best
 
@@ -94,7 +96,7 @@ class Reducer:
             self._module = module
         return fails
 
-    def _try_edit(self, edit: Edit) -> bool:
+    def _try_edit(self, edit: Edit) -> None:
         def draft() -> Draft:
             assert self._module is not None
             return Draft(self._module)
@@ -104,25 +106,24 @@ class Reducer:
                 change()
             return copy.finish()
 
-        return _bisect(lambda: len(edit(draft())), lambda some: self._offer(partial(edited, some)))
+        _bisect(lambda: len(edit(draft())), lambda some: self._offer(partial(edited, some)))
 
-    def _try_cut(self, pattern: str) -> bool:
+    def _try_cut(self, pattern: str) -> None:
         def cut(chosen: slice) -> bool:
             del (pieces := re.findall(pattern, self.best))[chosen]
             return self._fails("".join(pieces))
 
-        return _bisect(lambda: len(re.findall(pattern, self.best)), cut)
+        _bisect(lambda: len(re.findall(pattern, self.best)), cut)
 
 
-def _bisect(count: Callable[[], int], attempt: Callable[[slice], bool]) -> bool:
-    """Attempts all changes, then each half, and so on down to each one. Tells whether any held."""
-    has_changed, width = False, (total := count())
+def _bisect(count: Callable[[], int], attempt: Callable[[slice], bool]) -> None:
+    """Attempts all changes, then each half, and so on down to each one."""
+    width = total = count()
     while width:
         end = total
         while end > 0:
             start = max(end - width, 0)
             if attempt(slice(start, end)):
-                has_changed, total = True, count()
+                total = count()
             end = min(start, total)
         width = min((width + 1) // 2, total) if width > 1 else 0
-    return has_changed
