@@ -7,8 +7,19 @@ from dataclasses import dataclass
 import numpy as np
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriteWalker, RewritePattern, op_type_rewrite_pattern
+from xdsl.rewriter import Rewriter
 
-from xhlo.extend import Builder, Tensor, constant_of, expand, hlo, shape_of, tensor
+from xhlo.extend import (
+    ELEMENTS,
+    Builder,
+    Tensor,
+    constant_of,
+    element_of,
+    expand,
+    hlo,
+    shape_of,
+    tensor,
+)
 
 MIXED = """HloModule m
 body {
@@ -173,3 +184,12 @@ def misshape_log(module):
         return x.builder.emit(hlo.LogOp, x, types=[tensor([*shape_of(op.result), 1], x.element)])
 
     expand(module, hlo.LogOp, wrong)
+
+
+@planted
+def narrow_converts(module):
+    for op in module.walk():
+        if isinstance(op, hlo.ConvertOp) and element_of(op.result).name == "s32":
+            Rewriter.replace_value_with_new_type(
+                op.result, tensor(shape_of(op.result), ELEMENTS["s8"])
+            )

@@ -10,7 +10,7 @@ from pathlib import Path
 from xhlo.driver.reading import module_in, quoting
 from xhlo.errors import ArgumentError
 from xhlo.tools import command
-from xhlo.tools.checking.comparison import Check
+from xhlo.tools.checking.check import Check
 from xhlo.tools.checking.flags import add_check_flags, check_from
 from xhlo.tools.entries import filled_parts, programs_in
 from xhlo.tools.fuzzing.campaign import COUNT, FOLDER, Campaign

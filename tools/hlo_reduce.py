@@ -17,7 +17,7 @@ from xhlo.errors import ArgumentError
 from xhlo.frontend.files import detect_format
 from xhlo.runtime.signature import Signature
 from xhlo.tools import arrays, command
-from xhlo.tools.checking.comparison import Check
+from xhlo.tools.checking.check import Check
 from xhlo.tools.checking.flags import add_check_flags, check_from
 from xhlo.tools.progress import announce, progress
 from xhlo.tools.reduction.constants import with_inputs

@@ -23,7 +23,9 @@ from xhlo.driver.stages import advance, has_kernels
 from xhlo.errors import ArgumentError, Error
 from xhlo.runtime.function import CompiledFunction
 from xhlo.tools import arrays, command, feed_files
-from xhlo.tools.checking.comparison import Check, Comparison
+from xhlo.tools.checking.blame import require_match
+from xhlo.tools.checking.check import Check
+from xhlo.tools.checking.comparison import Comparison
 from xhlo.tools.checking.failures import Failure
 from xhlo.tools.checking.flags import add_check_flags, check_from
 from xhlo.tools.checking.runner import outputs_of, timed_call
@@ -138,10 +140,8 @@ class _Job:
                     "the interpreter cannot run a module that is past the stage scheduled; "
                     "run it on the platform that it was made for, with --reference_platform="
                 )
-        start, profile = (
-            time.perf_counter(),
-            profile_for(subject.platform) if flags.profile else None,
-        )
+        start = time.perf_counter()
+        profile = profile_for(subject.platform) if flags.profile else None
         watching = runner_for(flags, flags.input)
         with progress("compiling"), watching.blaming():
             passes = profile.passes(subject.module) if profile else None
@@ -196,7 +196,7 @@ class _Job:
         if is_alone and not self.flags.inputs:
             trials = (replace(trial, infeed=first.infeed) for trial in comparison.trials())
         with progress(f"comparing with {comparison.reference_name}"):
-            comparison.run(trials, outputs)
+            require_match(comparison, trials, outputs)
 
     def tune(self, comparison: Comparison, trial: Trial, expected: Arrays) -> None:
         """Writes the module with the best schedules that are found, also after Ctrl-C."""

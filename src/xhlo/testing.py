@@ -16,7 +16,9 @@ from xdsl.passes import ModulePass
 from xhlo.driver.pass_names import passes_named
 from xhlo.driver.reading import Source, module_in, quoting, read
 from xhlo.errors import ArgumentError
-from xhlo.tools.checking.comparison import Check, Comparison
+from xhlo.tools.checking.blame import require_match
+from xhlo.tools.checking.check import Check
+from xhlo.tools.checking.comparison import Comparison
 from xhlo.tools.checking.failures import Failure
 from xhlo.tools.entries import programs_in
 from xhlo.tools.fuzzing.campaign import COUNT, FOLDER, Campaign
@@ -33,7 +35,7 @@ def check(source: Source | ModuleOp, passes: Passes = (), **options: Any) -> Non
     text, filename = _text_of(source)
     with quoting(text, filename):
         for program in programs_in(module_in(text, filename)):
-            Comparison(Check(passes_named(passes), **options), program).run()
+            require_match(Comparison(Check(passes_named(passes), **options), program))
 
 
 def reduce(

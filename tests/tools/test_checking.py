@@ -6,7 +6,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
-from planted import MIXED, subtract_by_negation, swap_subtract
+from planted import MIXED, narrow_converts, subtract_by_negation, swap_subtract
 
 import xhlo
 from xhlo import testing
@@ -193,5 +193,10 @@ def test_a_wrong_flag(command, flags):
 
 def test_a_match_of_nothing_but_nans_is_pointed_out(command):
     Path("m.hlo").write_text("y = add(f32[] parameter(0), f32[] constant(nan))")
-    assert "all are NaN" in command("hlo-run m.hlo").out
-    assert "NaN" not in command("hlo-run model.hlo").out
+    assert "no input changed them" in command("hlo-run m.hlo").out
+    assert "no input" not in command("hlo-run model.hlo").out
+
+
+def test_a_change_of_nothing_but_a_type_is_seen():
+    with pytest.raises(testing.Failure, match="narrow-converts"):
+        testing.check("y = f32[9] convert(s32[9] convert(f32[9] parameter(0)))", [narrow_converts])

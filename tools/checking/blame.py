@@ -1,21 +1,22 @@
 """Narrows a mismatch down to a pass and an instruction, or to a platform and a kernel."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from io import StringIO
 from textwrap import shorten
-from typing import TYPE_CHECKING
 
 import numpy as np
 from xdsl.ir import Operation, SSAValue
 from xdsl.printer import Printer
 
+from xhlo.dialects import hlo
 from xhlo.dialects.ir.places import place_of, source_of
 from xhlo.driver import status
 from xhlo.driver.options import INTERPRETER
 from xhlo.driver.stages import has_kernels, passes_to
 from xhlo.errors import Error
+from xhlo.tools.checking.comparison import Comparison
 from xhlo.tools.checking.failures import Failure, Fault
 from xhlo.tools.checking.history import Step, history_of
 from xhlo.tools.checking.instructions import first_difference
@@ -24,16 +25,27 @@ from xhlo.tools.checking.runner import Runner
 from xhlo.tools.checking.trials import Arrays, Trial
 from xhlo.tools.explanation import contents_of, name_of, stages_of
 
-if TYPE_CHECKING:
-    from xhlo.tools.checking.comparison import Comparison
-
 MOST_SHOWN = 24
 """Elements of the inputs. With more, a message only names the trial."""
 
 
+_MISMATCHES = "values", "signs of zeros"
+
+
+def require_match(
+    comparison: Comparison,
+    trials: Iterable[Trial] | None = None,
+    first: Arrays | None = None,
+    detail: bool = True,
+) -> None:
+    """Raises a `Failure` unless all trials agree. Without `detail`, it names at most the pass."""
+    if found := comparison.first_mismatch(trials, first):
+        raise _Blame(comparison, found.trial, found.want, detail).failure(found.fault)
+
+
 @dataclass
-class Blame:
-    comparison: "Comparison"
+class _Blame:
+    comparison: Comparison
     trial: Trial
     want: Arrays
     """The outputs of the reference."""
@@ -121,18 +133,7 @@ class Blame:
                 return inner
             status.report("looking for the kernel")
             if found := first_wrong_kernel(scheduled, self.trial, comparison.bounds):
-                fusion, fault = found
-                held = "; ".join(", ".join(contents_of(stage)) for stage in stages_of(fusion))
-                results = ", ".join(map(name_of, fusion.results))
-                kernel = f"the {fusion.kind} kernel that computes {results}"
-                text = f"{kernel} is the first to differ on {runner.platform}: {fault.text}"
-                _point_at(
-                    failure,
-                    fusion,
-                    text,
-                    [f"it holds {held}", f"its schedule is {fusion.schedule}"],
-                )
-                failure.opcodes = held
+                _point_at_kernel(failure, runner.platform, *found)
                 return failure
         failure.notes.append(
             "no kernel differs by itself, so the module may magnify rounding errors"
@@ -140,14 +141,20 @@ class Blame:
         return failure
 
 
-_MISMATCHES = "values", "signs of zeros"
-
-
 def _point_at(failure: Failure, op: Operation, message: str, notes: Sequence[str]) -> None:
     """What was the message becomes a note."""
     source = [f"it comes from {place}" for place in [source_of(op)] if place]
     failure.notes += [*notes, *source, failure.message]
     failure.message, failure.place = message, place_of(op)
+
+
+def _point_at_kernel(failure: Failure, platform: str, fusion: hlo.FusionOp, fault: Fault) -> None:
+    failure.opcodes = "; ".join(", ".join(contents_of(stage)) for stage in stages_of(fusion))
+    kernel = f"the {fusion.kind} kernel that computes {', '.join(map(name_of, fusion.results))}"
+    notes = [f"it holds {failure.opcodes}", f"its schedule is {fusion.schedule}"]
+    _point_at(
+        failure, fusion, f"{kernel} is the first to differ on {platform}: {fault.text}", notes
+    )
 
 
 def _printed(what: Sequence[Operation] | SSAValue) -> str:

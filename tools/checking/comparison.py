@@ -1,25 +1,23 @@
-"""Runs a module against its reference on several trials, and says what is to blame."""
+"""Runs a module against its reference on several trials."""
 
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
 
 from xhlo.driver import status
-from xhlo.driver.options import INTERPRETER, platform_named, resolve_target
-from xhlo.driver.stages import has_kernels, require_platform
-from xhlo.errors import ArgumentError, Error, ExecutionError
-from xhlo.machine.target import ATTRIBUTE, Target
+from xhlo.driver.options import INTERPRETER
+from xhlo.driver.stages import has_kernels
+from xhlo.errors import Error, ExecutionError
 from xhlo.runtime.signature import Signature, spell
 from xhlo.tools.checking import trials
 from xhlo.tools.checking.bounds import Bounds, coarsest_tolerance
+from xhlo.tools.checking.check import Check
 from xhlo.tools.checking.failures import Fault
 from xhlo.tools.checking.history import history_of
-from xhlo.tools.checking.open_results import open_ops
+from xhlo.tools.checking.open_results import first_open_op
 from xhlo.tools.checking.runner import Runner
 from xhlo.tools.checking.time_limit import OutOfTime
 from xhlo.tools.checking.trials import Arrays, Trial
@@ -28,43 +26,14 @@ USUAL_SECONDS = 20
 """Of the processor's time. Unless their number is given, no trial starts that would end later."""
 
 
-@dataclass(frozen=True)
-class Check:
-    """What to compare, and how: the flags of `hlo-run`. What is None follows from the module."""
+_EXACT = Bounds(0, 0, is_strict=True)
 
-    passes: Sequence[ModulePass] = ()
-    platform: str | None = None
-    reference_platform: str | None = None
-    abs_error_bound: float | None = None
-    rel_error_bound: float | None = None
-    trials: int | None = None
-    seed: int = 0
-    timeout: float | None = None
-    fast_math: bool = False
-    cpu: str | None = None
-    gpu_arch: str | None = None
-    options: Mapping[str, Any] = field(default_factory=dict[str, Any])
-    """More for `xhlo.compile`."""
 
-    def __post_init__(self) -> None:
-        if not 0 <= self.seed < 1 << 64:
-            raise ArgumentError("the seed must be from 0 to 2**64 - 1")
-        if not all(x is None or x >= 0 for x in (self.abs_error_bound, self.rel_error_bound)):
-            raise ArgumentError("an error bound cannot be negative")
-        if not all(x is None or 0 < x < 1e9 for x in (self.trials, self.timeout)):
-            raise ArgumentError("the number of trials and the timeout must be positive")
-        for name in "platform", "reference_platform":
-            if given := getattr(self, name):
-                object.__setattr__(self, name, platform_named(given))
-        resolve_target(cpu=self.cpu, gpu_arch=self.gpu_arch)
-
-    def target_of(self, module: ModuleOp, platform: str | None) -> Target:
-        given = Target.of(module) if ATTRIBUTE in module.attributes else None
-        platform = None if platform == INTERPRETER else platform
-        options = {"cpu": self.cpu, "gpu_arch": self.gpu_arch}
-        target = resolve_target(given, platform=platform, fast_math=self.fast_math, **options)
-        require_platform(module, target.platform)
-        return target
+class Mismatch(NamedTuple):
+    fault: Fault
+    trial: Trial
+    want: Arrays
+    """The outputs of the reference."""
 
 
 class Comparison:
@@ -94,8 +63,9 @@ class Comparison:
         least = 0 if is_strict else max(coarsest_tolerance(before), 1e-3 * check.fast_math)
         self.bounds = Bounds(check.abs_error_bound, check.rel_error_bound, least, is_strict)
 
-        self.compared, self.are_identical, self.remarks = 0, True, list[str]()
-        self._has_numbers = False
+        self._are_identical, self._remarks = True, list[str]()
+        self._outcomes: list[int] = []
+        """For each trial that agreed, a hash of its outputs without their NaNs."""
         self._seconds: dict[tuple[ModuleOp, str], float] = {}
         """What the first run of each module took on a platform."""
 
@@ -109,20 +79,17 @@ class Comparison:
         types = Signature.of(self.reference.module).flat_parameters
         return trials.draw_trials(types, self.check.seed, [*kinds, trials.ordinary], count)
 
-    def run(
-        self, given: Iterable[Trial] | None = None, first: Arrays | None = None, detail: bool = True
-    ) -> None:
-        """Raises a `Failure` unless all trials agree. The subject's `first` outputs may be known.
-
-        Without `detail`, it names the pass but looks for no instruction or kernel.
-        """
+    def first_mismatch(
+        self, given: Iterable[Trial] | None = None, first: Arrays | None = None
+    ) -> Mismatch | None:
+        """The subject's outputs in the `first` trial may be known already."""
         if self._is_pointless:
-            return
+            return None
         start = time.process_time()
         for number, trial in enumerate(given or self.trials()):
             spent = time.process_time() - start
             if number and not self.check.trials and spent + spent / number > USUAL_SECONDS:
-                self.remarks.append("made fewer trials, as they are slow; --trials asks for more")
+                self._remarks.append("made fewer trials, as they are slow; --trials asks for more")
                 break
             status.report(trial.description)
             try:
@@ -130,15 +97,14 @@ class Comparison:
             except Error as error:
                 if not number:
                     raise
-                self.remarks.append(f"left out {trial.description}: {error.text}")
+                self._remarks.append(f"left out {trial.description}: {error.text}")
                 continue
             fault = self.fault(self.subject, trial, want, None if number else first)
             if fault and not (number and self._is_open(trial)):
-                from xhlo.tools.checking.blame import Blame
-
-                raise Blame(self, trial, want, detail).failure(fault)
-            self.compared += not fault
-            self._has_numbers |= any((x == x).any() for x in want) or not any(x.size for x in want)
+                return Mismatch(fault, trial, want)
+            if not fault:
+                self._outcomes.append(hash(tuple(x[x == x].tobytes() for x in want)))
+        return None
 
     def fault(
         self, runner: Runner, trial: Trial, want: Arrays, got: Arrays | None = None
@@ -161,7 +127,7 @@ class Comparison:
         for number, (x, y) in enumerate(zip(got, want, strict=True)):
             if fault := self.bounds.fault(x, y):
                 return fault._replace(text=f"result {number} differs: {fault.text}")
-            self.are_identical = self.are_identical and not _EXACT.fault(x, y)
+            self._are_identical = self._are_identical and not _EXACT.fault(x, y)
         return None
 
     def _expected(self, trial: Trial) -> Arrays:
@@ -191,11 +157,10 @@ class Comparison:
         """Two platforms may each be right, and still differ."""
         if self.bounds.is_strict or has_kernels(self.reference.module):
             return False
-        for op in open_ops(self.reference, trial)[:1]:
+        if op := first_open_op(self.reference, trial):
             reason = f"{op.name} has no one right answer for a NaN or an infinity"
-            self.remarks.append(f"left out {trial.description}, as {reason}")
-            return True
-        return False
+            self._remarks.append(f"left out {trial.description}, as {reason}")
+        return op is not None
 
     @cached_property
     def is_changed(self) -> bool:
@@ -213,18 +178,17 @@ class Comparison:
         return "the module before the passes" if self.steps else self.reference.platform
 
     def verdict(self) -> str:
-        """After a run that found nothing."""
+        """After a search that found no mismatch."""
         if self._is_pointless:
             return "the passes leave the module as it was, so the results match"
-        trials = f", in {self.compared} trials" if self.compared > 1 else ""
+        count = len(self._outcomes)
+        trials = f", in {count} trials" if count > 1 else ""
         how = ""
         if self.is_of_modules:
-            how = ": they are identical" if self.are_identical else ", but are not identical"
+            how = ": they are identical" if self._are_identical else ", but are not identical"
         verdict = f"the results match those of {self.reference_name}{trials}{how}"
-        if not self._has_numbers:
-            verdict += "; but all are NaN, so give it --inputs that suit it"
-        more = [f"and {len(self.remarks) - 2} more"] if len(self.remarks) > 3 else self.remarks[2:]
-        return "\n".join([*self.remarks[:2], *more, verdict])
-
-
-_EXACT = Bounds(0, 0, is_strict=True)
+        if count > 1 and len(set(self._outcomes)) == 1:
+            verdict += "; but no input changed them, so this may say little. Try --inputs"
+        remarks = self._remarks
+        more = [f"and {len(remarks) - 2} more"] if len(remarks) > 3 else remarks[2:]
+        return "\n".join([*remarks[:2], *more, verdict])

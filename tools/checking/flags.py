@@ -5,7 +5,7 @@ from dataclasses import fields
 
 from xhlo.driver.pass_names import passes_named
 from xhlo.tools import command
-from xhlo.tools.checking.comparison import Check
+from xhlo.tools.checking.check import Check
 
 
 def add_check_flags(parser: argparse.ArgumentParser) -> None:

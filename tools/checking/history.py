@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from xhlo.dialects.ir.graph import all_ops
+from xhlo.dialects.ir.structural import structural_key
 from xhlo.dialects.ir.verify import verify
 from xhlo.driver.compiler import compiling
 from xhlo.driver.stages import forget_stage, run_passes
@@ -24,7 +25,9 @@ class Step(NamedTuple):
 
     @property
     def is_change(self) -> bool:
-        return not self.after.body.is_structurally_equivalent(self.before.body)
+        """xDSL's test overlooks the types of results, and our key the attributes of ops."""
+        is_alike = self.after.body.is_structurally_equivalent(self.before.body)
+        return not is_alike or structural_key(self.after) != structural_key(self.before)
 
 
 def history_of(

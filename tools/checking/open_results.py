@@ -19,12 +19,12 @@ _ALGORITHMS = hlo.FftOp, hlo.DftOp, hlo.CholeskyOp, hlo.TriangularSolveOp, hlo.B
 """Which of their results an infinity or a NaN spoils depends on how they are computed."""
 
 
-def open_ops(runner: Runner, trial: Trial) -> list[Operation]:
-    """The ops that meet a NaN or an infinity for which they have more than one right answer."""
+def first_open_op(runner: Runner, trial: Trial) -> Operation | None:
+    """One that meets a NaN or an infinity for which it has more than one right answer."""
     found: list[Operation] = []
 
     def look(op: Operation, operands: Sequence[Any], _: Sequence[Any]) -> None:
-        if _may_be_open(op):
+        if not found and _may_be_open(op):
             floats = [x for x in operands if BY_DTYPE[x.dtype].kind in Kind.INEXACT]
             tests = [np.isnan, np.isinf] if isinstance(op, _ALGORITHMS) else [np.isnan]
             if any(test(x).any() for x in floats for test in tests):
@@ -32,7 +32,7 @@ def open_ops(runner: Runner, trial: Trial) -> list[Operation]:
 
     if any(map(_may_be_open, all_ops(runner.module))):
         runner.observe(trial, look)
-    return found
+    return found[0] if found else None
 
 
 def _may_be_open(op: Operation) -> bool:

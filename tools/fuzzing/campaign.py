@@ -15,7 +15,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xhlo import frontend
 from xhlo.errors import ArgumentError, Error, Place
 from xhlo.tools import command
-from xhlo.tools.checking.comparison import Check
+from xhlo.tools.checking.check import Check
 from xhlo.tools.fuzzing.variations import vary
 from xhlo.tools.generator import generate
 from xhlo.tools.generator.gaps import ON_CUDA, Gap
@@ -55,7 +55,7 @@ class Campaign:
                 if not verdict.is_tested and self.counts["not tested"] == 1:
                     self.report(f"program {number} could not be tested:\n{verdict.message}")
                 if verdict.kind and verdict.symptom not in self._known:
-                    self._keep(text, number, quick, judge)
+                    self._keep(text, verdict, number, quick, judge)
                     self._known.add(verdict.symptom)
         if not self.counts["changed"] and not self.tests:
             advice = "" if self.examples else "; give an example of what they rewrite"
@@ -77,17 +77,19 @@ class Campaign:
         gaps = ON_CUDA if "cuda" in f"{self.check.platform}" else frozenset[Gap]()
         return generate(rng, rng.choice([20, 60, 600]), gaps=gaps, extras=IDIOMS)
 
-    def _keep(self, text: str, number: int, quick: Judge, judge: Judge) -> None:
-        _, fails = failing_alike(quick, text, f"program {number}")
-        text, suffix = Reducer(text, fails).run(), ".mlir"
+    def _keep(self, text: str, verdict: Verdict, number: int, quick: Judge, judge: Judge) -> None:
+        suffix = ".mlir"
+        # A pass may fail only now and then, and a module may have no HLO text.
         with suppress(Error):
+            _, fails = failing_alike(quick, text, _NAME)
+            text = Reducer(text, fails).run()
+            verdict = again if (again := judge(text, None)).kind else verdict
             if fails(as_hlo := written(frontend.parse(text), "hlo")):
                 text, suffix = as_hlo, ".hlo"
-        verdict = judge(text, None)
-        path = self.folder / f"{_stem(verdict, text)}{suffix}"
         if verdict.symptom in self._known:
             return
         self._known.add(verdict.symptom)
+        path = self.folder / f"{_stem(verdict, text)}{suffix}"
         headline = verdict.message.partition("\n")[0].partition("error: ")[2]
         try:
             self.folder.mkdir(parents=True, exist_ok=True)

@@ -15,7 +15,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 from xhlo.driver.reading import module_in, quoting
 from xhlo.errors import ArgumentError, Error, Place
-from xhlo.tools.checking.comparison import Check, Comparison
+from xhlo.tools.checking.blame import require_match
+from xhlo.tools.checking.check import Check
+from xhlo.tools.checking.comparison import Comparison
 from xhlo.tools.checking.failures import Failure, Fault
 from xhlo.tools.checking.worker import Died, Worker
 from xhlo.tools.entries import programs_in
@@ -73,7 +75,7 @@ def judging(check: Check, filename: str, detail: bool = False, **reading: Any) -
                 for program in programs_in(module_in(text, filename, **reading)):
                     comparison = Comparison(check, program)
                     is_changed |= comparison.is_changed
-                    comparison.run(detail=detail)
+                    require_match(comparison, detail=detail)
                     message = comparison.verdict()
         except Failure as failure:
             return Verdict(failure.kind, str(failure), failure.opcodes, True)

@@ -1,0 +1,52 @@
+"""What is to be compared, and how."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from xhlo.driver.options import INTERPRETER, platform_named, resolve_target
+from xhlo.driver.stages import require_platform
+from xhlo.errors import ArgumentError
+from xhlo.machine.target import ATTRIBUTE, Target
+
+
+@dataclass(frozen=True)
+class Check:
+    """The flags of `hlo-run`. What is None follows from the module."""
+
+    passes: Sequence[ModulePass] = ()
+    platform: str | None = None
+    reference_platform: str | None = None
+    abs_error_bound: float | None = None
+    rel_error_bound: float | None = None
+    trials: int | None = None
+    seed: int = 0
+    timeout: float | None = None
+    fast_math: bool = False
+    cpu: str | None = None
+    gpu_arch: str | None = None
+    options: Mapping[str, Any] = field(default_factory=dict[str, Any])
+    """More for `xhlo.compile`."""
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.seed < 1 << 64:
+            raise ArgumentError("the seed must be from 0 to 2**64 - 1")
+        if not all(x is None or x >= 0 for x in (self.abs_error_bound, self.rel_error_bound)):
+            raise ArgumentError("an error bound cannot be negative")
+        if not all(x is None or 0 < x < 1e9 for x in (self.trials, self.timeout)):
+            raise ArgumentError("the number of trials and the timeout must be positive")
+        for name in "platform", "reference_platform":
+            if given := getattr(self, name):
+                object.__setattr__(self, name, platform_named(given))
+        resolve_target(cpu=self.cpu, gpu_arch=self.gpu_arch)
+
+    def target_of(self, module: ModuleOp, platform: str | None) -> Target:
+        given = Target.of(module) if ATTRIBUTE in module.attributes else None
+        platform = None if platform == INTERPRETER else platform
+        options = {"cpu": self.cpu, "gpu_arch": self.gpu_arch}
+        target = resolve_target(given, platform=platform, fast_math=self.fast_math, **options)
+        require_platform(module, target.platform)
+        return target
