@@ -92,3 +92,5 @@ class Extern:
     results: tuple[Array, ...]
     aliases: tuple[Dims, ...] = ()
     """Pairs of a result and an operand that are one buffer."""
+    declared_shapes: tuple[Dims, ...] = ()
+    """Of the operands and the results, if a layout has put their dimensions in another order."""

@@ -83,7 +83,7 @@ class Entry:
 
     def __init__(self, folder: Path, parts: Iterable[str]) -> None:
         encoded = (part.encode(errors="surrogatepass") for part in parts)
-        self._key = _digest([_own_code(), *encoded])
+        self._key = _digest([own_code(), *encoded])
         self._path = folder / f"{self._key.hex()}.xhlo"
 
     @staticmethod
@@ -157,7 +157,7 @@ def _digest(parts: Iterable[bytes]) -> bytes:
 
 
 @cache
-def _own_code() -> bytes:
+def own_code() -> bytes:
     """Changes with any edit to the compiler, so that nobody has to remember to raise a version."""
     parts = [str(xdsl.__version__).encode()]
     for folder, _, names in sorted(os.walk(_PACKAGE, followlinks=True)):

@@ -2,7 +2,7 @@
 
 import ctypes
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -15,10 +15,11 @@ from xhlo.runtime.abi import ALIGNMENT, ENTRY_SYMBOL, Array, Context
 from xhlo.runtime.capacity import thread_count
 from xhlo.runtime.executable import Executable
 from xhlo.runtime.function import CompiledFunction
+from xhlo.runtime.language.atomic import Atomic
 from xhlo.runtime.language.layouts import Address, Int32, Items, Struct, items
 from xhlo.runtime.loader import Library
 from xhlo.runtime.native.call import RUNTIME, ArrayPlan, CallPlan, call
-from xhlo.runtime.native.interrupts import should_stop
+from xhlo.runtime.native.interrupts import is_told_to_stop, should_stop
 from xhlo.runtime.native.libraries import python_function
 from xhlo.runtime.native.memory import allow_spare
 from xhlo.runtime.native.pool import parallel_for
@@ -52,18 +53,18 @@ class CpuFunction(CompiledFunction):
             externs=self._externs.address,
             should_stop=RUNTIME.address(should_stop),
         )
-        self._plan = CallPlan(
+        self.plan = CallPlan(
             self._library[ENTRY_SYMBOL],
             context,
             len(signature.flat_parameters),
-            _leaves(signature.flat_parameters, {}),
+            array_plans(signature.flat_parameters, {}),
             len(signature.flat_results),
-            _leaves(signature.flat_results, signature.donors),
+            array_plans(signature.flat_results, signature.donors),
             executable.arena_bytes,
             executable.is_brief,
         )
-        self._call = _builtin(self._plan)
-        self._has_loops = executable.has_loops
+        self._call, self._is_stopped = _builtin(self.plan), Atomic()
+        self.has_loops = executable.has_loops
         self._takes_flat = signature.parameters == signature.flat_parameters
         self._gives_flat = signature.result == signature.flat_results
         self._gives_one = isinstance(signature.result, Array)
@@ -83,13 +84,21 @@ class CpuFunction(CompiledFunction):
         assert results is not None
         return results
 
+    def stop_loops(self, is_stopped: bool) -> None:
+        self._is_stopped.value, context = is_stopped, self.plan.context
+        if not context.device:
+            context.cancelled.value, context.device = 1, ctypes.addressof(self._is_stopped)
+            context.should_stop = RUNTIME.address(is_told_to_stop)
+            self._call = _builtin(self.plan)
+
     def _try(self, arrays: tuple[Any, ...]) -> Sequence[NDArray[Any]] | None:
         if CALLER.has_room:
-            return self._call(arrays + self._last, self._has_loops and CALLER.is_main)
+            return self._call(arrays + self._last, self.has_loops and CALLER.is_main)
         return threads.on_large_stack(partial(self._try, arrays))
 
 
-def _leaves(types: Sequence[Array], donors: dict[int, int]) -> Items[ArrayPlan]:
+def array_plans(types: Sequence[Array], donors: Mapping[int, int]) -> Items[ArrayPlan]:
+    """`donors` gives, for the position of a result, that of the argument that is donated to it."""
     leaves = [
         ArrayPlan(
             type.dtype, len(type.shape), items(int, type.shape), type.nbytes, donors.get(k, -1)

@@ -3,6 +3,7 @@
 import ctypes
 import inspect
 import re
+import sys
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -18,6 +19,7 @@ from xhlo.dialects.ir.configs import read_config
 from xhlo.errors import ArgumentError, Error, ExecutionError, Place, UnsupportedError
 from xhlo.runtime import checks, sparse
 from xhlo.runtime.abi import Extern
+from xhlo.runtime.native.libraries import capsule_name, capsule_pointer
 from xhlo.runtime.signature import as_array, leaves
 
 T = TypeVar("T")
@@ -50,7 +52,23 @@ class InPlace:
     function: Callable[..., object]
 
 
-Registered: TypeAlias = CFunction | InPlace | Callable[..., Any]
+@dataclass(frozen=True)
+class FfiHandler:
+    """A kernel that was written for XLA's foreign function interface."""
+
+    stages: Mapping[str, int]
+    """The addresses of `execute`, and of any of `instantiate`, `prepare` and `initialize`."""
+    owner: object
+
+    @staticmethod
+    def of(capsules: Any) -> "FfiHandler":
+        """From what `jax.ffi.register_ffi_target` takes: a capsule, or one for each stage."""
+        stages = cast(dict[str, Any], capsules if type(capsules) is dict else {"execute": capsules})
+        addresses = {stage: capsule_pointer(x, capsule_name(x)) for stage, x in stages.items()}
+        return FfiHandler(addresses, capsules)
+
+
+Registered: TypeAlias = CFunction | FfiHandler | InPlace | Callable[..., Any]
 
 
 class CConfig:
@@ -73,7 +91,7 @@ _REGISTERED: dict[str, Registered] = {}
 _SCOPED: ContextVar[Mapping[str, Registered]] = ContextVar("custom_calls")
 
 
-def register_custom_call(target: str, function: Callable[..., Any] | int) -> None:
+def register_custom_call(target: str, function: Any) -> None:
     """Has programs that are compiled from now on call `function` for the custom call `target`.
 
     A Python callable takes the operands as read-only arrays, and returns the results. If it has a
@@ -83,6 +101,9 @@ def register_custom_call(target: str, function: Callable[..., Any] | int) -> Non
     A ctypes function pointer, or an address, is `int f(const char *config, void **buffers)`. The
     buffers are the operands and then the results, and `((const size_t *)config)[-1]` is the length
     of the config. Any value but 0 ends the run with an error.
+
+    A capsule, or a dict with one for each stage, is a handler as `jax.ffi.register_ffi_target`
+    takes it. So is a ctypes function that is declared with one parameter, or that JAX knows as one.
     """
     if not isinstance(cast(object, target), str) or not target or target.startswith(_RESERVED):
         raise ArgumentError(f"{target!r} cannot be the name of a custom call")
@@ -91,11 +112,31 @@ def register_custom_call(target: str, function: Callable[..., Any] | int) -> Non
     if isinstance(function, int | ctypes._CFuncPtr):  # pyright: ignore
         if not (address := ctypes.cast(cast(Any, function), ctypes.c_void_p).value):
             raise ArgumentError(f"the function for {target!r} is a null pointer")
-        _REGISTERED[target] = CFunction(address, function)
+        is_handler = len(getattr(function, "argtypes", None) or ()) == 1 or _jax_knows(address)
+        handler = FfiHandler({"execute": address}, function)
+        _REGISTERED[target] = handler if is_handler else CFunction(address, function)
+    elif _is_handler(function):
+        _REGISTERED[target] = FfiHandler.of(function)
     elif callable(function):
         _REGISTERED[target] = function
     else:
         raise ArgumentError(f"the function for {target!r} is neither callable nor an address")
+
+
+def _is_handler(given: Any) -> bool:
+    stages = cast(dict[str, Any], given if type(given) is dict else {"execute": given})
+    return "execute" in stages and all(type(x).__name__ == "PyCapsule" for x in stages.values())
+
+
+def handlers_of_jax() -> dict[str, FfiHandler]:
+    """Those that have been registered with XLA for the CPU, if jaxlib is loaded."""
+    client = sys.modules.get("jaxlib.xla_client")
+    targets: dict[str, Any] = client.custom_call_targets("Host") if client else {}
+    return {name: FfiHandler.of(x) for name, x in targets.items() if type(x) is dict}
+
+
+def _jax_knows(address: int) -> bool:
+    return any(address == handler.stages["execute"] for handler in handlers_of_jax().values())
 
 
 @contextmanager
@@ -123,9 +164,9 @@ def is_lapack(target: str) -> bool:
     return target in lapack.TARGETS and _registered(target) is None
 
 
-def c_function(target: str) -> CFunction | None:
+def native_function(target: str) -> CFunction | FfiHandler | None:
     function = _registered(target)
-    return function if isinstance(function, CFunction) else None
+    return function if isinstance(function, CFunction | FfiHandler) else None
 
 
 def bind(call: Extern) -> Handler:
@@ -133,6 +174,10 @@ def bind(call: Extern) -> Handler:
     function = _registered(call.target)
     if isinstance(function, CFunction):
         return partial(_call_in_place, partial(_call_c, function, call), call)
+    if isinstance(function, FfiHandler):
+        from xhlo.runtime.ffi.handlers import Site
+
+        return partial(_call_in_place, Site(function.stages, function, call), call)
     if function is None:
         return _bind_built_in(call)
     if isinstance(function, InPlace):

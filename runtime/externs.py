@@ -48,6 +48,16 @@ def python_entry(bind: Callable[[Extern], custom_calls.Handler], call: Extern) -
     return Binding(EXTERNS.address(call_python), id(run), run)
 
 
+def in_place_entry(bind: Callable[[Extern], Callable[..., None]], call: Extern) -> Binding:
+    """For a Python function that is given the very buffers: the operands, and then the results."""
+    function, types = bind(call), call.operands + call.results
+
+    def run(address: int) -> None:
+        function(*arrays_at(address, types))
+
+    return Binding(EXTERNS.address(call_python), id(run), run)
+
+
 class ExternTable:
     """What `Context.externs` points to. It has to outlive every call."""
 
@@ -61,7 +71,13 @@ class ExternTable:
         if call.target == RNG_STATE:
             check_rng_state(call)
             return Binding.of(EXTERNS.address(rng_state), self._rng_state)
-        if function := custom_calls.c_function(call.target):
+        function = custom_calls.native_function(call.target)
+        if isinstance(function, custom_calls.FfiHandler):
+            from xhlo.runtime.ffi.handlers import HANDLING, Site, call_handler
+
+            site = Site(function.stages, function, call)
+            return Binding.of(HANDLING.address(call_handler), site.plan, site)
+        if function:
             config = custom_calls.CConfig(call.config)
             check = partial(custom_calls.check_code, call.target)
             state = CCall(function.address, config.address, check)
@@ -76,13 +92,16 @@ class ExternTable:
 
 
 def _on_buffers(handler: custom_calls.Handler, call: Extern, address: int) -> None:
-    types, count = call.operands + call.results, len(call.operands)
-    buffers = (ctypes.c_size_t * len(types)).from_address(address)
-    arrays = list(map(_array_at, buffers, types))
+    arrays, count = arrays_at(address, call.operands + call.results), len(call.operands)
     for target, result in zip(arrays[count:], handler(*arrays[:count]), strict=True):
         target[...] = result
 
 
-def _array_at(address: int, type: Array) -> NDArray[Any]:
+def arrays_at(addresses: int, types: Sequence[Array]) -> list[NDArray[Any]]:
+    """Views of the arrays whose addresses lie in a row."""
+    return list(map(array_at, (ctypes.c_size_t * len(types)).from_address(addresses), types))
+
+
+def array_at(address: int, type: Array) -> NDArray[Any]:
     memory = (ctypes.c_char * type.nbytes).from_address(address)
     return np.ndarray(type.shape, type.dtype, memoryview(memory))

@@ -7,6 +7,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from xhlo.runtime.executable import Executable
 from xhlo.runtime.feeds import Feeds, Infeed, Outfeed
 from xhlo.runtime.float_mode import default_float_mode
 from xhlo.runtime.signature import Signature, leaves
@@ -17,6 +18,9 @@ class CompiledFunction:
 
     binder: Callable[[Signature, Mapping[int, Any]], CompiledFunction]
     """Carries out `bind`. It comes from the driver, since binding compiles."""
+
+    executable: Executable
+    """What it was loaded from. The interpreter's functions have none."""
 
     def __init__(self, signature: Signature) -> None:
         self.signature = signature
@@ -47,6 +51,12 @@ class CompiledFunction:
     def run(self, arrays: tuple[NDArray[Any], ...]) -> Sequence[NDArray[Any]]:
         """The flat results, for flat arguments that have been checked."""
         raise NotImplementedError
+
+    def stop_loops(self, is_stopped: bool) -> None:
+        """Once this has been called, any thread can use it to end the loops of calls under way.
+
+        They raise `InterruptedError`. On a GPU they run to their end.
+        """
 
     def __repr__(self) -> str:
         return f"<xhlo function {self.signature}>"

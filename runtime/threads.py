@@ -3,7 +3,7 @@
 import ctypes
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from functools import cache, partial
 from typing import TypeVar
@@ -63,18 +63,23 @@ def on_large_stack(action: Callable[[], T]) -> T:
 
 def interruptibly(action: Callable[[], T], cancel: Callable[[], None]) -> T:
     """Runs native code on a new thread, so that this one hears Ctrl-C. Then `cancel` ends it."""
-    outcome = Future[T]()
+    return side_by_side([action], cancel)[0].result()
+
+
+def side_by_side(actions: Sequence[Callable[[], T]], cancel: Callable[[], None]) -> list[Future[T]]:
+    """Runs each action on a new thread, and waits for all. On Ctrl-C, `cancel` ends them."""
+    outcomes = [Future[T]() for _ in actions]
     try:
-        _start(action, outcome)
+        for action, outcome in zip(actions, outcomes, strict=True):
+            _start(action, outcome)
         # A signal that another thread receives would not end a wait.
-        while not wait([outcome], _LISTENING_SECONDS).done:
+        while wait(outcomes, _LISTENING_SECONDS).not_done:
             pass
     except BaseException:
         cancel()
-        if not outcome.cancel():
-            wait([outcome])
+        wait([outcome for outcome in outcomes if not outcome.cancel()])
         raise
-    return outcome.result()
+    return outcomes
 
 
 def _start(action: Callable[[], T], outcome: Future[T]) -> None:

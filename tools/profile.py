@@ -167,7 +167,16 @@ class Profile:
 
     def start(self) -> None:
         self._stopwatch = Stopwatch(OWN_ROWS + len(self.steps))
-        self._rows = self._stopwatch.restart()[OWN_ROWS:]
+        self._starts, _, *self._rows = self._stopwatch.restart()
+
+    @property
+    def runs(self) -> int:
+        return self._starts.calls
+
+    @property
+    def nanoseconds(self) -> int:
+        """Of all runs so far."""
+        return sum(row.nanoseconds for row in self._rows)
 
     @property
     def flops(self) -> float:
@@ -182,7 +191,7 @@ class Profile:
         rows = sorted(
             zip(self._rows, self.steps, strict=True), key=lambda pair: -pair[0].nanoseconds
         )
-        total = sum(row.nanoseconds for row in self._rows) or 1
+        total = self.nanoseconds or 1
         lines = [
             f"{'kernel':16}{'calls':>8}{'ms':>10}{'share':>7}{'GB/s':>8}{'GFLOP/s':>10}  source"
         ]

@@ -1,14 +1,15 @@
 """Ops that the runtime carries out, between kernels."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import ClassVar
 
 from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import var_operand_def, var_result_def
 
 from xhlo.dialects.hlo.base import HloOp, describe_all, flattened
-from xhlo.dialects.ir.op import operation, require, setting
-from xhlo.dialects.types.arrays import Dims, is_array, rank_of
+from xhlo.dialects.ir.op import SettingAttr, operation, require, setting
+from xhlo.dialects.types.arrays import Dims, is_array, rank_of, shape_of
 
 LAYOUTS = "hlo.layouts"
 """An attribute of a custom call that was made row-major: its operands' and results' old layouts."""
@@ -40,6 +41,18 @@ class ExternalOp(HloOp):
     def updated(self) -> dict[SSAValue, SSAValue]:
         """For each aliased result of a call without tuples, the operand that it starts as."""
         return {self.results[result]: self.operands[operand] for result, operand in self.aliases}
+
+    @property
+    def declared_shapes(self) -> tuple[Dims, ...]:
+        """Of the operands and the results, if layouts that are now transposes have changed any."""
+        if not isinstance(noted := self.attributes.get(LAYOUTS), SettingAttr):
+            return ()
+        shapes = tuple(shape_of(value) for value in (*self.operands, *self.results))
+        declared = tuple(
+            tuple(size for _, size in sorted(zip(layout, shape[::-1], strict=True)))
+            for shape, layout in zip(shapes, chain(*noted.data), strict=True)
+        )
+        return () if declared == shapes else declared
 
     def infer(self) -> Sequence[Attribute]:
         require(

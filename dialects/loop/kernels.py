@@ -89,10 +89,16 @@ class ExternOp(Op):
     config = setting(str, "")
     result_count = setting(int)
     operand_shapes = setting(tuple[Dims, ...], ())
+    declared_shapes = setting(tuple[Dims, ...], ())
 
     def check(self) -> None:
         require(
             0 <= self.result_count <= len(self.operands) == len(self.operand_shapes)
             and all(is_array(value.type) for value in self.operands),
             "each operand must be an array, and have a shape",
+        )
+        require(
+            not self.declared_shapes
+            or list(map(sorted, self.declared_shapes)) == list(map(sorted, self.operand_shapes)),
+            "declared_shapes must reorder the dimensions of operand_shapes",
         )

@@ -137,6 +137,7 @@ class Bufferization(Ownership):
             config=op.config,
             result_count=len(op.results),
             operand_shapes=shapes,
+            declared_shapes=op.declared_shapes,
         )
         self.emit.insert(extern).location = op.location
 

@@ -210,6 +210,7 @@ def extern(op: loop.ExternOp, host: Host) -> None:
     aliases = tuple((k, inputs.index(each)) for k, each in enumerate(outputs) if each in inputs)
     code, externs, buffers = host.code, host.externs, [host[x] for x in op.operands]
     table, position = field(code, "externs"), 2 * len(externs)
-    externs.append(abi.Extern(op.target, op.config, arrays[:count], arrays[count:], aliases))
+    types = arrays[:count], arrays[count:]
+    externs.append(abi.Extern(op.target, op.config, *types, aliases, op.declared_shapes))
     arguments = [item(code, table, position + 1), host.pack(buffers), CONTEXT]
     host.check(code.call("i32", 0, item(code, table, position), arguments))

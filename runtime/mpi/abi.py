@@ -51,6 +51,9 @@ _ARITHMETIC = {"add": "SUM", "multiply": "PROD"}
 _BITWISE = {"and": "BAND", "or": "BOR", "xor": "BXOR"}
 _ORDERED = {"maximum": "MAX", "minimum": "MIN"}
 
+OPCODES = {name: opcode for opcode, name in (_ARITHMETIC | _BITWISE | _ORDERED).items()}
+"""Of MPI's operations."""
+
 
 def native_reduction(element: Element, opcode: str) -> tuple[str, ...]:
     """What MPI calls a reduction, if it has the very same. Its maximum of floats may drop a NaN."""

@@ -12,7 +12,7 @@ from xhlo.runtime.language.definitions import imported, inlined, native, on_stac
 from xhlo.runtime.language.layouts import Address, Int32, Items, Struct
 from xhlo.runtime.language.unit import NativeUnit
 from xhlo.runtime.native import pool
-from xhlo.runtime.native.interrupts import listen, should_stop
+from xhlo.runtime.native.interrupts import is_told_to_stop, listen, should_stop
 from xhlo.runtime.native.libraries import libc, numpy, numpy_addresses, python
 from xhlo.runtime.native.memory import allow_spare, give_block, size_class_of, take_block
 from xhlo.runtime.native.processor import enter_default_float_mode, set_float_mode
@@ -25,6 +25,7 @@ class _objects:
     none: Address
     ndarray: Address
     execution_error: Address
+    interrupted_error: Address
 
 
 _DENSE, _WRITEABLE = 0x101, 0x400
@@ -84,11 +85,13 @@ def call(plan_bytes: object, given: Items[object], given_count: int) -> object:
     outputs = _make_results(plan, arrays, arguments, results)
     size_class = size_class_of(plan.arena_bytes)
     if arena := take_block(size_class) if outputs else 0:
-        status = enter(plan, arguments, results, arena, listens)
+        status = enter(plan, arguments, results, arena, python.PyObject_IsTrue(listens) != 0)
         give_block(arena, size_class)
         if status == Status.OK:
             return outputs
         # A custom call or a signal's handler has raised, and its exception is still set.
+        if not python.PyErr_Occurred():
+            python.PyErr_SetString(_objects.interrupted_error, "the call was told to stop")
     else:
         message = "there is no memory left for results and temporaries"
         python.PyErr_SetString(_objects.execution_error, message)
@@ -98,13 +101,13 @@ def call(plan_bytes: object, given: Items[object], given_count: int) -> object:
 
 @native
 def enter(
-    plan: CallPlan, arguments: Items[int], results: Items[int], arena: Address, listens: object
+    plan: CallPlan, arguments: Items[int], results: Items[int], arena: Address, listens: bool
 ) -> Int32:
     """Calls the compiled function with a context of its own, listening for Ctrl-C if asked to."""
-    context, is_listening = copy(plan.context), python.PyObject_IsTrue(listens)
-    outer = listen(context) if is_listening else None
+    context = copy(plan.context)
+    outer = listen(context) if listens else None
     # The signal may have come just before we began to listen.
-    status = python.PyErr_CheckSignals() if is_listening else 0
+    status = python.PyErr_CheckSignals() if listens else 0
     if status == 0:
         thread = python.PyEval_SaveThread() if not plan.keeps_gil else 0
         mode = enter_default_float_mode()
@@ -112,7 +115,7 @@ def enter(
         set_float_mode(mode)
         if thread:
             python.PyEval_RestoreThread(thread)
-    if is_listening:
+    if listens:
         listen(outer)
     return status
 
@@ -220,10 +223,12 @@ def _imports() -> dict[str, int]:
     if object.__basicsize__ != 2 * ctypes.sizeof(ctypes.c_void_p):
         raise UnsupportedError("compiled code needs a standard build of CPython, with its GIL")
     objects = {"none": None, "ndarray": np.ndarray, "execution_error": ExecutionError}
+    objects["interrupted_error"] = InterruptedError
     return numpy_addresses() | {name: id(each) for name, each in objects.items()}
 
 
 _POOL = pool.create, pool.reset, pool.parallel_for
+_MEMORY = take_block, give_block, allow_spare
 
-RUNTIME = NativeUnit(call, enter, should_stop, allow_spare, *_POOL, imports=_imports)
+RUNTIME = NativeUnit(call, enter, should_stop, is_told_to_stop, *_MEMORY, *_POOL, imports=_imports)
 """What every program needs."""

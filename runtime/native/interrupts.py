@@ -79,3 +79,9 @@ def should_stop(context: Context) -> Int32:
     python.PyGILState_Release(gil)
     atomic.fetch_or(context.cancelled, _RAISED if raised else 0, Ordering.SEQUENTIAL)
     return raised
+
+
+@native
+def is_told_to_stop(context: Context) -> Int32:
+    """In place of `should_stop`, for a call that goes by a flag, at which `device` points."""
+    return atomic.load(cast(Atomic, context.device), Ordering.RELAXED)

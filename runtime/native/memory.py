@@ -1,12 +1,14 @@
 """Memory for results and arenas.
 
 Fresh pages cost more than most kernels that fill them, so freed blocks are kept for the next call,
-on one list for each size class. The GIL guards the lists.
+on one list for each size class. A spin lock guards the lists, since JAX calls without the GIL.
 """
 
 from typing import Annotated, cast
 
 from xhlo.runtime.abi import ALIGNMENT
+from xhlo.runtime.language import atomic
+from xhlo.runtime.language.atomic import Atomic, Ordering
 from xhlo.runtime.language.definitions import inlined, native, on_stack, variable
 from xhlo.runtime.language.layouts import Address, Items, Struct
 from xhlo.runtime.native.libraries import libc
@@ -28,6 +30,7 @@ class _Spare(Struct):
     lists: Annotated[Items[Address], _CLASSES]
     bytes: int
     limit: int
+    is_locked: Atomic
 
 
 _spare = variable(_Spare)
@@ -46,13 +49,27 @@ def _bytes_of(size_class: int) -> int:
     return (5 + size_class % 4) << (size_class // 4)
 
 
+@inlined
+def _lock() -> None:
+    while atomic.exchange(_spare.is_locked, 1, Ordering.ACQUIRE):
+        libc.sched_yield()
+
+
+@inlined
+def _unlock() -> None:
+    atomic.store(_spare.is_locked, 0, Ordering.RELEASE)
+
+
 @native
 def take_block(size_class: int) -> Address:
     """A block that is aligned to `ALIGNMENT`, or 0."""
     size = _bytes_of(size_class)
+    _lock()
     if block := _spare.lists[size_class]:
         _spare.lists[size_class] = cast(_SpareBlock, block).next
         _spare.bytes -= size
+    _unlock()
+    if block:
         return block
     fresh, lead = on_stack(int, 1), _HUGE_LEAD if size >= _HUGE_PAGE else 0
     if libc.posix_memalign(fresh, _HUGE_PAGE if lead else ALIGNMENT, lead + size):
@@ -64,16 +81,25 @@ def take_block(size_class: int) -> Address:
 
 @native
 def give_block(block: Address, size_class: int) -> None:
-    """At the limit all spare blocks go, so that those nobody asks for cannot crowd out the rest."""
+    _lock()
     cast(_SpareBlock, block).next, _spare.lists[size_class] = _spare.lists[size_class], block
     _spare.bytes += _bytes_of(size_class)
-    allow_spare(0)
+    _trim()
+    _unlock()
 
 
 @native
 def allow_spare(change: int) -> None:
-    """Changes how many bytes may be kept, and frees all spare blocks if they are more."""
+    """Changes how many bytes may be kept."""
+    _lock()
     _spare.limit += change
+    _trim()
+    _unlock()
+
+
+@native
+def _trim() -> None:
+    """At the limit all spare blocks go, so that those nobody asks for cannot crowd out the rest."""
     if _spare.bytes > _spare.limit:
         for size_class in range(_CLASSES):
             while block := _spare.lists[size_class]:

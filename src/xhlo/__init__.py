@@ -20,7 +20,8 @@ from xhlo.errors import (
 from xhlo.runtime import forks, mpi  # noqa: F401 # pyright: ignore[reportUnusedImport]
 
 if TYPE_CHECKING:
-    from xhlo.driver.compiler import compile, jit, parse
+    from xhlo.driver.compiler import compile, parse
+    from xhlo.jax_bridge.jitted import jit
     from xhlo.runtime.custom_calls import register_custom_call
 
 __all__ = [
@@ -40,7 +41,7 @@ __all__ = [
 _HOMES = {
     "compile": "xhlo.driver.compiler",
     "parse": "xhlo.driver.compiler",
-    "jit": "xhlo.driver.compiler",
+    "jit": "xhlo.jax_bridge.jitted",
     "register_custom_call": "xhlo.runtime.custom_calls",
 }
 

@@ -117,10 +117,8 @@ def test_a_callback_sees_the_whole_array_once():
     ],
     ids=["shard_map", "pmap"],
 )
-def test_a_map_over_devices_is_refused(mapped):
-    with pytest.raises(xhlo.UnsupportedError, match="shard_map") as caught:
-        xhlo.jit(mapped)(X)
-    assert caught.value.place.file == __file__
+def test_a_map_over_devices_runs(mapped):
+    check(mapped, X)
 
 
 def test_a_map_over_one_device_runs():
@@ -153,3 +151,17 @@ def test_constants_among_tokens_references_and_donations(capsys):
 def test_a_constant_that_is_sharded():
     table = spread(np.tile(X, 100), AUTO, "a")
     check(lambda x: table * x, 2.0)
+
+
+def test_an_exception_in_a_callback_reaches_the_caller():
+    def fail(x):
+        raise LookupError("from the callback")
+
+    with pytest.raises(LookupError, match="from the callback"):
+        xhlo.jit(lambda x: jax.pure_callback(fail, x, x))(spread(X, AUTO, "a"))
+
+
+def test_each_executable_has_its_own_analysis():
+    x = spread(X, AUTO, "a")
+    compiled = [xhlo.jit(function).lower(x).compile() for function in (jnp.sin, jnp.tanh)]
+    assert ["tanh" in each.as_text() for each in compiled] == [False, True]

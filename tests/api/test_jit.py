@@ -1,5 +1,4 @@
 import gc
-import weakref
 from types import SimpleNamespace
 
 import jax
@@ -11,6 +10,7 @@ from jax._src import hijax
 import xhlo
 from xhlo.driver import compiler
 from xhlo.jax_bridge.printing import text_of
+from xhlo.jax_bridge.program import PROGRAMS
 
 X = jnp.linspace(-1, 1, 12).reshape(3, 4)
 
@@ -80,21 +80,23 @@ def test_wide_elements_stay_wide_outside_x64_mode():
     assert [x.item() for x in xhlo.jit(lambda x: x)(wide)] == [1 / 3, 2**40 + 1]
 
 
-def test_a_type_of_hijax_is_refused():
+def test_a_box_of_hijax_is_updated():
     if not hasattr(hijax, "Box"):
         pytest.skip("this JAX has no boxes")
     box = hijax.Box(1.0)
-    with pytest.raises(xhlo.UnsupportedError, match="of type BoxTy"):
-        xhlo.jit(lambda: box.set(box.get() + 1))()
+    xhlo.jit(lambda: box.set(box.get() + 1))()
+    assert box.get() == 2
 
 
 def test_programs_are_freed_with_their_function():
     function = xhlo.jit(lambda x: x + 1)
+    before = set(PROGRAMS)
     function(X)
-    (program,) = map(weakref.ref, function._programs.values())
+    (fingerprint,) = set(PROGRAMS) - before
     del function
     gc.collect()
-    assert program() is None
+    jnp.array(X)  # jaxlib lets go of Python's objects at its next call.
+    assert fingerprint not in PROGRAMS
 
 
 def test_a_method_with_a_static_self():
@@ -313,9 +315,9 @@ def test_large_constants_reach_the_compiler_as_data(dtype):
 
 def test_a_large_constant_outlives_the_module_that_jax_made():
     weights = np.arange(300_000, dtype=np.float32)
-    function = xhlo.jit(lambda x: x + weights, cache=False)
-    function(np.float32(1))
-    (program,) = function._programs.values()
+    compiled = xhlo.jit(lambda x: x + weights, cache=False).lower(np.float32(1)).compile()
+    program = PROGRAMS[compiled.runtime_executable().fingerprint]
+    del compiled
     jax.clear_caches()
     gc.collect()
-    np.testing.assert_array_equal(program([np.float32(2)]), weights + 2)
+    np.testing.assert_array_equal(program.function(np.float32(2)), weights + 2)

@@ -60,7 +60,7 @@ def test_whatever_changes_the_code_changes_the_key(builds, monkeypatch):
         xhlo.compile(NEGATE, fast_math=True)
         xhlo.compile(xhlo.parse(NEGATE))
     assert len(builds) == 4
-    monkeypatch.setattr(cache, "_own_code", lambda: b"edited")
+    monkeypatch.setattr(cache, "own_code", lambda: b"edited")
     xhlo.compile(NEGATE)
     assert len(builds) == 5
 
@@ -72,7 +72,7 @@ def test_the_key_follows_every_kind_of_source_file(tmp_path, monkeypatch, name):
     digests = set()
     for contents in "12":
         (tmp_path / "part" / name).write_text(contents)
-        digests.add(cache._own_code.__wrapped__())
+        digests.add(cache.own_code.__wrapped__())
     assert len(digests) == 2
 
 

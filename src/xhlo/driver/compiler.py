@@ -1,10 +1,10 @@
-"""`xhlo.parse`, `xhlo.compile` and `xhlo.jit`.
+"""`xhlo.parse` and `xhlo.compile`.
 
-The passes, LLVM, the interpreter and JAX are imported where they are used, since each takes a while
+The passes, LLVM and the interpreter are imported where they are used, since each takes a while
 to load and few calls need them all.
 """
 
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,7 +18,7 @@ from xhlo.dialects import hlo
 from xhlo.dialects.hlo.devices import Devices
 from xhlo.dialects.ir.verify import verify
 from xhlo.driver import status
-from xhlo.driver.distributed import connect, guarded, job_of, together
+from xhlo.driver.distributed import connect, connect_threads, guarded, job_of, together
 from xhlo.driver.options import INTERPRETER, platform_named, resolve_target
 from xhlo.driver.pass_names import passes_named
 from xhlo.driver.reading import ModuleSource, Source, as_it_is, module_in, quoting, read
@@ -76,7 +76,7 @@ def compile(
     `loop-assign-offsets`. Code made with them is not cached.
 
     With a `communicator` of mpi4py, every rank makes this call and becomes one device. `replicas`
-    has the interpreter run so many devices in this process.
+    runs so many devices in this process.
     """
     job = job_of(communicator)
     with compiling(), together(job):
@@ -84,8 +84,8 @@ def compile(
         steps = None if passes is None else passes_named(passes)
         if type(seed) is not int or not 0 <= seed < 1 << 64:
             raise ArgumentError(f"the seed is {seed!r}, not an integer from 0 to 2**64 - 1")
-        if replicas is not None and (platform != INTERPRETER or communicator is not None):
-            raise ArgumentError("replicas is for the interpreter, in place of a communicator")
+        if replicas is not None and communicator is not None:
+            raise ArgumentError("replicas is for one process, in place of a communicator")
         if replicas is not None and (type(replicas) is not int or not 0 < replicas <= MOST_THREADS):
             raise ArgumentError(f"replicas is {replicas!r}, not a number from 1 to {MOST_THREADS}")
         if isinstance(source, ModuleOp):
@@ -119,7 +119,7 @@ def compile(
             )
             require_runnable(target)
             target = replace(
-                PLATFORMS[platform].fit(target, gpu_arch), ranks=job.size if job else 1
+                PLATFORMS[platform].fit(target, gpu_arch), ranks=job.size if job else replicas or 1
             )
             folder = cache_folder() if cache and steps is None else None
             identity = (text or _identity(source)) if folder and may_keep() else ""
@@ -129,44 +129,14 @@ def compile(
             recipe = Recipe(load_module, text, filename, target, steps, seed, job, folder, key)
             executable = recipe.cached(lambda: _build(load_module(), target, steps))
         with caching(folder):
-            function = connect(executable, job, partial(PLATFORMS[platform].load, seed=seed))
+            load = partial(PLATFORMS[platform].load, seed=seed)
+            if replicas:
+                return connect_threads(executable, replicas, load)
+            function = connect(executable, job, load)
         if isinstance(load_module, ModuleSource):
             recipe = replace(recipe, text=load_module.text)
         function.binder = Binding(recipe)
         return function
-
-
-def jit(
-    function: Callable[..., Any] | None = None,
-    /,
-    *,
-    static_argnums: int | Sequence[int] | None = None,
-    static_argnames: str | Iterable[str] | None = None,
-    donate_argnums: int | Sequence[int] | None = None,
-    donate_argnames: str | Iterable[str] | None = None,
-    platform: str = "cpu",
-    cache: bool = True,
-    fast_math: bool = False,
-) -> Callable[..., Any]:
-    """`jax.jit`, with xhlo in place of XLA. The last three options are those of `xhlo.compile`."""
-    from xhlo.jax_bridge import Jitted
-
-    options = {"platform": platform_named(platform), "cache": cache, "fast_math": fast_math}
-    compiler = partial(_compile_for_jit, **options)
-    statics = {"static_argnums": static_argnums, "static_argnames": static_argnames}
-    donations = {"donate_argnums": donate_argnums, "donate_argnames": donate_argnames}
-
-    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        return Jitted(function, compiler, statics, donations)
-
-    return decorate if function is None else decorate(function)
-
-
-def _compile_for_jit(text: str, **options: Any) -> CompiledFunction:
-    """Nobody can bind such a function, so it lets go of its text, which may hold whole arrays."""
-    function = compile(text, **options)
-    del function.binder
-    return function
 
 
 @dataclass(frozen=True)

@@ -125,7 +125,9 @@ def _feed(op: hlo.TransferOp) -> Extern:
 def _extern(op: hlo.ExternalOp) -> Extern:
     operands = _in_memory(op.operand_types, op.operand_layouts)
     results = _in_memory(op.result_types, op.result_layouts)
-    return Extern(op.target, op.config, tuple(operands), tuple(results), op.aliases)
+    declared = (x.shape for x in _in_memory([*op.operand_types, *op.result_types], ()))
+    shapes = op.declared_shapes or tuple(declared)
+    return Extern(op.target, op.config, tuple(operands), tuple(results), op.aliases, shapes)
 
 
 def _in_memory(types: Sequence[Attribute], layouts: Sequence[Dims]) -> Iterator[Array]:

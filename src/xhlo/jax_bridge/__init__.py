@@ -1,10 +1,6 @@
-"""`xhlo.jit`: JAX traces and lowers a function, and xhlo compiles and runs it."""
+"""Runs JAX's programs, as the back end `xhlo` or one function at a time under `xhlo.jit`.
 
-from xhlo.errors import UnsupportedError
-
-try:
-    from xhlo.jax_bridge.jitted import Jitted
-except ImportError as error:
-    raise UnsupportedError(f"xhlo.jit needs JAX: install xhlo[jax] ({error})") from None
-
-__all__ = ["Jitted"]
+Either way JAX traces, lowers and dispatches as ever. Where it would hand a module to its back end,
+`interception` compiles that into a `Program`, and hands over a `stub` with the same signature. XLA
+runs a stub as a call of our code, and our own `backend` takes it to stand for the program.
+"""

@@ -1,4 +1,4 @@
-"""The custom calls by which a JAX program calls back into Python."""
+"""The custom calls of a JAX program: back into Python, and to the handlers of `jax.ffi`."""
 
 from collections.abc import Callable, Sequence
 from importlib import import_module
@@ -6,10 +6,27 @@ from types import SimpleNamespace
 from typing import Any
 
 from xhlo.dialects.ir.configs import read_config
-from xhlo.runtime.custom_calls import InPlace, Registered
+from xhlo.runtime import custom_calls
+from xhlo.runtime.custom_calls import FfiHandler, InPlace, Registered
+
+_HEARD: dict[str, FfiHandler] = {}
+"""The handlers that we saw registered. Of the others, jaxlib tells all stages but `instantiate`."""
 
 
-def callback_targets(callbacks: Sequence[Callable[..., Any]]) -> dict[str, Registered]:
+def hear_of_handler(target: str, capsules: Any) -> None:
+    _HEARD[target] = FfiHandler.of(capsules)
+
+
+def targets_in(text: str, callbacks: Sequence[Callable[..., Any]]) -> dict[str, Registered]:
+    """The functions that a module may call, and that xhlo does not have by itself."""
+    if "custom_call" not in text:
+        return {}
+    handlers = (custom_calls.handlers_of_jax() | _HEARD).items()
+    foreign = {name: handler for name, handler in handlers if not custom_calls.is_known(name)}
+    return foreign | _callback_targets(callbacks)
+
+
+def _callback_targets(callbacks: Sequence[Callable[..., Any]]) -> dict[str, Registered]:
     """The function for each target. A call's config gives its position in `callbacks`."""
 
     def call_back(*operands: Any, config: str) -> Any:

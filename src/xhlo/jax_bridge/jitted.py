@@ -1,38 +1,60 @@
-"""What `xhlo.jit` returns: a function that keeps one compiled program for each signature."""
+"""`xhlo.jit`: a `jax.jit` that is marked as ours, whatever the back end."""
 
+import re
 import types
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Iterable, Sequence
 from functools import update_wrapper
 from typing import Any
 
 import numpy as np
 
+from xhlo.driver.options import platform_named
 from xhlo.errors import ArgumentError
-from xhlo.jax_bridge import jax_internals
-from xhlo.jax_bridge.jax_internals import jax
+from xhlo.jax_bridge import interception, jax_internals
+from xhlo.jax_bridge.guest import GUEST_OPTION, Guest
+from xhlo.jax_bridge.jax_internals import is_tracing, jax
 from xhlo.jax_bridge.mutation import argument_at, refusing_lost_updates
-from xhlo.jax_bridge.program import Compiler, Program
+from xhlo.jax_bridge.program import Options
 from xhlo.runtime import dlpack
+
+_DONATED_AND_USED = re.compile(r"Attempt to (use|donate) (a|the same) buffer")
+
+
+def jit(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    static_argnums: int | Sequence[int] | None = None,
+    static_argnames: str | Iterable[str] | None = None,
+    donate_argnums: int | Sequence[int] | None = None,
+    donate_argnames: str | Iterable[str] | None = None,
+    platform: str = "cpu",
+    cache: bool = True,
+    fast_math: bool = False,
+) -> Callable[..., Any]:
+    """`jax.jit`, with xhlo in place of XLA. The last three options are those of `xhlo.compile`."""
+    options = Options(platform_named(platform), cache, fast_math)
+    statics = {"static_argnums": static_argnums, "static_argnames": static_argnames}
+    donations = {"donate_argnums": donate_argnums, "donate_argnames": donate_argnames}
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        return Jitted(function, options, statics | donations)
+
+    return decorate if function is None else decorate(function)
 
 
 class Jitted:
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        compiler: Compiler,
-        statics: dict[str, Any],
-        donations: dict[str, Any],
-    ) -> None:
+    def __init__(self, function: Callable[..., Any], options: Options, settings: Any) -> None:
         if not callable(function):
             raise TypeError(f"xhlo.jit takes a function, not {function!r}")
+        interception.install()
         update_wrapper(self, function, updated=())
-        self._recipe = function, compiler, statics, donations
-        self._function, self._compiler = function, compiler
-        self._jax = jax.jit(
-            refusing_lost_updates(function), keep_unused=True, **statics, **donations
-        )
-        self._flatten = jax_internals.flattener_of(self._jax)
-        self._programs: dict[Hashable, Program] = jax_internals.new_cache()
+        self._recipe, self._guest = (function, options, settings), Guest.new(options)
+        checked = refusing_lost_updates(function)
+        self._outermost = jax.jit(checked, compiler_options={GUEST_OPTION: self._guest}, **settings)
+        self._traced = jax.jit(checked, **settings)
+        self._donated = jax_internals.donated_arguments(self._outermost)
+        self._donates = any(self._donated)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy compiles for itself."""
@@ -41,51 +63,84 @@ class Jitted:
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
         return self if instance is None else types.MethodType(self, instance)
 
+    def trace(self, /, *args: Any, **kwargs: Any) -> Any:
+        """As `jax.jit`'s. What is compiled from it is compiled by xhlo."""
+        return self._outermost.trace(*args, **kwargs)
+
+    def lower(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.trace(*args, **kwargs).lower()
+
     def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
         """The types of the results. Nothing is compiled."""
-        return self._jax.eval_shape(*args, **kwargs)
+        return self._traced.eval_shape(*args, **kwargs)
 
     def clear_cache(self) -> None:
         """Has the next call trace the function again."""
-        self._jax.clear_cache()
-        self._programs.clear()
+        self._outermost.clear_cache()
+        self._traced.clear_cache()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if jax.config.jax_disable_jit:
-            return self._function(*args, **kwargs)
-        if jax_internals.is_tracing():
-            return self._jax(*args, **kwargs)
-        structure, leaves = self._flatten(args, kwargs)
+        if is_tracing():
+            return self._traced(*args, **kwargs)
+        guest = self._guest
+        failures: list[BaseException] = []
+        guest.waiting[id(failures)] = failures
         try:
-            key = structure, jax_internals.types_of(leaves), jax_internals.configuration()
-        except (TypeError, OverflowError):
-            if foreign := {id(leaf) for leaf in leaves if _is_foreign(leaf)}:
-                return self._call_by_dlpack(foreign, args, kwargs)
-            self._jax.trace(*args, **kwargs)  # JAX's own error names the argument.
-            raise
-        if (program := self._programs.get(key)) is None:
-            lowering = jax_internals.Lowering(self._jax, args, kwargs)
-            program = self._programs[key] = Program(lowering, self._compiler)
-        try:
-            return program(leaves)
-        except jax_internals.SpecialValueError as error:
-            jax_internals.raise_at_first_special_value(error, self._function, args, kwargs)
+            result = self._outermost(*args, **kwargs)
+            if guest.may_fail_late:
+                jax.block_until_ready(result)
+                jax.effects_barrier()
+        except (TypeError, ValueError, RuntimeError) as error:
+            if failure := guest.failure_behind(error):
+                raise failure from failure.__cause__
+            if not (mended := _mended((args, kwargs), error)):
+                raise
+            result = self(*mended[0], **mended[1])
+        finally:
+            del guest.waiting[id(failures)]
+        if failures:
+            raise failures[0]
+        if self._donates:
+            self._delete_donated(args, kwargs, result)
+        return result
 
-    def _call_by_dlpack(
-        self, foreign: set[int], args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Any:
-        """Calls again, with NumPy arrays in place of the leaves whose ids are `foreign`."""
+    def _delete_donated(self, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> None:
+        """XLA spares an array that NumPy can see. Whether it can would decide what is legal."""
+        positions, names = self._donated
+        donated = [args[k] for k in positions if k < len(args)], [*map(kwargs.get, names)]
+        spared = [x for x in jax.tree.leaves(donated) if _is_alive(x)]
+        if spared and not (jax.config.jax_disable_jit or jax.config.jax_debug_nans):
+            returned = set(map(id, jax.tree.leaves(result)))
+            for leaf in spared:
+                if id(leaf) not in returned:
+                    leaf.delete()
 
-        def convert(path: Any, leaf: Any) -> Any:
-            try:
-                return dlpack.to_numpy(leaf) if id(leaf) in foreign else leaf
-            except (BufferError, RuntimeError, TypeError, ValueError) as error:
-                name = argument_at(path)
-                raise ArgumentError(f"{name} cannot be read by DLPack: {error}") from None
 
-        args, kwargs = jax.tree.map_with_path(convert, (args, kwargs))
-        return self(*args, **kwargs)
+def _is_alive(leaf: Any) -> bool:
+    is_deleted = getattr(leaf, "is_deleted", None)
+    return is_deleted is not None and not is_deleted()
+
+
+def _mended(arguments: Any, error: Exception) -> Any:
+    """Arguments that JAX will take in place of those that it has refused, if there are any."""
+    leaves = jax.tree.leaves(arguments)
+    if any(map(_is_foreign, leaves)):
+        return jax.tree.map_with_path(_by_dlpack, arguments)
+    references = [id(leaf) for leaf in leaves if isinstance(leaf, jax.Ref)]
+    if len(set(references)) < len(references):
+        raise ArgumentError("the function is given one reference twice", jax_internals.caller())
+    arrays = [id(leaf) for leaf in leaves if isinstance(leaf, jax.Array)]
+    if len(set(arrays)) == len(arrays) or not _DONATED_AND_USED.search(str(error)):
+        return None
+    return jax.tree.map(lambda x: x.copy() if id(x) in arrays else x, arguments)
 
 
 def _is_foreign(leaf: Any) -> bool:
     return hasattr(leaf, "__dlpack__") and not isinstance(leaf, np.ndarray | jax.Array)
+
+
+def _by_dlpack(path: Any, leaf: Any) -> Any:
+    try:
+        return dlpack.to_numpy(leaf) if _is_foreign(leaf) else leaf
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise ArgumentError(f"{argument_at(path)} cannot be read by DLPack: {error}") from None

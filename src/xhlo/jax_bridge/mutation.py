@@ -19,6 +19,8 @@ def refusing_lost_updates(function: Callable[..., Any]) -> Callable[..., Any]:
     # An attribute of `function`, such as `trace`, must not hide that of the `jax.jit` around it.
     @wraps(function, updated=())
     def checked(*args: Any, **kwargs: Any) -> Any:
+        if jax.config.jax_disable_jit:
+            return function(*args, **kwargs)
         objects = _stateful_objects((args, kwargs))
         before = _leaves_by_path(objects)
         result = function(*args, **kwargs)

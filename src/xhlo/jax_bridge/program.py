@@ -1,85 +1,94 @@
-"""A function compiled for one signature, and called as JAX would call XLA's executable."""
+"""A module of JAX's, compiled."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+import os
+import traceback
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
-from xhlo.errors import ArgumentError, Place, UnsupportedError
+from xhlo.dialects.types.blobs import Bytes
+from xhlo.driver import compiler
+from xhlo.driver.options import platform_named
+from xhlo.errors import ArgumentError, Error
 from xhlo.frontend.stablehlo.syntax.resources import supplying
-from xhlo.jax_bridge import donation, jax_internals
-from xhlo.jax_bridge.arrays import reader, writer
-from xhlo.jax_bridge.callbacks import callback_targets
-from xhlo.jax_bridge.jax_internals import Lowering, jax
+from xhlo.jax_bridge.callbacks import targets_in
+from xhlo.jax_bridge.printing import text_of
+from xhlo.jax_bridge.shardings import MappedFunction
 from xhlo.jax_bridge.sources import blaming_python
+from xhlo.jax_bridge.stub import Boundary
 from xhlo.runtime import custom_calls
+from xhlo.runtime.executable import Executable
 from xhlo.runtime.function import CompiledFunction
 
-Compiler: TypeAlias = Callable[[str], CompiledFunction]
+PROGRAMS = weakref.WeakValueDictionary[bytes, "Program"]()
+"""By the fingerprint of the executable that stands for each."""
+
+
+@dataclass(frozen=True)
+class Options:
+    """Those of `xhlo.compile`."""
+
+    platform: str = "cpu"
+    cache: bool = True
+    fast_math: bool = False
+
+    @staticmethod
+    def from_environment() -> "Options":
+        platform = platform_named(os.environ.get("XHLO_PLATFORM") or "cpu")
+        return Options(platform, fast_math=is_set("XHLO_FAST_MATH"))
+
+
+def is_set(switch: str) -> bool:
+    if (value := os.environ.get(switch) or "0") not in ("0", "1"):
+        raise ArgumentError(f"{switch} is {value!r}, not 0 or 1")
+    return value == "1"
+
+
+@dataclass(frozen=True)
+class Source:
+    """A module as plain data."""
+
+    text: str
+    resources: Mapping[str, Bytes]
+    boundary: Boundary
+    options: Options
+
+    @property
+    def ranks(self) -> int | None:
+        """How many threads run it. Without a `shard_map`, one program does all devices' work."""
+        count = self.boundary.device_count
+        return count if count > 1 and "sdy.manual_computation" in self.text else None
 
 
 class Program:
-    """From the leaves of a function's arguments to its result.
+    """Its `function` takes and gives whole arrays."""
 
-    The module takes a token for each kind of ordered effect, the constants that JAX left out of
-    the text, the leaves, and the references that the function closes over. It gives the tokens,
-    the leaves of the result, and the new value of each reference.
-    """
+    def __init__(self, source: Source, loaded: CompiledFunction) -> None:
+        self.source = source
+        self.function = MappedFunction(loaded) if source.ranks else loaded
+        self.executable: Executable | None = getattr(loaded, "executable", None)
 
-    def __init__(self, lowering: Lowering, compiler: Compiler) -> None:
-        with blaming_python(lowering):
-            _refuse_maps_over_devices(lowering)
-            targets = callback_targets(lowering.callbacks)
-            with custom_calls.registering(targets), supplying(lowering.resources):
-                self._function = compiler(lowering.text)
-            shardings = lowering.result_shardings()
-        self._readers = [reader(aval) for aval in lowering.parameters]
-        self._writers = [
-            writer(aval, sharding, lowering.is_committed)
-            for aval, sharding in zip(lowering.results, shardings, strict=True)
-        ]
-        self._constants, self._closed_over = lowering.constants, lowering.closed_over_references
-        self._references = lowering.references
-        self._tree = lowering.result_tree
-        signature = self._function.signature
-        self._tokens = [None] * (len(signature.parameters) - len(self._readers))
-        self._gives_tuple = isinstance(signature.result, tuple)
-        self._donated = [argument - len(self._tokens) for argument, _ in signature.donated]
-        self._debugger = lowering.debugger()
+    @staticmethod
+    def compile(
+        module: Any, callbacks: Sequence[Callable[..., Any]], options: Options
+    ) -> "Program":
+        """`callbacks` are the Python functions that its custom calls refer to by position."""
+        text, resources = text_of(module)
+        with blaming_python(module, text):
+            source = Source(text, resources, Boundary.of(module), options)
+            compile = partial(compiler.compile, replicas=source.ranks, **vars(options))
+            with custom_calls.registering(targets_in(text, callbacks)), supplying(resources):
+                if os.environ.get("XHLO_DUMP_DIR") or is_set("XHLO_PROFILE"):
+                    from xhlo.jax_bridge.watching import watched
 
-    def __call__(self, leaves: Sequence[Any]) -> Any:
-        outputs = self._debugger(self._run, leaves) if self._debugger else self._run(leaves)
-        return self._tree.unflatten(outputs[: self._tree.num_leaves])
-
-    def _run(self, leaves: Sequence[Any]) -> list[Any]:
-        if self._tokens:
-            jax.effects_barrier()  # What XLA has still to print comes first.
-        inputs = [*self._constants, *leaves, *self._closed_over]
-        if not self._references:
-            return self._execute(inputs)
-        references = {k: inputs[k] for k in self._references}
-        if len(set(map(id, references.values()))) < len(references):
-            raise ArgumentError("the function is given one reference twice", jax_internals.caller())
-        for k, reference in references.items():
-            inputs[k] = jax_internals.content_of(reference)
-        outputs = self._execute(inputs)
-        for reference, value in zip(references.values(), outputs[-len(references) :], strict=True):
-            jax_internals.set_content(reference, value)
-        return outputs
-
-    def _execute(self, inputs: Sequence[Any]) -> list[Any]:
-        arrays = [read(x) for read, x in zip(self._readers, inputs, strict=True)]
-        if self._donated:
-            donation.surrender(self._donated, inputs, arrays)
-        results = self._function(*self._tokens, *arrays)
-        results = (results if self._gives_tuple else (results,))[len(self._tokens) :]
-        if self._donated:
-            results = map(donation.lend, results)
-        return [write(x) for write, x in zip(self._writers, results, strict=True)]
+                    return Program(source, watched(module, source, compile))
+                return Program(source, compile(text))
 
 
-def _refuse_maps_over_devices(lowering: Lowering) -> None:
-    if lowering.device_count > 1 and (at := lowering.text.find("sdy.manual_computation")) >= 0:
-        raise UnsupportedError(
-            "xhlo.jit cannot run a shard_map or a pmap over several devices; "
-            "give its text to xhlo.compile, with a communicator or with replicas",
-            Place("", lowering.text.count("\n", 0, at) + 1),
-        )
+def message_of(error: BaseException) -> str:
+    """That of a callback is worded as XLA's is, since libraries search it."""
+    if isinstance(error, Error):
+        return str(error)
+    return f"CpuCallback error calling callback: {''.join(traceback.format_exception(error))}"

@@ -9,31 +9,30 @@ from typing import Any
 from xhlo.errors import Error, Place
 from xhlo.frontend.stablehlo.syntax.locations import Sources
 from xhlo.jax_bridge import jax_internals
-from xhlo.jax_bridge.jax_internals import Lowering
 from xhlo.jax_bridge.printing import walk
 
 
 @contextmanager
-def blaming_python(lowering: Lowering) -> Generator[None]:
+def blaming_python(module: Any, text: str) -> Generator[None]:
     """Has errors point to the line that made the op at fault, or else to the call."""
     try:
         yield
     except Error as error:
-        source = error.place and _source_of(lowering, error.place.line)
+        source = error.place and _source_of(module, text, error.place.line)
         error.place, error.source_line = source or jax_internals.caller(), ""
         if error.place:
             error.quote("".join(linecache.getlines(error.place.file)))
         raise
 
 
-def _source_of(lowering: Lowering, line: int) -> Place | None:
+def _source_of(module: Any, text: str, line: int) -> Place | None:
     """The source of the op on that line of the text.
 
     The text itself has no locations: they would slow the parser, and make any edit of the user's
     file a miss in the cache. So it is parsed again, and matched op by op with JAX's module.
     """
-    ops = list(walk(lowering.module.operation))
-    printed = walk(lowering.reparsed().operation)
+    ops = list(walk(module.operation))
+    printed = walk(jax_internals.parse_module(text, module).operation)
     found = (op for op, twin in zip(ops, printed, strict=True) if _line_of(twin) == line)
     op = next(found, None)
     name = op.name if op else ""

@@ -1,0 +1,133 @@
+"""The back end that `JAX_PLATFORMS=xhlo` selects: our PJRT plugin, with what it needs of JAX."""
+
+import hashlib
+import os
+import pickle
+import re
+from functools import cache, partial
+from typing import Any
+
+from xhlo.driver.distributed import connect, connect_threads
+from xhlo.driver.platforms import PLATFORMS
+from xhlo.errors import ArgumentError, UnsupportedError
+from xhlo.jax_bridge import interception, jax_internals
+from xhlo.jax_bridge.callbacks import targets_in
+from xhlo.jax_bridge.jax_internals import jax
+from xhlo.jax_bridge.program import PROGRAMS, Options, Program, Source, message_of
+from xhlo.jax_bridge.shardings import TiledFunction, Tiling
+from xhlo.jax_bridge.stub import TOKEN, Value
+from xhlo.lowering.llvm.machine import describe_host
+from xhlo.runtime import custom_calls
+from xhlo.runtime.abi import Array
+from xhlo.runtime.cache import cache_folder, caching, digest_of, own_code
+from xhlo.runtime.callee import Callee, Describer
+from xhlo.runtime.pjrt import client
+from xhlo.runtime.pjrt.client import Client, Loadable, Port
+
+NAME = "xhlo"
+
+
+def register() -> None:
+    jax_internals.register_backend(NAME, _make_client)
+
+
+def _make_client() -> Any:
+    _load_plugin()
+    return jax_internals.plugin_client(NAME)
+
+
+@cache
+def _load_plugin() -> None:
+    Options.from_environment()
+    interception.install()
+    jax_internals.copy_dlpack_ourselves(interception.is_plugin)
+    with caching(cache_folder()):
+        capsule = client.plugin(lambda: Client(_Compiler(), _device_count(), _version()))
+    jax_internals.load_plugin(NAME, capsule)
+
+
+def _device_count() -> int:
+    """By the settings of XLA's CPU, of which NumPyro uses the older."""
+    flags = os.environ.get("XLA_FLAGS", "")
+    forced = re.findall(r"--xla_force_host_platform_device_count=(\d+)", flags)
+    asked: int = jax.config.jax_num_cpu_devices
+    return asked if asked >= 0 else int(forced[-1]) if forced else 1
+
+
+def _version() -> str:
+    """JAX's persistent cache has it in every key, so it covers all that the code depends on."""
+    options = Options.from_environment()
+    digest = digest_of(f"{own_code().hex()} {describe_host()} {options}")
+    return f"{interception.VERSION_MARK} for {options.platform}, build {digest[:16]}"
+
+
+class _Compiler:
+    def compile(self, code: bytes, format: str, options: bytes) -> Loadable:
+        parsed = jax_internals.parse_options(options)
+        if ticket := dict(parsed.env_option_overrides).get(interception.TICKET_OPTION):
+            return _loadable(*interception.TICKETS[ticket], parsed)
+        # Someone has called the client directly, and not through JAX.
+        if format != "mlir" or parsed.num_replicas > 1:
+            raise UnsupportedError("the back end takes only StableHLO, for one replica")
+        program = Program.compile(jax_internals.read_bytecode(code), (), Options.from_environment())
+        return _loadable(program, message_of, parsed)
+
+    def serialize(self, loadable: Loadable) -> bytes:
+        program: Any = loadable.program
+        if program.executable is None:
+            raise UnsupportedError("the interpreter has no code to serialise")
+        source = program.source
+        resources = {name: bytes(data) for name, data in source.resources.items()}
+        parts = source.text, resources, source.boundary, source.options
+        return _version().encode() + pickle.dumps((parts, program.executable))
+
+    def deserialize(self, data: bytes, options: bytes) -> Loadable:
+        if not data.startswith(version := _version().encode()):
+            raise ArgumentError("the executable is from another build of xhlo, or another machine")
+        parts, executable = pickle.loads(data[len(version) :])
+        source = Source(*parts)
+        load = partial(PLATFORMS[source.options.platform].load, seed=0)
+        with custom_calls.registering(targets_in(source.text, ())), caching(cache_folder()):
+            if source.ranks:
+                function = connect_threads(executable, source.ranks, load)
+            else:
+                function = connect(executable, None, load)
+        return _loadable(
+            Program(source, function), message_of, jax_internals.parse_options(options)
+        )
+
+
+def _loadable(program: Program, describe: Describer, options: Any) -> Loadable:
+    boundary, function = program.source.boundary, program.function
+    devices, assignment = jax_internals.devices_of(options)
+    sides = [
+        list(zip(boundary.parameters, function.signature.flat_parameters, strict=True)),
+        list(zip(boundary.results, function.signature.flat_results, strict=True)),
+    ]
+    inputs, outputs = (
+        [Tiling.of(value.attributes, boundary.meshes, len(type.shape)) for value, type in side]
+        for side in sides
+    )
+    if len(devices) > 1:
+        function = TiledFunction(function, len(devices), inputs, outputs)
+    parameters, results = (
+        [_port(*pair, tiling, len(devices)) for pair, tiling in zip(side, tilings, strict=True)]
+        for side, tilings in zip(sides, (inputs, outputs), strict=True)
+    )
+    fingerprint = hashlib.sha256(program.source.text.encode()).hexdigest() + f"{id(program):x}"
+    PROGRAMS[fingerprint.encode()] = program
+    callee = Callee(function, describe)
+    return Loadable(
+        boundary.name, fingerprint, callee, devices, assignment, parameters, results, program
+    )
+
+
+def _port(value: Value, type: Array, tiling: Tiling, device_count: int) -> Port:
+    row_major = f"{{{','.join(map(str, reversed(range(len(type.shape)))))}}}"
+    layout = value.attributes.get("mhlo.layout_mode", "default").strip('"')
+    if layout not in ("default", "auto", row_major):
+        raise UnsupportedError(f"xhlo's arrays are row-major, and cannot have the layout {layout}")
+    tile = Array("token", ()) if value.type == TOKEN else tiling.tile_of(type)
+    kind = value.attributes.get("mhlo.memory_kind", "device").strip('"')
+    sharding = jax_internals.sharding_proto(str(tiling)) if device_count > 1 else b""
+    return Port(tile.element, tile.shape, kind, sharding)

@@ -1,0 +1,77 @@
+"""Takes the modules that are meant for xhlo out of JAX's hands, where it would compile them."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+from xhlo.jax_bridge import jax_internals
+from xhlo.jax_bridge.callbacks import hear_of_handler
+from xhlo.jax_bridge.guest import GUEST_OPTION, Guest
+from xhlo.jax_bridge.program import PROGRAMS, Options, Program, message_of
+from xhlo.runtime.cache import cache_folder, caching
+from xhlo.runtime.callee import Describer
+
+TICKET_OPTION = "xhlo_ticket"
+"""Among the options of XLA's compiler, it tells our back end which program a stub stands for."""
+
+VERSION_MARK = "xhlo"
+"""How the version of our back end begins."""
+
+TICKETS: dict[str, tuple[Program, Describer]] = {}
+"""The programs whose stubs are on their way to our back end."""
+
+
+def is_plugin(backend: Any) -> bool:
+    return backend.platform_version.rpartition("\n")[2].startswith(VERSION_MARK)
+
+
+@cache
+def install() -> None:
+    """What is for neither `xhlo.jit` nor our back end passes through unchanged."""
+    jax_internals.on_lowering(
+        lambda options: GUEST_OPTION in options or is_plugin(jax_internals.default_backend())
+    )
+    jax_internals.on_compiling(_compile, is_cached=lambda options: not Guest.among(options))
+    jax_internals.on_analyses(_analysis_of)
+    jax_internals.on_ffi_registration(hear_of_handler)
+
+
+def _analysis_of(fingerprint: bytes) -> object:
+    if not (program := PROGRAMS.get(fingerprint)):
+        return None
+
+    from xhlo.jax_bridge.analysis import Analysis
+
+    return Analysis(program)
+
+
+def _compile(
+    original: Callable[..., Any],
+    backend: Any,
+    module: Any,
+    options: Any,
+    host_callbacks: Sequence[Any],
+    **rest: Any,
+) -> Any:
+    def load(module: Any, callbacks: Sequence[Any]) -> Any:
+        return original(backend, module, options=options, host_callbacks=callbacks, **rest)
+
+    if not ((guest := Guest.among(options)) or is_plugin(backend)):
+        return load(module, host_callbacks)
+    ours = guest.options if guest else Options.from_environment()
+    program = Program.compile(module, host_callbacks, ours)
+    if guest is None or is_plugin(backend):
+        TICKETS[ticket := str(id(program))] = program, guest.describe if guest else message_of
+        options.env_option_overrides = [(TICKET_OPTION, ticket)]
+        try:
+            stub = program.source.boundary.stub("xhlo", "{}")
+            return load(jax_internals.parse_module(stub, module), ())
+        finally:
+            del TICKETS[ticket]
+    options.env_option_overrides = []
+    with caching(cache_folder() if ours.cache else None):
+        stub, callback = guest.stub(program, backend.platform)
+    # XLA keeps its callbacks alive, and runs a program that has any on the caller's thread.
+    executable = load(jax_internals.parse_module(stub, module), [callback])
+    PROGRAMS[executable.fingerprint] = program
+    return executable
