@@ -1,4 +1,4 @@
-"""Gather and scatter."""
+"""Gather, scatter, and sums of segments."""
 
 import itertools
 from collections.abc import Sequence
@@ -7,9 +7,9 @@ import numpy as np
 from xdsl.ir import Operation
 
 from xhlo.dialects import hlo
-from xhlo.dialects.types.arrays import Dims
-from xhlo.dialects.types.elements import BY_DTYPE
-from xhlo.reference.conversion import convert, native
+from xhlo.dialects.types.arrays import Dims, element_of
+from xhlo.dialects.types.elements import BY_DTYPE, Kind
+from xhlo.reference.conversion import convert, native, wide
 from xhlo.reference.meaning import Array, Computation, meaning
 
 _FAR = 1 << 62
@@ -107,3 +107,13 @@ def _turns(places: Array) -> list[Array]:
     by_turn = by_place[np.argsort(earlier)]
     bounds = [0, *np.cumsum(np.bincount(earlier))]
     return [by_turn[start:end] for start, end in itertools.pairwise(bounds)]
+
+
+@meaning(hlo.SegmentSumOp)
+def segment_sum(op: hlo.SegmentSumOp, terms: Array, starts: Array) -> Array:
+    edges = np.clip(starts.astype(np.int64), 0, len(terms))
+    exact = wide(terms) if element_of(op.terms).kind in Kind.INEXACT else native(terms)
+    sums = np.zeros((len(starts) - 1, *terms.shape[1:]), exact.dtype)
+    for k, (start, stop) in enumerate(itertools.pairwise(edges)):
+        sums[k] = exact[start:stop].sum(0, exact.dtype)
+    return convert(sums, element_of(op.result))

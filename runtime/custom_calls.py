@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from xhlo.dialects.hlo import lapack
 from xhlo.dialects.ir.configs import read_config
 from xhlo.errors import ArgumentError, Error, ExecutionError, Place, UnsupportedError
-from xhlo.runtime import checks, sparse
+from xhlo.runtime import checks, tridiagonal
 from xhlo.runtime.abi import Extern
 from xhlo.runtime.native.libraries import capsule_name, capsule_pointer
 from xhlo.runtime.signature import as_array, leaves
@@ -29,7 +29,7 @@ Handler: TypeAlias = Callable[..., Sequence[NDArray[Any]]]
 
 _RESERVED = "xhlo."
 
-BUILT_IN = frozenset([*lapack.TARGETS, *sparse.FUNCTIONS, *checks.TARGETS])
+BUILT_IN = frozenset([*lapack.TARGETS, lapack.PERTURBED_SOLVE, *checks.TARGETS])
 """Targets that SciPy and NumPy carry out, unless a function is registered for them."""
 
 _STRAY_BYTE = re.compile(r"[\udc80-\udcff]")
@@ -192,8 +192,9 @@ def _bind_built_in(call: Extern) -> Handler:
         from xhlo.runtime.lapack import Plan
 
         return Plan(call)
-    if function := sparse.FUNCTIONS.get(call.target):
+    if call.target == lapack.PERTURBED_SOLVE:
         read_config(call.target, call.config)
+        function = tridiagonal.perturbed_solve
     else:
         function = checks.bind(call.target, call.config)
     return _in_numpy(call.target)(partial(_call_python, function, call))

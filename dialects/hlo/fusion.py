@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, ClassVar
 
-from xdsl.ir import Attribute, Operation
+from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.irdl import (
     irdl_attr_definition,
     opt_prop_def,
@@ -20,17 +20,18 @@ from xdsl.utils.exceptions import VerifyException
 
 from xhlo.dialects.hlo.base import HloOp, IndexedOp, require_signature
 from xhlo.dialects.hlo.composite import MatrixOp
+from xhlo.dialects.hlo.elementwise import ElementwiseOp
 from xhlo.dialects.hlo.fourier import DftOp
-from xhlo.dialects.hlo.indexed import ScatterOp
-from xhlo.dialects.hlo.movement import DynamicUpdateSliceOp, TransposeOp
+from xhlo.dialects.hlo.indexed import ScatterOp, SegmentSumOp
+from xhlo.dialects.hlo.movement import DynamicUpdateSliceOp, ReshapeOp, TransposeOp
 from xhlo.dialects.hlo.ordering import SortOp, TopKOp
 from xhlo.dialects.hlo.products import DotOp, ProductOp
 from xhlo.dialects.hlo.reductions import ReduceOp, ReduceWindowOp
-from xhlo.dialects.ir.graph import body_of, yielded
+from xhlo.dialects.ir.graph import body_of, inputs_of, yielded
 from xhlo.dialects.ir.op import operation, require, setting
 from xhlo.dialects.ir.records import RecordAttr
 from xhlo.dialects.ir.structural import region_key
-from xhlo.dialects.types.arrays import is_array, row_counts, shape_of, squeezed
+from xhlo.dialects.types.arrays import count_of, is_array, row_counts, shape_of, squeezed
 
 
 class FusionKind(StrEnum):
@@ -54,6 +55,9 @@ class FusionKind(StrEnum):
     SORT = "sort"
     TOPK = "topk"
     FFT = "fft"
+    """A transform, and what follows from it element by element."""
+    SEGMENTS = "segments"
+    """Sums of segments, and what follows from them element by element."""
     MATRIX = "matrix"
 
 
@@ -66,10 +70,14 @@ ANCHORS: dict[str, type[Operation]] = {
     FusionKind.SORT: SortOp,
     FusionKind.TOPK: TopKOp,
     FusionKind.FFT: DftOp,
+    FusionKind.SEGMENTS: SegmentSumOp,
     FusionKind.MATRIX: MatrixOp,
 }
 
 UNPLANNED = FusionKind.GIVEN, FusionKind.CUSTOM
+
+STREAMING = FusionKind.FFT, FusionKind.SEGMENTS
+"""The kinds whose anchor has no indexing rule, but hands on each element once it has it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,6 +143,8 @@ class FusionOp(HloOp):
         """The ops that it is built around. Shorter ones of their class may feed or follow them."""
         if self.kind not in ANCHORS or not self.results:
             return []
+        if self.kind in STREAMING:
+            return [op for op in self.block.ops if isinstance(op, ANCHORS[self.kind])][:1]
         if self.kind not in (FusionKind.REDUCE, FusionKind.DOT):
             last = yielded(self.body)[0].owner
             return [last] if isinstance(last, ANCHORS[self.kind]) else []
@@ -207,6 +217,13 @@ class FusionOp(HloOp):
         if self.kind in (FusionKind.REDUCE, FusionKind.DOT):
             has_anchor = anchors and self.is_uniform
             require(has_anchor, f"{what} must hold a {self.kind} with the shape of all its results")
+        elif self.kind in STREAMING:
+            made = anchors[0].results if anchors else ()
+            is_whole = made and all(count_of(x) == count_of(made[0]) for x in self.results)
+            require(
+                is_whole and all(map(keeps_places, followers(made, ops))),
+                f"the results of {what} must follow from one {ANCHORS[self.kind].name}",
+            )
         elif self.kind in ANCHORS:
             is_last = anchors and all(value.owner is anchors[0] for value in yielded(self.body))
             require(
@@ -231,6 +248,23 @@ class FusionOp(HloOp):
             raise VerifyException(
                 f"the schedule {self.schedule.name} is illegal: {reason}"
             ) from None
+
+
+def followers(values: Iterable[SSAValue], ops: Iterable[Operation]) -> list[Operation]:
+    """Those of `ops`, which must be in order, that depend on any of the `values`."""
+    fed, found = set(values), list[Operation]()
+    for op in ops:
+        if not fed.isdisjoint(inputs_of(op)):
+            fed.update(op.results)
+            found.append(op)
+    return found
+
+
+def keeps_places(op: Operation) -> bool:
+    """Whether each element needs only those of the operands at its own row-major position."""
+    if isinstance(op, ElementwiseOp):
+        return not op.regions and len(set(map(shape_of, op.operands))) == 1
+    return isinstance(op, ReshapeOp)
 
 
 def are_alike(a: Operation, b: Operation | None) -> bool:

@@ -1,4 +1,4 @@
-"""Gather and scatter: ops that take their indices from data."""
+"""Gather, scatter and sums of segments: ops that take their indices from data."""
 
 import math
 from collections.abc import Sequence
@@ -10,11 +10,15 @@ from xdsl.irdl import (
     SameVariadicOperandSize,
     operand_def,
     region_def,
+    result_def,
+    traits_def,
     var_operand_def,
     var_result_def,
 )
+from xdsl.traits import Pure
 
 from xhlo.dialects.hlo.base import (
+    HloOp,
     IndexedOp,
     Lookup,
     Read,
@@ -30,7 +34,7 @@ from xhlo.dialects.hlo.base import (
 from xhlo.dialects.hlo.movement import MovementOp
 from xhlo.dialects.index import ZERO, Expr, Guard, Index, inside
 from xhlo.dialects.ir.op import operation, require, setting
-from xhlo.dialects.types.arrays import Dims, describe, element_of, rank_of, shape_of
+from xhlo.dialects.types.arrays import Dims, describe, element_of, rank_of, shape_of, tensor
 from xhlo.dialects.types.elements import Kind
 
 
@@ -282,3 +286,24 @@ class ScatterOp(IndexedOp):
         guards = fits + inside(within, self.window)
         updates = [Read(update, index, guards) for update in self.updates]
         return [*updates, *(Read(operand, at) for operand in self.inputs)]
+
+
+@operation
+class SegmentSumOp(HloOp):
+    """`result[i] = sum(terms[starts[i] : starts[i + 1]])`, as in a product with a CSR matrix.
+
+    The `starts` should ascend, and are clamped to the `terms`.
+    """
+
+    name = "hlo.segment_sum"
+    terms = operand_def(TensorType)
+    starts = operand_def(TensorType)
+    result = result_def(TensorType)
+    traits = traits_def(Pure())
+
+    def infer(self) -> Sequence[Attribute]:
+        terms, starts = shape_of(self.terms), shape_of(self.starts)
+        require(terms and terms[0], "there must be terms along a first dimension")
+        is_list = len(starts) == 1 and starts[0] and element_of(self.starts).kind is Kind.SIGNED
+        require(is_list, "starts must be a vector of one or more signed integers")
+        return [tensor((starts[0] - 1, *terms[1:]), element_of(self.terms))]

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint
 from xdsl.utils.hints import isa
 
@@ -264,6 +264,32 @@ def _unpack(op: hlo.UnpackOp, x: Tensor) -> Results:
 def _dft(op: hlo.DftOp, x: Tensor) -> Results:
     last = x.swap(op.dimension, -1).apply(hlo.FftOp, fft_type=op.fft_type, fft_length=[op.length])
     return last.swap(op.dimension, -1)
+
+
+@rule(hlo.SegmentSumOp)
+def _segment_sum(op: hlo.SegmentSumOp, terms: Tensor, starts: Tensor) -> Results:
+    """A term belongs to the last segment that starts at or before it."""
+    graph, (size, *columns) = terms.builder, terms.shape
+
+    def adding(x: Tensor) -> list[Region]:
+        return [graph.region(Tensor.__add__, [tensor((), x.element)] * 2)]
+
+    def scattered(shape: Dims, places: Tensor, x: Tensor) -> Tensor:
+        return graph.emit(
+            hlo.ScatterOp,
+            *(graph.constant(0, x.element, shape), places, x),
+            regions=adding(x),
+            update_window_dims=range(1, len(shape)),
+            inserted_window_dims=[0],
+            scatter_dims_to_operand_dims=[0],
+            index_vector_dim=1,
+        )[0]
+
+    marks = scattered((size,), starts.maximum(0), graph.constant(1, S64, starts.shape))
+    window: dict[str, Any] = {"window": [size], "low": [size - 1], "high": [0], "strides": [1]}
+    window |= {"base_dilations": [1], "window_dilations": [1]}
+    (seen,) = graph.emit(hlo.ReduceWindowOp, marks, marks.like(0), regions=adding(marks), **window)
+    return scattered((starts.shape[0] - 1, *columns), seen - 1, terms)
 
 
 @rule(hlo.LapackOp)

@@ -7,7 +7,7 @@ OPS: dict[str, type[hlo.HloOp]] = {
     for op in hlo.HLO.operations
     if issubclass(op, hlo.HloOp)
     and op not in (hlo.ReturnOp, hlo.ElidedConstantOp, hlo.PackOp, hlo.UnpackOp)
-    and op not in (hlo.DftOp, hlo.LapackOp)
+    and op not in (hlo.DftOp, hlo.SegmentSumOp, hlo.LapackOp)
 }
 
 BEYOND_XLA = {

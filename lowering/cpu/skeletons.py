@@ -9,6 +9,7 @@ from xhlo.lowering.cpu.nest import nest_skeleton
 from xhlo.lowering.cpu.rows import rows_skeleton
 from xhlo.lowering.cpu.scan import scan_skeleton
 from xhlo.lowering.cpu.scatter.skeleton import scatter_skeleton
+from xhlo.lowering.cpu.segments import segments_skeleton
 from xhlo.lowering.cpu.sorting.sort import sort_skeleton
 from xhlo.lowering.cpu.sorting.top_k import select_skeleton
 from xhlo.lowering.kernel.fusion import Skeleton
@@ -23,6 +24,7 @@ SKELETONS: dict[type[Schedule], Skeleton] = {
     cpu.Tiled: tiled_skeleton,
     cpu.Scan: scan_skeleton,
     cpu.Scatter: scatter_skeleton,
+    cpu.Segments: segments_skeleton,
     cpu.Sort: sort_skeleton,
     cpu.Select: select_skeleton,
     cpu.Fourier: fourier_skeleton,

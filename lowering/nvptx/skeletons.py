@@ -14,6 +14,7 @@ from xhlo.lowering.nvptx.reductions import reduce_skeleton
 from xhlo.lowering.nvptx.rows import rows_skeleton
 from xhlo.lowering.nvptx.scan import scan_skeleton
 from xhlo.lowering.nvptx.scatter import scatter_skeleton
+from xhlo.lowering.nvptx.segments import segments_skeleton
 from xhlo.lowering.nvptx.sorting.radix_sort import radix_skeleton
 from xhlo.lowering.nvptx.sorting.sort import sort_skeleton
 
@@ -31,6 +32,7 @@ SKELETONS: dict[type[Schedule], Skeleton] = {
     gpu.Cublas: cublas_skeleton,
     gpu.WarpScan: scan_skeleton,
     gpu.AtomicScatter: scatter_skeleton,
+    gpu.SegmentGrid: segments_skeleton,
     gpu.MergeSort: sort_skeleton,
     gpu.RadixSort: radix_skeleton,
 }

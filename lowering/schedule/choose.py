@@ -14,7 +14,7 @@ from xdsl.passes import ModulePass
 from xhlo.analysis.anchors import TINY, is_worth_lanes, kind_of
 from xhlo.analysis.fusion import Fusion, RowStage
 from xhlo.dialects import hlo
-from xhlo.dialects.hlo.fusion import Schedule
+from xhlo.dialects.hlo.fusion import STREAMING, Schedule
 from xhlo.dialects.hlo.program import fusions_of
 from xhlo.dialects.hlo.schedules.shared import Straight
 from xhlo.dialects.ir.graph import move_before, replace
@@ -91,7 +91,7 @@ class Scheduler:
         if fusion.kind == "row":
             is_empty = not all(count_of(stage.results[0]) for stage in fusion.op.stages)
             return None if is_empty else self.choosers.choose(fusion)
-        if fusion.kind == "matrix" and largest:
+        if fusion.kind in ("matrix", *STREAMING) and largest:
             return self.choosers.choose(fusion)
         if largest <= TINY * (fusion.kind == "loop"):
             is_open = not self.target.is_gpu and fusion.op.is_uniform

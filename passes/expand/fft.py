@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xhlo.analysis.fourier import radices_of, roots
+from xhlo.analysis.fourier import bluestein, padded_length, radices_of, roots
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Tensor, concatenate
 from xhlo.dialects.types.arrays import Dims
@@ -97,24 +97,17 @@ class ExpandFftPass(Expansion):
 
     def dft(self, z: Planes) -> Planes:
         """The forward transform of the middle dimension of three."""
-        radices = radices_of(z.shape[1])
-        return self._bluestein(z) if radices is None else self.of_small_factors(z, radices)
-
-    def of_small_factors(self, z: Planes, radices: list[int]) -> Planes:
         _, n, inner = z.shape
+        if (radices := radices_of(n)) is None:
+            return self.by_convolution(z)
         if inner < LONG_ROW and n * inner >= LONG_ROW**2:
             return _in_two_halves(z, math.prod(radices[::2]))
         return _stages(z)
 
-    def _bluestein(self, z: Planes) -> Planes:
-        """Since 2jk = j^2 + k^2 - (k - j)^2, a transform is a convolution, which may be padded."""
-        n = z.shape[1]
-        size = min(odd << ((2 * n - 2) // odd).bit_length() for odd in (1, 3, 5))
-        chirp = roots(np.arange(n) ** 2 % (2 * n), 2 * n)[:, None]
-        kernel = np.zeros((size, 1), complex)
-        kernel[np.arange(1 - n, n)] = chirp[abs(np.arange(1 - n, n))].conj()
-        z = self.dft((z * chirp).map(lambda x: x.pad([0, 0], [size - n, 0])))
-        z *= np.fft.fft(kernel, axis=0) / size
+    def by_convolution(self, z: Planes) -> Planes:
+        size = padded_length(2 * (n := z.shape[1]) - 1)
+        chirp, spectrum = (table[:, None] for table in bluestein(n, n, size))
+        z = self.dft((z * chirp).map(lambda x: x.pad([0, 0], [size - n, 0]))) * spectrum
         return self.dft(z.exchanged()).exchanged()[:, :n] * chirp
 
 

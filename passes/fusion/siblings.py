@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 
+from xdsl.ir import Operation, SSAValue
+
 from xhlo.analysis.anchors import TINY
 from xhlo.analysis.demand import generic_index, symbols_in
 from xhlo.dialects import hlo
+from xhlo.dialects.hlo.fusion import STREAMING, keeps_places
 from xhlo.dialects.types.arrays import count_of, shape_of
 from xhlo.passes.fusion.graph import coalesce, union
 from xhlo.passes.fusion.nests import PlannedNest
@@ -49,7 +52,9 @@ def _join(producer: PlannedNest, consumer: PlannedNest, policy: FusionPolicy) ->
         is_few = len(producer.roots) + len(consumer.roots) <= 2 * MOST_ARRAYS
         return _tiny_union(producer, consumer, is_in_step) if is_few else TOO_LARGE
 
-    if not (producer.is_uniform and consumer.is_uniform and producer.shape == consumer.shape):
+    if producer.kind in STREAMING:
+        is_in_step = _is_epilogue(consumer, producer, passed)
+    elif not (producer.is_uniform and consumer.is_uniform and producer.shape == consumer.shape):
         return "their shapes differ"
     if not _shares_loops(producer, consumer, bool(passed), policy):
         return f"a {producer.kind} and a {consumer.kind} kernel cannot share loops"
@@ -58,6 +63,19 @@ def _join(producer: PlannedNest, consumer: PlannedNest, policy: FusionPolicy) ->
     joined = union(consumer.kind if producer.kind == "loop" else producer.kind, producer, consumer)
     streams = sum(count_of(value) > TINY for value in joined.reads) + len(joined.roots)
     return joined if streams < MOST_ARRAYS else TOO_LARGE
+
+
+def _is_epilogue(nest: PlannedNest, producer: PlannedNest, passed: Sequence[SSAValue]) -> bool:
+    """Whether each element of a nest needs the producer's at its own row-major position alone."""
+    pending, seen = list(passed), set[Operation]()
+    while pending:
+        for use in pending.pop().uses:
+            if (op := use.operation) not in seen and op in nest.ops:
+                seen.add(op)
+                pending += op.results
+    counts = {count_of(value) for value in (*producer.results, *nest.results)}
+    has_regions = any(op.regions for op in nest.ops)  # A region may read a value from within.
+    return len(counts) == 1 and not has_regions and all(map(keeps_places, seen))
 
 
 def _tiny_union(producer: PlannedNest, consumer: PlannedNest, is_in_step: bool) -> PlannedNest:
@@ -77,7 +95,7 @@ def _shares_loops(
     match producer.kind, consumer.kind:
         case "loop", "loop":
             return is_fed or shares_input
-        case "reduce" | "dot", "loop":
+        case "reduce" | "dot" | "fft" | "segments", "loop":
             return is_fed
         case "reduce", "reduce":
             return hlo.are_alike(producer.anchors[0], consumer.anchors[0]) and not is_fed

@@ -28,7 +28,7 @@ from xhlo.passes.simplify.dispatch import dispatch_for
 from xhlo.passes.simplify.twins import Twins
 from xhlo.passes.statistics import tally
 
-_MERGED = hlo.IndexedOp, hlo.SortOp, hlo.TopKOp, hlo.MatrixOp
+_MERGED = hlo.IndexedOp, hlo.SortOp, hlo.TopKOp, hlo.MatrixOp, hlo.FftOp, hlo.SegmentSumOp
 """By default, two such ops that are equal become one."""
 
 FREE_REWRITES, REWRITES_PER_OP = 1000, 10

@@ -9,6 +9,7 @@ from machines import OnMachinePass
 from schedules.drawing import pipeline_drawing
 
 import xhlo
+from xhlo.analysis.fourier import LONGEST
 from xhlo.dialects import context, loop
 from xhlo.dialects.hlo.schedules.cpu import Fourier
 from xhlo.dialects.types.elements import BY_DTYPE
@@ -17,13 +18,12 @@ from xhlo.driver.options import resolve_target
 from xhlo.driver.stages import advance
 from xhlo.extend import build_module, hlo, tensor
 from xhlo.frontend.text.printer import print_hlo
-from xhlo.passes.expand.split_fft import LONGEST
 from xhlo.pipelines import pipeline
 
 TYPES = "FFT", "IFFT", "RFFT", "IRFFT"
 
 
-def case(fft_type, batch, length, dtype="c8", before=lambda x: x):
+def case(fft_type, batch, length, dtype="c8", before=lambda x: x, after=lambda y: y):
     shape = [*batch, *length]
     if fft_type == "IRFFT":
         shape[-1] = length[-1] // 2 + 1
@@ -33,7 +33,7 @@ def case(fft_type, batch, length, dtype="c8", before=lambda x: x):
     settings = {"fft_type": fft_type, "fft_length": length}
 
     def main(x):
-        return x.builder.emit(hlo.FftOp, before(x), **settings)
+        return after(*x.builder.emit(hlo.FftOp, before(x), **settings))
 
     return build_module(main, tensor(x.shape, BY_DTYPE[x.dtype])), x
 
@@ -57,7 +57,10 @@ def check(module, x, platform="cpu"):
         ((5,), (6, 10, 4), "c16"),
         ((), (6000,), "c8"),
         ((9,), (37, 34), "c16"),
-        ((4,), (1009,), "c8"),
+        ((4,), (1009,), "c8"),  # Rader
+        ((2,), (263,), "c16"),  # Bluestein
+        ((5,), (17 * 19,), "c8"),
+        ((), (2 * 2053,), "c8"),
     ],
     ids=str,
 )
@@ -79,6 +82,43 @@ def test_producers_are_computed_in_the_kernel():
     for each in pipeline():
         each.apply(context(), module)
     assert len(loop.kernels_of(module)) == 2
+
+
+@pytest.mark.parametrize(
+    ("fft_type", "batch", "length", "after", "kernels"),
+    [
+        ("RFFT", (9,), (21,), lambda y: y.apply(hlo.AbsOp), 1),
+        ("IRFFT", (9,), (20,), lambda y: y * y + np.arange(20), 1),
+        ("FFT", (), (4096,), lambda y: y.conjugate() * np.arange(4096), 2),
+        ("FFT", (8,), (8,), lambda y: y + y.swap(), 2),
+    ],
+)
+def test_consumers_of_the_same_element_are_computed_in_the_kernel(
+    fft_type, batch, length, after, kernels
+):
+    module, x = case(fft_type, batch, length, after=after)
+    check(module, x)
+    advance(module, "loops")
+    assert len(loop.kernels_of(module)) == kernels
+
+
+@pytest.mark.parametrize("fill", [0, 1])
+def test_padded_rows(fill):
+    check(*case("RFFT", (), (9, 11), before=lambda x: x[:4, :5].pad([1, 0], [4, 6], fill)))
+
+
+def test_a_long_transform_makes_its_twiddle_factors_from_short_tables():
+    module, x = case("FFT", (), (3 << 15,))
+    check(module, x)
+    advance(module, "fused")
+    assert (
+        max(
+            op.array.size
+            for op in module.walk()
+            if isinstance(op, hlo.ConstantOp) and not op.is_splat
+        )
+        < x.size / 8
+    )
 
 
 def test_transforms_of_different_lengths_share_their_stages():

@@ -8,7 +8,6 @@ from typing import Annotated, TypeAlias
 from xdsl.utils.str_enum import StrEnum
 
 from xhlo.dialects.hlo.elementwise import MaximumOp, MinimumOp
-from xhlo.dialects.hlo.fourier import DftOp
 from xhlo.dialects.hlo.fusion import FusionKind, FusionOp, Schedule
 from xhlo.dialects.hlo.indexed import ScatterOp
 from xhlo.dialects.hlo.monoids import monoids_of
@@ -330,9 +329,21 @@ class Fourier(CpuSchedule, name="fourier"):
 
     def check(self, fusion: FusionOp) -> None:
         require_elements(fusion)
-        (op,) = fusion.anchors
-        assert isinstance(op, DftOp)
-        is_odd = op.fft_type.endswith("RFFT") and op.length % 2
-        require(not is_odd, "it transforms only an even number of reals")
         is_transposed = self.transposed_load or self.transposed_store
         require(self.lanes > 1 or not is_transposed, "one lane cannot be transposed")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Segments(CpuSchedule, name="segments"):
+    """Each segment is summed in registers."""
+
+    kinds = (FusionKind.SEGMENTS,)
+
+    lanes: Lanes
+    """Across the columns or, if there is only one, along the segment."""
+    block: Count
+    """The segments of one task."""
+    threads: bool = False
+
+    def check(self, fusion: FusionOp) -> None:
+        require_elements(fusion)

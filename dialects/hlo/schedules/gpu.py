@@ -266,3 +266,13 @@ class RadixSort(GpuSchedule, name="radix_sort"):
     """The items of a thread."""
     digit_bits: Annotated[int, range(5, 10)] = 8
     """A block has a thread for each value of a digit."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SegmentGrid(GpuSchedule, name="segment_grid"):
+    """Each thread sums one column of one segment."""
+
+    kinds = (FusionKind.SEGMENTS,)
+
+    def check(self, fusion: FusionOp) -> None:
+        require_elements(fusion)

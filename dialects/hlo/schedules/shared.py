@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Annotated, TypeAlias
 
-from xhlo.dialects.hlo.fusion import UNPLANNED, FusionKind, FusionOp, Schedule
+from xhlo.dialects.hlo.fusion import STREAMING, UNPLANNED, FusionKind, FusionOp, Schedule
 from xhlo.dialects.hlo.lapack import Routine, right_hand_sides, routine_of
 from xhlo.dialects.hlo.movement import DynamicUpdateSliceOp
 from xhlo.dialects.ir.op import require
@@ -18,7 +18,7 @@ MOST_UNROLLED = 64
 LONGEST_UNROLLED = 8
 """The side of a matrix whose loops are all written out."""
 
-_WHOLE = FusionKind.SORT, FusionKind.TOPK, FusionKind.FFT, FusionKind.MATRIX
+_WHOLE = FusionKind.SORT, FusionKind.TOPK, FusionKind.MATRIX, *STREAMING
 
 ELEMENTAL = tuple(kind for kind in FusionKind if kind not in (*UNPLANNED, "row", *_WHOLE))
 """The kinds of fusion in which every element of a result can be computed by itself."""

@@ -10,6 +10,7 @@ from xhlo.lowering.schedule.cpu.fourier import choose_fourier
 from xhlo.lowering.schedule.cpu.irregular import (
     choose_scan,
     choose_scatter,
+    choose_segments,
     choose_sort,
     choose_top_k,
 )
@@ -24,6 +25,7 @@ CHOOSERS: dict[str, Callable[[Fusion], Schedule | None]] = {
     FusionKind.ROW: choose_rows,
     FusionKind.SCAN: choose_scan,
     FusionKind.SCATTER: choose_scatter,
+    FusionKind.SEGMENTS: choose_segments,
     FusionKind.SORT: choose_sort,
     FusionKind.TOPK: choose_top_k,
     FusionKind.FFT: choose_fourier,

@@ -1,4 +1,4 @@
-"""Chooses the schedules of scans, scatters, sorts and top-k."""
+"""Chooses the schedules of scans, scatters, sums of segments, sorts and top-k."""
 
 from xhlo.analysis.footprint import Footprint, elements_at
 from xhlo.analysis.fusion import Fusion
@@ -9,12 +9,13 @@ from xhlo.dialects.hlo.schedules.cpu import (
     Method,
     Scan,
     Scatter,
+    Segments,
     Select,
     Sort,
     is_exact_in_any_order,
 )
-from xhlo.dialects.types.arrays import bytes_of, count_of, shape_of
-from xhlo.dialects.types.counts import ceil_div, power_of_two_below
+from xhlo.dialects.types.arrays import bytes_of, count_of, element_of, shape_of
+from xhlo.dialects.types.counts import ceil_div, power_of_two_above, power_of_two_below
 from xhlo.lowering.cpu.scatter.updates import SHORTEST_VECTOR, Updates
 from xhlo.lowering.cpu.sorting.top_k import GROUP
 from xhlo.lowering.kernel.sorted_rows import SortedRows
@@ -26,6 +27,9 @@ FEWEST_TASKS = 4
 
 MOST_PARTS = 64
 """Of a scan, and copies of a scatter's result. Those are combined one by one."""
+
+LONG_SEGMENT = 64
+"""Terms. Shorter sums overlap in the processor anyway, and gain nothing from lanes."""
 
 SORT_WORK, FILTER_WORK = 200, 12
 """Operations for each record, to sort it and to test it against a threshold."""
@@ -78,6 +82,18 @@ def choose_scatter(fusion: Fusion) -> Scatter | None:
         slabs = min(max(size // (target.l2_bytes * 5 // 8 + 1), 8), 256)
         return Scatter(divide=Divide.SLABS, split=slabs, threads=True)
     return Scatter(threads=True)
+
+
+def choose_segments(fusion: Fusion) -> Segments:
+    op, target = fusion.anchor(hlo.SegmentSumOp), fusion.target
+    count, terms = shape_of(op.result)[0], shape_of(op.terms)[0]
+    width, register = count_of(op.result) // count, target.vector_bits // element_of(op.terms).bits
+    if width > 1:
+        lanes = min(power_of_two_above(width), 8 * register, 64)
+    else:
+        lanes = min(register, 64) if terms >= LONG_SEGMENT * count else 1
+    tasks = target.tasks_for(_work_of(fusion) + 32 * (terms + count))
+    return Segments(lanes=lanes, block=ceil_div(count, tasks), threads=tasks > 1)
 
 
 def choose_sort(fusion: Fusion) -> Sort:

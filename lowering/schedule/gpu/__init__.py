@@ -8,6 +8,7 @@ from xdsl.ir import Operation
 from xhlo.analysis.fusion import Fusion
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.fusion import FusionKind, Schedule
+from xhlo.dialects.hlo.schedules.gpu import SegmentGrid
 from xhlo.dialects.types.arrays import count_of
 from xhlo.lowering.schedule.gpu.grid import choose_grid, choose_scatter
 from xhlo.lowering.schedule.gpu.matmul import choose_product, choose_sweeps
@@ -21,6 +22,7 @@ CHOOSERS: dict[str, Callable[[Fusion], Schedule | None]] = {
     FusionKind.REDUCE: choose_reduce,
     FusionKind.SCAN: choose_scan,
     FusionKind.SCATTER: choose_scatter,
+    FusionKind.SEGMENTS: lambda _: SegmentGrid(),
     FusionKind.SORT: choose_sort,
     FusionKind.TOPK: choose_sort,
 }

@@ -20,12 +20,24 @@ func.func @main(%x: tensor<4096xcomplex<f32>>) -> tensor<4096xcomplex<f32>> {
 // CHECK: hlo.dft {{.*}} length = 64 dimension = 1 : tensor<1x64x64xcomplex<f32>>
 
 // -----
-// A large prime factor takes a convolution.
+// A prime that is too long for a kernel takes a convolution.
 
-func.func @main(%x: tensor<8x17xcomplex<f32>>) -> tensor<8x17xcomplex<f32>> {
-  %y = hlo.fft %x fft_type = "FFT" fft_length = [17] : tensor<8x17xcomplex<f32>>
-  func.return %y : tensor<8x17xcomplex<f32>>
+func.func @main(%x: tensor<2053xcomplex<f32>>) -> tensor<2053xcomplex<f32>> {
+  %y = hlo.fft %x fft_type = "FFT" fft_length = [2053] : tensor<2053xcomplex<f32>>
+  func.return %y : tensor<2053xcomplex<f32>>
 }
-// CHECK: hlo.pad
-// CHECK: hlo.dft {{.*}} length = 40
-// CHECK: hlo.dft {{.*}} length = 40
+// CHECK: hlo.pad {{.*}} : tensor<1x5120x1xf32>
+// CHECK: hlo.dft {{.*}} length = 80
+// CHECK: hlo.dft {{.*}} length = 64
+
+// -----
+// Rows of zeros are not transformed.
+
+func.func @main(%x: tensor<5x5xf32>) -> tensor<8x5xcomplex<f32>> {
+  %zero = hlo.constant f32<0.0> : tensor<f32>
+  %padded = hlo.pad %x, %zero low = [0, 0] high = [3, 3] interior = [0, 0] : tensor<8x8xf32>
+  %y = hlo.fft %padded fft_type = "RFFT" fft_length = [8] : tensor<8x5xcomplex<f32>>
+  func.return %y : tensor<8x5xcomplex<f32>>
+}
+// CHECK:      hlo.dft {{.*}} : tensor<5x5xcomplex<f32>>
+// CHECK:      hlo.pad {{.*}} high = [3, 0]

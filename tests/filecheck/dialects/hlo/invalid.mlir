@@ -708,6 +708,13 @@ func.func @f(%x: tensor<2x3xf32>) {
 }
 
 // -----
+// CHECK: error: hlo.segment_sum: starts must be a vector of one or more signed integers
+func.func @f(%x: tensor<4xf32>) {
+  hlo.segment_sum %x, %x : tensor<3xf32>
+  return
+}
+
+// -----
 // CHECK: error: hlo.dft: dimension [1] must lie in [0, 1)
 func.func @f(%x: tensor<4xf32>) {
   hlo.dft %x fft_type = "RFFT" length = 4 dimension = 1 : tensor<3xcomplex<f32>>

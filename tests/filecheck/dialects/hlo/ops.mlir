@@ -403,6 +403,8 @@ builtin.module {
   func.func @main(%x: tensor<2x3xf32>) -> tensor<2x3xf32> {
     %panels = hlo.pack %x rows = [0] columns = [1] width = 2 : tensor<1x2x2x2xf32>
     %matrix = hlo.unpack %panels rows = [0] columns = [1] width = 2 : tensor<2x3xf32>
+    %starts = hlo.iota iota_dimension = 0 : tensor<2xi32>
+    %sums = hlo.segment_sum %x, %starts : tensor<1x3xf32>
     %spectra = hlo.dft %x fft_type = "RFFT" length = 2 dimension = 0 : tensor<2x3xcomplex<f32>>
     func.return %matrix : tensor<2x3xf32>
   }

@@ -115,6 +115,20 @@ loop.kernel symbol = "k" (%x: tensor<8xf32>, %y: memref<8xf32>) {
 }
 
 // -----
+// CHECK: error: loop.odd_butterflies: the index must have 6 entries
+loop.kernel symbol = "k" (%y: memref<8xf32>) {
+  loop.odd_butterflies %y, %y, %y[0, 4, 0, 1, 1] lanes = 1
+  loop.yield
+}
+
+// -----
+// CHECK: error: loop.mix: places must be s32
+loop.kernel symbol = "k" (%y: memref<8xf32>) {
+  loop.mix %y, %y, %y, %y[0, 4, 0, 0, 1] lanes = 1
+  loop.yield
+}
+
+// -----
 // CHECK: error: loop.tangle: the arrays must all hold f32, or all f64
 loop.kernel symbol = "k" (%x: tensor<8xf64>, %y: memref<8xf32>) {
   loop.tangle %y, %y, %x[0, 4, 0, 1] lanes = 1

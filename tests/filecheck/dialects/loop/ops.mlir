@@ -57,6 +57,9 @@ builtin.module {
     %word = arith.constant 65537 : i32
     %products = loop.dot %word, %word, %word fields = 2 : i32
     loop.butterflies %row, %y, %row[0, 4, 0, 1, 1] lanes = 1 radix = 2
+    loop.odd_butterflies %row, %y, %row[0, 4, 0, 1, 1, 3] lanes = 1
+    %order = loop.alloc : memref<2xi32>
+    loop.mix %row, %y, %row, %order[0, 4, 0, 0, 1] lanes = 1
     loop.tangle %row, %y, %row[0, 4, 0, 1] lanes = 1
     loop.poll
     loop.outline {

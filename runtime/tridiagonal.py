@@ -1,6 +1,5 @@
-"""jaxlib's custom calls on sparse and tridiagonal matrices, for which LAPACK has no routine."""
+"""jaxlib's perturbed tridiagonal solve, for the interpreter. LAPACK has no routine for it."""
 
-from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,16 +8,7 @@ from numpy.typing import NDArray
 Matrix: TypeAlias = NDArray[Any]
 
 
-def _csr_product(data: Matrix, starts: Matrix, columns: Matrix, dense: Matrix) -> Matrix:
-    """What lies beyond the last row's end is padding."""
-    rows = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
-    stored = slice(starts[0], starts[-1])
-    product = np.zeros((len(starts) - 1, *dense.shape[1:]), dense.dtype)
-    np.add.at(product, rows, (dense[columns[stored]].T * data[stored]).T)
-    return product
-
-
-def _perturbed_solve(below: Matrix, diagonal: Matrix, above: Matrix, b: Matrix) -> Matrix:
+def perturbed_solve(below: Matrix, diagonal: Matrix, above: Matrix, b: Matrix) -> Matrix:
     """The right-hand sides are column-major in memory, so they come and go transposed."""
     x = np.empty_like(b)
     for at in np.ndindex(b.shape[:-2] if b.size else (0,)):
@@ -62,9 +52,3 @@ def _safe_pivot(pivot: Any, dividend: Any, nudge: Any) -> Any:
     while pivot == 0 or abs(pivot) < min(dividend * tiny, 1):
         pivot, nudge = pivot + nudge, 2 * nudge
     return pivot
-
-
-FUNCTIONS: Mapping[str, Callable[..., Matrix]] = {
-    "cpu_csr_sparse_dense_ffi": _csr_product,
-    "tridiagonal_solve_perturbed_ffi": _perturbed_solve,
-}

@@ -1,9 +1,8 @@
-"""jaxlib's calls on sparse and tridiagonal matrices give what they give under XLA."""
+"""jaxlib's perturbed tridiagonal solve gives what it gives under XLA."""
 
 import jax
 import numpy as np
 import pytest
-from jax.experimental.sparse import BCSR
 from jax.lax.linalg import tridiagonal_solve
 
 import xhlo
@@ -12,22 +11,14 @@ import xhlo
 def check(target, function, *arguments):
     lowered = jax.jit(function).lower(*arguments)
     assert target in lowered.as_text()
-    result = xhlo.compile(lowered.as_text())(*arguments)
-    np.testing.assert_allclose(result, lowered.compile()(*arguments), 1e-4, 1e-5, strict=True)
+    for platform in "cpu", "interpreter":
+        result = xhlo.compile(lowered.as_text(), platform)(*arguments)
+        np.testing.assert_allclose(result, lowered.compile()(*arguments), 1e-4, 1e-5, strict=True)
 
 
 def normal(shape, dtype):
     real, imaginary = np.random.default_rng(0).normal(size=(2, *shape))
     return (real + 1j * imaginary if dtype is np.complex64 else real).astype(dtype)
-
-
-@pytest.mark.parametrize("shape", [(4,), (4, 2)])
-def test_a_csr_product_leaves_out_the_padding(shape):
-    def product(data, columns, starts, dense):
-        return BCSR((data, columns, starts), shape=(3, 4)) @ dense
-
-    matrix = np.float32([1, 2, 3, 9]), np.int32([0, 3, 1, 4]), np.int32([0, 2, 2, 3])
-    check("cpu_csr_sparse_dense_ffi", product, *matrix, normal(shape, np.float32))
 
 
 def perturbed_solve(*system):
