@@ -21,6 +21,7 @@ from xhlo.frontend import print_hlo, print_stablehlo
 from xhlo.lowering.kernel.lower_fusions import LowerFusionsPass
 from xhlo.passes.fusion import FusePass
 from xhlo.pipelines import STAGES, pipeline
+from xhlo.tools.checking.bounds import Bounds
 from xhlo.tools.generator import arguments_for
 from xhlo.tools.generator.gaps import ON_CUDA, Gap
 
@@ -126,6 +127,10 @@ def require_equal(results, expected, what):
     for number, (got, want) in enumerate(zip(results, expected, strict=True)):
         assert (got.dtype, got.shape) == (want.dtype, want.shape), (
             f"{what}: type of result {number}"
+        )
+        # Checked apart, so that a reduction does not drift from a wrong value to a rounding.
+        assert not (fault := Bounds().fault(got, want)), (
+            f"{what}: result {number} differs: {fault.text}"
         )
         with np.errstate(all="ignore"):
             wrong = np.flatnonzero((got != want) & ((got == got) | (want == want)))

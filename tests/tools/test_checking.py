@@ -18,6 +18,8 @@ from xhlo.runtime.abi import Array
 from xhlo.tools.checking import trials
 from xhlo.tools.checking.bounds import Bounds
 
+PROGRAMS = Path(__file__).parents[1] / "programs"
+
 
 @pytest.mark.parametrize(
     ("name", "instruction", "trial"),
@@ -136,6 +138,10 @@ def test_a_sort_of_nans_is_no_mismatch(command):
     )
     status, out, _ = command("hlo-run m.hlo --trials=4")
     assert status == 0 and "hlo.sort has no one right answer" in out
+
+
+def test_nor_is_a_reducer_that_a_nan_makes_unassociative():
+    testing.check(PROGRAMS / "core/fusion_nested_in_a_reducer.hlo")
 
 
 def test_random_numbers_are_the_same_in_each_trial(command):

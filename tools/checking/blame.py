@@ -150,7 +150,8 @@ def _point_at(failure: Failure, op: Operation, message: str, notes: Sequence[str
 
 def _point_at_kernel(failure: Failure, platform: str, fusion: hlo.FusionOp, fault: Fault) -> None:
     failure.opcodes = "; ".join(", ".join(contents_of(stage)) for stage in stages_of(fusion))
-    kernel = f"the {fusion.kind} kernel that computes {', '.join(map(name_of, fusion.results))}"
+    names = ", ".join(dict.fromkeys(map(name_of, fusion.results)))
+    kernel = f"the {fusion.kind} kernel that computes {names}"
     notes = [f"it holds {failure.opcodes}", f"its schedule is {fusion.schedule}"]
     _point_at(
         failure, fusion, f"{kernel} is the first to differ on {platform}: {fault.text}", notes

@@ -8,6 +8,7 @@ from xdsl.ir import Operation
 
 from xhlo.dialects import hlo
 from xhlo.dialects.ir.graph import all_ops
+from xhlo.dialects.ir.search import ops_in
 from xhlo.dialects.types.elements import BY_DTYPE, Kind
 from xhlo.tools.checking.runner import Runner
 from xhlo.tools.checking.trials import Trial
@@ -37,4 +38,8 @@ def first_open_op(runner: Runner, trial: Trial) -> Operation | None:
 
 def _may_be_open(op: Operation) -> bool:
     is_total = isinstance(op, hlo.CompareOp) and op.total_order
+    if isinstance(op, hlo.FoldOp):
+        # `a > b ? a : b` is not associative for a NaN, unless the combiner tests for one.
+        tests = [compare.lhs is compare.rhs for compare in ops_in(op, hlo.CompareOp)]
+        return bool(tests) and not any(tests)
     return is_total or isinstance(op, _SHOW_NANS + _ALGORITHMS)

@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,6 @@ from xhlo.dialects import hlo
 from xhlo.dialects.ir.graph import all_ops
 from xhlo.dialects.ir.search import ops_in
 from xhlo.driver.compiler import compile
-from xhlo.driver.interpreted import InterpretedFunction, Observer
 from xhlo.driver.options import INTERPRETER
 from xhlo.driver.survey import Survey
 from xhlo.runtime.function import CompiledFunction
@@ -22,6 +21,9 @@ from xhlo.runtime.signature import leaves, nested
 from xhlo.tools import feed_files
 from xhlo.tools.checking.time_limit import time_limit
 from xhlo.tools.checking.trials import Arrays, Trial
+
+if TYPE_CHECKING:
+    from xhlo.driver.interpreted import Observer
 
 
 @dataclass
@@ -50,8 +52,10 @@ class Runner:
         with time_limit(limit):
             return outputs_of(function, trial)
 
-    def observe(self, trial: Trial, observer: Observer) -> Arrays:
+    def observe(self, trial: Trial, observer: "Observer") -> Arrays:
         """Runs it in the interpreter, which shows each op's operands and results."""
+        from xhlo.driver.interpreted import InterpretedFunction
+
         function = replace(self, platform=INTERPRETER).function
         assert isinstance(function, InterpretedFunction)
         # It runs a copy.
