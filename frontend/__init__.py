@@ -4,6 +4,7 @@ from importlib import import_module
 
 from xdsl.dialects.builtin import ModuleOp
 
+from xhlo.dialects.hlo.symbolic import require_static
 from xhlo.errors import ArgumentError, Error, Place
 from xhlo.frontend.files import decode, detect_format
 
@@ -32,6 +33,7 @@ def print_hlo(module: ModuleOp) -> str:
     """The module as HLO text for XLA. It must be at a stage before `loops`."""
     from xhlo.frontend.text import printer
 
+    require_static(module)
     return printer.print_hlo(module)
 
 
@@ -39,4 +41,5 @@ def print_stablehlo(module: ModuleOp) -> str:
     """The module as StableHLO for XLA. It must be at a stage before `loops`."""
     from xhlo.frontend.export import stablehlo
 
+    require_static(module)
     return stablehlo.print_stablehlo(module)

@@ -8,8 +8,8 @@ from typing import Any
 from xhlo.dialects.types.elements import BY_NAME
 from xhlo.errors import Error, ParseError, Place, UnsupportedError
 
-PLATFORMS = "xhlo.platforms"
-"""The attribute of a StableHLO module that lists what its platform index counts."""
+PLATFORM_INDEX = "xhlo.platform_index"
+"""A custom call that gives the place of our platform in the list that is its config."""
 
 _BYTECODE = b"ML\xefR"
 _PROTO = re.compile(rb"\n[^\0][^\0]{0,254}?[\x01-\x08\x0e-\x1a]|\n\x01")
@@ -76,15 +76,15 @@ def _exported(data: bytes) -> str:
     avals = avals or list(map(exported.InAvals, range(exported.InAvalsLength())))
     kept = set(map(exported.ModuleKeptVarIdx, range(exported.ModuleKeptVarIdxLength())))
     with module.context, ir.Location.unknown():
-        platforms = map(exported.Platforms, range(exported.PlatformsLength()))
-        names = [ir.StringAttr.get(name) for name in platforms]
-        module.operation.attributes[PLATFORMS] = ir.ArrayAttr.get(names)
+        main = ir.SymbolTable(module.operation)["main"]
+        if (count := exported.PlatformsLength()) > 1:
+            _index_platform(ir, main, b",".join(map(exported.Platforms, range(count))))
         if len(kept) < len(avals):
             types = [
                 None if k in kept else ir.Type.parse(_type(aval, dtypes[aval.Dtype()]))
                 for k, aval in enumerate(avals)
             ]
-            _restore_parameters(ir, ir.SymbolTable(module.operation)["main"], types)
+            _restore_parameters(ir, main, types)
     return _printed(module)
 
 
@@ -100,11 +100,9 @@ def _restore_parameters(ir: Any, main: Any, dropped: list[Any]) -> None:
 
     `dropped` has the type of each such parameter, and None for each of the others.
     """
-    block, attributes = main.regions[0].blocks[0], main.attributes
-    old, no_marks = list(block.arguments), ir.DictAttr.get()
-    marks = list(attributes["arg_attrs"]) if "arg_attrs" in attributes else [no_marks] * len(old)
-    # The platform index and the tokens come first.
-    for type in [None] * (len(old) - dropped.count(None)) + dropped:
+    block, marks = main.regions[0].blocks[0], _marks(ir, main)
+    # The tokens come first.
+    for type in [None] * (len(marks) - dropped.count(None)) + dropped:
         if type is None:
             argument = block.arguments[0]
             argument.replace_all_uses_with(block.add_argument(argument.type, argument.location))
@@ -112,7 +110,33 @@ def _restore_parameters(ir: Any, main: Any, dropped: list[Any]) -> None:
             marks.append(marks.pop(0))
         else:
             block.add_argument(type, ir.Location.unknown())
-            marks.append(no_marks)
+            marks.append(ir.DictAttr.get())
+    _retype(ir, main, marks)
+
+
+def _index_platform(ir: Any, main: Any, platforms: bytes) -> None:
+    """The caller need not pass the first parameter, as we know what it counts."""
+    block, marks = main.regions[0].blocks[0], _marks(ir, main)
+    texts = {"call_target_name": PLATFORM_INDEX, "backend_config": platforms}
+    call = ir.Operation.create(
+        "stablehlo.custom_call",
+        [block.arguments[0].type],
+        attributes={name: ir.StringAttr.get(text) for name, text in texts.items()},
+        ip=ir.InsertionPoint.at_block_begin(block),
+    )
+    block.arguments[0].replace_all_uses_with(call.result)
+    block.erase_argument(0)
+    _retype(ir, main, marks[1:])
+
+
+def _marks(ir: Any, main: Any) -> list[Any]:
+    if "arg_attrs" in main.attributes:
+        return list(main.attributes["arg_attrs"])
+    return [ir.DictAttr.get()] * len(main.regions[0].blocks[0].arguments)
+
+
+def _retype(ir: Any, main: Any, marks: list[Any]) -> None:
+    block, attributes = main.regions[0].blocks[0], main.attributes
     results = attributes["function_type"].value.results
     attributes["function_type"] = ir.TypeAttr.get(
         ir.FunctionType.get(list(block.arguments.types), results)

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from xhlo.dialects.types.arrays import Dims
+from xhlo.dialects.types.arrays import Dims, spell_shape
 from xhlo.dialects.types.elements import BY_NAME
 from xhlo.runtime.language.atomic import Atomic
 from xhlo.runtime.language.layouts import Address, Int32, Items, Struct
@@ -69,6 +69,7 @@ ExternFunction = Callable[[Address, Items[int], Context], Int32]
 class Array:
     element: str
     shape: Dims
+    """A symbolic size is -1."""
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -79,7 +80,7 @@ class Array:
         return math.prod(self.shape) * self.dtype.itemsize
 
     def __str__(self) -> str:
-        return f"{self.element}[{','.join(map(str, self.shape))}]"
+        return f"{self.element}[{spell_shape(self.shape)}]"
 
 
 @dataclass(frozen=True)

@@ -145,7 +145,7 @@ def tree_of(type: Attribute) -> Tree:
         return tuple(map(tree_of, type.types))
     if isinstance(type, hlo.TokenType):
         return TOKEN
-    return Array(element_of(type).name, shape_of(type))
+    return Array(element_of(type).name, tuple([max(size, -1) for size in shape_of(type)]))
 
 
 def leaves(tree: Any) -> Iterator[Any]:
@@ -179,6 +179,20 @@ def _pair(value: Any, tree: Tree, name: str, pairs: list[Leaf]) -> None:
 def as_array(value: Any, expected: Array, name: str) -> NDArray[Any]:
     """`value` as a row-major, aligned array. Only a Python number may change its element type."""
     return _dense(_checked_view(value, expected, name), expected)
+
+
+def settled(value: Any, expected: Array, name: str) -> Array:
+    """`expected`, with the sizes that it leaves open taken from `value`."""
+    if -1 not in expected.shape:
+        return expected
+    try:
+        shape = tuple(value.shape if hasattr(value, "shape") else _view_of(value, expected).shape)
+    except (TypeError, ValueError, OverflowError, BufferError, RuntimeError) as error:
+        raise _mismatch(value, expected, name, f": {error}") from None
+    pairs = zip(expected.shape, shape, strict=False)
+    if len(shape) != len(expected.shape) or any(size not in (-1, found) for size, found in pairs):
+        raise _mismatch(value, expected, name)
+    return Array(expected.element, shape)
 
 
 def _checked_view(value: Any, expected: Array, name: str) -> NDArray[Any]:

@@ -1,6 +1,8 @@
 """Counts how many sections of StableHLO's own tests pass through hlo-run and hlo-opt.
 
 python scripts/stablehlo_tests.py stablehlo/stablehlo/tests --platform=cpu --failures
+
+Given `stablehlo/testdata/dynamic`, it compares each program with XLA at two sizes.
 """
 
 import argparse
@@ -85,8 +87,10 @@ def main() -> None:
     parser.add_argument("tests", type=Path, help="the folder stablehlo/tests of openxla/stablehlo")
     parser.add_argument("--platform", default="cpu", help="for hlo-run (default: cpu)")
     parser.add_argument("--failures", action="store_true", help="list the sections that fail")
+    parser.add_argument("--every", type=int, default=1, help="of dynamic/, take each nth file")
     flags = parser.parse_args()
-    if not (flags.tests / "interpret").is_dir():
+    is_dynamic = flags.tests.resolve().name == "dynamic"
+    if not (is_dynamic or (flags.tests / "interpret").is_dir()):
         parser.error(f"{flags.tests} has no folder interpret")
 
     def report(what: str, sections: list[Section], fault_of: Callable[[Section], str]) -> None:
@@ -95,6 +99,14 @@ def main() -> None:
         print(f"  {passed} of {total} {what}" + (f" ({passed / total:.1%})" if total else ""))
         for place, fault in faults.items() if flags.failures else ():
             print(f"    {place}: {fault}")
+
+    if is_dynamic:
+        from dynamic_testdata import fault_at_two_sizes
+
+        files = sorted(flags.tests.glob("*.mlir"))[:: flags.every]
+        sections = [Section(file.name, file.read_text("utf-8")) for file in files]
+        what = f"agree with XLA on {flags.platform}"
+        return report(what, sections, lambda each: fault_at_two_sizes(each.text, flags.platform))
 
     options = "--split-input-file", "--no-cache", f"--platform={flags.platform}"
     sections = counted("interpret/", flags.tests.glob("interpret/**/*.mlir"), NOT_INTERPRETED)

@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xhlo.dialects.types.elements import BY_DTYPE
+from xhlo.dialects.types.limits import MAX_RANK
 from xhlo.errors import ArgumentError, Place
 from xhlo.runtime.abi import Array
-from xhlo.runtime.signature import as_array
+from xhlo.runtime.signature import as_array, settled
 from xhlo.tools.command import reason_of, replacing
 
 
@@ -24,9 +25,23 @@ def load(paths: Sequence[Path], types: Sequence[Array]) -> list[NDArray[Any]]:
             f"the module takes {len(types)} arrays, but the files hold {len(found)}"
         )
     return [
-        as_array(retyped(array, type), type, f"parameter {number} (from {path})")
+        _checked(retyped(array, type), type, f"parameter {number} (from {path})")
         for number, ((path, array), type) in enumerate(zip(found, types, strict=True))
     ]
+
+
+def _checked(array: NDArray[Any], type: Array, name: str) -> NDArray[Any]:
+    return as_array(array, settled(array, type, name), name)
+
+
+def shapes_of(arrays: Sequence[NDArray[Any]], types: Sequence[Array]) -> str:
+    """As `--shapes` takes them. Any short array of integers may be a size."""
+    entries = {
+        k: array.shape if -1 in type.shape else array.ravel().tolist()
+        for k, (array, type) in enumerate(zip(arrays, types, strict=True))
+        if -1 in type.shape or (array.dtype.kind in "iu" and 0 < array.size <= MAX_RANK)
+    }
+    return ",".join(f"{k}={'x'.join(map(str, numbers))}" for k, numbers in entries.items())
 
 
 def read(path: Path) -> list[NDArray[Any]]:

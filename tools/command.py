@@ -38,6 +38,14 @@ def parser_for(name: str, description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
+def add_shapes(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--shapes",
+        help="for symbolic sizes: the shapes of parameters, or the values of those that are "
+        "sizes, as in 0=8x128,2=4; a bare number stands for all that are left",
+    )
+
+
 def add_switch(parser: argparse.ArgumentParser, names: str, help: str) -> None:
     """The first of the `names` is that of its attribute."""
     parser.add_argument(*names.split(), action="store_true", help=help)

@@ -22,7 +22,7 @@ from xhlo.driver import status
 from xhlo.driver.compiler import lower
 from xhlo.driver.options import resolve_target
 from xhlo.driver.pass_names import passes_named
-from xhlo.driver.reading import module_in, quoting
+from xhlo.driver.reading import module_in, quoting, sized
 from xhlo.driver.stages import collector_paused, require_platform
 from xhlo.driver.survey import Survey
 from xhlo.errors import ArgumentError, ExecutionError, Place, UnsupportedError
@@ -36,6 +36,7 @@ from xhlo.tools.watching.flags import add_xla_flags, runner_for
 
 def main() -> int:
     parser = command.parser_for("hlo-compile", __doc__)
+    command.add_shapes(parser)
     add = parser.add_argument
     add("-o", dest="output", type=Path, required=True, help="the .so or .o file to write")
     add("--triple", help="LLVM's name of the system, such as aarch64-linux-gnu")
@@ -66,6 +67,7 @@ def _run(flags: argparse.Namespace, target: Target, passes: Sequence[ModulePass]
     runner = runner_for(flags, filename)
     with quoting(text, filename), progress("compiling"), runner.blaming():
         module = module_in(text, filename, flags.format, flags.keep_fusions)
+        module = sized(module, flags.shapes or "", target.platform)
         require_platform(module, target.platform)
         target.attach(module)
         runner.apply_named(passes, module)

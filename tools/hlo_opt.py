@@ -17,7 +17,7 @@ from xdsl.passes import ModulePass
 from xhlo import frontend
 from xhlo.driver.options import INTERPRETER, resolve_target
 from xhlo.driver.pass_names import passes_named
-from xhlo.driver.reading import module_in, quoting
+from xhlo.driver.reading import module_in, quoting, sized
 from xhlo.driver.stages import collector_paused, forget_stage, passes_to, require_platform
 from xhlo.errors import ArgumentError, Error
 from xhlo.machine.target import ATTRIBUTE, Target
@@ -68,6 +68,7 @@ def main() -> int:
 
 def _parser() -> argparse.ArgumentParser:
     parser = command.parser_for("hlo-opt", __doc__)
+    command.add_shapes(parser)
     add = parser.add_argument
     add("-o", "--o", dest="output", default="-", help="the file to write (default: print)")
     add("--platform", type=command.platform_flag, help="cpu (the default), cuda or cuda-sim")
@@ -174,6 +175,7 @@ class _Job:
         flags = self.flags
         with self.timing.step("parse"):
             module = module_in(text, self.filename, flags.format, flags.keep_fusions)
+            module = sized(module, flags.shapes, flags.platform)
         if self.passes or self.goal not in (None, "hlo"):
             require_platform(module, (target := _target(module, flags)).platform)
             target.attach(module)

@@ -16,12 +16,16 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from xdsl.dialects.builtin import ModuleOp
+
+from xhlo.dialects import hlo
 from xhlo.driver.compiler import compile
 from xhlo.driver.options import INTERPRETER, resolve_target
-from xhlo.driver.reading import module_in, quoting
+from xhlo.driver.reading import module_in, quoting, sized
 from xhlo.driver.stages import advance, has_kernels
 from xhlo.errors import ArgumentError, Error
 from xhlo.runtime.function import CompiledFunction
+from xhlo.runtime.signature import Signature
 from xhlo.tools import arrays, command, feed_files
 from xhlo.tools.checking.blame import require_match
 from xhlo.tools.checking.check import Check
@@ -69,6 +73,7 @@ def main() -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = command.parser_for("hlo-run", __doc__)
     add_check_flags(parser)
+    command.add_shapes(parser)
     add = parser.add_argument
     add("--reference_module", metavar="FILE", help="compare with the results of this module")
     add("--iterations", type=int, default=1, help="how often to run it (default: once)")
@@ -93,6 +98,8 @@ class _Job:
     flags: argparse.Namespace
     check: Check
     ranks: Ranks
+    loaded: Arrays | None = None
+    """The inputs, if they have been read for their sizes. A pipe can be read only once."""
 
     def run(self) -> bool:
         flags, communicator = self.flags, self.ranks.communicator
@@ -113,14 +120,14 @@ class _Job:
         return passed == len(parts)
 
     def run_part(self, text: str, filename: str) -> bool:
-        flags, other = self.flags, None
+        flags, other, self.loaded = self.flags, None, None
         try:
             with quoting(text, filename):
                 module = module_in(text, filename, flags.format, flags.keep_fusions)
                 if flags.reference_module:
                     source = self.ranks.read_input(flags.reference_module)
-                    other = module_in(*source, keep_fusions=flags.keep_fusions)
-                for program in programs_in(module):
+                    other = self.sized(module_in(*source, keep_fusions=flags.keep_fusions))
+                for program in map(self.sized, programs_in(module)):
                     with progress("running the passes"):
                         comparison = Comparison(self.check, program, other)
                     self.run_program(comparison)
@@ -130,6 +137,15 @@ class _Job:
             _report(failure)
             return False
         return True
+
+    def sized(self, module: ModuleOp) -> ModuleOp:
+        """Without `--shapes`, the files of inputs give a symbolic module its sizes."""
+        flags, shapes = self.flags, self.flags.shapes or ""
+        if flags.inputs and not shapes and hlo.is_symbolic(module):
+            types = Signature.of(module).flat_parameters
+            self.loaded = self.loaded or arrays.load(list(map(self.ranks.own, flags.inputs)), types)
+            shapes = arrays.shapes_of(self.loaded, types)
+        return sized(module, shapes, flags.platform)
 
     def run_program(self, comparison: Comparison) -> None:
         flags, ranks, subject = self.flags, self.ranks, comparison.subject
@@ -180,7 +196,7 @@ class _Job:
         """The inputs of the runs that are timed, once all files are seen to fit."""
         flags, own, types = self.flags, self.ranks.own, function.signature.flat_parameters
         if flags.inputs:
-            trial = Trial(arrays.load(list(map(own, flags.inputs)), types))
+            trial = Trial(self.loaded or arrays.load(list(map(own, flags.inputs)), types))
         else:
             trial = next(draw_trials(types, flags.seed, [], 1))
         files = [FeedFile(channel, own(path)) for channel, path in flags.infeed]

@@ -29,6 +29,7 @@ from xhlo.dialects.hlo.program import *
 from xhlo.dialects.hlo.reductions import *
 from xhlo.dialects.hlo.sources import *
 from xhlo.dialects.hlo.structure import *
+from xhlo.dialects.hlo.symbolic import *
 from xhlo.dialects.hlo.transfers import *
 from xhlo.dialects.ir.notes import NotesAttr
 from xhlo.dialects.ir.op import SettingAttr, defined_ops

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol, Self, cast
 
-from xdsl.dialects.builtin import ArrayAttr, NoneAttr, TensorType, TupleType
+from xdsl.dialects.builtin import DYNAMIC_INDEX, ArrayAttr, NoneAttr, TensorType, TupleType
 from xdsl.ir import Attribute, Operation, ParametrizedAttribute, Region, SSAValue, TypeAttribute
 from xdsl.irdl import irdl_attr_definition, result_def, traits_def, var_operand_def
 from xdsl.traits import IsTerminator, Pure
@@ -15,7 +15,7 @@ from xhlo.dialects.ir.graph import yielded
 from xhlo.dialects.ir.op import Op, operation, require
 from xhlo.dialects.ir.shortcuts import set_results
 from xhlo.dialects.types.arrays import Dims, describe, element_of, is_array, shape_of, tensor
-from xhlo.dialects.types.elements import PRED, Element
+from xhlo.dialects.types.elements import BY_TYPE, PRED, Element
 
 
 @irdl_attr_definition
@@ -33,6 +33,16 @@ def is_value_type(type: Attribute) -> bool:
     return isinstance(type, TokenType)
 
 
+def is_open(type: Attribute) -> bool:
+    """Whether `type` is a type of HLO but for some sizes, which are `?`."""
+    if isinstance(type, TupleType):
+        items = type.types.data
+        return any(map(is_open, items)) and all(is_open(x) or is_value_type(x) for x in items)
+    fields = vars(type)
+    is_plain = type.name == "tensor" and isinstance(fields["encoding"], NoneAttr)
+    return is_plain and DYNAMIC_INDEX in shape_of(type) and fields["element_type"] in BY_TYPE
+
+
 def tuple_type(items: Iterable[Attribute]) -> Attribute:
     return TupleType(ArrayAttr(cast("Iterable[TypeAttribute]", items)))
 
@@ -41,6 +51,13 @@ def flattened(types: Iterable[Attribute]) -> Iterator[Attribute]:
     """The arrays and tokens in `types`, in order."""
     for type in types:
         yield from flattened(type.types) if isinstance(type, TupleType) else [type]
+
+
+def with_leaves(type: Attribute, leaves: Iterator[Attribute]) -> Attribute:
+    """The next `leaves`, in tuples like those of `type`."""
+    if isinstance(type, TupleType):
+        return tuple_type([with_leaves(item, leaves) for item in type.types])
+    return next(leaves)
 
 
 def leaf_types(types: Iterable[Attribute]) -> list[Attribute]:
@@ -53,6 +70,9 @@ class HloOp(Op):
 
     CONSTRAINTS: ClassVar[Mapping[str, int]] = {}
     """For the checks that it shares with other ops, the numbers in StableHLO's specification."""
+
+    TAKES_OPEN_TYPES: ClassVar[bool] = False
+    """Whether its operands and results may have symbolic sizes."""
 
     @classmethod
     def of(
@@ -99,7 +119,7 @@ class HloOp(Op):
 
     def check(self) -> None:
         for value in (*self.operands, *self.results):
-            if not is_value_type(value.type):
+            if not (is_value_type(value.type) or (self.TAKES_OPEN_TYPES and is_open(value.type))):
                 require(False, f"{value.type} is not a type of HLO")
         inferred = tuple(self.infer())
         if inferred != self.result_types:
@@ -166,12 +186,40 @@ class ReturnOp(HloOp):
     values = var_operand_def()
     traits = traits_def(IsTerminator())
 
+    TAKES_OPEN_TYPES: ClassVar[bool] = True
+
     def infer(self) -> Sequence[Attribute]:
         return ()
 
 
 def describe_all(values: Sequence[SSAValue | Attribute]) -> str:
     return ", ".join(map(describe, values)) or "nothing"
+
+
+def require_types(subject: str, values: Sequence[SSAValue], declared: Sequence[Attribute]) -> None:
+    if not fit([value.type for value in values], declared):
+        found, expected = describe_all(values), describe_all(declared)
+        require(False, f"{subject} {found}, but declared as {expected}")
+
+
+def fit(types: Sequence[Attribute], declared: Sequence[Attribute]) -> bool:
+    return len(types) == len(declared) and all(map(_fits, types, declared))
+
+
+def _fits(type: Attribute, declared: Attribute) -> bool:
+    """Whether the two are equal, but for the dimensions that `declared` leaves open."""
+    if type is declared:
+        return True
+    if isinstance(type, TupleType) and isinstance(declared, TupleType):
+        return fit(type.types.data, declared.types.data)
+    if not type.name == declared.name == "tensor":
+        return type == declared
+    shape, sizes = shape_of(type), shape_of(declared)
+    return (
+        element_of(type) is element_of(declared)
+        and len(shape) == len(sizes)
+        and all(size < 0 or size == actual for size, actual in zip(sizes, shape, strict=True))
+    )
 
 
 def require_same_shape(*values: SSAValue, constraint: str = "") -> Dims:

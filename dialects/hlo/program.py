@@ -4,7 +4,7 @@ from xdsl.dialects.builtin import MemRefType, ModuleOp, StringAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation
 
-from xhlo.dialects.hlo.base import is_value_type
+from xhlo.dialects.hlo.base import is_open, is_value_type
 from xhlo.dialects.hlo.fusion import FusionOp
 from xhlo.dialects.hlo.structure import ConditionalOp, WhileOp
 from xhlo.dialects.ir.op import SettingAttr
@@ -51,7 +51,7 @@ def find_entry(module: ModuleOp) -> FuncOp | None:
         case [(name, root)]:
             type = root.function_type
             is_hlo = SIGNATURE in root.attributes or all(
-                map(is_value_type, (*type.inputs, *type.outputs))
+                is_value_type(x) or is_open(x) for x in (*type.inputs, *type.outputs)
             )
             return root if name == ENTRY or is_hlo else None
         case _:

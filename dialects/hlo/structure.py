@@ -1,6 +1,7 @@
 """Tuples, tokens, calls and control flow."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 from xdsl.dialects.builtin import TupleType
 from xdsl.ir import Attribute
@@ -83,6 +84,8 @@ class CallOp(HloOp):
     callee = setting(str)
     pure = setting(bool, False)
     """Whether the callee is known to have no effects."""
+
+    TAKES_OPEN_TYPES: ClassVar[bool] = True
 
     @property
     def has_effects(self) -> bool:

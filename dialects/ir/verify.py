@@ -33,7 +33,7 @@ def verify(module: ModuleOp, copies: Container[Operation] | None = None) -> None
     An importer tells which ops are `copies` of others, and so need no look. Nor do the functions
     and returns that it has made.
     """
-    verifier = _Verifier(copies)
+    verifier = _Verifier(copies, hlo.is_symbolic(module))
     verifier.visit(module, set(), 0)
     _check_calls(hlo.functions_of(module, with_helpers=True), verifier.outlines)
 
@@ -48,8 +48,9 @@ class _Outline:
 
 
 class _Verifier:
-    def __init__(self, copies: Container[Operation] | None) -> None:
+    def __init__(self, copies: Container[Operation] | None, is_symbolic: bool) -> None:
         self.copies, self.is_imported = copies or (), copies is not None
+        self.is_symbolic = is_symbolic
         self.outlines: dict[str, _Outline] = {}
         self.outline = _Outline()
         self.known: set[Hashable] = set()
@@ -99,6 +100,8 @@ class _Verifier:
         for value in values:
             if id(value.type) not in self.known:
                 _check_type(value.type)
+                if not self.is_symbolic and hlo.is_open(value.type):
+                    require(False, f"{value.type} needs a module marked {hlo.SYMBOLIC}")
                 self.known.add(id(value.type))
 
     def check_op(self, op: Operation) -> None:
@@ -112,6 +115,10 @@ class _Verifier:
             _check_foreign(op)
         if isinstance(op, FuncOp):
             _check_function(op)
+        elif type(op) is hlo.SymbolicOp:
+            require(self.is_symbolic, f"this needs a module marked {hlo.SYMBOLIC}")
+        elif type(op) is ModuleOp:
+            hlo.known_parameters(op)
 
 
 def _is_as_defined(op: hlo.HloOp) -> bool:
@@ -201,7 +208,7 @@ def _check_function(function: FuncOp) -> None:
         raise VerifyException(f"{hlo.SIGNATURE} must be a function type")
     if function.sym_name.data == hlo.ENTRY or hlo.SIGNATURE in function.attributes:
         for type in (*signature.inputs, *signature.outputs):
-            if not (is_array(type) or is_value_type(type)):
+            if not (is_array(type) or is_value_type(type) or hlo.is_open(type)):
                 require(False, f"{type} is not a type of HLO")
     if (donated := function.attributes.get(hlo.DONATED)) is not None:
         inputs, outputs = (list(flattened(ts)) for ts in (signature.inputs, signature.outputs))

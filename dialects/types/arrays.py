@@ -81,11 +81,16 @@ def bytes_of(array: SSAValue | Attribute) -> int:
 def describe(value: SSAValue | Attribute) -> str:
     """A type as HLO text spells it, for messages: `f32[4,8]`."""
     type: Any = getattr(value, "type", value)
-    if is_array(type):
-        return f"{element_of(type).name}[{','.join(map(str, shape_of(type)))}]"
+    if is_array(type) or (type.name == "tensor" and type.element_type in BY_TYPE):
+        return f"{element_of(type).name}[{spell_shape(shape_of(type))}]"
     if isinstance(type, TupleType):
         return f"({', '.join(map(describe, type.types))})"
     return "token[]" if type.name == "hlo.token" else str(type)
+
+
+def spell_shape(shape: Dims) -> str:
+    """A size that is open is negative."""
+    return ",".join("?" if size < 0 else str(size) for size in shape)
 
 
 def is_array(type: Attribute) -> bool:

@@ -3,8 +3,11 @@
 `syntax` turns the text into statements, and `importer` hands each to its entry in `rules`.
 """
 
+from contextlib import suppress
+
 from xdsl.dialects.builtin import ModuleOp
 
+from xhlo.dialects import hlo
 from xhlo.frontend.stablehlo.importer import Importer
 from xhlo.frontend.stablehlo.syntax.pretty import Parser
 
@@ -12,9 +15,15 @@ __all__ = ["parse"]
 
 
 def parse(text: str, filename: str = "<input>") -> ModuleOp:
-    """The module in the `hlo` dialect, verified."""
+    """The module in the `hlo` dialect, verified. It is refined unless its sizes need arguments."""
     parser = Parser(text, filename)
     try:
-        return Importer(parser).module(parser.file())
+        module = Importer(parser).module(parser.file())
     except RecursionError:
         parser.fail("types or attributes nest too deeply")
+    if hlo.is_symbolic(module) and not hlo.known_parameters(module):
+        from xhlo.frontend.stablehlo.symbolic.refine import refine
+
+        with suppress(hlo.OpenSizesError):
+            return refine(module)
+    return module

@@ -4,21 +4,19 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NoReturn, cast
 
-from xdsl.dialects.builtin import LocationAttr, ModuleOp, TupleType
+from xdsl.dialects.builtin import LocationAttr, ModuleOp
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Attribute, Block, SSAValue
+from xdsl.ir import Block, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from xhlo.dialects import hlo
-from xhlo.dialects.hlo.base import describe_all
-from xhlo.dialects.hlo.builder import Tensor
+from xhlo.dialects.hlo.base import require_types
 from xhlo.dialects.hlo.devices import declare_devices
 from xhlo.dialects.hlo.modules import function_of
 from xhlo.dialects.ir.graph import all_ops
 from xhlo.dialects.ir.op import SettingAttr, require
 from xhlo.dialects.ir.places import location_at, name_hint, place_of
 from xhlo.dialects.ir.verify import verify
-from xhlo.dialects.types.arrays import element_of, shape_of
 from xhlo.errors import Error, InvalidProgramError, ParseError, Place, UnsupportedError
 from xhlo.frontend.harmless import require_harmless
 from xhlo.frontend.notes import note_module
@@ -26,16 +24,16 @@ from xhlo.frontend.repeats import Repeats
 from xhlo.frontend.shardings import mesh_size
 from xhlo.frontend.stablehlo.donation import donated_pairs, listed_aliases
 from xhlo.frontend.stablehlo.erasure import Eraser
-from xhlo.frontend.stablehlo.notes import NOTED, hints_in, note_entry, note_statement
-from xhlo.frontend.stablehlo.rules.quantized import apply_quantized
-from xhlo.frontend.stablehlo.rules.requests import obeying_requests
-from xhlo.frontend.stablehlo.rules.statement_import import StatementImport, static
+from xhlo.frontend.stablehlo.notes import hints_in, note_entry
+from xhlo.frontend.stablehlo.rules.statement_import import Sizes, StatementImport
+from xhlo.frontend.stablehlo.symbolic.waiting import defer, waits
 from xhlo.frontend.stablehlo.syntax.attributes import AttributeParser, Dictionary
 from xhlo.frontend.stablehlo.syntax.locations import Sources
 from xhlo.frontend.stablehlo.syntax.statements import Body, Statement
 from xhlo.frontend.stablehlo.syntax.types import Signature
+from xhlo.frontend.stablehlo.translation import translate
 
-_TERMINATORS = ("return", "func.return", "sdy.return")
+_TERMINATORS = ("return", "func.return", "sdy.return", "shape.assuming_yield")
 
 
 class Importer:
@@ -48,7 +46,10 @@ class Importer:
         self._devices = 1, 1
         self._header: Mapping[str, object] = {}
         """The module's attributes."""
-        self._repeats = Repeats()
+        self._repeats, self._sizes = Repeats(), Sizes()
+        self._is_symbolic = False
+        self._known: list[int] = []
+        """The entry's parameters that JAX marks as known to the compiler."""
 
     def module(self, statements: Sequence[Statement]) -> ModuleOp:
         replicas = partitions = 1
@@ -87,6 +88,8 @@ class Importer:
         declare_devices(module, replicas, partitions)
         title = str(header.get("sym_name", ""))
         note_module(module, title, hints_in(header), self._meshes, self._parser.text)
+        if self._is_symbolic or self._parser.has_open_types or self._known:
+            module.attributes[hlo.SYMBOLIC] = SettingAttr(tuple(self._known))
         verify(module, self._repeats.copies)
         return module
 
@@ -119,11 +122,12 @@ class Importer:
         result_marks = self._marks(statement, "res_attrs", "a result")
         self._require_read(statement, "function")
         try:
-            block = Block(arg_types=map(static, signature.inputs))
+            block = Block(arg_types=signature.inputs)
             results = self._inline(body, block.args, block)
-            _require_types("the function returns", results, signature.outputs)
+            require_types("the function returns", results, signature.outputs)
             function, types = function_of(name, block, results, is_root), [x.type for x in results]
             if is_root:
+                self._known = [k for k, mark in enumerate(marks) if "jax.global_constant" in mark]
                 aliases = listed_aliases(self._header, block.arg_types, types)
                 if pairs := (*aliases,) or donated_pairs(marks, block.arg_types, types):
                     function.attributes[hlo.DONATED] = SettingAttr(pairs)
@@ -140,7 +144,7 @@ class Importer:
         """Appends the ops of `body` to `block`, and returns what its terminator is given."""
         ends_well = body.statements and body.statements[-1].kind in _TERMINATORS
         require(ends_well, "a region must end with a return")
-        _require_types("the region is given", arguments, [type for _, type in body.arguments])
+        require_types("the region is given", arguments, [type for _, type in body.arguments])
         outer = len(self._values)
         for (name, _), argument in zip(body.arguments, arguments, strict=True):
             self._define(name, argument)
@@ -170,32 +174,24 @@ class Importer:
             return self._define(statement.results[0][0], op.results[0])
         previous = block.last_op
         results = self._translate(statement, operands, block, location)
-        self._require_read(statement, statement.kind)
-        last = block.last_op
-        if last is not None and last is not previous and not NOTED.isdisjoint(statement.attributes):
-            note_statement(statement, operands, results, last)
-        if len(results) == 1:
+        if len(results) == 1 and not isinstance(block.last_op, hlo.SymbolicOp):
             self._repeats.remember(model or statement, operands, results, previous)
 
     def _require_operands(self, statement: Statement, operands: Sequence[SSAValue]) -> None:
         if statement.operand_types is not None:
-            _require_types("the operands are", operands, statement.operand_types)
+            require_types("the operands are", operands, statement.operand_types)
 
     def _translate(
         self, statement: Statement, operands: list[SSAValue], block: Block, location: LocationAttr
     ) -> list[SSAValue]:
         self._require_operands(statement, operands)
         require(statement.kind not in _TERMINATORS, "a return must be the last op of its region")
-        imported = StatementImport(
-            statement, block, location, self._inline, self._meshes, self._devices
-        )
-        tensors = [Tensor(imported, operand) for operand in operands]
-        if statement.quantized:
-            outputs = apply_quantized(imported, statement.quantized, tensors, obeying_requests)
+        context = self._inline, self._meshes, self._devices, self._sizes
+        imported = StatementImport(statement, block, location, *context)
+        if waits(statement, operands, self._parser.has_open_types):
+            self._is_symbolic, results = True, defer(imported, operands)
         else:
-            outputs = obeying_requests(imported, tensors)
-        results = [output.value for output in outputs]
-        _require_types("the result is", results, statement.result_types)
+            results = translate(imported, operands)
         named = sum(count for _, count in statement.results)
         if named not in (0, len(results)):
             require(False, f"{statement.name} has {len(results)} results, not {named}")
@@ -241,29 +237,3 @@ def _has_body(function: Statement) -> bool:
 def _public(functions: dict[str, Statement]) -> set[str]:
     visibilities = ((k, f.attributes.get("sym_visibility", "public")) for k, f in functions.items())
     return {name for name, visibility in visibilities if visibility == "public"}
-
-
-def _require_types(subject: str, values: Sequence[SSAValue], declared: Sequence[Attribute]) -> None:
-    if not _fit([value.type for value in values], declared):
-        found, expected = describe_all(values), describe_all(declared)
-        require(False, f"{subject} {found}, but declared as {expected}")
-
-
-def _fit(types: Sequence[Attribute], declared: Sequence[Attribute]) -> bool:
-    return len(types) == len(declared) and all(map(_fits, types, declared))
-
-
-def _fits(type: Attribute, declared: Attribute) -> bool:
-    """Whether the two are equal, but for the dimensions that `declared` leaves open."""
-    if type is declared:
-        return True
-    if isinstance(type, TupleType) and isinstance(declared, TupleType):
-        return _fit(type.types.data, declared.types.data)
-    if not type.name == declared.name == "tensor":
-        return type == declared
-    shape, sizes = shape_of(type), shape_of(declared)
-    return (
-        element_of(type) is element_of(declared)
-        and len(shape) == len(sizes)
-        and all(size < 0 or size == actual for size, actual in zip(sizes, shape, strict=True))
-    )

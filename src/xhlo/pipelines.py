@@ -2,6 +2,7 @@
 
 from xdsl.passes import ModulePass
 
+from xhlo.frontend.shapes import RefineShapesPass
 from xhlo.lowering.buffers.assign_offsets import AssignOffsetsPass
 from xhlo.lowering.buffers.bufferize import BufferizePass
 from xhlo.lowering.cpu.prefetch import PrefetchRowsPass
@@ -131,5 +132,6 @@ STAGES: dict[str, type[ModulePass]] = {
 """The last pass of each stage."""
 
 PASSES = {
-    each.name: type(each) for each in (*pipeline("cpu"), *pipeline("cuda"), CsePass(), DcePass())
+    each.name: type(each)
+    for each in (*pipeline("cpu"), *pipeline("cuda"), CsePass(), DcePass(), RefineShapesPass())
 }

@@ -7,7 +7,8 @@ from samples import FILECHECK
 
 from xhlo.dialects import hlo, loop
 
-NAMES = [op.name for op in hlo.HLO.operations]
+NAMES = [op.name for op in hlo.HLO.operations if op is not hlo.SymbolicOp]
+"""That one is no op of HLO. Its tests are in filecheck/frontend/stablehlo/symbolic.mlir."""
 
 
 @pytest.mark.parametrize(

@@ -60,6 +60,8 @@ def test_a_rule_that_reads_its_operands_is_applied_again():
         "%d = stablehlo.constant dense<[3, 2]> : tensor<2xi32>",
         f"%x = stablehlo.dynamic_reshape %v, %c : {reshape}",
         f"%y = stablehlo.dynamic_reshape %v, %d : {reshape}",
+        "check.expect_eq %x, %x : tensor<?x?xf32>",
+        "check.expect_eq %y, %y : tensor<?x?xf32>",
     )
     assert [op.result.type.get_shape() for op in ops_of(text, hlo.ReshapeOp)] == [(2, 3), (3, 2)]
 

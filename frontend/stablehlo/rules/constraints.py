@@ -214,8 +214,8 @@ def _has_channel_type(with_host: int) -> Test:
 
 
 def _has_layouts(op: StatementImport, operands: Sequence[Tensor]) -> bool:
-    layouts = op.attributes.get("layout", ((),) * (len(op.types) - 1))
-    return isa(layouts, tuple[tuple[int, ...], ...]) and len(layouts) == len(op.types) - 1
+    layouts = op.attributes.get("layout", ((),) * (len(op.declared) - 1))
+    return isa(layouts, tuple[tuple[int, ...], ...]) and len(layouts) == len(op.declared) - 1
 
 
 for _names, _field in {
@@ -256,7 +256,7 @@ _demand(
     "infeed",
     "the results must be tensors, and then one token",
     lambda op, xs: (
-        [type.name for type in op.types] == [*["tensor"] * (len(op.types) - 1), "hlo.token"]
+        [type.name for type in op.declared] == [*["tensor"] * (len(op.declared) - 1), "hlo.token"]
     ),
 )
 _demand("infeed", "layout must have a list of dimensions for each array", _has_layouts)
@@ -289,8 +289,8 @@ def _is_laid_out(op: StatementImport, name: str, types: Sequence[Attribute]) -> 
 
 def _results(op: StatementImport) -> Sequence[Attribute]:
     """A lone tuple stands for its elements."""
-    only = op.types[0] if len(op.types) == 1 else None
-    return only.types.data if isinstance(only, TupleType) else op.types
+    only = op.declared[0] if len(op.declared) == 1 else None
+    return only.types.data if isinstance(only, TupleType) else op.declared
 
 
 def _has_fitting_config(op: StatementImport, operands: Sequence[Tensor]) -> bool:

@@ -15,7 +15,8 @@ from xhlo.dialects.ir.op import require
 from xhlo.dialects.types.arrays import Dims
 from xhlo.errors import UnsupportedError
 from xhlo.frontend.custom_calls import TARGETS, Call, expand, flat_aliases
-from xhlo.frontend.stablehlo.rules.statement_import import StatementImport, types_of
+from xhlo.frontend.stablehlo.rules.dynamic_calls import NEED_SIZES, without_shape_operands
+from xhlo.frontend.stablehlo.rules.statement_import import StatementImport, filled, types_of
 from xhlo.frontend.stablehlo.rules.table import Results, apply_rule, rule
 from xhlo.frontend.stablehlo.syntax.attributes import Dictionary
 from xhlo.frontend.stablehlo.syntax.statements import kind_of
@@ -32,6 +33,16 @@ _FOR_THE_CALLEE = ("called_computations", "mhlo.literal", "result_tilings")
 @rule("custom_call", only_tensors=False)
 def custom_call(op: StatementImport, *arguments: Tensor) -> Results:
     target, config = op.get("call_target_name", str), _config(op)
+    arguments = (*without_shape_operands(op, arguments),)
+    if target == "stablehlo.dynamic_approx_top_k":  # Its results' shapes tell its last operand.
+        target, arguments = "ApproxTopK", arguments[:-1]
+    if target in NEED_SIZES:
+        op.name = target
+        op.attributes.ignore("api_version", "has_side_effect", "operand_layouts")
+        return apply_rule(kind_of(target), op, arguments)
+    if op.is_open and target in TARGETS and arguments and arguments[0].value.type.name == "tensor":
+        # These work element by element or row by row, and `expand` checks the outcome.
+        op.declare_shapes([filled(shape, arguments[0].shape) for shape in op.open_shapes])
     called = [partial(_region, op, str(name)) for name in _listed(op, "called_computations")]
     is_typed = "mhlo.backend_config" in op.attributes
     settings = {
@@ -66,7 +77,7 @@ def _hints(op: StatementImport) -> dict[str, str]:
 def _region(
     op: StatementImport, callee: str, parameters: Sequence[Attribute], result: Attribute
 ) -> Region:
-    return op.region(partial(op.emit, hlo.CallOp, types=[result], callee=callee), parameters)
+    return op.region(lambda *arguments: op.call(callee, arguments, [result]), parameters)
 
 
 def _leaves(op: StatementImport, x: Tensor) -> Iterator[Tensor]:

@@ -1,7 +1,7 @@
 """Ops that take sizes as operands.
 
-A constant operand is read here. Otherwise the declared result gives the shape, and whatever else
-the operand decides (an edge, a start, a stride) is applied at run time, by gathering.
+An operand whose value is known is read here. Otherwise the declared result gives the shape, and
+whatever else the operand decides (an edge, a start, a stride) is gathered at run time.
 """
 
 from typing import cast
@@ -17,20 +17,18 @@ from xhlo.errors import UnsupportedError
 from xhlo.frontend.stablehlo.rules.folds import edges
 from xhlo.frontend.stablehlo.rules.movement import gather_slices, iota_of, prefix, take
 from xhlo.frontend.stablehlo.rules.products import convolution_settings, inferred_shape, product
-from xhlo.frontend.stablehlo.rules.statement_import import StatementImport, listed
+from xhlo.frontend.stablehlo.rules.statement_import import StatementImport
 from xhlo.frontend.stablehlo.rules.table import Results, rule
 
 
-def _known(sizes: Tensor) -> Dims | None:
-    """The elements of a constant."""
+def _known(op: StatementImport, sizes: Tensor) -> Dims | None:
+    """Without them, the declared result has to give the shape."""
     require(sizes.element.kind in Kind.INTEGER, f"sizes are {describe(sizes.value)}, not integers")
-    if not isinstance(constant := sizes.value.owner, hlo.ConstantOp):
-        return None
-    return listed(constant.array, count_of(sizes.value))
+    return op.sizes(sizes) if op.is_open else op.known(sizes)
 
 
 def result_shape(op: StatementImport, sizes: Tensor) -> Dims:
-    shape = _known(sizes)
+    shape = _known(op, sizes)
     require(min(shape or [0]) >= 0, "sizes must not be negative")
     return op.shape if shape is None else shape
 
@@ -61,7 +59,7 @@ def dynamic_broadcast_in_dim(op: StatementImport, operand: Tensor, sizes: Tensor
 
 @rule("set_dimension_size")
 def set_dimension_size(op: StatementImport, operand: Tensor, size: Tensor) -> Results:
-    if (known := _known(size)) is None:
+    if (known := _known(op, size)) is None:
         raise UnsupportedError(f"dynamic shapes are not supported: {op.name} needs a constant size")
     require_lengths(1, size=known)
     return prefix(operand, op.get("dimension", int), known[0])
@@ -69,7 +67,7 @@ def set_dimension_size(op: StatementImport, operand: Tensor, size: Tensor) -> Re
 
 @rule("dynamic_gather")
 def dynamic_gather(op: StatementImport, operand: Tensor, indices: Tensor, sizes: Tensor) -> Results:
-    if (known := _known(sizes)) is not None:
+    if (known := _known(op, sizes)) is not None:
         return gather_slices(op, operand, indices, known)
     dropped = op.integers("collapsed_slice_dims", ()) + op.integers("operand_batching_dims", ())
     offsets = op.integers("offset_dims", ())
@@ -84,7 +82,15 @@ def dynamic_gather(op: StatementImport, operand: Tensor, indices: Tensor, sizes:
 def real_dynamic_slice(
     op: StatementImport, operand: Tensor, starts: Tensor, limits: Tensor, strides: Tensor
 ) -> Results:
-    known = {"starts": _known(starts), "limits": _known(limits), "strides": _known(strides)}
+    if op.is_open and op.known(starts) is None and (spans := _spans(op, starts, limits)):
+        steps = zip(spans, op.sizes(strides), strict=False)
+        require(min(op.sizes(strides)) > 0, "strides must be positive")
+        op.declare_shapes([tuple(-(-span // stride) for span, stride in steps)])
+    known = {
+        "starts": _known(op, starts),
+        "limits": _known(op, limits),
+        "strides": _known(op, strides),
+    }
     if None not in known.values():
         return op.emit(hlo.SliceOp, operand, **known)
     rank = len(operand.shape)
@@ -95,6 +101,13 @@ def real_dynamic_slice(
     for d, (size, stride) in enumerate(zip(op.shape, _entries(strides, rank), strict=True)):
         operand = take(operand, corner[d] + op.iota(size, S64) * stride, d)
     return operand
+
+
+def _spans(op: StatementImport, starts: Tensor, limits: Tensor) -> Dims | None:
+    """`n`, if the limits are `starts + n`. Then the starts may be data."""
+    if not (isinstance(sum := limits.value.owner, hlo.AddOp) and starts.value in sum.operands):
+        return None
+    return op.sizes(Tensor(op, sum.rhs if sum.lhs is starts.value else sum.lhs))
 
 
 def _pad_along(x: Tensor, fill: Tensor, d: int, size: int, low: Tensor, spacing: Tensor) -> Tensor:
@@ -113,7 +126,7 @@ def _pad_along(x: Tensor, fill: Tensor, d: int, size: int, low: Tensor, spacing:
 def dynamic_pad(
     op: StatementImport, operand: Tensor, fill: Tensor, low: Tensor, high: Tensor, interior: Tensor
 ) -> Results:
-    known = {"low": _known(low), "high": _known(high), "interior": _known(interior)}
+    known = {"low": _known(op, low), "high": _known(op, high), "interior": _known(op, interior)}
     if None not in known.values():
         return op.emit(hlo.PadOp, operand, fill, **known)
     rank = len(operand.shape)
@@ -127,7 +140,7 @@ def dynamic_pad(
 @rule("dynamic_conv")
 def dynamic_conv(op: StatementImport, lhs: Tensor, rhs: Tensor, padding: Tensor) -> Results:
     settings = convolution_settings(op, lhs)
-    if (known := _known(padding)) is not None:
+    if (known := _known(op, padding)) is not None:
         return product(op, hlo.ConvolutionOp, lhs, rhs, **settings | edges(known))
     inferred_shape(hlo.ConvolutionOp, lhs, rhs, **settings)
     require_lengths(len(lhs.shape), **{"the result's shape": op.shape})

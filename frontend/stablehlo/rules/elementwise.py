@@ -5,7 +5,7 @@ from xhlo.dialects.hlo.builder import Tensor
 from xhlo.dialects.ir.op import require
 from xhlo.dialects.types.arrays import tensor
 from xhlo.dialects.types.elements import Kind
-from xhlo.frontend.stablehlo.rules.statement_import import StatementImport
+from xhlo.frontend.stablehlo.rules.statement_import import StatementImport, filled
 from xhlo.frontend.stablehlo.rules.table import Results, namesake, rule
 
 for _kind in hlo.HLO.operations:
@@ -54,6 +54,9 @@ def stochastic_convert(op: StatementImport, operand: Tensor, random: Tensor) -> 
 
 @rule("bitcast_convert")
 def bitcast_convert(op: StatementImport, operand: Tensor) -> Results:
+    if op.is_open:
+        parts = operand.element.bits // op.element.bits
+        op.declare_shapes([filled(op.open_shapes[0], (*operand.shape, parts))])
     return op.emit(hlo.BitcastConvertOp, operand, types=[tensor(op.shape, op.element)])
 
 

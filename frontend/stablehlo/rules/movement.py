@@ -1,5 +1,7 @@
 """Ops that make or move elements."""
 
+import numpy as np
+
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.base import other_dimensions, require_dimensions
 from xhlo.dialects.hlo.builder import Tensor
@@ -21,6 +23,10 @@ namesake(hlo.DynamicUpdateSliceOp)
 
 @rule("constant", "arith.constant", "sdy.constant")
 def constant(op: StatementImport) -> Tensor:
+    if op.kind == "arith.constant" and isinstance(number := op.attributes.get("value"), int):
+        return op.constant(
+            np.array(number % (1 << 64), np.uint64).astype(op.element.dtype), op.element
+        )
     literal = op.get("value", Dense)
     shape = shape_of(literal.type)
     if literal.values is None:

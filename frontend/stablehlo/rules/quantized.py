@@ -91,6 +91,7 @@ def apply_quantized(
         require(is_per_tensor, f"{op.name} is not defined on tensors quantised along an axis")
     if op.kind in _REARRANGING:
         results = apply(op, operands)
+        op.declare_shapes([results[0].shape])
         _require_rearranged(op, operands[0].shape, types)
         return results
     if op.kind in FOLDING:

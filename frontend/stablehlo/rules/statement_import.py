@@ -5,15 +5,21 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
-from xdsl.dialects.builtin import LocationAttr
+from xdsl.dialects.builtin import LocationAttr, TensorType
 from xdsl.ir import Attribute, Block, Region, SSAValue
 from xdsl.rewriter import InsertPoint
 
 from xhlo.dialects import hlo
-from xhlo.dialects.hlo.base import describe_all, is_value_type
+from xhlo.dialects.hlo.base import (
+    describe_all,
+    flattened,
+    is_value_type,
+    require_lengths,
+    with_leaves,
+)
 from xhlo.dialects.hlo.builder import Builder, Tensor
 from xhlo.dialects.ir.op import require
-from xhlo.dialects.types.arrays import Dims, count_of, element_of, shape_of, tensor
+from xhlo.dialects.types.arrays import Dims, count_of, describe, element_of, shape_of, tensor
 from xhlo.dialects.types.elements import Element, Kind
 from xhlo.errors import UnsupportedError
 from xhlo.frontend.stablehlo.syntax.literals import Dense
@@ -34,8 +40,13 @@ _KINDS: dict[type, str] = {
 
 def static(type: Attribute) -> Attribute:
     if not is_value_type(type):
-        raise UnsupportedError(f"dynamic shapes are not supported: {type}")
+        raise UnsupportedError(f"nothing decides the sizes of {describe(type)}")
     return type
+
+
+def filled(shape: Dims, sizes: Dims) -> Dims:
+    """`shape`, with what `sizes` has in the place of each `?`."""
+    return tuple(sizes[d] if n < 0 and d < len(sizes) else n for d, n in enumerate(shape))
 
 
 def types_of(values: Sequence[Tensor]) -> list[Attribute]:
@@ -57,6 +68,25 @@ def field_of(fields: Mapping[str, object], name: str, kind: type[T], default: T 
     return cast(T, value)
 
 
+class Sizes:
+    """What is known of the values around a statement. Refinement knows more than the importer."""
+
+    def known(self, value: SSAValue, insist: bool) -> NDArray[Any] | None:
+        """To `insist` is to ask for the values of the program's arguments, if need be."""
+        if not isinstance(constant := value.owner, hlo.ConstantOp):
+            return None
+        require(count_of(value) <= _LONGEST_LIST, f"a list of {count_of(value)} sizes is too long")
+        return constant.array
+
+    def call(
+        self, callee: str, arguments: Sequence[SSAValue], types: Sequence[Attribute]
+    ) -> hlo.CallOp:
+        return hlo.CallOp.make(arguments, types, callee=callee)
+
+    def platform(self) -> str:
+        raise UnsupportedError("the platform is not known here")
+
+
 class StatementImport(Builder):
     """Emits the ops that stand for one statement, all with its location."""
 
@@ -68,8 +98,10 @@ class StatementImport(Builder):
         inline: Callable[[Body, Sequence[SSAValue], Block], Sequence[SSAValue]],
         meshes: Mapping[str, str],
         devices: tuple[int, int],
+        context: Sizes,
     ) -> None:
         super().__init__(InsertPoint.at_end(block), location)
+        self.statement, self.context = statement, context
         self.name = statement.name
         self.kind = statement.kind
         self.attributes = statement.attributes
@@ -78,8 +110,13 @@ class StatementImport(Builder):
         self.meshes = meshes
         self.devices = devices
         """The numbers of replicas and of partitions that the module declares."""
-        self._declared = statement.result_types
+        self.declared = statement.result_types
+        """The result types, whose sizes may be open."""
         self._inline = inline
+
+    def for_statement(self, statement: Statement, block: Block) -> "StatementImport":
+        around = self._inline, self.meshes, self.devices, self.context
+        return StatementImport(statement, block, self.location, *around)
 
     def emit(self, kind: type[hlo.HloOp], *operands: Tensor, **settings: Any) -> list[Tensor]:
         """Checks the op at once, even if its `types` are given, so that rules can trust shapes."""
@@ -87,6 +124,30 @@ class StatementImport(Builder):
         if "types" in settings:
             op.infer()
         return self.insert(op)
+
+    def call(
+        self, callee: str, arguments: Sequence[Tensor], types: Sequence[Attribute] | None = None
+    ) -> list[Tensor]:
+        """A call whose results have these `types`, or else the declared ones."""
+        values = [x.value for x in arguments]
+        return self.insert(self.context.call(callee, values, types or self.declared))
+
+    def known(self, sizes: Tensor, insist: bool = False) -> Dims | None:
+        """The elements of a short list of integers, unless they come only at run time."""
+        is_whole = sizes.element.kind not in Kind.INEXACT
+        require(is_whole, f"sizes are {describe(sizes.value)}, not integers")
+        values = self.context.known(sizes.value, insist)
+        return None if values is None else listed(values, count_of(sizes.value))
+
+    def sizes(self, sizes: Tensor) -> Dims:
+        """`known`, for an op that cannot do without them."""
+        if (values := self.known(sizes, True)) is None:
+            raise UnsupportedError(f"{self.name} has sizes that depend on the data of arrays")
+        return values
+
+    def size(self, scalar: Tensor) -> int:
+        require(not scalar.shape, f"expected a scalar, found {describe(scalar.value)}")
+        return self.sizes(scalar)[0]
 
     def get(self, name: str, kind: type[T], default: T | None = None) -> T:
         return field_of(self.attributes, name, kind, default)
@@ -131,26 +192,44 @@ class StatementImport(Builder):
     @property
     def types(self) -> list[Attribute]:
         """The declared result types. Rules ask for them only where nothing else decides."""
-        return list(map(static, self._declared))
+        return list(map(static, self.declared))
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the declared results leave sizes open."""
+        return any(map(hlo.is_open, self.declared))
+
+    @property
+    def open_shapes(self) -> list[Dims]:
+        """The declared shapes, in which `?` is negative."""
+        return [shape_of(x) if x.name == "tensor" else () for x in flattened(self.declared)]
+
+    def declare_shapes(self, shapes: Sequence[Dims]) -> None:
+        """Has the rule see results with these shapes. One in a tuple counts by itself."""
+        require_lengths(len(self.open_shapes), **{"the list of shapes": shapes})
+        require(all(n >= 0 for shape in shapes for n in shape), "sizes must not be negative")
+        sized = zip(flattened(self.declared), shapes, strict=True)
+        leaves = (tensor(s, element_of(t)) if t.name == "tensor" else t for t, s in sized)
+        self.declared = [with_leaves(type, leaves) for type in self.declared]
 
     @property
     def gives_tensors(self) -> bool:
-        return all(type.name == "tensor" for type in self._declared)
+        return all(type.name == "tensor" for type in self.declared)
 
     @property
     def elements(self) -> list[Element]:
-        return list(map(element_of, self._declared))
+        return list(map(element_of, self.declared))
 
     def declare_elements(self, elements: Sequence[Element | None]) -> None:
         """Has the rule see results with these element types, where one is given."""
-        pairs = zip(self._declared, elements, strict=True)
-        self._declared = [tensor(shape_of(static(t)), e) if e else t for t, e in pairs]
+        pairs = zip(self.declared, elements, strict=True)
+        self.declared = [_with_element(t, e) if e else t for t, e in pairs]
 
     @property
     def _tensor(self) -> Attribute:
-        if [type.name for type in self._declared] != ["tensor"]:
-            require(False, f"{self.name} gives one tensor, not {describe_all(self._declared)}")
-        return self._declared[0]
+        if [type.name for type in self.declared] != ["tensor"]:
+            require(False, f"{self.name} gives one tensor, not {describe_all(self.declared)}")
+        return self.declared[0]
 
     @property
     def shape(self) -> Dims:
@@ -173,6 +252,11 @@ class StatementImport(Builder):
         if types is None:
             types = [static(type) for _, type in body.arguments]
         return self.region(lambda *arguments: self.inline(body, arguments), types)
+
+
+def _with_element(type: Attribute, element: Element) -> Attribute:
+    shape = shape_of(type)
+    return TensorType(element.type, shape) if hlo.is_open(type) else tensor(shape, element)
 
 
 def _entries(value: object) -> Sequence[object]:

@@ -31,7 +31,7 @@ def optimization_barrier(op: StatementImport, *inputs: Tensor) -> Results:
 
 @rule("func.call", only_tensors=False)
 def call(op: StatementImport, *arguments: Tensor) -> Results:
-    return op.emit(hlo.CallOp, *arguments, types=op.types, callee=op.get("callee", str))
+    return op.call(op.get("callee", str), arguments)
 
 
 @rule("composite", regions=None, only_tensors=False)
@@ -39,7 +39,7 @@ def composite(op: StatementImport, *arguments: Tensor) -> Results:
     callee = op.get("decomposition", str)
     if kind := COMPOSITES.get(str(op.attributes.get("name"))):
         return op.insert(kind.checked(*(x.value for x in arguments)))
-    return op.emit(hlo.CallOp, *arguments, types=op.types, callee=callee)
+    return op.call(callee, arguments)
 
 
 @rule("while", regions=2, only_tensors=False)

@@ -77,6 +77,14 @@ def namesake(kind: type[hlo.HloOp], *, only_tensors: bool = True, **attributes: 
 
 def apply_rule(kind: str, op: StatementImport, operands: Sequence[Tensor]) -> Sequence[Tensor]:
     """Emits `op` as an op of this `kind`, and returns its results."""
+    entry = rule_for(kind, op, operands)
+    require_constraints(op, operands)
+    results = entry.translate(op, *operands)
+    return [results] if isinstance(results, Tensor) else results
+
+
+def rule_for(kind: str, op: StatementImport, operands: Sequence[Tensor]) -> Rule:
+    """Checks that there is one, and that it takes such operands and so many regions."""
     if (entry := RULES.get(kind)) is None:
         needs = [f": xhlo has no {what}" for what, kinds in _REFUSED.items() if kind in kinds]
         raise UnsupportedError(f"{op.name} is not supported{''.join(needs)}")
@@ -88,6 +96,4 @@ def apply_rule(kind: str, op: StatementImport, operands: Sequence[Tensor]) -> Se
     for operand in operands if entry.only_tensors else ():
         if operand.value.type.name != "tensor":
             require(False, f"{op.name} takes tensors, not {describe(operand.value)}")
-    require_constraints(op, operands)
-    results = entry.translate(op, *operands)
-    return [results] if isinstance(results, Tensor) else results
+    return entry

@@ -19,7 +19,7 @@ from xhlo.frontend.stablehlo.syntax.attributes import (
     Dictionary,
     Record,
 )
-from xhlo.frontend.stablehlo.syntax.statements import Body, Statement
+from xhlo.frontend.stablehlo.syntax.statements import SIZE_DIALECTS, Body, Statement
 
 _LONGEST_TYPE = 1 << 18
 """Aliases of aliases could otherwise spell a type of exponential size."""
@@ -89,12 +89,14 @@ class GenericParser(AttributeParser):
             self.expect("=")
         if self.sees('"'):
             statement = Statement(self.string(), start, results)
+            self.takes_scalars = statement.name.startswith(SIZE_DIALECTS)
             self.generic(statement)
         else:
             name = self.read(_OP_NAME, "an op")[0]
             if name in _IMPLIED_DIALECTS:
                 name = f"{_IMPLIED_DIALECTS[name]}.{name}"
             statement = Statement(name, start, results)
+            self.takes_scalars = name.startswith(SIZE_DIALECTS)
             self.pretty(statement)
         statement.location = self.location()
         return statement

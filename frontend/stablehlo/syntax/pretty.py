@@ -13,7 +13,8 @@ from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Attribute
 from xdsl.utils.hints import isa
 
-from xhlo.dialects.types.arrays import element_of, tensor
+from xhlo.dialects.types.arrays import element_of, shape_of, tensor
+from xhlo.dialects.types.elements import PRED
 from xhlo.errors import UnsupportedError
 from xhlo.frontend.stablehlo.syntax.attributes import Dictionary
 from xhlo.frontend.stablehlo.syntax.literals import Dense
@@ -21,7 +22,7 @@ from xhlo.frontend.stablehlo.syntax.parser import GenericParser
 from xhlo.frontend.stablehlo.syntax.quantization import quantizations
 from xhlo.frontend.stablehlo.syntax.scanner import WORD
 from xhlo.frontend.stablehlo.syntax.statements import OPSETS, Body, Statement
-from xhlo.frontend.stablehlo.syntax.types import Signature
+from xhlo.frontend.stablehlo.syntax.types import SIZE_TYPES, Signature
 
 _KEYWORDS: dict[str, dict[str, str]] = {
     "broadcast": {"sizes": "broadcast_sizes"},
@@ -64,8 +65,33 @@ _UNNAMED: dict[str, tuple[str, ...]] = {
 }
 """The attributes that are written without a keyword, in their order."""
 
+_LEADING = {
+    **{"arith.constant": "value", "arith.cmpi": "predicate", "shape.const_shape": "shape"},
+    **{"shape.const_size": "value", "shape.const_witness": "passing"},
+}
+"""The attributes that come before the operands of the ops that compute sizes."""
+
+_IMPLIED_RESULTS = {
+    **dict.fromkeys(("tensor.dim", "shape.const_size"), "index"),
+    **dict.fromkeys(("shape.index_to_size", "shape.size_to_index"), "index"),
+    **dict.fromkeys(("shape.from_extents", "shape.from_extent_tensor"), "!shape.shape"),
+    **{
+        f"shape.{name}": "!shape.witness"
+        for name in (
+            *("cstr_broadcastable", "cstr_eq", "cstr_require", "assuming_all", "const_witness"),
+            *("is_broadcastable", "shape_eq"),
+        )
+    },
+}
+
+_LISTED_OPERAND = re.compile(
+    r"(?:\[\s*)?(%[\w$.-]++(?:#[0-9]++)?)(?!\s*(?:=|:\s*[0-9]))[ \t]*(?:\]|,|\[\])?"
+)
+_MESSAGE = re.compile(r'(?:error\s*=\s*)?(?="(?:[^"\\\n]|\\.)*+"(?!\s*\())')
+_INTEGER = re.compile(r"-?[0-9]{1,19}\b(?!\.)")
+_TO = re.compile(r"to\b")
 _WITHOUT_RESULTS = ("check.", "sdy.sharding_group", "trace")
-_DIALECTS = (*OPSETS, "arith", "builtin", "check", "func", "sdy")
+_DIALECTS = (*OPSETS, "builtin", "check", "func", "sdy")
 _KEYWORD = re.compile(r"([A-Za-z_]\w*)\s*=")
 _PUNCTUATION = re.compile(r"[,()]")
 _VISIBILITY = re.compile(r"(?:public|private|nested)\b")
@@ -74,6 +100,8 @@ _FLOAT_FORMAT = re.compile(r"e([0-9]{1,9})m([0-9]{1,9})")
 
 class Parser(GenericParser):
     def pretty(self, statement: Statement) -> None:
+        if self.takes_scalars:
+            return self._size_form(statement)
         if statement.name.partition(".")[0] not in _DIALECTS:
             self.fail(f"{statement.name} is not supported", statement.offset, UnsupportedError)
         getattr(self, f"{statement.kind.rpartition('.')[2]}_form", self.usual_form)(statement)
@@ -92,6 +120,42 @@ class Parser(GenericParser):
             else:
                 self.fail_expecting("an operand, an attribute or ':'")
         self._tail(statement)
+
+    def _size_form(self, statement: Statement) -> None:
+        """An op of `SIZE_DIALECTS`. Its result's type is the last that it names, or is implied."""
+        kind, implied = statement.kind, _IMPLIED_RESULTS.get(statement.kind)
+        if kind == "arith.constant" and self.sees(("dense", "{")):
+            return self.constant_form(statement)
+        if kind == "shape.assuming_yield":
+            return self.return_form(statement)
+        if name := _LEADING.get(kind):
+            statement.attributes[name] = self._leading_attribute()
+            self.accept(",")
+        while operand := self.match(_LISTED_OPERAND):
+            statement.operands.append(operand[1].removesuffix("#0"))
+        if self.match(_MESSAGE):
+            statement.attributes["msg" if kind.endswith("require") else "error"] = self.string()
+        if kind == "shape.assuming":
+            statement.result_types = self.result_types() if self.accept("->") else ()
+            return statement.bodies.append(self.body())
+        self.optional_attributes(statement)
+        types = self.types() if self.accept(":") else []
+        if self.accept("->") or self.match(_TO):
+            statement.result_types = [self.type()]
+        elif types and kind in ("tensor.extract", "arith.cmpi") and types[0].name == "tensor":
+            is_test = kind == "arith.cmpi"
+            shape, element = (shape_of(types[0]), PRED) if is_test else ((), element_of(types[0]))
+            statement.result_types = [TensorType(element.type, shape)]
+        else:
+            statement.result_types = [SIZE_TYPES[implied]] if implied else types[-1:]
+            self.has_open_types |= implied == "!shape.shape"
+        if kind == "arith.constant" and not types:
+            statement.result_types = [SIZE_TYPES["!shape.witness"]]  # It is true or false.
+
+    def _leading_attribute(self) -> object:
+        """The type after a number is left for the op."""
+        number = self.match(_INTEGER)
+        return int(number[0]) if number else self.attribute()
 
     def _keyword(self, statement: Statement, keyword: str) -> None:
         if keyword == "format":

@@ -43,11 +43,19 @@ class Quantization(NamedTuple):
         rest = f", {pairs}" if self.axis is None else f":{self.axis}, {{{pairs}{more}}}"
         return f"quantised<{self.storage}:{self.expressed}{rest}>"
 
+    @property
+    def text(self) -> str:
+        """What `read_quantization` reads as this."""
+        pairs = ",".join(map("{:.17e}:{}".format, self.scales, self.zero_points))
+        rest = f",{pairs}" if self.axis is None else f":{self.axis},{{{pairs}}}"
+        storage = self.storage.name.replace("s", "i")
+        return f"<{storage}<{self.limits[0]}:{self.limits[1]}>:{self.expressed}{rest}>"
+
     def require_shape(self, shape: Dims) -> None:
         if self.axis is not None:
             require(0 <= self.axis < len(shape), f"there is no dimension {self.axis} to quantise")
             size, count = shape[self.axis], len(self.scales)
-            require(size in (count, -1), f"there are {count} scales for a size of {size}")
+            require(size == count or size < 0, f"there are {count} scales for a size of {size}")
 
 
 @lru_cache(maxsize=256)

@@ -13,6 +13,9 @@ from xhlo.frontend.stablehlo.syntax.quantization import Quantization
 OPSETS = ("stablehlo", "chlo", "mhlo")
 """Dialects in which one name has one meaning."""
 
+SIZE_DIALECTS = ("shape.", "tensor.", "arith.")
+"""Those in which converters compute sizes."""
+
 
 class Attributes(dict[str, object]):
     """An op's attributes, which know which of them have been looked up."""
@@ -27,6 +30,9 @@ class Attributes(dict[str, object]):
     def get(self, name: str, default: object = None, /) -> object:
         self._read.add(name)
         return super().get(name, default)
+
+    def ignore(self, *names: str) -> None:
+        self._read.update(names)
 
     @property
     def unread(self) -> set[str]:

@@ -1,4 +1,4 @@
-"""Types. A dimension written as `?` stays open here, since inference may yet settle it."""
+"""Types. A dimension written as `?` stays open until the module is refined."""
 
 import re
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from xdsl.utils.exceptions import VerifyException
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.base import tuple_type
 from xhlo.dialects.types.arrays import Dims, tensor
-from xhlo.dialects.types.elements import BY_TYPE, S64, Element, Kind
+from xhlo.dialects.types.elements import BY_TYPE, PRED, S64, Element, Kind
 from xhlo.dialects.types.limits import MAX_NESTING, check_shape
 from xhlo.errors import Error, InvalidProgramError, UnsupportedError
 from xhlo.frontend.stablehlo.syntax.quantization import read_quantization
@@ -21,6 +21,13 @@ _ELEMENTS = {
     **{str(type): element for type, element in BY_TYPE.items()},
     **{f"si{each.bits}": each for each in BY_TYPE.values() if each.kind is Kind.SIGNED},
     "index": S64,
+}
+
+SIZE_TYPES: dict[str, Attribute] = {
+    "index": tensor((), S64),
+    "!shape.size": tensor((), S64),
+    "!shape.shape": TensorType(S64.type, [DYNAMIC_INDEX]),
+    "!shape.witness": tensor((), PRED),
 }
 
 _PLAIN_TENSOR = re.compile(r"tensor<[\w?]+(?:<\w+>)?>")
@@ -46,7 +53,9 @@ class TypeParser(Scanner):
             "!mhlo.token": hlo.TokenType(),
         }
         """Types by their spelling: aliases, and the tensors read so far, which mostly repeat."""
-        self.has_quantized_types = False
+        self.has_quantized_types = self.has_open_types = False
+        self.takes_scalars = False
+        """Whether the op being read is of a dialect that has types such as `i32`."""
 
     def type(self, depth: int = 0) -> Attribute:
         start = self.offset
@@ -69,6 +78,9 @@ class TypeParser(Scanner):
             self.check_limit("the nesting of types", depth + 1, MAX_NESTING, start)
             items = self.listed(lambda: self.type(depth + 1), "<>")
             return items[0] if len(items) == 1 else tuple_type(items)
+        if name in SIZE_TYPES or (self.takes_scalars and name in _ELEMENTS):
+            self.has_open_types |= name == "!shape.shape"
+            return SIZE_TYPES.get(name) or tensor((), _ELEMENTS[name])
         if name not in self.known_types:
             self._refuse(name, "type", start, ": a value is a tensor, a tuple or a token")
         return self.known_types[name]
@@ -81,6 +93,7 @@ class TypeParser(Scanner):
             if dimension[1] == "*":
                 self.fail("unranked tensors are not supported", dimension.start(), UnsupportedError)
             shape.append(DYNAMIC_INDEX if dimension[1] == "?" else int(dimension[1]))
+        self.has_open_types |= DYNAMIC_INDEX in shape
         element = self._quantization() or self.element()
         if self.accept(","):
             if not self.match(_BOUNDS):

@@ -5,7 +5,7 @@ to load and few calls need them all.
 """
 
 from collections.abc import Callable, Generator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -68,7 +68,8 @@ def compile(
 ) -> CompiledFunction:
     """Compiles a module into a function from arrays to an array or a nested tuple of arrays.
 
-    A dump from after XLA's passes is fused again, unless `keep_fusions` is set.
+    A module with symbolic shapes is compiled at the first call with each size. A dump from
+    after XLA's passes is fused again, unless `keep_fusions` is set.
 
     `seed` fixes the results of the op `rng`. `cpu` is LLVM's name of a processor to compile for in
     place of the host, and `gpu_arch` a GPU's, such as `sm_90`. `passes` are passes or their
@@ -102,7 +103,8 @@ def compile(
     if job:
         job.require_same("programs, or only some of them interpret", program)
 
-    with compiling(), quoting(text, filename):
+    # Whether a module is symbolic shows only once it is parsed, which a hit in the cache spares.
+    with compiling(), quoting(text, filename), suppress(hlo.OpenSizesError):
         if platform == INTERPRETER:
             load = partial(_interpret, load_module, steps or (), seed, job, replicas)
             function = load()
@@ -137,6 +139,17 @@ def compile(
             recipe = replace(recipe, text=load_module.text)
         function.binder = Binding(recipe)
         return function
+
+    from xhlo.driver.symbolic import SymbolicFunction
+
+    if replicas:
+        raise ArgumentError("replicas needs static shapes: refine the module with hlo-opt --shapes")
+    options: dict[str, Any] = {"cache": cache, "fast_math": fast_math, "seed": seed, "cpu": cpu}
+    options |= {"gpu_arch": gpu_arch, "communicator": communicator}
+    static = partial(compile, platform=platform, passes=steps, **options)
+    shown = load_module.text if isinstance(load_module, ModuleSource) else ""
+    with compiling():
+        return SymbolicFunction(load_module(), static, platform, (shown, filename), {})
 
 
 @dataclass(frozen=True)
@@ -199,6 +212,7 @@ def _can_run_here(executable: Executable) -> bool:
 def _build(module: ModuleOp, target: Target, passes: Sequence[ModulePass] | None) -> Executable:
     from xhlo.driver.binding import fold_constants
 
+    hlo.require_static(module)
     signature, survey = Signature.of(module), Survey.of(module)
     survey.require_constants()
     survey.require_checks_outside_kernels()
@@ -255,6 +269,7 @@ def _interpret(
 
     module, messenger = load_module(), job.messenger() if job else None
     with together(job):
+        hlo.require_static(module)
         apply_verified(passes, module)
         require_interpretable(module)
         survey = Survey.of(module)

@@ -48,6 +48,7 @@ HOMES = {
     "hlo-outline-repeats": "passes.repeats.outline",
     "hlo-pack-weights": "lowering.schedule.pack_weights",
     "hlo-recompute-wide": "passes.wide.recompute",
+    "hlo-refine-shapes": "frontend.shapes",
     "hlo-restore-ops": "passes.restore",
     "hlo-schedule-loops": "lowering.schedule.cached_loops",
     "hlo-separate-windows": "passes.separate_windows",

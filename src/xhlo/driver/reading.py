@@ -10,6 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from xhlo import frontend
 from xhlo.dialects.hlo.program import OPTIMIZED
+from xhlo.dialects.hlo.symbolic import is_symbolic
 from xhlo.dialects.ir.graph import all_ops
 from xhlo.errors import ArgumentError, Error, Place
 from xhlo.frontend.files import decode
@@ -40,6 +41,16 @@ def module_in(
 ) -> ModuleOp:
     module = frontend.parse(text, filename, format)
     return as_it_is(module) if keep_fusions else module
+
+
+def sized(module: ModuleOp, shapes: str | None, platform: str | None) -> ModuleOp:
+    """A symbolic module with the sizes that the flag `--shapes` gives, if it is given."""
+    if shapes is None or not is_symbolic(module):
+        return module
+
+    from xhlo.frontend.shapes import with_shapes
+
+    return with_shapes(module, shapes, platform or "cpu")
 
 
 def as_it_is(module: ModuleOp) -> ModuleOp:
@@ -76,7 +87,8 @@ class ModuleSource:
         if self._module is None:
             module = module_in(text, *self._options)
             self.op_classes = set(map(type, ops := all_ops(module)))
-            if len(text) < _DENSE * max(len(ops), 1):
+            is_dense = len(text) >= _DENSE * max(len(ops), 1)
+            if not (is_dense or is_symbolic(module)):
                 return module
-            self._module, self.text = module, ""
+            self._module, self.text = module, "" if is_dense else text
         return self._module.clone()

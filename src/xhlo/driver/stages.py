@@ -14,6 +14,7 @@ from xdsl.passes import ModulePass
 
 from xhlo.dialects import context
 from xhlo.dialects.hlo.program import is_bufferized
+from xhlo.dialects.hlo.symbolic import require_static
 from xhlo.dialects.ir.places import place_of
 from xhlo.dialects.ir.verify import verify
 from xhlo.driver import status
@@ -60,6 +61,8 @@ def run_passes(passes: Sequence[ModulePass], module: ModuleOp) -> None:
     dialects = context()
     for step in passes:
         status.report(step.name)
+        if step.name != "hlo-refine-shapes":
+            require_static(module)
         try:
             step.apply(dialects, module)
         except Exception as error:

@@ -38,7 +38,7 @@ def count_of_ops(text):
 
 
 @both_forms
-@pytest.mark.parametrize("name", [op.name for op in hlo.HLO.operations])
+@pytest.mark.parametrize("name", [op.name for op in hlo.HLO.operations if op is not hlo.SymbolicOp])
 def test_every_op_has_a_form_that_xla_reads(name, form):
     text = next(text for text in OPS.values() if re.search(rf"{name}\b", text))
     assert read_by_xla(exported_once(text, form), form)

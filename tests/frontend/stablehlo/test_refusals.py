@@ -30,7 +30,7 @@ INVALID, UNREADABLE, UNSUPPORTED = xhlo.InvalidProgramError, xhlo.ParseError, xh
         ("%0 = stablehlo.constant dense<-1> : tensor<ui8>", UNREADABLE, "-1 is out of range"),
         ("%0 = stablehlo.abs %x {a = " + "[" * 5000, UNREADABLE, "nest too deeply"),
         ('"stablehlo.case"(%i) ({' * 100, UNSUPPORTED, "the nesting of regions"),
-        ("%0 = stablehlo.iota dim = 0 : tensor<?xf32>", UNSUPPORTED, "dynamic shapes"),
+        ("%0 = stablehlo.iota dim = 0 : tensor<?xf32>", UNSUPPORTED, "nothing decides the sizes"),
         ("%0 = stablehlo.abs %x : tensor<*xf32>", UNSUPPORTED, "unranked"),
         ("%0 = stablehlo.abs %x : tensor<2xtf32>", UNSUPPORTED, "element type tf32"),
         (f"%0 = stablehlo.abs %x : tensor<{'99999x' * 5}f32>", UNSUPPORTED, "exceeds the limit"),
@@ -64,7 +64,6 @@ DOUBLINGS = "".join(f"!t{k + 1} = tuple<!t{k}, !t{k}>" for k in range(60))
     [
         ("func.func @main() { return } func.func @main() { return }", "defined twice"),
         ("func.func private @main()", "has no body"),
-        ("func.func @main(%x: tensor<?xf32>) { return }", "dynamic shapes"),
         (f"func.func @main() -> {V} {{ return }}", "returns nothing, but declared as f32"),
         ("func.func @main() { return return }", "must be the last op"),
         ("func.func @main() { stablehlo.optimization_barrier() }", "must end with a return"),

@@ -422,9 +422,19 @@ func.func @f(%x: tensor<4xf32>) {
 
 // -----
 // CHECK: error: hlo.negate: tensor<?xf32> is not a type of HLO
-func.func @f(%x: tensor<?xf32>) {
-  hlo.negate %x : tensor<?xf32>
-  return
+builtin.module attributes {hlo.symbolic = #hlo.setting<[]>} {
+  func.func @f(%x: tensor<?xf32>) {
+    hlo.negate %x : tensor<?xf32>
+    return
+  }
+}
+
+// -----
+// CHECK: tensor<?xf32> needs a module marked hlo.symbolic
+builtin.module {
+  func.func @f(%x: tensor<?xf32>) {
+    return
+  }
 }
 
 // -----

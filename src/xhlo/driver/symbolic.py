@@ -1,0 +1,138 @@
+"""A function with symbolic shapes, which is compiled anew for each size that it is called with."""
+
+import threading
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from itertools import count
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Attribute
+
+from xhlo.dialects import hlo
+from xhlo.dialects.hlo.base import tuple_type
+from xhlo.dialects.types.arrays import tensor
+from xhlo.dialects.types.elements import BY_DTYPE, BY_NAME
+from xhlo.driver.reading import quoting
+from xhlo.driver.stages import collector_paused
+from xhlo.errors import ArgumentError, InvalidProgramError
+from xhlo.frontend.stablehlo.symbolic.refine import refine
+from xhlo.runtime.abi import Array
+from xhlo.runtime.capacity import memory_bytes
+from xhlo.runtime.function import CompiledFunction
+from xhlo.runtime.signature import Signature, as_array, leaves, nested, settled, spell
+
+MOST_KEPT = 64
+"""Sizes for which one function keeps its code. Fewer are kept if each holds large bound arrays."""
+
+
+class SymbolicFunction(CompiledFunction):
+    """Its key to the code is the arguments' shapes, and the values of those that decide sizes.
+
+    `bound` holds the arguments that `bind` took, by their positions in the module.
+    """
+
+    def __init__(
+        self,
+        module: ModuleOp,
+        compile: Callable[[ModuleOp], CompiledFunction],
+        platform: str,
+        source: tuple[str, str],
+        bound: Mapping[int, Any],
+    ) -> None:
+        whole = Signature.of(module)
+        super().__init__(whole.without(bound))
+        self._module, self._compile, self._platform = module, compile, platform
+        self._source, self._bound = source, bound
+        self._free = [k for k in range(len(whole.parameters)) if k not in bound]
+        trees = enumerate(self.signature.parameters)
+        self._open = [k for k, tree in trees if any(-1 in x.shape for x in leaves(tree))]
+        self._sizes: tuple[int, ...] = ()
+        """The positions of the arguments whose values have decided sizes so far."""
+        self._kept: dict[Hashable, CompiledFunction] = {}
+        self._uses, self._clock = dict[Hashable, int](), count()
+        held = sum(x.nbytes for value in bound.values() for x in leaves(value))
+        self._most = min(max(memory_bytes() // 4 // (held + 1), 2), MOST_KEPT)
+        self._lock = threading.RLock()
+        self.binder = self._bind
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.specialize(*arguments)(*arguments)
+
+    def run(self, arrays: tuple[NDArray[Any], ...]) -> Sequence[NDArray[Any]]:
+        return self.specialize(*nested(self.signature.parameters, iter(arrays))).run(arrays)
+
+    def specialize(self, *arguments: Any) -> CompiledFunction:
+        """The static function that a call with these arguments runs."""
+        if (function := self._kept.get(key := self._key(arguments))) is None:
+            with self._lock:
+                function = self._kept.get(key) or self._new(arguments)
+                key = self._key(arguments)
+                self._uses = {k: self._uses.get(k, 0) for k in self._kept if k != key}
+                if len(self._uses) >= self._most:
+                    del self._kept[min(self._uses, key=self._uses.__getitem__)]
+                self._kept[key] = function
+        self._uses[key] = next(self._clock)
+        return function
+
+    def _key(self, arguments: Sequence[Any]) -> Hashable:
+        if len(arguments) != len(self._free):
+            self.signature.pair(arguments)
+        sizes = self._sizes
+        try:
+            shapes = [arguments[k].shape for k in self._open]
+        except AttributeError:  # Tuples, and arrays that only DLPack can read.
+            shapes = [settled(*leaf).shape for leaf in self.signature.pair(arguments)]
+        return sizes, *map(tuple, shapes), *(self._value(arguments, k).tobytes() for k in sizes)
+
+    def _value(self, arguments: Sequence[Any], k: int) -> NDArray[Any]:
+        (type,), name = leaves(self.signature.parameters[k]), f"parameter {k}"
+        return as_array(arguments[k], settled(arguments[k], type, name), name)
+
+    def _new(self, arguments: Sequence[Any]) -> CompiledFunction:
+        given = dict(zip(self._free, arguments, strict=True))
+        flat = iter([settled(*leaf) for leaf in self.signature.pair(arguments)])
+        found = dict(zip(self._free, nested(self.signature.parameters, flat), strict=True))
+        found |= {k: _types_of(value) for k, value in self._bound.items()}
+        declared = hlo.entry_of(self._module).function_type.inputs
+        types = [_sized(type, found[k]) for k, type in enumerate(declared)]
+
+        def value_of(position: int) -> NDArray[Any]:
+            if position not in given:
+                return self._bound[position]
+            self._sizes = (*sorted({*self._sizes, k := self._free.index(position)}),)
+            return self._value(arguments, k).copy()
+
+        with quoting(*self._source):
+            try:
+                with collector_paused():
+                    module = refine(self._module, types, value_of, self._platform)
+            except InvalidProgramError as error:
+                shapes = spell(tuple(found[self._free[k]] for k in self._open))
+                message = f"{error.message}, for the open shapes {shapes}"
+                raise ArgumentError(message, error.place) from None
+            function = self._compile(module)
+        return function.bind(self._bound) if self._bound else function
+
+    def _bind(self, signature: Signature, arguments: Mapping[int, Any]) -> CompiledFunction:
+        """Each size prepares the bound arrays in its own way, so this keeps a copy of them."""
+        bound = dict(self._bound)
+        for k, found in signature.pair_some(arguments).items():
+            copies = (as_array(x, settled(x, type, name), name).copy() for x, type, name in found)
+            bound[self._free[k]] = nested(signature.parameters[k], copies)
+        return SymbolicFunction(self._module, self._compile, self._platform, self._source, bound)
+
+
+def _types_of(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return Array(BY_DTYPE[value.dtype].name, value.shape)
+    return tuple(map(_types_of, value))
+
+
+def _sized(declared: Attribute, found: Any) -> Attribute:
+    if not hlo.is_open(declared):
+        return declared
+    if isinstance(found, Array):
+        return tensor(found.shape, BY_NAME[found.element])
+    return tuple_type(map(_sized, vars(declared)["types"], found))
