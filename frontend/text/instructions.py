@@ -142,12 +142,19 @@ def _is_plain_loop(fusion: hlo.FusionOp) -> bool:
 
 def _is_emitted(op: Operation) -> bool:
     if isinstance(op, hlo.BroadcastOp | hlo.SliceOp | hlo.ReverseOp):
-        # Nothing may be computed at two indices.
-        return not isinstance(op.operand.owner, Operation) or op.operand.has_one_use()
+        # Nothing may be computed at two indices. In a loop, XLA may use an emitter with no views.
+        is_single = not isinstance(op.operand.owner, Operation) or op.operand.has_one_use()
+        return is_single and not _is_in_loop(op)
     if isinstance(op, hlo.CompareOp):
         return not op.total_order
     is_expanded = isinstance(op, hlo.LogisticOp | hlo.MapOp | hlo.StochasticConvertOp)
     return isinstance(op, hlo.ElementwiseOp | hlo.ConstantOp | hlo.IotaOp) and not is_expanded
+
+
+def _is_in_loop(op: Operation) -> bool:
+    return (outer := op.parent_op()) is not None and (
+        isinstance(outer, hlo.WhileOp) or _is_in_loop(outer)
+    )
 
 
 @write_instruction.register

@@ -68,6 +68,7 @@ def test_the_target_is_attached_by_passes_and_kept_unless_overridden(command):
         ("--stage=asm --triple=aarch64-linux-gnu", r"fmul\s+v\d+\.4s"),
         ("--stage=llvm-before-optimizations", r"define i32 @xhlo_main"),
         ("--stage=buffer-assignment", r"(?s)offset +bytes.*arena: \d+ bytes"),
+        ("--stage=scheduled --emit=stablehlo", r'(?s)^module @model.*"stablehlo.reduce"'),
         ("--stage=hlo-backend --emit=hlo", r"(?s)^HloModule.* fusion\("),
     ],
 )

@@ -19,6 +19,7 @@ def samples(page, language):
 @pytest.mark.parametrize("page", ["python.md", "checking.md"])
 def test_the_python_samples_run(page):
     exec(samples(page, "python"), {})
+    exec(samples("export.md", "python"), {})
 
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
