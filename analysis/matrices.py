@@ -9,7 +9,7 @@ ITERATIVE = "syevd", "gesdd", "gesvd"
 TRIDIAGONAL = "gtsv", "perturbed gtsv"
 
 LARGEST_ITERATED = 25
-"""Beyond this order LAPACK divides and conquers, which is faster and gives other signs."""
+"""Beyond this order LAPACK divides and conquers, which gives the vectors other signs."""
 
 LARGEST = {1: (16, 64), 4: (32, 128), 8: (56, 256)}
 """From so many matrices on, the order and the longer side up to which a kernel wins on Zen 3."""
@@ -27,8 +27,10 @@ def held_elements(routine: Routine) -> int:
         case "gesdd" | "gesvd":
             vectors = m * sizes["u"] + n * sizes["v"] if routine.options["mode"] != "N" else 0
             return m * n + vectors + 3 * k * (k + 2)
+        case "syevd":
+            return n * n * (3 if routine.options["mode"] == "V" else 1) + 3 * n
         case _:
-            return m * n * {"syevd": 3, "orgqr": 2}.get(name, 1) + other + 3 * k
+            return m * n * (2 if name == "orgqr" else 1) + other + k
 
 
 def work_of(routine: Routine) -> int:
@@ -39,13 +41,16 @@ def work_of(routine: Routine) -> int:
 
 def beats_lapack(routine: Routine, target: Target) -> bool:
     """Whether our own code is the faster. The plain algorithms need the cache for that."""
+    sizes, count = routine.sizes, max(math.prod(routine.batch), 1)
+    if routine.name == "gtsv" and target.is_gpu:
+        return sizes["n"] <= 1024 * count  # One of its threads is far slower than the host.
     if routine.name in ("trsm", *TRIDIAGONAL):
         return True
-    sizes, count = routine.sizes, max(math.prod(routine.batch), 1)
     order, side = LARGEST[max(least for least in LARGEST if least <= count)]
+    shorter, longer = sorted((sizes["m"], sizes["n"]))
     if target.is_gpu:  # The way to LAPACK leads through the host.
-        order, side = 2 * order, 2 * side
-    elif routine.name in ITERATIVE:
+        return shorter <= 2 * order and longer <= 2 * side
+    if routine.name in ITERATIVE and routine.options["mode"] != "N":
         order = min(order, LARGEST_ITERATED)
-    fits = held_elements(routine) * routine.element.size <= target.l2_bytes // 4
-    return fits and sizes["k"] <= order and max(sizes["m"], sizes["n"]) <= side
+    held = held_elements(routine) * routine.parts * target.vector_bits // 8
+    return shorter <= order and longer <= side and held <= target.l2_bytes // 2

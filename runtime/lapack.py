@@ -34,6 +34,9 @@ _OVERWRITTEN = {"trsm": [1], "ormqr": [2], "gtsv": [0, 1, 2, 3], "geqp3": [0, 1]
 FEWEST_SPREAD = 1 << 11
 """The numbers in a batch from which on it is worth threads."""
 
+ORDER_PER_THREAD = 128
+"""LAPACK keeps about one thread busy for so many rows. A longer batch keeps more of them busy."""
+
 
 class Plan:
     """The steps that carry out a call on one matrix, and the memory that they point to."""
@@ -48,12 +51,13 @@ class Plan:
         self.scratch_bytes = 64
         sources = _OVERWRITTEN.get(self.routine.name, [0])
         for result, k in zip(self.results, sources, strict=False):
-            self.help(batches.copy_bytes, result, self.operands[k], result.stride)
+            self.assist(batches.copy_bytes, result, self.operands[k], result.stride)
         for result in self.results[len(sources) :]:
-            self.help(batches.clear_bytes, result, result.stride)
+            self.assist(batches.clear_bytes, result, result.stride)
         if self.operands[0].stride:
             _call_routine(self)
-        is_spread = count > 1 and sum(math.prod(x.shape) for x in call.operands) >= FEWEST_SPREAD
+        is_long = count > max(self.routine.sizes["k"] // ORDER_PER_THREAD, 1)
+        is_spread = is_long and math.prod(call.operands[0].shape) >= FEWEST_SPREAD
         steps, refuse = items(Step, self.steps), partial(_refuse, call.target)
         memory = len(self.steps), steps, self.scratch_bytes
         self.batch = Batch(count, *memory, is_spread, *_thread_controls(), refuse)
@@ -75,20 +79,21 @@ class Plan:
 
     def work(self, count: int, element: Element | None = None) -> tuple[Word, int]:
         """A workspace with its length, which has room for blocks of reflections too."""
-        count += BLOCK * (BLOCK + 1 + sum(self.routine.sizes.get(size, 0) for size in "mnpq"))
+        sides = BLOCK + 1 + sum(self.routine.sizes.get(size, 0) for size in "mnpq")
+        count += max(min(BLOCK * sides, 1 << 24), 4 * sides)
         return self.scratch(count, element), count
 
     def copy_of(self, operand: Word) -> Word:
         """For a routine that writes to what it should only read."""
         copy = self.scratch(operand.stride // self.routine.element.size)
-        self.help(batches.copy_bytes, copy, operand, operand.stride)
+        self.assist(batches.copy_bytes, copy, operand, operand.stride)
         return copy
 
     def cell(self, value: NDArray[Any]) -> Word:
         self.cells.append(value)
         return Word(ABSOLUTE, value.ctypes.data)
 
-    def help(self, function: Callable[..., object], *arguments: Word | int) -> None:
+    def assist(self, function: Callable[..., object], *arguments: Word | int) -> None:
         """Adds a call of one of our own functions, which take numbers by value."""
         words = [x if isinstance(x, Word) else Word(ABSOLUTE, x) for x in arguments]
         self._add(BATCHES.address(function), words, function is batches.refuse_unless_finite)
@@ -97,12 +102,8 @@ class Plan:
         """Adds the call of the routine itself."""
         if any(isinstance(x, int) and x > S32.limits[1] for x in arguments):
             raise UnsupportedError(f"{self.call.target}: the matrices are too large for LAPACK")
-        words = [
-            x
-            if isinstance(x, Word)
-            else self.cell(np.array(ord(x) if isinstance(x, str) else x, "i4"))
-            for x in arguments
-        ]
+        numbers = (ord(x) if isinstance(x, str) else x for x in arguments)
+        words = [x if isinstance(x, Word) else self.cell(np.array(x, "i4")) for x in numbers]
         self._add(_address_of(self.call.target), words)
 
     def _add(self, function: int, words: Sequence[Word], is_test: bool = False) -> None:
@@ -123,7 +124,7 @@ def _call_routine(plan: Plan) -> None:
 
     if name in ("gesdd", "gesvd", "geev"):
         a = plan.copy_of(given) if name == "geev" else a
-        plan.help(batches.refuse_unless_finite, a, given.stride // real.size, real.size, info)
+        plan.assist(batches.refuse_unless_finite, a, given.stride // real.size, real.size, info)
     match name:
         case "potrf":
             run(options["uplo"], n, a, n, info)
@@ -170,7 +171,7 @@ def _call_routine(plan: Plan) -> None:
             run(*jobs, n, a, n, *values, packed[0], n, packed[1], n, *works, info)
             for job, vectors, source in zip(jobs, (left, right), packed, strict=True):
                 if job == "V" and not is_complex:
-                    plan.help(batches.unpack_pairs, vectors, source, values[1], n, real.size)
+                    plan.assist(batches.unpack_pairs, vectors, source, values[1], n, real.size)
 
 
 def _routine_of(call: Extern) -> lapack.Routine:

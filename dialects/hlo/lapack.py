@@ -105,6 +105,11 @@ class Routine(NamedTuple):
     """By the letters of its signature."""
     options: Mapping[str, str | int]
 
+    @property
+    def parts(self) -> int:
+        """The reals in one of its numbers."""
+        return 2 if self.element.kind is Kind.COMPLEX else 1
+
     @staticmethod
     def of(
         target: str, config: str, operands: Sequence[Attribute], results: Sequence[Attribute]

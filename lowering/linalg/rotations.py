@@ -7,12 +7,12 @@ the shift, the direction and the sign of each rotation, so that the vectors get 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from xhlo.dialects.index import Expr
-from xhlo.dialects.types.elements import S32
 from xhlo.lowering.linalg.workspace import Array, Matrix, Reals, Workspace
 from xhlo.lowering.math.algebraic import balancing_powers
 from xhlo.lowering.math.floats import copysign, is_finite, sqrt
@@ -111,29 +111,35 @@ class Band:
         ends at `last`. A sweep should start at the larger end, so a band that rises is turned over.
         """
         w, n = self.w, len(self.d)
-        left = w.variable(w.kernel.constant(MOST_SWEEPS * n, S32))
-        for _ in self._turned(is_rising) if n > 2 else ():
-            for last in w.backwards(2, n):
-                first = w.variable(w.integer(0))
+        left = w.variable(w.integer(MOST_SWEEPS * n))
 
-                def goes_on(_: Scalars) -> Scalar:
-                    first.set(split(last))
-                    return (first.value + 1 < w.integer(last)) & (left.value > 0)
+        def isolate(last: Expr) -> None:
+            first = w.variable(w.integer(0))
 
-                def step(_: Scalars) -> Scalars:
-                    sweep(first.value, last)
-                    left.set(left.value - 1)
-                    return []
+            def goes_on(_: Scalars) -> Scalar:
+                first.set(split(last))
+                return (first.value + 1 < w.integer(last)) & (left.value > 0)
 
-                w.kernel.repeat([], goes_on, step)
+            def step(_: Scalars) -> Scalars:
+                sweep(first.value, last)
+                left.set(left.value - 1)
+                return []
+
+            w.kernel.repeat([], goes_on, step)
+
+        if n > 2:
+            with self._turned(is_rising):
+                for last in w.backwards(2, n):
+                    isolate(last)
         return left.value > 0
 
-    def _turned(self, condition: Scalar) -> Iterator[None]:
+    @contextmanager
+    def _turned(self, condition: Scalar) -> Generator[None]:
         """Around code that sees the band reversed, and so with its two bases exchanged."""
         w, n, bases = self.w, len(self.d), self.bases
         pairs = [(self.d, self.d, n), (self.e, self.e, n - 1)]
         pairs += [(bases[0], bases[-1], n)] if bases else []
-        for turn in w.steps(0, 2):
+        for turn in w.steps(0, 2):  # There and back, by one copy of the code.
             with w.when(condition):
                 for a, b, count in pairs:
                     for i in w.steps(0, count // 2 if a is b else count):

@@ -29,8 +29,8 @@ def svd(w: Workspace, a: Matrix, bases: Bases) -> tuple[Reals, Scalar, Scalar]:
             r[i, j] = tall[i, j].where(w.integer(j - i) >= 0, w.number(0))
         corners = bases and (bases[0].corner(k, k), bases[1].corner(k, k))
         values, has_converged = _of_moderate_shape(w, r if m >= n else adjoint(r), corners)
-        for basis in bases[m < n :][:1]:
-            q.multiply(basis)
+        if bases:
+            q.multiply(bases[0] if m >= n else bases[1])
     else:
         values, has_converged = _of_moderate_shape(w, a, bases)
     return Array((k,), lambda at: values[at] * scale), is_finite, has_converged

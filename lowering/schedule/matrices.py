@@ -28,7 +28,7 @@ def choose_matrices(fusion: Fusion) -> Matrices:
     routine, target = routine_of(fusion.anchors[0]), fusion.target
     element, sizes = routine.element, routine.sizes
     count, columns = math.prod(routine.batch), right_hand_sides(routine)
-    register, parts = target.vector_bits // element.part.bits, element.size // element.part.size
+    register, parts = target.vector_bits // element.part.bits, routine.parts
     by_columns = columns > 1 and (target.is_gpu or columns >= min(count + 1, register))
     run, share = (columns, columns) if by_columns else (count, 1)
     held = held_elements(routine) // share * element.size

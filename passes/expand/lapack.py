@@ -1,5 +1,7 @@
 """Turns jaxlib's calls of LAPACK into ops that are compiled."""
 
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.utils.exceptions import VerifyException
 
 from xhlo.analysis.matrices import beats_lapack
@@ -7,7 +9,9 @@ from xhlo.dialects import hlo
 from xhlo.dialects.hlo import lapack
 from xhlo.dialects.hlo.builder import Tensor
 from xhlo.dialects.hlo.lapack import Routine
+from xhlo.dialects.ir.dead_code import remove_dead_ops
 from xhlo.dialects.ir.places import place_of
+from xhlo.dialects.ir.search import ops_in
 from xhlo.dialects.types.arrays import shape_of
 from xhlo.errors import InvalidProgramError
 from xhlo.machine.target import Target
@@ -28,6 +32,13 @@ class ExpandLapackPass(Expansion):
     name = "hlo-expand-lapack"
     kind = hlo.CustomCallOp
 
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if any(call.target.endswith("evd_ffi") for call in ops_in(op, hlo.CustomCallOp)):
+            # JAX asks for eigenvectors even where it does not use them.
+            for function in hlo.functions_of(op).values():
+                remove_dead_ops(function.body.block)
+        super().apply(ctx, op)
+
     def rule(self, call: hlo.CustomCallOp, *arguments: Tensor) -> Replacement:
         has_layouts, target = call.operand_layouts or call.result_layouts, Target.of(call)
         if not lapack.has_kernel(call.target) or has_layouts or call.has_effects:
@@ -37,6 +48,8 @@ class ExpandLapackPass(Expansion):
             routine = Routine.in_memory(call.target, call.config, *types)
         except VerifyException as reason:
             raise InvalidProgramError(str(reason), place_of(call)) from None
+        if routine.name == "syevd" and not call.results[0].first_use:
+            routine = routine._replace(options={**routine.options, "mode": "N"})
         if not hlo.is_host_op(call) or (target.has_lapack and not beats_lapack(routine, target)):
             return None
         rank = len(routine.batch)

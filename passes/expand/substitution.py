@@ -16,14 +16,18 @@ from xhlo.dialects.types.counts import ceil_div
 from xhlo.machine.target import Target
 from xhlo.passes.expand.rule import widened
 
+GPU_BLOCK = 32
+"""One thread factors a block, while all the others wait."""
+
 
 def block_size(op: hlo.MatrixOp) -> int:
     """The order of the diagonal blocks, which kernels take. One of f32 about fills the L1 cache.
 
     No kernel can be launched from inside a reducer or a map, so there a block is one number.
     """
-    n = shape_of(op.operands[0])[-1]
-    most = max(math.isqrt(Target.of(op).l1_bytes // 3), 1) if hlo.is_host_op(op) else 1
+    n, target = shape_of(op.operands[0])[-1], Target.of(op)
+    most = GPU_BLOCK if target.is_gpu else max(math.isqrt(target.l1_bytes // 3), 1)
+    most = most if hlo.is_host_op(op) else 1
     if n <= most:
         return n
     evenly = (size for size in range(most, most * 2 // 3, -1) if n % size == 0)

@@ -11,7 +11,6 @@ from xhlo.runtime.language.layouts import Address, Byte, Int32, Items, Struct, U
 from xhlo.runtime.language.unit import NativeUnit
 from xhlo.runtime.native.externs import call_with_integers
 from xhlo.runtime.native.libraries import libc
-from xhlo.runtime.native.pool import Pool
 
 WORDS = 15
 
@@ -90,21 +89,18 @@ def _was_cancelled(context: Context) -> bool:
 
 @native
 def run_batch(batch: Batch, buffers: Items[int], context: Context) -> Int32:
-    """Only one pool works at a time, ours or the library's, and it has at most our threads."""
-    job, threads, before = _Job(), 1, 0
+    """Only one pool works at a time. Which one does not depend on their sizes, as results would."""
+    job = _Job()
     job.batch, job.buffers, job.context = cast(Address, batch), buffers, cast(Address, context)
-    if context.pool and batch.library_threads:
-        threads, before = cast(Pool, context.pool).threads.count, batch.library_threads()
-    is_spread = batch.is_spread and threads > 1 and threads <= 2 * batch.count
-    allowed = 1 if is_spread else threads
-    if before > allowed:
-        batch.set_library_threads(allowed)
-    if is_spread:
+    if batch.is_spread and batch.library_threads and context.pool:
+        # If another call has done this already, that one undoes it.
+        if (threads := batch.library_threads()) > 1:
+            batch.set_library_threads(1)
         context.parallel_for(context.pool, _run_matrices, job, batch.count, context)
+        if threads > 1:
+            batch.set_library_threads(threads)
     else:
         _run_matrices(job, 0, batch.count)
-    if before > allowed:
-        batch.set_library_threads(before)
     if atomic.load(job.lacks_memory, Ordering.RELAXED):
         return call_with_integers(batch.refuse, "n", batch.scratch_bytes, 0, 0)
     return Status.CANCELLED if _was_cancelled(context) else Status.OK

@@ -1,5 +1,7 @@
 """Each of jaxlib's LAPACK calls gives what it gives under XLA."""
 
+import ctypes
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,6 +11,7 @@ from jax.lax import linalg
 
 import xhlo
 from xhlo.frontend import print_hlo
+from xhlo.runtime.lapack import _thread_controls
 
 
 def square(a):
@@ -149,3 +152,29 @@ def test_xla_runs_the_calls_that_we_print():
     assert "output_to_operand_aliasing" in text
     for got, want in zip(execute(text, [a]), jnp.linalg.qr(a), strict=True):
         np.testing.assert_array_equal(got, want)
+
+
+def on_larger_matrices(a):
+    """What no kernel takes. The choices of phase are LAPACK's on both sides."""
+    square = a[:, :66]
+    packed, taus = jnp.linalg.qr(a, mode="raw")
+    return (
+        *(linalg.lu(a), linalg.cholesky(positive(a)), linalg.qr(a, pivoting=True)),
+        *(linalg.ormqr(packed.mT, taus, a), linalg.eigh(square), linalg.svd(a)),
+        *(linalg.svd(a.at[1, 2, 3].set(jnp.nan), compute_uv=False), linalg.eig(a[:, :5, :5])),
+    )
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.complex128])
+def test_compiled_code_shares_a_batch_among_its_threads(dtype):
+    real, imaginary = np.random.default_rng(0).normal(size=(2, 3, 70, 66))
+    a = real + 1j * imaginary if dtype is np.complex128 else real
+    a.flags.writeable, threads = False, _thread_controls()[0]
+    with jax.enable_x64():
+        lowered = jax.jit(on_larger_matrices).lower(a)
+        expected = jax.tree.leaves(lowered.compile()(a))
+    count = ctypes.CFUNCTYPE(ctypes.c_int)(threads.value) if threads else int
+    before = count()
+    for got, want in zip(xhlo.compile(lowered.as_text())(a), expected, strict=True):
+        np.testing.assert_allclose(got, want, atol=1e-9, strict=True)
+    assert count() == before
