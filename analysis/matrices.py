@@ -30,7 +30,7 @@ def held_elements(routine: Routine) -> int:
         case "syevd":
             return n * n * (3 if routine.options["mode"] == "V" else 1) + 3 * n
         case _:
-            return m * n * (2 if name == "orgqr" else 1) + other + k
+            return m * n * (2 if name == "orgqr" else 1) + other + 2 * n + k
 
 
 def work_of(routine: Routine) -> int:

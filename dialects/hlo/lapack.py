@@ -79,7 +79,7 @@ PERTURBED_SOLVE = "tridiagonal_solve_perturbed_ffi"
 
 def has_kernel(target: str) -> bool:
     """Whether a custom call can be compiled."""
-    left_to_lapack = "geqp3", "gehrd", "sytrd", "geev", "gees"
+    left_to_lapack = "gehrd", "sytrd", "geev", "gees"
     is_ours = target in TARGETS and TARGETS[target][0] not in left_to_lapack
     return is_ours or target == PERTURBED_SOLVE
 
@@ -125,7 +125,8 @@ class Routine(NamedTuple):
         for type, (_, _, letters) in zip(types, forms, strict=True):
             require(rank_of(type) == len(batch) + len(letters), misfit)
             sizes.update(zip(letters, shape_of(type)[len(batch) :], strict=True))
-        sizes |= {"k": min(sizes.setdefault("m", sizes["n"]), n := sizes["n"]), "e": max(n - 1, 0)}
+        m, n = sizes.get("m", sizes["n"]), sizes["n"]
+        sizes |= {"m": m, "k": min(m, n), "e": max(n - 1, 0)}
         elements = {"int": S32, "real": element.part, "complex": complex_of(element.part)}
         expected = [
             tensor((*batch, *map(sizes.__getitem__, letters)), elements.get(kind, element))

@@ -1,13 +1,16 @@
 """Householder reflections, with LAPACK's signs and in its packed form."""
 
 from dataclasses import dataclass
+from math import inf
 
 from xhlo.dialects.index import Expr
+from xhlo.dialects.types.elements import S32
 from xhlo.lowering.linalg.numbers import Number, dividing_by
-from xhlo.lowering.linalg.workspace import Matrix, Workspace
+from xhlo.lowering.linalg.workspace import Matrix, Reals, Workspace
 from xhlo.lowering.math.algebraic import balancing_powers
 from xhlo.lowering.math.floats import copysign, sqrt
 from xhlo.lowering.scalar.builder import Bound
+from xhlo.lowering.scalar.values import Scalar, Scalars, where
 
 
 @dataclass(frozen=True)
@@ -28,10 +31,7 @@ class Reflections:
         head, rest = a[top, k], w.maximum(top + 1, m, lambda i: a[i, k].largest_part)
         # The column is scaled to about 1, so that no square overflows or vanishes.
         scale, inverse = balancing_powers(head.largest_part, rest)
-        squares = w.sum(
-            top, m, Number((w.real(0),)), lambda i: Number(((a[i, k] * inverse).squared_norm,))
-        )
-        alpha, beta = head * inverse, -copysign(sqrt(squares.real), head.real)
+        alpha, beta = head * inverse, -copysign(_norm(w, a, top, k, inverse), head.real)
         is_needed = Number((rest, *head.parts[1:])).size.ne(0)
         gap = w.number(beta) - alpha
         self.taus[k] = (gap / beta).where(is_needed, w.number(0))
@@ -72,3 +72,34 @@ def qr(w: Workspace, a: Matrix) -> Reflections:
     for k in w.steps(0, min(a.shape)):
         q.eliminate(k)
     return q
+
+
+def pivoted_qr(w: Workspace, a: Matrix, leads: Reals) -> tuple[Reflections, Reals]:
+    """As `qr`, but each step takes the longest column. Also gives their order, counted from 1.
+
+    The columns for which `leads` is not 0 go first.
+    """
+    m, n = a.shape
+    q, order = Reflections(w, a, w.numbers(min(m, n))), w.scalars(n, element=S32)
+    for j in w.steps(0, n):
+        order[j] = w.integer(j + 1)
+    leads = w.assign(w.scalars(n, element=S32), leads)
+    for k in w.steps(0, min(m, n)):
+
+        def length(j: Expr) -> Scalar:
+            largest = w.maximum(k, m, lambda i: a[i, j].largest_part)
+            scale, inverse = balancing_powers(largest, largest)
+            return where(leads[j].ne(0), inf, _norm(w, a, k, j, inverse) * scale)
+
+        w.bring_up([a.transposed(), order, leads], k, w.argmax(k, n, length))
+        q.eliminate(k)
+    return q, order
+
+
+def _norm(w: Workspace, a: Matrix, top: Expr, j: Expr, factor: Scalar) -> Scalar:
+    """Of column j from the row `top` on, times a factor."""
+
+    def add(i: Expr, total: Scalars) -> Scalars:
+        return [total[0] + (a[i, j] * factor).squared_norm]
+
+    return sqrt(w.fold(top, len(a), [w.real(0)], add)[0])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 
 from xdsl.dialects import arith
 
@@ -58,17 +58,17 @@ class Number:
 
     def __mul__(self, other: Number | Operand) -> Number:
         if not isinstance(other, Number):
-            return self.map(lambda part: _times(part, other))
+            return Number(tuple(_times(part, other) for part in self.parts))
         if not self.parts[1:]:
             return self * other.real
         (a, b), (c, d) = self.parts, other.parts
         return Number((_minus(_times(a, c), _times(b, d)), _plus(_times(a, d), _times(b, c))))
 
     def __truediv__(self, other: Scalar) -> Number:
-        return self.map(lambda part: part / other)
+        return Number(tuple(part / other for part in self.parts))
 
     def where(self, condition: Scalar, otherwise: Number) -> Number:
-        return self.map(lambda mine, other: where(condition, mine, other), otherwise)
+        return self.map(partial(where, condition), otherwise)
 
     @property
     def size(self) -> Scalar:

@@ -73,7 +73,7 @@ class Band:
         n = len(d)
         identities = [w.assign(w.scalars(n, n), w.identity(n, n)) for _ in range(bases)]
         # A sweep touches one element beyond each end of `e`.
-        roomy = w.scalars(n + 1).view((n - 1,), lambda i: [i + 1])
+        roomy = w.scalars(n + 1).view((n - 1,), lambda at: [at[0] + 1])
         roomy[n - 1] = w.real(0)
         return Band(w, w.assign(w.scalars(n), d), w.assign(roomy, e), identities)
 

@@ -14,7 +14,7 @@ from xhlo.dialects.types.arrays import shape_of
 from xhlo.lowering.kernel.kernel import Kernel
 from xhlo.lowering.linalg import elimination
 from xhlo.lowering.linalg.eigenvalues import eigh
-from xhlo.lowering.linalg.householder import Reflections, qr
+from xhlo.lowering.linalg.householder import Reflections, pivoted_qr, qr
 from xhlo.lowering.linalg.numbers import Number
 from xhlo.lowering.linalg.singular_values import svd
 from xhlo.lowering.linalg.tridiagonal import System
@@ -89,6 +89,11 @@ def _geqrf(call: Call, given: Matrix) -> Results:
     return q.a, q.taus
 
 
+def _geqp3(call: Call, given: Matrix, leads: Matrix) -> Results:
+    q, order = pivoted_qr(call.w, call.w.copy(given), Array(leads.shape, lambda at: leads[at].real))
+    return q.a, order, q.taus
+
+
 def _orgqr(call: Call, a: Matrix, taus: Matrix) -> Results:
     return [Reflections(call.w, call.w.copy(a), taus).columns(a.shape[1])]
 
@@ -126,6 +131,7 @@ _ALGORITHMS: dict[str, Callable[..., Results]] = {
     "gtsv": _gtsv,
     "perturbed gtsv": _perturbed_gtsv,
     "geqrf": _geqrf,
+    "geqp3": _geqp3,
     "orgqr": _orgqr,
     "ormqr": _ormqr,
     "syevd": _syevd,
@@ -167,8 +173,8 @@ class Batch:
             if not self.schedule.by_columns:
                 return x
             if routine.options["side"] == "L":
-                return x.view((x.shape[0], 1), lambda i, _: (i, inner))
-            return x.view((1, x.shape[1]), lambda _, j: (inner, j))
+                return x.view((x.shape[0], 1), lambda at: (at[0], inner))
+            return x.view((1, x.shape[1]), lambda at: (inner, at[1]))
 
         wanted = [op.results.index(value) for value in kernel.fusion.outputs]
         *others, last = map(part, op.operands)

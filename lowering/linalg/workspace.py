@@ -56,22 +56,24 @@ class Array(Generic[T]):
     def __len__(self) -> int:
         return self.shape[0]
 
-    def view(self, shape: Dims, source: Callable[..., Sequence[Bound]]) -> Array[T]:
-        """The array whose element (i, j) is this one's `source(i, j)`."""
-        return Array(
-            shape, lambda at: self[*source(*at)], lambda at, x: self.set(_index((*source(*at),)), x)
-        )
+    def view(self, shape: Dims, source: Callable[[Index], Sequence[Bound]]) -> Array[T]:
+        """The array whose element `at` is this one's `source(at)`."""
+
+        def store(at: Index, value: T) -> None:
+            self[*source(at)] = value
+
+        return Array(shape, lambda at: self[*source(at)], store)
 
     def corner(self, *shape: int) -> Array[T]:
         return replace(self, shape=shape)
 
     def transposed(self) -> Array[T]:
-        return self.view(self.shape[::-1], lambda *at: at[::-1])
+        return self.view(self.shape[::-1], lambda at: at[::-1])
 
     def reversed(self) -> Array[T]:
         """Along all dimensions."""
         ends = self.shape
-        return self.view(ends, lambda *at: [n - 1 - i for n, i in zip(ends, at, strict=True)])
+        return self.view(ends, lambda at: [n - 1 - i for n, i in zip(ends, at, strict=True)])
 
 
 Matrix: TypeAlias = Array[Number]

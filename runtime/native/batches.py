@@ -68,9 +68,7 @@ def _run_matrices(job: _Job, begin: int, end: int) -> None:
                 word = step.words[i]
                 w[i] = word.value + matrix * word.stride
                 if word.buffer != ABSOLUTE:
-                    w[i] += (
-                        cast(int, scratch) if word.buffer == SCRATCH else job.buffers[word.buffer]
-                    )
+                    w[i] += scratch if word.buffer == SCRATCH else job.buffers[word.buffer]
             code = step.function(
                 w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7],
                 w[8], w[9], w[10], w[11], w[12], w[13], w[14],
@@ -129,18 +127,19 @@ def refuse_unless_finite(floats: Items[Uint16], count: int, size: int, info: Ite
 
 
 @native
-def unpack_pairs(vectors: int, packed: int, imaginary: Items[int], n: int, size: int) -> None:
+def unpack_pairs(vectors: int, packed: int, imaginary: Address, n: int, size: int) -> None:
     """The real geev stores the eigenvectors x + iy and x - iy as the two columns x and y."""
+    singles, doubles = cast(Items[Int32], imaginary), cast(Items[int], imaginary)
     is_second = False
     for j in range(n):
         # As an integer, a float keeps its sign. That of the first of a pair is positive.
-        is_first = (cast(Items[Int32], imaginary)[j] if size == 4 else imaginary[j]) > 0
+        is_first = (singles[j] if size == 4 else doubles[j]) > 0
         for i in range(n):
             number = vectors + (j * n + i) * 2 * size
             x = packed + ((j - 1 if is_second else j) * n + i) * size
-            libc.memcpy(cast(Address, number), cast(Address, x), size)
+            libc.memcpy(number, x, size)
             if is_first or is_second:
-                libc.memcpy(cast(Address, number + size), cast(Address, x + n * size), size)
+                libc.memcpy(number + size, x + n * size, size)
             if is_second:
                 cast(Items[Byte], number)[2 * size - 1] ^= 0x80
         is_second = is_first

@@ -32,7 +32,7 @@ class Survey:
     is_brief: bool
     has_weights: bool
     """Whether it has arguments, and so may well be called again, and large constants."""
-    calls: list[hlo.CustomCallOp]
+    calls: list[hlo.ExternalOp]
     elided: list[hlo.ElidedConstantOp]
     transfers: list[hlo.TransferOp]
 
@@ -42,7 +42,7 @@ class Survey:
         values = chain(hlo.entry_of(module).args, *(op.results for op in ops))
         totals = accumulate(bytes_of(value) for value in values if is_array(value.type))
         has_loops = any(op.name in _LOOPS for op in ops)
-        calls = [op for op in ops if isinstance(op, hlo.CustomCallOp)]
+        calls = [op for op in ops if isinstance(op, hlo.ExternalOp)]
         tables = (op for op in ops if isinstance(op, hlo.ConstantOp) and not op.is_splat)
         weights = sum(bytes_of(op.result) for op in tables)
         return Survey(
