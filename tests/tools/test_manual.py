@@ -16,10 +16,9 @@ def samples(page, language):
     return "".join(found)
 
 
-@pytest.mark.parametrize("page", ["python.md", "checking.md"])
+@pytest.mark.parametrize("page", ["python.md", "checking.md", "export.md"])
 def test_the_python_samples_run(page):
     exec(samples(page, "python"), {})
-    exec(samples("export.md", "python"), {})
 
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
