@@ -1,10 +1,10 @@
 """Which values an integer can take."""
 
 from collections.abc import Iterator
-from functools import partial
+from typing import cast
 
 import numpy as np
-from xdsl.ir import BlockArgument, Operation, SSAValue
+from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
 from xhlo.dialects import hlo
 from xhlo.dialects.ir.graph import yielded
@@ -12,8 +12,8 @@ from xhlo.dialects.types.arrays import count_of, element_of, rank_of, shape_of
 from xhlo.dialects.types.elements import Kind
 from xhlo.passes.simplify.positions import Start, start_of, starts_of
 
-DEEPEST = 6
-"""Ops that are looked through to bound an integer."""
+MOST_VISITED = 16
+"""Ops that are looked through to bound an integer. Operands share what is left of that."""
 
 
 def counts_of(value: SSAValue) -> range | None:
@@ -41,15 +41,23 @@ def _extremes(op: hlo.ConstantOp) -> tuple[int, int]:
     return known["extremes"]
 
 
-def bounds_of(value: SSAValue, depth: int = 0) -> tuple[int, int]:
+def bounds_of(value: SSAValue, visits: int = MOST_VISITED) -> tuple[int, int]:
     """The least and the greatest that the elements of a tensor of integers can be."""
-    of = partial(bounds_of, depth=depth + 1)
     least, greatest = low, high = element_of(value).limits
-    match op := value.owner if depth < DEEPEST and count_of(value) else None:
+
+    def of(operand: SSAValue) -> tuple[int, int]:
+        makers = [type(x.owner) for x in cast(Operation, value.owner).operands]
+        return bounds_of(operand, (visits - 1) // (len(makers) - makers.count(hlo.ConstantOp) or 1))
+
+    match op := value.owner if count_of(value) else None:
         case hlo.ConstantOp():
             low, high = _extremes(op)
         case hlo.IotaOp():
             low, high = 0, shape_of(value)[op.iota_dimension] - 1
+        case Block() if not rank_of(value) and (counts := counts_of(value)):
+            low, high = counts[0], counts[-1]
+        case _ if not visits:
+            pass
         case hlo.ViewOp() | hlo.DynamicSliceOp() | hlo.GatherOp() | hlo.ConvertOp():
             if element_of(op.operands[0]).kind not in Kind.INEXACT:
                 low, high = of(op.operands[0])
@@ -77,8 +85,6 @@ def bounds_of(value: SSAValue, depth: int = 0) -> tuple[int, int]:
             low, high = map(min, map(max, of(op.low), of(op.operand)), of(op.high))
         case hlo.SelectOp():
             low, *_, high = sorted(of(op.on_true) + of(op.on_false))
-        case _ if not rank_of(value) and (counts := counts_of(value)):
-            low, high = counts[0], counts[-1]
         case _:
             pass
     # A result that does not fit its type has wrapped.

@@ -9,7 +9,7 @@ from xhlo.dialects import hlo
 from xhlo.dialects.types.arrays import count_of, element_of, rank_of, shape_of
 from xhlo.dialects.types.elements import Kind
 from xhlo.passes.simplify.base import Pattern, Replacement, at
-from xhlo.passes.simplify.bounds import DEEPEST, doubtful_starts
+from xhlo.passes.simplify.bounds import MOST_VISITED, doubtful_starts
 from xhlo.passes.simplify.folding import number_of
 from xhlo.passes.simplify.positions import assigns, starts_of
 from xhlo.passes.simplify.slices import part_of
@@ -73,7 +73,7 @@ def _lies_in(numbers: range, least: int, greatest: int) -> bool:
 def _range_of(value: SSAValue, depth: int = 0) -> range | None:
     """The elements in row-major order, if they are integers that go up or down in equal steps."""
     element, count, found = element_of(value), count_of(value), None
-    if element.kind not in Kind.INTEGER or count < 2 or depth > DEEPEST:
+    if element.kind not in Kind.INTEGER or count < 2 or depth > MOST_VISITED:
         return None
     match op := value.owner:
         case hlo.ConstantOp():

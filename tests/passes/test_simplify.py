@@ -3,6 +3,7 @@
 import re
 from inspect import getdoc
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -25,6 +26,7 @@ from xhlo.dialects.ir.places import place_of
 from xhlo.dialects.ir.verify import verify
 from xhlo.extend import Builder, SimplifyPass, Target, Tensor, element_of, hlo, pipeline, shape_of
 from xhlo.passes.flatten_tuples import FlattenTuplesPass
+from xhlo.passes.simplify import bounds
 from xhlo.passes.simplify.base import Pattern
 from xhlo.passes.simplify.patterns import PATTERNS
 
@@ -298,6 +300,18 @@ def test_small_integers_divide_exactly_in_floats(dividend, type, opcode):
     fixed = (np.full(65536, n) for n in (0, 1, -1, 3, -7, 2**31))
     for y in *fixed, rng.integers(0, 2**32, 65536) >> rng.integers(0, 32, 65536):
         np.testing.assert_array_equal(compiled(x, y.astype(wide)), interpreted(x, y.astype(wide)))
+
+
+def test_bounds_visit_few_ops(monkeypatch):
+    """In a table of minima, as for an edit distance, the paths to a value are countless."""
+    lines = ["a0 = s32[] parameter(0)", "b = s32[] parameter(1)"]
+    lines += [f"a{k + 1} = clamp(add(a{k}, b), maximum(a{k}, b), a{k})" for k in range(30)]
+    monkeypatch.setattr(bounds, "bounds_of", spy := Mock(wraps=bounds.bounds_of))
+    assert spy(main_block(xhlo.parse("\n".join(lines))).last_op.operands[0]) == (
+        -(2**31),
+        2**31 - 1,
+    )
+    assert 1 < spy.call_count <= 3 * bounds.MOST_VISITED
 
 
 def test_bounds_that_wrap_decide_nothing():
