@@ -10,6 +10,7 @@ from xdsl.ir import Operation, SSAValue
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.program import roots_of
 from xhlo.dialects.ir.graph import body_of, inputs_of, move_before, replace, replacing_many, yielded
+from xhlo.dialects.ir.places import inherit_source, source_of
 from xhlo.dialects.ir.search import ops_in
 
 _Inlined: TypeAlias = tuple[list[Operation], Sequence[SSAValue]]
@@ -40,6 +41,9 @@ class Inliner:
                 callee = call.callee
                 self.callers[callee] -= 1
                 ops, results = (self._copy_body if self.callers[callee] else self._take_body)(call)
+                if source := source_of(call):
+                    for inner in (x for op in ops for x in op.walk()):
+                        inherit_source(inner, source)
                 replace_call(call, results)
                 if self.calls[callee]:
                     calls = [each for op in ops for each in _calls_in(op)]

@@ -1,6 +1,6 @@
 """Says what each kernel of a fused module holds, and why each edge between two was not fused."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -9,12 +9,18 @@ from xdsl.ir import Operation, OpResult, SSAValue
 from xdsl.passes import ModulePass
 
 from xhlo.analysis.anchors import kind_of
-from xhlo.dialects import hlo
+from xhlo.dialects import hlo, loop
 from xhlo.dialects.hlo.program import host_ops
-from xhlo.dialects.ir.graph import inputs_of
+from xhlo.dialects.ir.graph import all_ops, inputs_of
 from xhlo.dialects.ir.op import SettingAttr
-from xhlo.dialects.ir.places import place_of, source_of
+from xhlo.dialects.ir.places import location_at, place_of, source_of
 from xhlo.dialects.types.arrays import describe
+from xhlo.driver.stages import passes_to, run_passes
+from xhlo.errors import Place
+from xhlo.machine.target import Target
+
+_COPY = "<copy>"
+"""The file of a place whose line is the number of an op."""
 
 
 def explaining(step: ModulePass) -> ModulePass:
@@ -64,8 +70,24 @@ def unfused_edges(op: Operation) -> Iterator[tuple[OpResult, str]]:
                 yield value, reasons.get(value) or f"{op.name} needs it in memory"
 
 
+def kernel_names(module: ModuleOp) -> dict[Operation, list[str]]:
+    """The kernels that each fusion becomes, as a profile names them. A copy is lowered to tell."""
+    copy, names = module.clone(), defaultdict[Operation, list[str]](list)
+    originals = list(host_ops(hlo.entry_of(module).body.block))
+    for number, op in enumerate(host_ops(hlo.entry_of(copy).body.block)):
+        op.location = location_at(Place(_COPY, number))
+    passes = passes_to("loops", copy, Target.of(copy).platform)
+    run_passes(passes[: [step.name for step in passes].index("hlo-lower-fusions") + 1], copy)
+    for op in host_ops(hlo.entry_of(copy).body.block):
+        if (place := place_of(op)) and place.file == _COPY:
+            # Equal fusions call one function.
+            inner = all_ops(hlo.functions_of(copy)[op.callee]) if type(op) is hlo.CallOp else [op]
+            names[originals[place.line]] += [x.kernel for x in inner if type(x) is loop.LaunchOp]
+    return names
+
+
 def explain(module: ModuleOp) -> str:
-    lines: list[str] = []
+    lines, names = list[str](), kernel_names(module)
     for op in host_ops(hlo.entry_of(module).body.block):
         edges = list(unfused_edges(op)) if op.results else []
         results = ", ".join(f"{name_of(result)} {describe(result)}" for result in op.results)
@@ -75,6 +97,7 @@ def explain(module: ModuleOp) -> str:
             for stage in stages_of(op):
                 label = "holds" if stage is op else f"{stage.kind} stage:"
                 lines.append(f"  {label} {', '.join(contents_of(stage))}")
+            lines += [f"  runs as {', '.join(names[op])}"] if names[op] else []
         elif edges:
             lines.append(f"{op.name}, at {where(op)}: {results}")
         lines += [f"  not fused with {name_of(v)} ({where(v.op)}): {why}" for v, why in edges]

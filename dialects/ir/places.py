@@ -98,6 +98,12 @@ def source_of(op: Operation) -> Place | None:
             return None
 
 
+def inherit_source(op: Operation, source: Place) -> None:
+    """Gives a source to an op that has none, as those in JAX's own functions have not."""
+    if isinstance(origin := cast(Attribute, op.location), _Origin) and not origin.source:
+        op.location = location_at(lambda: origin.place, source, origin.op_name)
+
+
 def op_name_of(op: Operation) -> str:
     match cast(Attribute, op.location):
         case _Origin(op_name=name) | CallSiteLoc(caller=NameLoc(desc=StringAttr(data=name))):
