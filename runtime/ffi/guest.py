@@ -30,10 +30,11 @@ def handle(frame: api.CallFrame) -> Address:
     arguments, results = on_stack(int, frame.operands.count), on_stack(int, frame.results.count)
     _read(frame.operands, arguments)
     _read(frame.results, results)
-    if (failure := run(cast(CalleePlan, callee), arguments, results)) <= INTERRUPTED:
+    if not (failure := run(cast(CalleePlan, callee), arguments, results)):
         return 0
-    error = cast(api.Table, frame.table).functions[0](_NewError(28, 0, failure, api.INTERNAL_ERROR))
-    libc.free(failure)
+    message = libc.strdup("the call was interrupted") if failure == INTERRUPTED else failure
+    error = cast(api.Table, frame.table).functions[0](_NewError(28, 0, message, api.INTERNAL_ERROR))
+    libc.free(message)
     return error
 
 

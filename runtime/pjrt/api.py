@@ -9,7 +9,7 @@ from typing import Annotated
 
 from xhlo.runtime.language.layouts import Address, Int32, Items, Struct
 
-VERSION = 0, 104
+VERSION, VERSION_BYTES = (0, 104), 24
 
 FUNCTIONS = """
     Error_Destroy Error_Message Error_GetCode Plugin_Initialize Plugin_Attributes
@@ -47,8 +47,14 @@ FUNCTIONS = """
 """.split()  # noqa: SIM905
 """In their order in the table. A dash stands for one that we have no use for."""
 
-SHARDINGS_EXTENSION = 19
-SHARDINGS_FUNCTIONS = "Shardings_Parameters", "Shardings_Outputs"
+EXTENSIONS = {
+    4: (
+        *("Layout_Destroy", "Layout_Serialize", "Layout_Default", "Layout_OfBuffer", "-"),
+        *("Layouts_Outputs", "Layouts_Parameters"),
+    ),
+    19: ("Shardings_Parameters", "Shardings_Outputs"),
+}
+"""The functions of each, by its code."""
 
 ELEMENTS = """
     - pred s8 s16 s32 s64 u8 u16 u32 u64 f16 f32 f64 bf16 c64 c128 f8e5m2 f8e4m3fn f8e4m3b11fnuz
@@ -86,7 +92,7 @@ class Extension(Struct):
     size: int
     type: Int32
     next: Address
-    functions: Annotated[Items[Address], 2]
+    functions: Annotated[Items[Address], 16]
 
 
 class Question(Arguments):
@@ -141,7 +147,7 @@ class Compile(Question):
 class Serialize(Question):
     data: Text
     owner: Address
-    release: Address
+    release: Callable[[Address], None]
 
 
 class Deserialize(Question):
@@ -151,8 +157,16 @@ class Deserialize(Question):
 
 
 class Layout(Arguments):
+    tiled: Arguments
     minor_to_major: Items[int]
     rank: int
+
+
+class DefaultLayout(Question):
+    element: Int32
+    shape: Items[int]
+    rank: int
+    layout: Address
 
 
 class FromHost(Question):

@@ -168,7 +168,7 @@ def from_host(call: api.FromHost) -> Address:
 
 @cold
 def _copy_to_memory(call: Answer) -> Address:
-    if not begin_reading(source := _of(call)):
+    if not begin_reading(source := buffer_of(call)):
         return new_error(Code.INVALID_ARGUMENT, DELETED)
     call.second = new_buffer(call.first, source.element, source.rank, source.shape, source.bytes)
     if not (error := allocate(buffer := cast(Buffer, call.second))):
@@ -178,7 +178,7 @@ def _copy_to_memory(call: Answer) -> Address:
 
 
 @inlined
-def _of(call: Question) -> Buffer:
+def buffer_of(call: Question) -> Buffer:
     return cast(Buffer, call.subject)
 
 
@@ -191,41 +191,41 @@ def _give(call: Answer, value: int) -> Address:
 @native
 def _destroy(call: Question) -> Address:
     if call.subject:
-        delete(_of(call))
-        let_go(_of(call))
+        delete(buffer_of(call))
+        let_go(buffer_of(call))
     return 0
 
 
 @native
 def _delete(call: Question) -> Address:
-    delete(_of(call))
+    delete(buffer_of(call))
     return 0
 
 
 @native
 def _begin_view(call: Question) -> Address:
-    if not begin_reading(_of(call)):
+    if not begin_reading(buffer_of(call)):
         return new_error(Code.INVALID_ARGUMENT, DELETED)
-    atomic.fetch_add(_of(call).references, 1, Ordering.RELAXED)
+    atomic.fetch_add(buffer_of(call).references, 1, Ordering.RELAXED)
     return 0
 
 
 @native
 def _end_view(call: Question) -> Address:
-    end_reading(_of(call))
-    let_go(_of(call))
+    end_reading(buffer_of(call))
+    let_go(buffer_of(call))
     return 0
 
 
 @native
 def _element(call: Answer) -> Address:
-    return _give(call, _of(call).element)
+    return _give(call, buffer_of(call).element)
 
 
 @native
 def _shape(call: Answer) -> Address:
-    call.second = _of(call).rank
-    return _give(call, cast(int, _of(call).shape))
+    call.second = buffer_of(call).rank
+    return _give(call, cast(int, buffer_of(call).shape))
 
 
 @native
@@ -236,27 +236,27 @@ def _none(call: Answer) -> Address:
 
 @native
 def _bytes(call: Answer) -> Address:
-    return _give(call, _of(call).bytes)
+    return _give(call, buffer_of(call).bytes)
 
 
 @native
 def _memory(call: Answer) -> Address:
-    return _give(call, _of(call).memory)
+    return _give(call, buffer_of(call).memory)
 
 
 @native
 def _device(call: Answer) -> Address:
-    return _give(call, cast(Memory, _of(call).memory).device)
+    return _give(call, cast(Memory, buffer_of(call).memory).device)
 
 
 @native
 def _data(call: Answer) -> Address:
-    return _give(call, _of(call).data)
+    return _give(call, buffer_of(call).data)
 
 
 @native
 def _is_deleted(call: Answer) -> Address:
-    return _give(call, atomic.load(_of(call).is_deleted, Ordering.RELAXED))
+    return _give(call, atomic.load(buffer_of(call).is_deleted, Ordering.RELAXED))
 
 
 @native
@@ -275,7 +275,7 @@ def _on_ready(call: api.OnReady) -> Address:
     if call.subject == READY:
         call.callback(0, call.argument)
     else:
-        _of(call).release, _of(call).release_second = call.callback, call.argument
+        buffer_of(call).release, buffer_of(call).release_second = call.callback, call.argument
     return 0
 
 

@@ -135,9 +135,9 @@ class Executable(Subject):
             for device in devices
             for result, code in zip(results, codes, strict=True)
         ]
-        super().__init__(
-            Loaded(callee=loadable.callee.address, placements=items(Placement, placements))
-        )
+        handle = Loaded(callee=loadable.callee.address, device_count=len(devices))
+        handle.placements = items(Placement, placements)
+        super().__init__(handle)
         self.client, self.loadable = client, loadable
         sizes = self.words([size for result in results for size in result.shape])
         logical_ids = self.codes([number for k in range(len(devices)) for number in (0, k)])
@@ -161,9 +161,14 @@ class Executable(Subject):
                 *(0, PLUGIN.address(replies.nothing)),
             ),
             LoadedExecutable_IsDeleted=False,
+            Layouts_Parameters=self._layouts(parameters),
+            Layouts_Outputs=self._layouts(results),
             Shardings_Parameters=self._shardings(parameters),
             Shardings_Outputs=self._shardings(results),
         )
+
+    def _layouts(self, ports: Sequence[Port]) -> tuple[int, int]:
+        return len(ports), self.words([len(port.shape) + 1 for port in ports])
 
     def _shardings(self, ports: Sequence[Port]) -> tuple[int, int, int]:
         is_spread = ports and len(self.loadable.devices) > 1
@@ -230,8 +235,7 @@ def _new_buffer(call: Any, lent: int | None = None) -> Buffer:
 def _laid_out(address: int, type: Array, layout: Any) -> NDArray[Any]:
     """A view of an array whose dimensions are in memory in some other order."""
     rank = len(type.shape)
-    is_given = rank and layout and layout[0].rank == rank
-    order = layout[0].minor_to_major[:rank][::-1] if is_given else list(range(rank))
+    order = layout[0].minor_to_major[:rank][::-1] if rank and layout else list(range(rank))
     in_memory = Array(type.element, tuple(type.shape[d] for d in order))
     return array_at(address or 0, in_memory).transpose(np.argsort(order))
 

@@ -31,6 +31,7 @@ class Placement(Struct):
 
 class Loaded(Handle):
     callee: Address
+    device_count: int
     placements: Items[Placement]
 
 
@@ -40,7 +41,8 @@ def execute(call: api.Execute) -> Address:
         return misfit()
     loaded = cast(Loaded, call.subject)
     plan = cast(CalleePlan, loaded.callee).call
-    if call.device_count * call.argument_count != plan.argument_count:
+    count = call.device_count * call.argument_count
+    if call.device_count != loaded.device_count or count != plan.argument_count:
         return new_error(Code.INVALID_ARGUMENT, "the executable takes another number of arrays")
     inputs, arguments = on_stack(int, plan.argument_count), on_stack(int, plan.argument_count)
     outputs, results = on_stack(int, plan.result_count), on_stack(int, plan.result_count)
@@ -61,10 +63,11 @@ def execute(call: api.Execute) -> Address:
     if failure > INTERRUPTED:
         error = new_error(Code.INTERNAL, failure)
         libc.free(failure)
-    if error:
-        for k in range(made):
-            buffers.delete(cast(Buffer, outputs[k]))
+    for k in range(made if error or failure else 0):
+        buffers.delete(cast(Buffer, outputs[k]))
+        if error:
             buffers.let_go(cast(Buffer, outputs[k]))
+    if error:
         return error
     width = plan.result_count // call.device_count
     for device in range(call.device_count):

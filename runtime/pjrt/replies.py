@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Sequence
+from itertools import chain
 from typing import Annotated, Any, cast
 
 from xhlo.runtime.language import atomic
@@ -13,7 +14,7 @@ from xhlo.runtime.pjrt import api
 from xhlo.runtime.pjrt.api import Answer, Question
 from xhlo.runtime.pjrt.errors import refuse
 
-NAMES = (*api.FUNCTIONS, *api.SHARDINGS_FUNCTIONS)
+NAMES = (*api.FUNCTIONS, *chain(*api.EXTENSIONS.values()))
 NUMBERS = {name: number for number, name in enumerate(NAMES)}
 
 _QUESTION_BYTES = ctypes.sizeof(Question)

@@ -1,7 +1,8 @@
 """The table of functions that jaxlib is given."""
 
 import ctypes
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from itertools import zip_longest
 from typing import Any, cast
 
 from xhlo.errors import Error, UnsupportedError
@@ -12,7 +13,7 @@ from xhlo.runtime.language.unit import NativeUnit
 from xhlo.runtime.loader import Library
 from xhlo.runtime.native.callee import raise_later, shared_addresses, take_exception
 from xhlo.runtime.native.libraries import python, python_function
-from xhlo.runtime.pjrt import api, buffers, errors, replies
+from xhlo.runtime.pjrt import api, buffers, errors, layouts, replies
 from xhlo.runtime.pjrt.api import Code
 from xhlo.runtime.pjrt.execution import execute
 from xhlo.runtime.pjrt.replies import NAMES, NUMBERS, keep_alive
@@ -55,6 +56,7 @@ def _from_host(call: api.FromHost) -> Address:
 _NATIVE: dict[str, Any] = {
     **errors.FUNCTIONS,
     **buffers.FUNCTIONS,
+    **layouts.FUNCTIONS,
     "Client_BufferFromHostBuffer": _from_host,
     "Client_Destroy": replies.nothing,
     "Client_UpdateGlobalProcessInfo": replies.nothing,
@@ -89,18 +91,21 @@ def capsule(entries: Mapping[str, Entry]) -> object:
     addresses = {name: library[name] for name in numbered}
     addresses |= {name: PLUGIN.address(function) for name, function in _NATIVE.items()}
 
-    extension = api.Extension(ctypes.sizeof(api.Extension), api.SHARDINGS_EXTENSION)
-    for k, name in enumerate(api.SHARDINGS_FUNCTIONS):
-        extension.functions[k] = addresses[name]
-    table = api.Table(ctypes.sizeof(api.Table), ctypes.addressof(extension))
-    table.version.size, (table.major, table.minor) = 24, api.VERSION
-    names = dict(enumerate(api.FUNCTIONS))
-    for k in range(len(cast(Any, table.functions))):
-        table.functions[k] = addresses.get(names.get(k, "")) or PLUGIN.address(errors.refuse)
-    keep_alive((PLUGIN, state, library, extension, table, CAPSULE_NAME))
+    def fill(struct: Any, names: Sequence[str]) -> int:
+        for k, name in zip_longest(range(len(struct.functions)), names):
+            struct.functions[k] = addresses.get(name) or PLUGIN.address(errors.refuse)
+        struct.size = ctypes.sizeof(struct)
+        keep_alive(struct)
+        return ctypes.addressof(struct)
+
+    table = api.Table()
+    table.version.size, (table.major, table.minor) = api.VERSION_BYTES, api.VERSION
+    for code, names in api.EXTENSIONS.items():
+        table.extension = fill(api.Extension(type=code, next=table.extension), names)
+    keep_alive((PLUGIN, state, library, CAPSULE_NAME))
     pointer, text = ctypes.c_void_p, ctypes.c_char_p
     wrap = python_function("PyCapsule_New", ctypes.py_object, pointer, text, pointer)
-    return wrap(ctypes.addressof(table), CAPSULE_NAME, None)
+    return wrap(fill(table, api.FUNCTIONS), CAPSULE_NAME, None)
 
 
 def _numbering(targets: Mapping[str, str]) -> Library:

@@ -17,8 +17,8 @@ ADD = SUM.replace("f32", "s32")
 ZEROS = [0] * 4
 
 
-def on_replicas(text, rows=ROWS):
-    function = xhlo.compile(text, "interpreter", replicas=len(rows))
+def on_replicas(text, rows=ROWS, platform="interpreter"):
+    function = xhlo.compile(text, platform, replicas=len(rows))
     return [np.asarray(result).tolist() for result in function(*[(row,) for row in rows])]
 
 
@@ -57,8 +57,9 @@ def on_replicas(text, rows=ROWS):
         ),
     ],
 )
-def test_known_answers(line, expected):
-    assert on_replicas(f"x = s32[4] parameter(0)\ny = {line}") == expected
+@pytest.mark.parametrize("platform", ["interpreter", "cpu"])
+def test_known_answers(line, expected, platform):
+    assert on_replicas(f"x = s32[4] parameter(0)\ny = {line}", platform=platform) == expected
 
 
 @pytest.mark.parametrize(
@@ -115,6 +116,12 @@ def test_printing_keeps_the_meaning(program):
     arguments = [arguments_of(types, k) for k, types in enumerate(first.signature.parameters)]
     for one, other in zip(leaves(first(*arguments)), leaves(second(*arguments)), strict=True):
         assert one.tobytes() == other.tobytes()
+
+
+@pytest.mark.parametrize("platform", ["cpu", "cuda-sim"])
+def test_compiled_ranks_pass_messages_round_a_ring(platform):
+    text = message_round([(k, (k + 1) % 4) for k in range(4)], sends_first=True)
+    assert on_replicas(text, platform=platform) == np.roll(ROWS, 1, 0).tolist()
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import hashlib
 import os
 import pickle
 import re
+from collections.abc import Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -64,13 +65,14 @@ def _version() -> str:
 class _Compiler:
     def compile(self, code: bytes, format: str, options: bytes) -> Loadable:
         parsed = jax_internals.parse_options(options)
+        placement = jax_internals.devices_of(parsed)
         if ticket := dict(parsed.env_option_overrides).get(interception.TICKET_OPTION):
-            return _loadable(*interception.TICKETS[ticket], parsed)
+            return _loadable(*interception.TICKETS[ticket], *placement)
         # Someone has called the client directly, and not through JAX.
         if format != "mlir" or parsed.num_replicas > 1:
             raise UnsupportedError("the back end takes only StableHLO, for one replica")
         program = Program.compile(jax_internals.read_bytecode(code), (), Options.from_environment())
-        return _loadable(program, message_of, parsed)
+        return _loadable(program, message_of, *placement)
 
     def serialize(self, loadable: Loadable) -> bytes:
         program: Any = loadable.program
@@ -79,12 +81,13 @@ class _Compiler:
         source = program.source
         resources = {name: bytes(data) for name, data in source.resources.items()}
         parts = source.text, resources, source.boundary, source.options
-        return _version().encode() + pickle.dumps((parts, program.executable))
+        placement = loadable.devices, loadable.assignment
+        return _version().encode() + pickle.dumps((parts, program.executable, placement))
 
     def deserialize(self, data: bytes, options: bytes) -> Loadable:
         if not data.startswith(version := _version().encode()):
             raise ArgumentError("the executable is from another build of xhlo, or another machine")
-        parts, executable = pickle.loads(data[len(version) :])
+        parts, executable, placement = pickle.loads(data[len(version) :])
         source = Source(*parts)
         load = partial(PLATFORMS[source.options.platform].load, seed=0)
         with custom_calls.registering(targets_in(source.text, ())), caching(cache_folder()):
@@ -92,14 +95,19 @@ class _Compiler:
                 function = connect_threads(executable, source.ranks, load)
             else:
                 function = connect(executable, None, load)
-        return _loadable(
-            Program(source, function), message_of, jax_internals.parse_options(options)
-        )
+        if (parsed := jax_internals.parse_options(options)).device_assignment:
+            placement = jax_internals.devices_of(parsed)
+        return _loadable(Program(source, function), message_of, *placement)
 
 
-def _loadable(program: Program, describe: Describer, options: Any) -> Loadable:
+def _loadable(
+    program: Program, describe: Describer, devices: Sequence[int], assignment: bytes
+) -> Loadable:
     boundary, function = program.source.boundary, program.function
-    devices, assignment = jax_internals.devices_of(options)
+    if len(devices) != boundary.device_count:
+        raise ArgumentError(
+            f"the module is for {boundary.device_count} devices, not {len(devices)}"
+        )
     sides = [
         list(zip(boundary.parameters, function.signature.flat_parameters, strict=True)),
         list(zip(boundary.results, function.signature.flat_results, strict=True)),

@@ -108,10 +108,13 @@ def on_ffi_registration(hear: Callable[[str, Any], None]) -> None:
 
 
 def copy_dlpack_ourselves(is_ours: Callable[[Any], bool]) -> None:
-    """jaxlib refuses `from_dlpack(copy=True)` for a plugin. JAX copies the array in any case."""
+    """jaxlib refuses `from_dlpack(copy=True)` for a plugin."""
 
     def take(capsule: Any, device: Any, stream: Any, copy: bool | None, *more: Any) -> Any:
-        return original(capsule, device, stream, None if is_ours(device.client) else copy, *more)
+        if not is_ours(device.client):
+            return original(capsule, device, stream, copy, *more)
+        view = original(capsule, device, stream, None, *more)
+        return jax.device_put(view, may_alias=False) if copy else view
 
     original, _jax.dlpack_managed_tensor_to_buffer = _jax.dlpack_managed_tensor_to_buffer, take
 
