@@ -22,7 +22,7 @@ ATOMICS = ("fadd", "add", "and", "or", "xor", "max", "min", "umax", "umin")
 class BarrierOp(Op):
     """Waits for all threads of the block, whose stores can then be seen.
 
-    `loop.group_mma` sees plain stores only if the barrier is `for_groups`.
+    `loop.group_mma` sees them, and finished copies, only if the barrier is `for_groups`.
     """
 
     name = "loop.barrier"

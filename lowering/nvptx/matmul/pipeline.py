@@ -47,7 +47,7 @@ class Pipeline:
             self._stash(number)
             kernel.insert(loop.AwaitCopiesOp.make(pending=ahead - 1))
         with kernel.loop(self.steps) as number:
-            kernel.barrier(for_groups=not all(stream.panel.is_copied for stream in self.streams))
+            kernel.barrier(for_groups=True)
             yield Step(number, number % self.stages, lambda: self._fetch(number + ahead))
             self._stash(number + ahead)
             kernel.insert(loop.AwaitCopiesOp.make(pending=ahead - 1))

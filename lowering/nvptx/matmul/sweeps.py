@@ -107,7 +107,6 @@ class Sweeper:
                 panel.fetch(Source(operand, self.batch, self.first, ZERO), ZERO)
                 if not panel.is_copied:
                     panel.stash(ZERO)
-                    kernel.barrier(for_groups=True)
                 self.resident[maker] = Matrix.of(panel)
             runs = [SweepRun(self, sweep) for sweep in plan.sweeps(sinks, self.steps)]
             for run in runs:
