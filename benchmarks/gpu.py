@@ -63,19 +63,19 @@ def error_of(ours, theirs):
     return jnp.nan_to_num(jnp.linalg.norm(ours - theirs) / jnp.linalg.norm(theirs), nan=jnp.inf)
 
 
-def compile_ours(lowered):
+def compile_ours(lowered, arch=None):
     import xhlo
 
-    return xhlo.compile(lowered.as_text("hlo"), "cuda", cache=False)
+    return xhlo.compile(lowered.as_text("hlo"), "cuda", cache=False, gpu_arch=arch)
 
 
-def measure(function, arguments):
+def measure(function, arguments, arch=None):
     """Our seconds, XLA's, the bytes of the arguments and results, and the largest difference."""
     import gpu_workloads
     import jax
 
     lowered = gpu_workloads.lowered(function, arguments)
-    xla, ours = lowered.compile(), compile_ours(lowered)
+    xla, ours = lowered.compile(), compile_ours(lowered, arch)
     # Each side gets arrays of its own kind, and so pays for no conversion.
     copies = jax.tree.leaves(compile_ours(jax.jit(lambda *all: all).lower(*arguments))(*arguments))
     results = jax.tree.leaves(xla(*arguments))
@@ -85,7 +85,7 @@ def measure(function, arguments):
     return *times, sum(array.nbytes for array in [*arguments, *results]), error
 
 
-def report(names, networks):
+def report(names, networks, arch):
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     import jax
     from gpu_workloads import suite_with
@@ -101,7 +101,7 @@ def report(names, networks):
     for name in names or suite:
         workload = suite[name]
         try:
-            ours, xla, size, error = measure(*workload.build())
+            ours, xla, size, error = measure(*workload.build(), arch)
         except Exception as failure:
             print(f"{name:26}FAILED {failure!r}", flush=True)
             wrong.append(name)
@@ -129,6 +129,7 @@ def main():
     parser.add_argument("--only", choices=STEPS, action="append", help="a step to run")
     parser.add_argument("--cases", nargs="+", default=[], type=Path, metavar="DIR")
     parser.add_argument("--networks", type=Path, metavar="DIR")
+    parser.add_argument("--gpu-arch", help="for the timings, such as sm_90a (default: the GPU's)")
     parser.add_argument("--share", default="0.99", help="of those cases, the share that must pass")
     options = parser.parse_args()
 
@@ -147,7 +148,7 @@ def main():
             passes(*runner, "core", "reported")
             & (not more or passes(*runner, *more, "--share", options.share))
         ),
-        "times": lambda: report(options.names, options.networks),
+        "times": lambda: report(options.names, options.networks, options.gpu_arch),
     }
     failed = []
     for step in options.only or STEPS:

@@ -81,15 +81,12 @@ class Cuda:
         from xhlo.runtime.cuda import cublas, driver
 
         found = driver.current_gpu().compute_capability
-
-        def runs(code: Target) -> bool:
-            """The driver compiles PTX for any GPU that is newer than its target."""
-            needed = code.compute_capability
-            return needed == found if code.has_warp_groups else needed <= found
-
-        if not (usable := [name for name in PTX_VERSIONS if runs(Target(gpu_arch=name))]):
+        # The driver compiles PTX for any newer GPU, unless its architecture ends in a letter.
+        usable = [name for name in PTX_VERSIONS if name[3:].isdigit() and int(name[3:]) <= found]
+        if not usable:
             raise UnsupportedError(f"the GPU is sm_{found}; xhlo needs {next(iter(PTX_VERSIONS))}")
-        if not runs(target):
+        needed = target.compute_capability
+        if needed > found or (target.has_warp_groups and needed != found):
             raise ArgumentError(f"code for {gpu_arch} cannot run on this GPU, which is sm_{found}")
         gpu_arch = gpu_arch or usable[-1]
         return replace(target, gpu_arch=gpu_arch, has_cublas=cublas.is_available())
