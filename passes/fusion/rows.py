@@ -12,7 +12,9 @@ from functools import cache, partial
 
 from xdsl.ir import SSAValue
 
+from xhlo.analysis.anchors import TINY
 from xhlo.analysis.demand import generic_index
+from xhlo.analysis.footprint import regroup
 from xhlo.analysis.rows import row_of
 from xhlo.dialects import hlo
 from xhlo.dialects.index import ZERO, Expr, linearize
@@ -138,13 +140,13 @@ def _rows_of(nest: PlannedNest, policy: FusionPolicy) -> set[int]:
 
 def _needs_last_index(nest: PlannedNest, anchor: hlo.ReduceOp) -> bool:
     """Whether lanes along a flattened reduction would have to divide to find their elements."""
-    step = generic_index(anchor.reduction_shape, anchor, math.prod(nest.shape))
-    flat = linearize(step, anchor.reduction_shape)
-    offsets = (
-        linearize(at, shape_of(value)) for value, reads in nest.reads.items() for at in reads
-    )
-    is_flat = all(offset == flat or not offset.terms for offset in offsets)
-    return not nest.shape and (not is_flat or any(isinstance(op, hlo.IotaOp) for op in nest.ops))
+    if (columns := math.prod(nest.shape)) > TINY:
+        return False
+    step = generic_index(anchor.reduction_shape, anchor, columns)
+    offsets = [linearize(at, shape_of(x)) for x, reads in nest.reads.items() for at in reads]
+    counters = [var for i in step for var in i.variables()]
+    is_flat = len(regroup(squeezed(anchor.reduction_shape), counters, offsets)) == 1
+    return not is_flat or any(isinstance(op, hlo.IotaOp) for op in nest.ops)
 
 
 def _reads_transposed(nest: PlannedNest) -> bool:
