@@ -7,6 +7,7 @@ for tile, in parallel:
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from itertools import pairwise, product
 from typing import Any
 
@@ -22,8 +23,10 @@ from xhlo.dialects.types.arrays import shape_of
 from xhlo.dialects.types.counts import ceil_div, power_of_two_above
 from xhlo.lowering.cpu.spread import Span, spread
 from xhlo.lowering.cpu.transposing import transpose_tiles
+from xhlo.lowering.elemental.folder import Folder, Guarded, shares
 from xhlo.lowering.elemental.folds import fold
 from xhlo.lowering.kernel.fusion import FusionLowering
+from xhlo.lowering.kernel.joint import JointFold
 from xhlo.lowering.kernel.kernel import Kernel
 from xhlo.lowering.kernel.nests import launch_nest, nest_body
 
@@ -36,7 +39,7 @@ MOST_COPIED_OPS = 600
 
 def nest_skeleton(fusion: FusionLowering, schedule: Nest) -> Sequence[SSAValue]:
     kernel, nest = Kernel(fusion), LoopNest(fusion, schedule)
-    nest.emit(kernel, nest.folding(kernel, nest_body(kernel, nest.footprint)))
+    nest.emit(kernel, nest_body(kernel, nest.footprint))
     return launch_nest(kernel)
 
 
@@ -46,29 +49,46 @@ class LoopNest:
         self.footprint: Footprint = fusion.footprint(schedule.loops)
         self.vector = schedule.order[-1] if schedule.vector else None
 
-    def folding(self, kernel: Kernel, body: Callable[[Index], None]) -> Callable[[Index], None]:
-        """`body`, after the fusion's reductions, if the schedule's lanes run along those."""
+    def _fold(self, kernel: Kernel, points: Sequence[Index]) -> None:
+        """Gives the kernel the fusion's reductions at the points, with lanes along them."""
         reductions = [op for op in self.fusion.anchors if isinstance(op, hlo.ReduceOp)]
+        if reductions and len(points) > 1 and (joint := JointFold(kernel, self.fusion)).length:
+            folders = [joint.folder] * len(points)
+            folder = replace(Folder.side_by_side(folders), lanes=self.schedule.lanes)
 
-        def folded(at: Index) -> None:
-            places = [
-                reshape_index(at, self.fusion.shape, shape_of(op.results[0])) for op in reductions
-            ]
-            totals = [
-                fold(op, i, kernel, self.schedule.lanes)
-                for op, i in zip(reductions, places, strict=True)
-            ]
-            for op, index, values in zip(reductions, places, totals, strict=True):
-                for result, value in zip(op.results, values, strict=True):
-                    kernel.cache(result, value, index)
-            body(at)
+            def source(step: Index) -> Guarded:
+                return (), lambda: [x for at in points for x in joint.element_at(at, step)]
 
-        return body if self.schedule.vector else folded
+            # One loop for all reads each line of an interleaved input once.
+            if folder.identities:
+                totals = folder.over(reductions[0].reduction_shape, folder.identities, source)
+                for at, (_, own) in zip(points, shares(folders, totals), strict=True):
+                    joint.finish(at, own)
+                return
+        for at, op in product(points, reductions):
+            index = reshape_index(at, self.fusion.shape, shape_of(op.results[0]))
+            totals = fold(op, index, kernel, self.schedule.lanes)
+            for result, value in zip(op.results, totals, strict=True):
+                kernel.cache(result, value, index)
 
     def emit(
-        self, kernel: Kernel, body: Callable[[Index], None], first: Span | None = None
+        self,
+        kernel: Kernel,
+        body: Callable[[Index], None],
+        first: Span | None = None,
+        folds: bool = True,
     ) -> None:
-        """Calls `body` at each point, or at those in a span of the `first` loop."""
+        """Calls `body` at each point, or at those in a span of the `first` loop.
+
+        If it `folds` and has no vector loop, the fusion's reductions come first.
+        """
+
+        def at_points(points: Sequence[Index]) -> None:
+            if folds and not self.schedule.vector:
+                self._fold(kernel, points)
+            for at in points:
+                body(at)
+
         order, tiles = self.schedule.order, self.schedule.tiles or self.loops
         counts = [ceil_div(self.loops[d], tiles[d]) for d in order]
         with spread(kernel, counts, self.schedule.threads) as numbers:
@@ -79,7 +99,7 @@ class LoopNest:
                 elif count > 1:
                     sizes = (Split.of(piece.longest, count, VECTOR_RUN).size for piece in pieces[d])
                     pieces[d] = [p.tile(number, n) for p, n in zip(pieces[d], sizes, strict=True)]
-            self._emit_tile(kernel, body, pieces if first is None else pieces | {0: [first]})
+            self._emit_tile(kernel, at_points, pieces if first is None else pieces | {0: [first]})
 
     def _pieces(self, d: int) -> list[Span]:
         """Cuts the vector loop where guards change, so that they vanish from each piece."""
@@ -95,16 +115,18 @@ class LoopNest:
         return [Span(a, (b,)) for a, b in pairwise(edges)]
 
     def _emit_tile(
-        self, kernel: Kernel, body: Callable[[Index], None], pieces: dict[int, list[Span]]
+        self, kernel: Kernel, body: Callable[[Sequence[Index]], None], pieces: dict[int, list[Span]]
     ) -> None:
         schedule, vector, at = self.schedule, self.vector, [ZERO] * len(self.loops)
         across, unrolled = schedule.transposed, schedule.unrolled
 
         def points() -> None:
+            found: list[Index] = []
             for point in product(*(range(self.loops[d]) for d in unrolled)):
                 for d, i in zip(unrolled, point, strict=True):
                     at[d] = Expr(i)
-                body(self.footprint.point(at))
+                found.append(self.footprint.point(at))
+            body(found)
 
         with ExitStack() as loops:
             for d in schedule.order:

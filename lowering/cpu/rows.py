@@ -131,7 +131,7 @@ class RowFusion:
             require(has_rows, f"a stage's first loop must run over a multiple of {self.rows} rows")
             scale = nest.loops[0] // self.rows
             steps = Span(block.start * scale, tuple(stop * scale for stop in block.stops))
-            nest.emit(kernel, nest.folding(kernel, store), steps)
+            nest.emit(kernel, store, steps)
         for value, (buffer, origin) in zip(stage.outputs, places, strict=True):
             kernel.cache(value, buffer, origin)
 
@@ -223,9 +223,11 @@ class ColumnSums:
 
     def add_rows(self, nest: LoopNest, block: Span) -> None:
         folder, shape = replace(self.joint.folder, lanes=nest.schedule.lanes), self.stage.shape
-        nest.emit(
-            self.kernel, lambda at: self.add(self._fold(folder, at, block), linearize(at, shape))
-        )
+
+        def add(at: Index) -> None:
+            self.add(self._fold(folder, at, block), linearize(at, shape))
+
+        nest.emit(self.kernel, add, folds=False)
 
     def _fold(self, folder: Folder, at: Index, block: Span) -> Scalars:
         """Each block starts afresh, which keeps the rounding error of a long sum small."""

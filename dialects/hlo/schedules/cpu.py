@@ -213,6 +213,8 @@ class Divide(StrEnum):
     """The first dimension of the window."""
     SLABS = auto()
     """The result. A first kernel sorts the index vectors by slab."""
+    RUNS = auto()
+    """The index vectors, if a first kernel finds that they ascend."""
 
 
 def is_exact_in_any_order(op: ScatterOp) -> bool:

@@ -6,7 +6,7 @@ A stable sort of the index vectors by slab comes first, so colliding updates sta
 import math
 
 from xhlo.dialects.hlo.schedules.cpu import Scatter
-from xhlo.dialects.index import ZERO, Expr, delinearize
+from xhlo.dialects.index import Expr, delinearize
 from xhlo.dialects.types.counts import ceil_div
 from xhlo.dialects.types.elements import U16
 from xhlo.lowering.cpu.counting import CountingSort
@@ -61,10 +61,7 @@ def _sort_by_slab(
 
         def slab_of(i: Expr) -> Scalar:
             """A stray goes to the nearest slab, whose task skips it."""
-            at = updates.index((), chunk * size + i, [ZERO] * len(updates.inner))
-            slices, limits = updates.op.slices, [(0, size - 1) for size in updates.target]
-            corner = slices.corner(slices.batch_of(at), limits, kernel.lookup)
-            return kernel.integer(corner[d] // height)
+            return kernel.integer(updates.row(kernel, chunk * size + i) // height)
 
         count = least(kernel, *piece_of(updates.vectors, size, chunk))
         counting.label(count, slab_of)

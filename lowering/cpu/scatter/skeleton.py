@@ -12,6 +12,7 @@ from xhlo.dialects.index import delinearize
 from xhlo.dialects.ir.op import require
 from xhlo.dialects.types.counts import ceil_div, round_up
 from xhlo.lowering.cpu.scatter.owners import scatter_by_owner
+from xhlo.lowering.cpu.scatter.runs import scatter_by_runs
 from xhlo.lowering.cpu.scatter.updates import Updates, Writer
 from xhlo.lowering.cpu.spread import piece_of, spread, spread_vectors
 from xhlo.lowering.elemental.folder import Folder
@@ -24,10 +25,12 @@ def scatter_skeleton(fusion: FusionLowering, schedule: Scatter) -> Tensors:
     updates, divide = Updates(fusion.anchor(hlo.ScatterOp)), schedule.divide
     if divide is Divide.COLUMNS:
         require(updates.has_columns, "windows do not line up in columns")
-    require(divide is not Divide.SLABS or updates.has_slabs, "a window may lie in several slabs")
+    if divide in (Divide.SLABS, Divide.RUNS):
+        require(updates.has_slabs, "a window may lie in several slabs")
+    require(divide is not Divide.RUNS or updates.vectors > 1, "there is only one index vector")
     require(divide is not Divide.COPIES or updates.batches == 1, "copies cannot have batches")
-    run = {Divide.COPIES: _on_copies, Divide.SLABS: scatter_by_owner}.get(divide, _in_place)
-    return fusion.picked(run(fusion, updates, schedule))
+    ways = {Divide.COPIES: _on_copies, Divide.SLABS: scatter_by_owner, Divide.RUNS: scatter_by_runs}
+    return fusion.picked(ways.get(divide, _in_place)(fusion, updates, schedule))
 
 
 def _in_place(fusion: FusionLowering, updates: Updates, schedule: Scatter) -> Tensors:

@@ -10,6 +10,7 @@ from xhlo.dialects import hlo
 from xhlo.dialects.index import ZERO, Expr, Index, delinearize, linearize
 from xhlo.dialects.types.arrays import Dims, element_of, shape_of
 from xhlo.lowering.cpu.spread import groups, least, piece_of
+from xhlo.lowering.kernel.kernel import Kernel
 from xhlo.lowering.kernel.records import Records
 from xhlo.lowering.scalar.builder import Stop
 from xhlo.lowering.scalar.values import Scalars, where
@@ -67,6 +68,12 @@ class Updates:
         known = dict(zip(self.outer + self.listed + self.inner, places, strict=True))
         return tuple(known.get(d, ZERO) for d in range(len(self.shape)))
 
+    def row(self, kernel: Kernel, vector: Expr) -> Expr:
+        """The place that an index vector picks along the first such dimension, or the nearest."""
+        at, slices = self.index((), vector, [ZERO] * len(self.inner)), self.op.slices
+        limits = [(0, size - 1) for size in self.target]
+        return slices.corner(slices.batch_of(at), limits, kernel.lookup)[min(self.picked)]
+
 
 @dataclass
 class Writer:
@@ -90,6 +97,12 @@ class Writer:
                 self._apply_points(part * size + row * run, Expr(run))
         else:
             self._apply_points(part * size, least(kernel, *piece_of(updates.vectors, size, part)))
+
+    def apply_span(self, first: Expr, count: Expr) -> None:
+        if self.updates.window == 1:
+            return self._apply_points(first, count)
+        with self.results.kernel.loop(count) as i:
+            return self.apply_window(first + i)
 
     def apply_window(self, vector: Expr) -> None:
         updates, kernel = self.updates, self.results.kernel

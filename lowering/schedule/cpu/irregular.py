@@ -28,6 +28,9 @@ FEWEST_TASKS = 4
 MOST_PARTS = 64
 """Of a scan, and copies of a scatter's result. Those are combined one by one."""
 
+FEWEST_IN_RUNS = 1 << 15
+"""Index vectors. Fewer are applied too soon to be worth compiling a test of their order."""
+
 LONG_SEGMENT = 64
 """Terms. Shorter sums overlap in the processor anyway, and gain nothing from lanes."""
 
@@ -81,6 +84,8 @@ def choose_scatter(fusion: Fusion) -> Scatter | None:
         # A slab is to stay in the L2 cache.
         slabs = min(max(size // (target.l2_bytes * 5 // 8 + 1), 8), 256)
         return Scatter(divide=Divide.SLABS, split=slabs, threads=True)
+    if updates.has_slabs and not updates.run and updates.vectors >= FEWEST_IN_RUNS:
+        return Scatter(divide=Divide.RUNS, split=min(tasks, MOST_PARTS), threads=True)
     return Scatter(threads=True)
 
 

@@ -123,10 +123,22 @@ class _Chooser:
 
     def _short_tail(self, vector: int | None) -> list[int]:
         """The loops after the vector one, or all if there is none, if they are tiny."""
-        if vector is None and (self.is_blocked or self.steps):
+        if vector is None and self.steps:
+            return self._interleaved()
+        if vector is None and self.is_blocked:
             return []
         tail = range(0 if vector is None else vector + 1, len(self.sizes))
         return list(tail) if math.prod(self.sizes[d] for d in tail) <= TINY else []
+
+    def _interleaved(self) -> list[int]:
+        """The last loop, if a reduction reads its few steps side by side, as in [n, 3] -> [3]."""
+        last = len(self.sizes) - 1
+        if last < self.is_blocked or self.sizes[last] > QUAD:
+            return []
+        lane, size = self.footprint.counters[last], self.sizes[last]
+        strides = {(x.offset.stride(k), x.offset.stride(lane)) for x, k in self.steps.items()}
+        is_short = size * len(self.footprint.ops) <= MOST_COPIED_OPS
+        return [last] if is_short and (size, 1) in strides else []
 
     def _channels(self, vector: int) -> list[int]:
         """A short loop that is the innermost in memory. Unrolled, it uses whole cache lines."""
