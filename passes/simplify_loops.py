@@ -29,6 +29,10 @@ from xhlo.passes.permutations import replace_swaps
 from xhlo.passes.simplify.folding import constant_of
 
 UNROLLED_TRIPS, UNROLLED_OPS = 8, 800
+
+DEEPEST_SELECT = 4
+
+_HOISTED = hlo.IndexedOp | hlo.MatrixOp | hlo.FftOp | hlo.SegmentSumOp | hlo.CallOp
 """A loop this short, in steps and in ops over all steps, is unrolled so that its steps can fuse."""
 
 _first_use = attrgetter("first_use")
@@ -67,9 +71,16 @@ def simplify_loops(root: Operation) -> None:
 
 def _forward_invariant_state(loop: hlo.WhileOp) -> None:
     for k, (first, following) in enumerate(zip(loop.initial, yielded(loop.body), strict=True)):
-        if following in (first, loop.body.block.args[k]):
+        if _is_one_of(following, {first, loop.body.block.args[k]}):
             for value in (loop.condition.block.args[k], loop.body.block.args[k], loop.results[k]):
                 value.replace_all_uses_with(first)
+
+
+def _is_one_of(value: SSAValue, choices: set[SSAValue], depth: int = DEEPEST_SELECT) -> bool:
+    """Under `vmap`, a loop selects between the old and the new state, even if they are the same."""
+    if value in choices or not (depth and isinstance(op := value.owner, hlo.SelectOp)):
+        return value in choices
+    return all(_is_one_of(each, choices, depth - 1) for each in op.operands[1:])
 
 
 def _integer(value: SSAValue) -> int | None:
@@ -106,24 +117,46 @@ def _should_unroll(loop: hlo.WhileOp, trips: int) -> bool:
 
 
 def _hoist_invariant_ops(loop: hlo.WhileOp) -> None:
-    """What would grow in memory stays, as fusion computes that for less than it costs to read."""
+    """What would grow in memory stays, as fusion computes that for less than it costs to read.
+
+    An inner loop has its inputs in memory anyway, and so takes those along.
+    """
     for block in (loop.condition.block, loop.body.block):
-        varying: set[SSAValue] = set(block.args)
+        varying, staying = set[SSAValue](block.args), set[SSAValue]()
         for op in block.ops:
-            if varying.isdisjoint(op.operands) and _can_hoist(op, varying):
-                move_before(loop, op)
-            else:
+            if not (varying.isdisjoint(op.operands) and _can_hoist(op, varying)):
                 varying.update(op.results)
+            elif isinstance(op, hlo.WhileOp):
+                for each in _with_producers(op):
+                    move_before(loop, each)
+                    staying.difference_update(each.results)
+            elif _grows(op) or not staying.isdisjoint(inputs_of(op)):
+                staying.update(op.results)
+            else:
+                move_before(loop, op)
 
 
 def _can_hoist(op: Operation, varying: set[SSAValue]) -> bool:
-    if isinstance(op, hlo.ConstantOp):
-        return True
-    if not isinstance(op, hlo.IndexedOp | hlo.MatrixOp | hlo.CallOp) or op.has_effects:
+    """A loop that is not counted might never end where the outer one takes no step."""
+    is_counted = isinstance(op, hlo.WhileOp) and op.trip_count >= 0
+    is_plain = is_counted or isinstance(op, _HOISTED)
+    return is_plain and not has_effects(op) and varying.isdisjoint(inputs_of(op))
+
+
+def _grows(op: Operation) -> bool:
+    if isinstance(op, hlo.ConstantOp | hlo.PackOp | hlo.MatrixOp | hlo.FftOp):
         return False
-    inputs = inputs_of(op)
-    grows = sum(map(count_of, op.results)) > sum(map(count_of, inputs))
-    return (isinstance(op, hlo.PackOp | hlo.MatrixOp) or not grows) and varying.isdisjoint(inputs)
+    return sum(map(count_of, op.results)) > sum(map(count_of, inputs_of(op)))
+
+
+def _with_producers(last: Operation) -> list[Operation]:
+    """An op and those of its block that it needs, in order."""
+    found, needed, op = [last], set(inputs_of(last)), last
+    while op := op.prev_op:
+        if not needed.isdisjoint(op.results):
+            found.append(op)
+            needed.update(inputs_of(op))
+    return found[::-1]
 
 
 def drop_unused_values(block: Block) -> None:
