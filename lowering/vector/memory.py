@@ -16,7 +16,7 @@ from functools import partial
 
 from xhlo.dialects import loop
 from xhlo.dialects.index import ZERO, Expr
-from xhlo.dialects.types.arrays import element_of
+from xhlo.dialects.types.arrays import count_of, element_of
 from xhlo.lowering.llvm import memory
 from xhlo.lowering.llvm.storage import Access, stored_type
 from xhlo.lowering.llvm.text import Value, Values, integer, integers
@@ -57,6 +57,11 @@ def _load_strided(op: loop.LoadOp, v: Vectorizer, stride: int) -> Value:
     if abs(stride) > (1 if v.unit.target.is_gpu else WIDEST_STRIDE):
         return code.vector([access.load(shift) for shift in shifts])
     lowest, count = min(shifts), abs(shifts[-1]) + 1
+    if stride > 1 and not v.mask:
+        # LLVM takes a span of odd length apart. Whole groups also serve the loads of neighbours.
+        group = op.offset - op.offset.constant % stride
+        if group.low >= 0 and group.high + stride <= count_of(op.array):
+            lowest, count = (group - op.offset).constant, shifts.stop
     if v.mask and stride > 1:
         picks = (v.lanes if k % stride else k // stride for k in range(shifts.stop))
         mask = code.shuffle(v.mask, picks, Value("i1", "zeroinitializer", v.lanes))
