@@ -51,7 +51,7 @@ def scatter_by_runs(fusion: FusionLowering, updates: Updates, schedule: Scatter)
             is_sorted, shared, lambda: [first, where(first > 0, first, end)]
         )
         span = kernel.bound(start, 0, count), kernel.bound(stop - start, 0, count)
-        Writer(updates, results).apply_span(*span)
+        Writer(updates, results, has_runs=is_sorted).apply_span(*span)
     return kernel.launch()
 
 

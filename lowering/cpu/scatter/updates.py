@@ -13,7 +13,7 @@ from xhlo.lowering.cpu.spread import groups, least, piece_of
 from xhlo.lowering.kernel.kernel import Kernel
 from xhlo.lowering.kernel.records import Records
 from xhlo.lowering.scalar.builder import Stop
-from xhlo.lowering.scalar.values import Scalars, where
+from xhlo.lowering.scalar.values import Scalar, Scalars, where
 
 STAGED = 256
 """Single elements whose places and values are computed in vectors, before they are applied."""
@@ -85,6 +85,8 @@ class Writer:
     outer: Sequence[Expr] = ()
     columns: tuple[Expr, Stop] | None = None
     """The start and the length of the task's share of the window's first dimension."""
+    has_runs: Scalar | None = None
+    """Whether neighbouring updates tend to meet one element, which then stays in a register."""
 
     def apply_part(self, size: int, part: Expr) -> None:
         """Applies one of the parts, of `size` index vectors each."""
@@ -132,10 +134,30 @@ class Writer:
                 place = kernel.integer(linearize(index, updates.target)).cast(outside.element)
                 place = where(kernel.holds(guards), place, outside)
                 staged[i] = [place, *(kernel[value, at] for value in op.updates)]
-            for group in groups(kernel, least(kernel, *steps), 4):
-                for place, *update in [staged[i] for i in group]:
-                    with kernel.when(place >= 0):
-                        self._combine(kernel.bound(place, 0, size - 1), update)
+            if self.has_runs is not None:
+                with kernel.when(self.has_runs):
+                    self._apply_runs(staged, steps, outside)
+            with kernel.when(() if self.has_runs is None else ~self.has_runs):
+                for group in groups(kernel, least(kernel, *steps), 4):
+                    for place, *update in [staged[i] for i in group]:
+                        with kernel.when(place >= 0):
+                            self._combine(kernel.bound(place, 0, size - 1), update)
+
+    def _apply_runs(self, staged: Records, steps: Stop, outside: Scalar) -> None:
+        kernel, results, size = self.results.kernel, self.results, math.prod(self.updates.target)
+
+        def step(i: Expr, last: Scalars) -> Scalars:
+            place, *update = staged[i]
+
+            def apply() -> Scalars:
+                at, is_same = self.origin + kernel.bound(place, 0, size - 1), place.eq(last[0])
+                old = kernel.choose(is_same, lambda: last[1:], lambda: results[at])
+                results[at] = new = kernel.call(self.updates.op.combiner, [*old, *update])
+                return place, *new
+
+            return kernel.choose(place >= 0, apply, lambda: last)
+
+        kernel.fold(steps, [outside, *(kernel.constant(0, e) for e in self.updates.elements)], step)
 
     def _combine(self, place: Expr, update: Scalars) -> None:
         place, results = self.origin + place, self.results
