@@ -8,6 +8,7 @@ from differential.configurations import require_equal
 from differential.guarded import run_guarded
 
 import xhlo
+from xhlo.driver.stages import advance
 
 
 @pytest.mark.parametrize("length", [4, 7, 12, 14, 41])
@@ -16,6 +17,29 @@ def test_rows_are_folded_in_order_and_never_overrun(length, dtype):
     x = integers(-9, 9, 83, length, dtype=dtype)
     module = xhlo.parse(text_of(lambda x: (x.argmax(1), x.T + 1), x))
     require_equal(run_guarded(module, [x], at_end=True), (x.argmax(1), x.T + 1), "rows")
+
+
+@pytest.mark.parametrize("columns", [2, 3, 4])
+def test_interleaved_columns_are_folded_together_and_never_overrun(columns):
+    def folds(x, w):
+        return (x * w[..., None]).sum(1), x.max(1, initial=8), x[:, :, 1:].sum()
+
+    given = (
+        integers(-9, 9, 5, 112, columns, dtype=np.float32),
+        integers(0, 3, 5, 112, dtype=np.float32),
+    )
+    module = xhlo.parse(text_of(folds, *given))
+    require_equal(run_guarded(module, given, at_end=True), folds(*given), "columns")
+
+
+def test_a_sum_over_pairs_into_few_columns_is_cut_by_its_first_dimension():
+    def moments(x):
+        return ((x[:, None] - x[None]) ** 2).sum((0, 1))
+
+    module = xhlo.parse(text_of(moments, x := integers(-3, 3, 150, 3, dtype=np.float32)))
+    np.testing.assert_array_equal(xhlo.compile(module)(x), moments(x))
+    advance(module, "fused")
+    assert "rows = 150 " in str(module)
 
 
 def test_channels_become_planes():

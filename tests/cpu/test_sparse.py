@@ -115,17 +115,18 @@ def test_gradients_of_both_formats(platform, width):
 
 @pytest.mark.parametrize("width", [(), (3,)])
 def test_threads_share_a_scatter_whose_rows_ascend_and_keep_its_order(width):
-    def add_up(rows, terms):
-        return jax.ops.segment_sum(terms, rows, SIZE, mode="drop")
+    def add_up(rows, columns, terms):
+        return jax.ops.segment_sum(terms[columns], rows, SIZE, mode="drop")
 
     rng, count = np.random.default_rng(0), 40_001
     terms = rng.standard_normal((count, *width), np.float32)
+    columns = rng.permutation(count).astype(np.int32)
     shuffled = rng.integers(-3, SIZE + 3, count, np.int32)
-    module = xhlo.parse(text_of(add_up, (shuffled, terms)))
+    module = xhlo.parse(text_of(add_up, (shuffled, columns, terms)))
     run, rows = xhlo.compile(module), np.sort(shuffled)
     for each in rows, shuffled, rows.clip(7, 9), rows * 0, np.append(rows[1:], np.int32(0)):
         want, is_inside = np.zeros((SIZE, *width), np.float32), (each >= 0) & (each < SIZE)
-        np.add.at(want, each[is_inside], terms[is_inside])
-        np.testing.assert_array_equal(run(each, terms), want)
+        np.add.at(want, each[is_inside], terms[columns[is_inside]])
+        np.testing.assert_array_equal(run(each, columns, terms), want)
     advance(module, "scheduled")
     assert "divide = runs" in str(module)

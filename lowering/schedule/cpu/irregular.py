@@ -84,7 +84,9 @@ def choose_scatter(fusion: Fusion) -> Scatter | None:
         # A slab is to stay in the L2 cache.
         slabs = min(max(size // (target.l2_bytes * 5 // 8 + 1), 8), 256)
         return Scatter(divide=Divide.SLABS, split=slabs, threads=True)
-    if updates.has_slabs and not updates.run and updates.vectors >= FEWEST_IN_RUNS:
+    # A sparse product gathers its terms. A plain histogram seldom repays the test of its order.
+    gathers = any(isinstance(each, hlo.GatherOp) for each in fusion.ops)
+    if gathers and updates.has_slabs and not updates.run and updates.vectors >= FEWEST_IN_RUNS:
         return Scatter(divide=Divide.RUNS, split=min(tasks, MOST_PARTS), threads=True)
     return Scatter(threads=True)
 

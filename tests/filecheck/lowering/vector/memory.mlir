@@ -21,9 +21,9 @@ builtin.module attributes {hlo.stage = "buffers"} {
 
 // -----
 
-// A short stride loads the span from the first element to the last, and picks from it.
+// A short stride loads whole groups of neighbours, where the array has them, and picks from those.
 // CHECK-LABEL: define {{.*}} @k(
-// CHECK: load <10 x float>
+// CHECK: load <12 x float>
 // CHECK: shufflevector {{.*}} <i32 0, i32 3, i32 6, i32 9>
 builtin.module attributes {hlo.stage = "buffers"} {
   func.func @main(%x: tensor<256xf32>, %y: memref<256xf32>) attributes {loop.arena = #hlo.setting<0>} {
