@@ -10,12 +10,14 @@ from xdsl.dialects.builtin import ModuleOp, TupleType
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from xhlo.dialects import hlo, loop
-from xhlo.dialects.hlo.base import flattened
+from xhlo.dialects.hlo.base import flattened, leaf_types
 from xhlo.dialects.hlo.devices import Devices
 from xhlo.dialects.ir.graph import yielded
 from xhlo.dialects.ir.places import place_of
+from xhlo.dialects.ir.search import ops_in
 from xhlo.dialects.types.arrays import Dims, element_of, is_array, rank_of, shape_of
 from xhlo.errors import Error, ExecutionError, InvalidProgramError, UnsupportedError
+from xhlo.reference.bounded import fitted, is_short, resized
 from xhlo.reference.collectives import Rank
 from xhlo.reference.mailboxes import Mailboxes
 from xhlo.reference.meaning import MEANINGS, Array, Computation
@@ -39,7 +41,7 @@ class Interpreter:
         self._entry, self._functions = hlo.entry_of(module), hlo.functions_of(module)
         self._seed, self._draws = seed, itertools.count()
         self._custom_call = custom_call
-        self._steps = cache(_steps)
+        self._steps, self._is_bounded = cache(_steps), bool(ops_in(module, hlo.SizeOp))
         self._is_scalar_code = cache(self._check_scalar_code)
 
     @cached_property
@@ -51,7 +53,11 @@ class Interpreter:
         body = self._entry.body
         with np.errstate(all="ignore"):
             results = self._run(body, _nest(body.block.arg_types, map(np.asarray, arguments)), {})
-        return [np.array(leaf, order="C") for leaf in _leaves(results)]
+        arrays = _leaves(results)
+        if self._is_bounded:  # The caller takes arrays at their bounds, and their sizes apart.
+            types = leaf_types(self._entry.function_type.outputs)
+            arrays = map(resized, arrays, map(shape_of, types))
+        return [np.array(leaf, order="C") for leaf in arrays]
 
     def _run(self, region: Region, arguments: Sequence[Any], values: Values) -> list[Any]:
         values.update(zip(region.block.args, arguments, strict=True))
@@ -70,6 +76,8 @@ class Interpreter:
         return [values[value] for value in terminator.operands]
 
     def _evaluate(self, op: Operation, operands: list[Any], values: Values) -> Sequence[Any]:
+        if self._is_bounded and isinstance(op, hlo.HloOp) and is_short(op, operands):
+            op, operands = fitted(op, operands)
         if meaning := MEANINGS.get(type(op)):
             computations = [self._computation(region, values) for region in op.regions]
             results = meaning(op, *computations, *operands)
@@ -102,7 +110,9 @@ class Interpreter:
                 return self.rank.transfer(op, *operands)
             case hlo.CollectiveOp():
                 combiner = [self._computation(region, values) for region in op.regions]
-                return [np.asarray(self.rank.collective(op, operands[0], *combiner))]
+                result = np.asarray(self.rank.collective(op, operands[0], *combiner))
+                is_alike = op.results[0].type == op.operands[0].type
+                return [resized(result, operands[0].shape) if is_alike else result]
             case hlo.ExternalOp():
                 return self._call_out(op, list(_leaves(operands)))
             case loop.FillOp() if isinstance(element := op.block.first_op, loop.ElementOp):

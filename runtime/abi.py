@@ -70,6 +70,8 @@ class Array:
     element: str
     shape: Dims
     """A symbolic size is -1."""
+    bounded: Dims = ()
+    """The dimensions along which an array may be shorter than `shape`."""
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -80,7 +82,7 @@ class Array:
         return math.prod(self.shape) * self.dtype.itemsize
 
     def __str__(self) -> str:
-        return f"{self.element}[{spell_shape(self.shape)}]"
+        return f"{self.element}[{spell_shape(self.shape, self.bounded)}]"
 
 
 @dataclass(frozen=True)

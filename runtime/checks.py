@@ -6,7 +6,7 @@ NumPy does the comparing, so that a fault of the compiler cannot also spoil the 
 import json
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -86,6 +86,16 @@ TARGETS: dict[str, Check] = {
 
 def bind(target: str, config: str) -> Check:
     return Check.of(config) if config else TARGETS[target]
+
+
+def refuse_size(config: str, *sizes: NDArray[Any]) -> NoReturn:
+    """Carries out `hlo.SIZE_ERROR`."""
+    try:
+        message, file, line, column, instruction = json.loads(config)
+        place = Place(str(file), int(line), int(column), str(instruction))
+        raise ExecutionError(message.replace("{}", str(sizes[0])), place)
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError):
+        raise InvalidProgramError(f"{config[:80]} does not describe a wrong size") from None
 
 
 def _of_parts(

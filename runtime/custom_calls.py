@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xhlo.dialects.hlo import lapack
+from xhlo.dialects.hlo.bounded import SIZE_ERROR
 from xhlo.dialects.ir.configs import read_config
 from xhlo.errors import ArgumentError, Error, ExecutionError, Place, UnsupportedError
 from xhlo.runtime import checks, tridiagonal
@@ -186,6 +187,8 @@ def bind(call: Extern) -> Handler:
 
 
 def _bind_built_in(call: Extern) -> Handler:
+    if call.target == SIZE_ERROR:
+        return partial(checks.refuse_size, call.config)
     if call.target not in BUILT_IN:
         raise unknown(call.target)
     if call.target in lapack.TARGETS:

@@ -45,17 +45,20 @@ class Signature:
     result: Tree
     donated: tuple[tuple[int, int], ...] = ()
     """Pairs of a flat argument and the flat result that may take its memory."""
+    bounded: tuple[tuple[tuple[int, int], ...], ...] = ((), ())
+    """The entry's `hlo.BOUNDED`."""
 
     @staticmethod
     def of(module: ModuleOp) -> Signature:
         entry = hlo.entry_of(module)
         type = cast(FunctionType, entry.attributes.get(hlo.SIGNATURE, entry.function_type))
         results = tuple(map(tree_of, type.outputs))
-        donated = entry.attributes.get(hlo.DONATED)
+        donated, bounded = (entry.attributes.get(name) for name in (hlo.DONATED, hlo.BOUNDED))
         return Signature(
             tuple(map(tree_of, type.inputs)),
             results[0] if len(results) == 1 else results,
             donated.data if isinstance(donated, SettingAttr) else (),
+            bounded.data if isinstance(bounded, SettingAttr) else ((), ()),
         )
 
     @cached_property
@@ -65,6 +68,10 @@ class Signature:
     @cached_property
     def flat_results(self) -> tuple[Array, ...]:
         return tuple(leaves(self.result))
+
+    @cached_property
+    def _is_bounded(self) -> bool:
+        return any(leaf.bounded for leaf in self.flat_parameters)
 
     @cached_property
     def donors(self) -> dict[int, int]:
@@ -86,6 +93,7 @@ class Signature:
             tuple(tree for k, tree in enumerate(self.parameters) if k not in positions),
             self.result,
             tuple((numbers[flat], result) for flat, result in self.donated if flat in numbers),
+            ((), ()) if positions else self.bounded,
         )
 
     def without_last(self, count: int) -> Signature:
@@ -122,6 +130,8 @@ class Signature:
     def flatten(self, arguments: Sequence[Any]) -> tuple[NDArray[Any], ...]:
         """Checks the arguments, and gives their leaves as row-major, aligned arrays."""
         pairs = self.pair(arguments)
+        if self._is_bounded:
+            return tuple([as_array(x, settled(x, type, name), name) for x, type, name in pairs])
         if not self.donated:
             return tuple([as_array(*leaf) for leaf in pairs])
         given = [_checked_view(*leaf) for leaf in pairs]
@@ -183,14 +193,15 @@ def as_array(value: Any, expected: Array, name: str) -> NDArray[Any]:
 
 def settled(value: Any, expected: Array, name: str) -> Array:
     """`expected`, with the sizes that it leaves open taken from `value`."""
-    if -1 not in expected.shape:
+    if not (expected.bounded or -1 in expected.shape):
         return expected
     try:
         shape = tuple(value.shape if hasattr(value, "shape") else _view_of(value, expected).shape)
     except (TypeError, ValueError, OverflowError, BufferError, RuntimeError) as error:
         raise _mismatch(value, expected, name, f": {error}") from None
-    pairs = zip(expected.shape, shape, strict=False)
-    if len(shape) != len(expected.shape) or any(size not in (-1, found) for size, found in pairs):
+    pairs = enumerate(zip(expected.shape, shape, strict=False))
+    fits = (n in (-1, found) or (d in expected.bounded and found < n) for d, (n, found) in pairs)
+    if len(shape) != len(expected.shape) or not all(fits):
         raise _mismatch(value, expected, name)
     return Array(expected.element, shape)
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
+from xhlo.dialects.hlo.bounded import SIZE_ERROR
 from xhlo.dialects.types.blobs import Bytes
 from xhlo.dialects.types.counts import round_up
 from xhlo.errors import ArgumentError
@@ -13,7 +14,7 @@ from xhlo.lowering.llvm.program import Program
 from xhlo.machine.processors import architecture_of
 from xhlo.machine.target import Target
 from xhlo.runtime import custom_calls
-from xhlo.runtime.abi import ALIGNMENT, ENTRY_SYMBOL, Extern
+from xhlo.runtime.abi import ALIGNMENT, ENTRY_SYMBOL, Extern, Status
 from xhlo.runtime.externs import RNG_STATE, check_rng_state
 from xhlo.runtime.language.translator import declaration, translate
 from xhlo.runtime.native.externs import RngState, rng_state
@@ -32,7 +33,9 @@ def can_link(target: str) -> bool:
     needs_python = target in custom_calls.BUILT_IN or re.fullmatch(
         r"xla_.*python.*callback", target
     )
-    return target == RNG_STATE or (is_c_name(target) and not needs_python and target != "run")
+    return target in (RNG_STATE, SIZE_ERROR) or (
+        is_c_name(target) and not needs_python and target != "run"
+    )
 
 
 def object_code(name: str, program: Program, signature: Signature, target: Target) -> bytes:
@@ -109,6 +112,9 @@ def _data(program: Program) -> Iterator[str]:
         if call.target == RNG_STATE:
             check_rng_state(call)
             entries += ["@xhlo_rng_state", "@xhlo.rng_state"]
+        elif call.target == SIZE_ERROR:
+            yield f"define private i32 @xhlo.fail{k}(ptr, ptr, ptr) {{ ret i32 {Status.FAILED:d} }}"
+            entries += [f"@xhlo.fail{k}", "null"]
         else:
             # With its config as the state, a C function is an extern that ignores the context.
             config = custom_calls.CConfig(call.config)
@@ -120,7 +126,7 @@ def _data(program: Program) -> Iterator[str]:
 
 def targets_of(externs: Sequence[Extern]) -> list[str]:
     """The custom calls that the user has to define."""
-    return sorted({call.target for call in externs} - {RNG_STATE})
+    return sorted({call.target for call in externs} - {RNG_STATE, SIZE_ERROR})
 
 
 def _table(name: str, pointers: Sequence[str]) -> str:

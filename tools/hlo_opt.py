@@ -18,7 +18,13 @@ from xhlo import frontend
 from xhlo.driver.options import INTERPRETER, resolve_target
 from xhlo.driver.pass_names import passes_named
 from xhlo.driver.reading import module_in, quoting, sized
-from xhlo.driver.stages import collector_paused, forget_stage, passes_to, require_platform
+from xhlo.driver.stages import (
+    collector_paused,
+    forget_stage,
+    pad_bounded,
+    passes_to,
+    require_platform,
+)
 from xhlo.errors import ArgumentError, Error
 from xhlo.machine.target import ATTRIBUTE, Target
 from xhlo.tools import command
@@ -221,6 +227,8 @@ class _Job:
     def listing(self, module: ModuleOp) -> str:
         if self.goal:
             self.runner.advance(self.passes_to(self.goal, module), module)
+        if self.flags.emit in EXPORTS:
+            pad_bounded(module)
         if self.stage in CODE_STAGES:
             return code_listing(module, self.stage, self.timing.step)
         with self.timing.step("print"):

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from xdsl.ir import Attribute, Dialect
 
 from xhlo.dialects.hlo.base import *
+from xhlo.dialects.hlo.bounded import *
 from xhlo.dialects.hlo.collectives import *
 from xhlo.dialects.hlo.composite import *
 from xhlo.dialects.hlo.elementwise import *

@@ -316,3 +316,21 @@ def concatenate(pieces: Sequence[Tensor], dimension: int) -> Tensor:
         return first
     dimension = range(len(first.shape))[dimension]
     return first.builder.emit(hlo.ConcatenateOp, *pieces, dimension=dimension)[0]
+
+
+def take(operand: Tensor, indices: Tensor, along: int, batch: int = 0) -> Tensor:
+    """NumPy's `take`, with clamped indices. Both share their first `batch` dimensions."""
+    shape, batched = operand.shape, tuple(range(batch))
+    picked = tuple(range(along, along + len(indices.shape) - batch))
+    return operand.builder.emit(
+        hlo.GatherOp,
+        operand,
+        indices,
+        offset_dims=hlo.other_dimensions(len(shape) - 1 + len(picked), batched, picked),
+        collapsed_slice_dims=[along],
+        operand_batching_dims=batched,
+        start_indices_batching_dims=batched,
+        start_index_map=[along],
+        index_vector_dim=len(indices.shape),
+        slice_sizes=[min(n, 1) if d in (*batched, along) else n for d, n in enumerate(shape)],
+    )[0]

@@ -210,6 +210,8 @@ def _check_function(function: FuncOp) -> None:
         for type in (*signature.inputs, *signature.outputs):
             if not (is_array(type) or is_value_type(type) or hlo.is_open(type)):
                 require(False, f"{type} is not a type of HLO")
+    if (bounded := function.attributes.get(hlo.BOUNDED)) is not None:
+        hlo.check_bounded(bounded, signature.inputs.data, signature.outputs.data)
     if (donated := function.attributes.get(hlo.DONATED)) is not None:
         inputs, outputs = (list(flattened(ts)) for ts in (signature.inputs, signature.outputs))
         pairs = donated.data if isinstance(donated, SettingAttr) else None

@@ -88,9 +88,9 @@ def describe(value: SSAValue | Attribute) -> str:
     return "token[]" if type.name == "hlo.token" else str(type)
 
 
-def spell_shape(shape: Dims) -> str:
+def spell_shape(shape: Dims, bounded: Dims = ()) -> str:
     """A size that is open is negative."""
-    return ",".join("?" if size < 0 else str(size) for size in shape)
+    return ",".join("?" if n < 0 else "<=" * (d in bounded) + str(n) for d, n in enumerate(shape))
 
 
 def is_array(type: Attribute) -> bool:

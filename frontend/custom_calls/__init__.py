@@ -11,12 +11,13 @@ from xhlo.frontend.custom_calls import (
     linear_algebra,
     ordering,
     placement,
+    sizes,
     sparse,
 )
 from xhlo.frontend.custom_calls.aliases import flat_aliases
 from xhlo.frontend.custom_calls.table import TARGETS, Call, Computation, expand
 
 # Importing a family enters its rules in the table.
-del checks, collectives, functions, linear_algebra, ordering, placement, sparse
+del checks, collectives, functions, linear_algebra, ordering, placement, sizes, sparse
 
 __all__ = ["TARGETS", "Call", "Computation", "expand", "flat_aliases"]

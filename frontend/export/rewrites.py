@@ -218,8 +218,16 @@ def _layouts_of_a_call(op: hlo.CustomCallOp, *operands: Tensor) -> Results:
     return list(map(to_memory, results, after))
 
 
+@rule(hlo.SizeOp)
+def _bounded(op: hlo.SizeOp, *operands: Tensor) -> Results:
+    """XLA would need to be told every dimension that the op makes dynamic."""
+    raise UnsupportedError("bounded dimensions are written after hlo-pad-bounded", place_of(op))
+
+
 @rule(hlo.CustomCallOp)
 def _call_of_our_runtime(op: hlo.CustomCallOp, *operands: Tensor) -> Results:
+    if op.target == hlo.SIZE_ERROR:
+        return ()  # XLA has no way to fail. The size is clamped anyway.
     if not op.target.startswith("xhlo."):
         return None
     from xhlo.runtime import externs, feeds

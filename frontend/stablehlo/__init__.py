@@ -18,7 +18,14 @@ def parse(text: str, filename: str = "<input>") -> ModuleOp:
     """The module in the `hlo` dialect, verified. It is refined unless its sizes need arguments."""
     parser = Parser(text, filename)
     try:
-        module = Importer(parser).module(parser.file())
+        statements = parser.file()
+        is_mixed = parser.has_bounds and parser.has_open_types
+        module = None if is_mixed else Importer(parser).module(statements)
+        if module is None or (parser.has_bounds and hlo.is_symbolic(module)):
+            # It is compiled for each size anyway, and then needs no bounds.
+            parser = Parser(text, filename)
+            parser.reads_bounds = False
+            module = Importer(parser).module(parser.file())
     except RecursionError:
         parser.fail("types or attributes nest too deeply")
     if hlo.is_symbolic(module) and not hlo.known_parameters(module):

@@ -19,6 +19,7 @@ from xdsl.ir import Attribute
 from xhlo.dialects.hlo.base import tuple_type
 from xhlo.dialects.types.arrays import element_of, is_array, shape_of, tensor
 from xhlo.frontend.stablehlo.rules.quantized import FOLDING
+from xhlo.frontend.stablehlo.syntax.bounds import bounded_dimensions, marked
 from xhlo.frontend.stablehlo.syntax.quantization import quantizations
 from xhlo.frontend.stablehlo.syntax.statements import Body, Quantized, Statement
 from xhlo.frontend.stablehlo.syntax.types import Signature
@@ -126,7 +127,8 @@ def _erased(type: Attribute) -> Attribute:
     if not any(quantizations([type])):
         return type
     shape, element = shape_of(type), element_of(type)
-    return tensor(shape, element) if is_array(type) else TensorType(element.type, shape)
+    plain = tensor(shape, element) if is_array(type) else TensorType(element.type, shape)
+    return marked(plain, bounded_dimensions(type))
 
 
 def _erased_all(types: Types) -> list[Attribute]:

@@ -10,7 +10,7 @@ from xdsl.ir import Block, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from xhlo.dialects import hlo
-from xhlo.dialects.hlo.base import require_types
+from xhlo.dialects.hlo.base import flattened, require_types
 from xhlo.dialects.hlo.devices import declare_devices
 from xhlo.dialects.hlo.modules import function_of
 from xhlo.dialects.ir.graph import all_ops
@@ -18,6 +18,7 @@ from xhlo.dialects.ir.op import SettingAttr, require
 from xhlo.dialects.ir.places import location_at, name_hint, place_of
 from xhlo.dialects.ir.verify import verify
 from xhlo.errors import Error, InvalidProgramError, ParseError, Place, UnsupportedError
+from xhlo.frontend.bounds import pass_sizes
 from xhlo.frontend.harmless import require_harmless
 from xhlo.frontend.notes import note_module
 from xhlo.frontend.repeats import Repeats
@@ -28,6 +29,7 @@ from xhlo.frontend.stablehlo.notes import hints_in, note_entry
 from xhlo.frontend.stablehlo.rules.statement_import import Sizes, StatementImport
 from xhlo.frontend.stablehlo.symbolic.waiting import defer, waits
 from xhlo.frontend.stablehlo.syntax.attributes import AttributeParser, Dictionary
+from xhlo.frontend.stablehlo.syntax.bounds import bounded_dimensions
 from xhlo.frontend.stablehlo.syntax.locations import Sources
 from xhlo.frontend.stablehlo.syntax.statements import Body, Statement
 from xhlo.frontend.stablehlo.syntax.types import Signature
@@ -47,6 +49,7 @@ class Importer:
         self._header: Mapping[str, object] = {}
         """The module's attributes."""
         self._repeats, self._sizes = Repeats(), Sizes()
+        self._sizes.has_bounds = parser.has_bounds
         self._is_symbolic = False
         self._known: list[int] = []
         """The entry's parameters that JAX marks as known to the compiler."""
@@ -126,6 +129,7 @@ class Importer:
             results = self._inline(body, block.args, block)
             require_types("the function returns", results, signature.outputs)
             function, types = function_of(name, block, results, is_root), [x.type for x in results]
+            function.location = self._location(statement)
             if is_root:
                 self._known = [k for k, mark in enumerate(marks) if "jax.global_constant" in mark]
                 aliases = listed_aliases(self._header, block.arg_types, types)
@@ -133,10 +137,13 @@ class Importer:
                     function.attributes[hlo.DONATED] = SettingAttr(pairs)
                 musts = {argument for (argument, _), must in aliases.items() if must}
                 note_entry(function, (marks, result_marks), self._header, self._sources, musts)
+                if self._parser.has_bounds:
+                    pass_sizes(
+                        function, *([*map(bounded_dimensions, flattened(x))] for x in signature)
+                    )
         except (VerifyException, Error) as reason:
             self._report(statement, reason)
         assert block.last_op is not None
-        function.location = self._location(statement)
         block.last_op.location = self._location(body.statements[-1])
         return function
 

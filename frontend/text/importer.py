@@ -21,9 +21,12 @@ from xhlo.dialects.hlo.modules import function_of
 from xhlo.dialects.hlo.program import OPTIMIZED
 from xhlo.dialects.ir.op import SettingAttr
 from xhlo.dialects.ir.places import location_at, name_hint
+from xhlo.dialects.ir.search import ops_in
 from xhlo.dialects.ir.verify import verify
+from xhlo.dialects.types.arrays import is_array, rank_of
 from xhlo.dialects.types.limits import MAX_NESTING, check_limit
 from xhlo.errors import Error, InvalidProgramError, ParseError, Place, UnsupportedError
+from xhlo.frontend.bounds import pass_sizes
 from xhlo.frontend.harmless import require_harmless
 from xhlo.frontend.notes import MESHES, named_meshes, note_module
 from xhlo.frontend.repeats import Repeats
@@ -74,6 +77,19 @@ def _rule_for(b: InstructionImport) -> Rule:
     b.fail(f"there is no opcode {b.opcode}{advice}", ParseError)
 
 
+def _pass_sizes(module: ModuleOp, entry: Computation, root: Value) -> None:
+    """A result whose shape is not declared may be bounded along any dimension, if anything is."""
+    arguments = [leaf.bounded for leaf in leaves(entry.parameter_shapes)]
+    if declared := [shape for shape in (entry.root.shape, entry.result) if shape is not None]:
+        alike = zip(*map(leaves, declared), strict=True)
+        results = [sorted({d for leaf in each for d in leaf.bounded}) for each in alike]
+    elif any(arguments) or ops_in(module, hlo.SetDimensionSizeOp, hlo.DynamicReshapeOp):
+        results = [range(rank_of(x) if is_array(x.type) else 0) for x in leaves(root)]
+    else:
+        return
+    pass_sizes(hlo.entry_of(module), arguments, list(map(tuple, results)))
+
+
 class Importer:
     def __init__(self, scanner: Scanner, syntax: Module) -> None:
         self.scanner = scanner
@@ -100,6 +116,11 @@ class Importer:
         """Whether there are several partitions. JAX tells that only by meshes or shardings."""
         sizes = self.devices[1], *map(mesh_size, self.meshes.values())
         return max(sizes) > 1 or _TILED.search(self.scanner.text) is not None
+
+    @cached_property
+    def may_have_bounds(self) -> bool:
+        signs = "<=", "set-dimension-size", "dynamic-reshape", "SliceToDynamic"
+        return any(sign in self.scanner.text for sign in signs)
 
     def header(self, name: str) -> str:
         """An attribute of the module, as it stands."""
@@ -133,6 +154,8 @@ class Importer:
                 main.attributes[hlo.DONATED] = SettingAttr(pairs)
         note_entry(self.scanner, self._sources, self._syntax, main, shape_of_value(root))
         module = ModuleOp(list(self._functions.values()))
+        if self.may_have_bounds:
+            _pass_sizes(module, entry, root)
         if self.header("is_scheduled") == "true":
             module.attributes[OPTIMIZED] = UnitAttr()
         declare_devices(module, *self.devices)

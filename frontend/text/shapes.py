@@ -52,6 +52,8 @@ class Leaf:
     """The dimensions, from minor to major."""
     spelling: str = ""
     """The layout with its tiles and memory space, unless it is plainly row-major."""
+    bounded: Dims = ()
+    """The dimensions that are written as `<=8`."""
 
     @property
     def is_tiled(self) -> bool:
@@ -136,4 +138,5 @@ def _leaf(name: str, sizes: str, order: str | None, details: str | None) -> Leaf
         raise ParseError(f"{{{order}}} is not a layout of {name}[{sizes}]")
     is_plain = layout == row_major(len(shape)) and not details
     spelling = "" if is_plain else f"{{{','.join(map(str, layout))}{details or ''}}}"
-    return Leaf(tensor(shape, BY_NAME[name]), layout, spelling)
+    bounded = tuple(d for d, size in enumerate(sizes.split(",")) if "<" in size)
+    return Leaf(tensor(shape, BY_NAME[name]), layout, spelling, bounded)

@@ -18,6 +18,7 @@ from xhlo.lowering.vector.choose_lanes import VectorizePass
 from xhlo.lowering.vector.sink_loads import SinkLoadsPass
 from xhlo.lowering.vector.unroll_rows import UnrollRowsPass
 from xhlo.passes.accumulate import AccumulateWindowsPass
+from xhlo.passes.bounded import PadBoundedPass
 from xhlo.passes.combine_all_reduces import CombineAllReducesPass
 from xhlo.passes.dissolve_fusions import DissolveFusionsPass
 from xhlo.passes.expand.batch_norm import ExpandBatchNormPass
@@ -62,6 +63,7 @@ def pipeline(platform: str = "cpu") -> list[ModulePass]:
     """A fresh list of the passes that take a module to stage `buffers`."""
     return [
         # simplified
+        PadBoundedPass(),
         FlattenTuplesPass(),
         InlinePass(heavy=False),
         ExpandBitcastPass(),

@@ -12,11 +12,15 @@ NAMES = [op.name for op in hlo.HLO.operations if op is not hlo.SymbolicOp]
 
 
 @pytest.mark.parametrize(
-    ("file", "pattern"),
-    [("ops.mlir", r"(?m)(?:= |^ +)(hlo\.\w+)"), ("invalid.mlir", r"error: (hlo\.\w+):")],
+    ("files", "pattern"),
+    [
+        ("ops.mlir bounded.mlir", r"(?m)(?:= |^ +)(hlo\.\w+)"),
+        ("invalid.mlir", r"error: (hlo\.\w+):"),
+    ],
 )
-def test_every_op_has_a_round_trip_and_a_refusal(file, pattern):
-    tested = re.findall(pattern, (FILECHECK / "dialects/hlo" / file).read_text())
+def test_every_op_has_a_round_trip_and_a_refusal(files, pattern):
+    text = "".join((FILECHECK / "dialects/hlo" / file).read_text() for file in files.split())
+    tested = re.findall(pattern, text)
     assert [name for name in NAMES if name not in tested] == []
 
 

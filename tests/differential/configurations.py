@@ -23,7 +23,9 @@ from xhlo.passes.fusion import FusePass
 from xhlo.pipelines import STAGES, pipeline
 from xhlo.tools.checking.bounds import Bounds
 from xhlo.tools.generator import arguments_for
+from xhlo.tools.generator.bounded import generate_bounded
 from xhlo.tools.generator.gaps import ON_CUDA, Gap
+from xhlo.tools.generator.quantized import generate_quantized
 
 
 def run(module, arguments, threads=2, **options):
@@ -156,6 +158,25 @@ def check(module, configuration, seed=0, xla=None):
     require_equal(results, expected, configuration)
     if xla:
         require_equal(results, xla(print_stablehlo(module), arguments), "against XLA")
+
+
+TAKING_TRUE_SIZES = [name for name in CONFIGURATIONS if "guard" not in name and name != "as text"]
+"""The others call the padded code themselves."""
+
+
+def check_bounded(rng, configuration, largest=600):
+    """The interpreter works on arrays of their true sizes, and never sees `hlo-pad-bounded`."""
+    module, arguments = generate_bounded(rng, largest, gaps_of(configuration))
+    expected = run(module, arguments, platform="interpreter")
+    require_equal(CONFIGURATIONS[configuration](module, arguments), expected, configuration)
+
+
+def check_quantized(rng, configuration, largest=None):
+    """The interpreter runs a twin in floats, which the importer never sees."""
+    text, twin, arguments = generate_quantized(rng)
+    expected = run(twin, arguments, platform="interpreter")
+    results = CONFIGURATIONS[configuration](xhlo.parse(text), arguments)
+    require_equal(results, expected, configuration)
 
 
 def check_on_ranks(module, platform, seed, communicator):

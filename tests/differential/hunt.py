@@ -4,6 +4,7 @@ python tests/differential/hunt.py 0 2000        seeds 0 to 1999, against the int
 python tests/differential/hunt.py 0 2000 --xla  against the interpreter and XLA:CPU
 python tests/differential/hunt.py 731 --show    one seed, with its program and traceback
 python tests/differential/hunt.py 731 --reduce  one seed, as a small program that fails alike
+python tests/differential/hunt.py 0 2000 --kind bounded    or quantized
 mpiexec -n 2 python tests/differential/hunt.py 0 500 --ranks 2
 """
 
@@ -19,7 +20,16 @@ from random import Random
 
 sys.path[0] = str(Path(__file__).parents[1])
 
-from differential.configurations import CONFIGURATIONS, check, check_on_ranks, gaps_of, gaps_of_xla
+from differential.configurations import (
+    CONFIGURATIONS,
+    TAKING_TRUE_SIZES,
+    check,
+    check_bounded,
+    check_on_ranks,
+    check_quantized,
+    gaps_of,
+    gaps_of_xla,
+)
 from differential.xla import RefusedError, Xla
 
 import xhlo
@@ -32,6 +42,8 @@ from xhlo.tools.reduction.judges import Verdict, failing_alike, verdict_of
 from xhlo.tools.reduction.search import Reducer
 
 SECONDS_EACH = 180
+
+KINDS = {"bounded": check_bounded, "quantized": check_quantized}
 
 
 def case(seed, options):
@@ -51,8 +63,13 @@ def run(module, configuration, seed, options):
 def outcome(seed, options):
     configuration = "generator"
     try:
-        module, configuration = case(seed, options)
-        run(module, configuration, seed, options)
+        if options.kind:
+            rng = Random(seed)
+            configuration = rng.choice([name for name in options.only if name in TAKING_TRUE_SIZES])
+            KINDS[options.kind](rng, configuration, rng.choice(options.largest))
+        else:
+            module, configuration = case(seed, options)
+            run(module, configuration, seed, options)
     except RefusedError as error:
         print(f"{seed} refused by XLA: {error!r:.200}", flush=True)
         return "refused"
@@ -107,6 +124,7 @@ def main():
     parser.add_argument("--show", action="store_true")
     parser.add_argument("--reduce", action="store_true")
     parser.add_argument("--only", nargs="+", choices=CONFIGURATIONS, default=list(CONFIGURATIONS))
+    parser.add_argument("--kind", choices=KINDS, help="programs that have such types")
     sizes = [60, 600, 6000, 6000, 100_000]
     parser.add_argument("--largest", nargs="+", type=int, default=sizes, help="elements an array")
     parser.add_argument("--ranks", type=int, default=1, help="as many as mpiexec started")
@@ -115,6 +133,8 @@ def main():
         "--allow", nargs="+", choices=Gap.__members__, default=[], help="gaps not to leave out"
     )
     options = parser.parse_args()
+    if options.kind and (options.reduce or options.show or options.xla or options.ranks > 1):
+        parser.error("--kind takes none of --reduce, --show, --xla and --ranks")
     if options.reduce:
         if options.ranks > 1:
             parser.error("--reduce takes one rank")

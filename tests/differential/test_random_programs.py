@@ -1,10 +1,18 @@
 """Random programs agree with the interpreter, and a planted bug makes one disagree."""
 
+from functools import partial
 from random import Random
 
 import numpy as np
 import pytest
-from differential.configurations import CONFIGURATIONS, check, gaps_of, run
+from differential.configurations import (
+    CONFIGURATIONS,
+    check,
+    check_bounded,
+    check_quantized,
+    gaps_of,
+    run,
+)
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -14,8 +22,10 @@ from xhlo.dialects.ir.graph import all_ops
 from xhlo.dialects.types.arrays import bytes_of
 from xhlo.driver.compiler import lower
 from xhlo.driver.options import resolve_target
+from xhlo.frontend.stablehlo.rules import integer_products
 from xhlo.lowering.buffers.ownership import Ownership
 from xhlo.lowering.elemental import folds
+from xhlo.passes.bounded.padded import Padded
 from xhlo.tools.generator import arguments_for, extremes, generate, state
 
 QUICK = settings(deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
@@ -31,6 +41,34 @@ def programs(configuration):
 @given(data=st.data())
 def test_agrees_with_the_interpreter(configuration, data):
     check(data.draw(programs(configuration)), configuration)
+
+
+@pytest.mark.parametrize("configuration", ["cpu", "cuda-sim"])
+@pytest.mark.parametrize("check_kind", [check_bounded, check_quantized])
+def test_other_types_agree_with_the_interpreter(check_kind, configuration):
+    for seed in range(8):
+        check_kind(Random(f"{configuration} {seed}"), configuration)
+
+
+@pytest.mark.parametrize(
+    ("check_kind", "bug"),
+    [
+        (check_bounded, (Padded, "is_true", lambda self, dimensions=None: None)),
+        (check_quantized, (integer_products, "_pad_with", lambda convolution, zero: None)),
+    ],
+)
+def test_finds_padding_of_the_wrong_value(check_kind, bug, monkeypatch):
+    monkeypatch.setattr(*bug)
+    monkeypatch.setitem(
+        CONFIGURATIONS, "lowered", partial(run, platform="interpreter", passes="hlo-pad-bounded")
+    )
+
+    def hunt():
+        for seed in range(300):
+            check_kind(Random(seed), "lowered")
+
+    with pytest.raises(AssertionError, match="differs"):
+        hunt()
 
 
 @pytest.mark.parametrize("platform", ["interpreter", "cpu"])

@@ -41,7 +41,9 @@ def test_every_op_that_computes_has_a_meaning():
     }
     run_by_a_rank = hlo.DeviceIdOp, hlo.TransferOp, hlo.CollectiveOp
     local = [
-        op for op in hlo.HLO.operations if not issubclass(op, (*run_by_a_rank, hlo.SymbolicOp))
+        op
+        for op in hlo.HLO.operations
+        if not issubclass(op, (*run_by_a_rank, hlo.SymbolicOp, hlo.SizeOp))
     ]
     missing = {op.name.removeprefix("hlo.") for op in local if op not in MEANINGS}
     assert missing == run_by_the_interpreter_itself

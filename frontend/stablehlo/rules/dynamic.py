@@ -8,14 +8,15 @@ from typing import cast
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.base import other_dimensions, require_dimensions, require_lengths
-from xhlo.dialects.hlo.builder import Tensor
+from xhlo.dialects.hlo.builder import Tensor, take
 from xhlo.dialects.hlo.movement import padded_size
 from xhlo.dialects.ir.op import require
 from xhlo.dialects.types.arrays import Dims, count_of, describe
 from xhlo.dialects.types.elements import S64, Kind
 from xhlo.errors import UnsupportedError
+from xhlo.frontend.bounds import size_of
 from xhlo.frontend.stablehlo.rules.folds import edges
-from xhlo.frontend.stablehlo.rules.movement import gather_slices, iota_of, prefix, take
+from xhlo.frontend.stablehlo.rules.movement import gather_slices, iota_of, prefix
 from xhlo.frontend.stablehlo.rules.products import convolution_settings, inferred_shape, product
 from xhlo.frontend.stablehlo.rules.statement_import import StatementImport
 from xhlo.frontend.stablehlo.rules.table import Results, rule
@@ -33,7 +34,7 @@ def result_shape(op: StatementImport, sizes: Tensor) -> Dims:
     return op.shape if shape is None else shape
 
 
-def _entries(sizes: Tensor, count: int) -> list[Tensor]:
+def entries(sizes: Tensor, count: int) -> list[Tensor]:
     """Each element of a short tensor, as an s64 scalar."""
     require(
         count_of(sizes.value) == count, f"expected {count} sizes, found {describe(sizes.value)}"
@@ -60,7 +61,7 @@ def dynamic_broadcast_in_dim(op: StatementImport, operand: Tensor, sizes: Tensor
 @rule("set_dimension_size")
 def set_dimension_size(op: StatementImport, operand: Tensor, size: Tensor) -> Results:
     if (known := _known(op, size)) is None:
-        raise UnsupportedError(f"dynamic shapes are not supported: {op.name} needs a constant size")
+        raise UnsupportedError(f"{op.name} needs a constant size, or a result with a bound")
     require_lengths(1, size=known)
     return prefix(operand, op.get("dimension", int), known[0])
 
@@ -94,11 +95,11 @@ def real_dynamic_slice(
     if None not in known.values():
         return op.emit(hlo.SliceOp, operand, **known)
     rank = len(operand.shape)
-    corner = _entries(starts, rank)
+    corner = entries(starts, rank)
     if known["strides"] == (1,) * rank:
         return op.emit(hlo.DynamicSliceOp, operand, *corner, sizes=op.shape)
     require_lengths(rank, **{"the result's shape": op.shape})
-    for d, (size, stride) in enumerate(zip(op.shape, _entries(strides, rank), strict=True)):
+    for d, (size, stride) in enumerate(zip(op.shape, entries(strides, rank), strict=True)):
         operand = take(operand, corner[d] + op.iota(size, S64) * stride, d)
     return operand
 
@@ -110,15 +111,18 @@ def _spans(op: StatementImport, starts: Tensor, limits: Tensor) -> Dims | None:
     return op.sizes(Tensor(op, sum.rhs if sum.lhs is starts.value else sum.lhs))
 
 
-def _pad_along(x: Tensor, fill: Tensor, d: int, size: int, low: Tensor, spacing: Tensor) -> Tensor:
+def pad_along(
+    op: StatementImport, x: Tensor, fill: Tensor, d: int, size: int, low: Tensor, spacing: Tensor
+) -> Tensor:
     """Pads dimension `d` to `size`: element `k` moves to `low + k * spacing`."""
     shape = (*x.shape[:d], size, *x.shape[d + 1 :])
     padding = fill.broadcast(shape, ())
     if x.shape[d] == 0:
         return padding
     shifted = x.builder.iota(size, S64) - low
-    source = (shifted / spacing).maximum(0).minimum(x.shape[d] - 1)
-    is_hit = (source * spacing).equals(shifted)
+    length = size_of(x, d).convert(S64) if op.context.has_bounds else x.shape[d]
+    source = (shifted / spacing).maximum(0)
+    is_hit = (source * spacing).equals(shifted) & (source < length)
     return take(x, source, d).where(is_hit.broadcast(shape, [d]), padding)
 
 
@@ -131,9 +135,9 @@ def dynamic_pad(
         return op.emit(hlo.PadOp, operand, fill, **known)
     rank = len(operand.shape)
     require_lengths(rank, **{"the result's shape": op.shape})
-    starts, gaps = _entries(low, rank), _entries(interior, rank)
+    starts, gaps = entries(low, rank), entries(interior, rank)
     for d, size in enumerate(op.shape):
-        operand = _pad_along(operand, fill, d, size, starts[d], gaps[d] + 1)
+        operand = pad_along(op, operand, fill, d, size, starts[d], gaps[d] + 1)
     return operand
 
 
@@ -147,11 +151,11 @@ def dynamic_conv(op: StatementImport, lhs: Tensor, rhs: Tensor, padding: Tensor)
     spatial, taps, windows = (
         cast(Dims, settings[name][2:]) for name in ("lhs_dims", "rhs_dims", "result_dims")
     )
-    low = _entries(padding, 2 * len(spatial))[::2]
+    low = entries(padding, 2 * len(spatial))[::2]
     for k, d in enumerate(spatial):
         span = padded_size(rhs.shape[taps[k]], 0, 0, settings["window_dilations"][k])
         size = padded_size(op.shape[windows[k]], 0, span - 1, settings["strides"][k])
         spacing = op.constant(settings["base_dilations"][k], S64)
-        lhs = _pad_along(lhs, lhs.like(0), d, max(size, 0), low[k], spacing)
+        lhs = pad_along(op, lhs, lhs.like(0), d, max(size, 0), low[k], spacing)
     settings |= edges((0, 0) * len(spatial)) | {"base_dilations": (1,) * len(spatial)}
     return product(op, hlo.ConvolutionOp, lhs, rhs, **settings)

@@ -8,6 +8,12 @@ from xhlo.dialects.types.elements import Kind
 from xhlo.frontend.stablehlo.rules.statement_import import StatementImport, filled
 from xhlo.frontend.stablehlo.rules.table import Results, namesake, rule
 
+ELEMENTWISE = {
+    each.name.removeprefix("hlo.")
+    for each in hlo.HLO.operations
+    if issubclass(each, hlo.UnaryOp | hlo.BinaryOp | hlo.SelectOp | hlo.ClampOp)
+}
+
 for _kind in hlo.HLO.operations:
     if issubclass(_kind, hlo.UnaryOp | hlo.BinaryOp | hlo.FmaOp):
         namesake(_kind)  # The rules below replace those of `compare` and `convert`.

@@ -3,11 +3,11 @@
 import numpy as np
 
 from xhlo.dialects import hlo
-from xhlo.dialects.hlo.base import other_dimensions, require_dimensions
-from xhlo.dialects.hlo.builder import Tensor
+from xhlo.dialects.hlo.base import require_dimensions
+from xhlo.dialects.hlo.builder import Tensor, take
 from xhlo.dialects.ir.op import require
 from xhlo.dialects.types.arrays import Dims, count_of, element_of, shape_of, tensor
-from xhlo.dialects.types.elements import S32
+from xhlo.frontend.bounds import size_of
 from xhlo.frontend.stablehlo.rules.statement_import import StatementImport
 from xhlo.frontend.stablehlo.rules.table import Results, namesake, rule
 from xhlo.frontend.stablehlo.syntax.literals import Dense
@@ -41,17 +41,14 @@ def iota(op: StatementImport) -> Results:
     return iota_of(op, op.shape)
 
 
-def iota_of(op: StatementImport, shape: Dims) -> Results:
+def iota_of(op: StatementImport, shape: Dims) -> list[Tensor]:
     types = [tensor(shape, op.element)]
     return op.emit(hlo.IotaOp, types=types, iota_dimension=op.get("iota_dimension", int))
 
 
 @rule("get_dimension_size")
 def get_dimension_size(op: StatementImport, operand: Tensor) -> Results:
-    dimension = op.get("dimension", int)
-    require_dimensions("dimension", (dimension,), len(operand.shape))
-    require(operand.shape[dimension] <= S32.limits[1], "the size does not fit in s32")
-    return op.constant(operand.shape[dimension], S32)
+    return size_of(operand, op.get("dimension", int), op.context.has_bounds)
 
 
 @rule("broadcast")
@@ -90,24 +87,6 @@ def torch_index_select(op: StatementImport, operand: Tensor, indices: Tensor) ->
         "dim must be a dimension of the operand that follows the batch dimensions",
     )
     return take(operand, indices, along, batch)
-
-
-def take(operand: Tensor, indices: Tensor, along: int, batch: int = 0) -> Tensor:
-    """NumPy's `take`, with clamped indices. Both share their first `batch` dimensions."""
-    shape, batched = operand.shape, tuple(range(batch))
-    picked = tuple(range(along, along + len(indices.shape) - batch))
-    return operand.builder.emit(
-        hlo.GatherOp,
-        operand,
-        indices,
-        offset_dims=other_dimensions(len(shape) - 1 + len(picked), batched, picked),
-        collapsed_slice_dims=[along],
-        operand_batching_dims=batched,
-        start_indices_batching_dims=batched,
-        start_index_map=[along],
-        index_vector_dim=len(indices.shape),
-        slice_sizes=[min(n, 1) if d in (*batched, along) else n for d, n in enumerate(shape)],
-    )[0]
 
 
 def prefix(operand: Tensor, along: int, size: int) -> Tensor:

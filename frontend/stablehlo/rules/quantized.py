@@ -1,7 +1,8 @@
 """Ops on quantised tensors, as ops on their integers and on floats.
 
 An op that only moves elements moves the integers. Any other dequantises its operands, computes in
-floats, and quantises its results, which is how the specification defines it.
+floats, and quantises its results, which is how the specification defines it. Most products can be
+made in integers instead.
 """
 
 import math
@@ -14,6 +15,7 @@ from xhlo.dialects.hlo.builder import Tensor
 from xhlo.dialects.ir.op import require
 from xhlo.dialects.types.arrays import Dims
 from xhlo.dialects.types.elements import S32, S64, Element, Kind
+from xhlo.frontend.stablehlo.rules.integer_products import integer_product, suits_integers
 from xhlo.frontend.stablehlo.rules.statement_import import StatementImport
 from xhlo.frontend.stablehlo.rules.table import Results, rule
 from xhlo.frontend.stablehlo.syntax.quantization import Quantization
@@ -98,6 +100,10 @@ def apply_quantized(
         return apply(op, _promoted(op, operands, types))
     if op.kind in _PRODUCTS:
         _require_product(op, operands, types)
+        (left, right, *_), (lhs, rhs, *rest), result = types.operands, operands, types.results[0]
+        if left and right and result and suits_integers(op, rhs, left, right):
+            y = integer_product(op, lhs, rhs, left, right, lambda *x: apply(op, [*x, *rest])[0])
+            return [quantize(y, result)]
     elif op.kind not in _CONVERTING:
         _require_alike(op, operands, types)
     if op.kind in _MOVING and len({*types.operands[_MOVING[op.kind]], *types.results}) == 1:

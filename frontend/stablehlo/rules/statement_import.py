@@ -71,6 +71,9 @@ def field_of(fields: Mapping[str, object], name: str, kind: type[T], default: T 
 class Sizes:
     """What is known of the values around a statement. Refinement knows more than the importer."""
 
+    has_bounds = False
+    """Whether the module has bounded types. Then a value's shape may not be its true one."""
+
     def known(self, value: SSAValue, insist: bool) -> NDArray[Any] | None:
         """To `insist` is to ask for the values of the program's arguments, if need be."""
         if not isinstance(constant := value.owner, hlo.ConstantOp):

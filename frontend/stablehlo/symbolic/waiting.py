@@ -14,6 +14,7 @@ from xhlo.dialects.ir.op import require
 from xhlo.dialects.types.arrays import element_of, shape_of, tensor
 from xhlo.frontend.stablehlo.rules.constraints import require_constraints
 from xhlo.frontend.stablehlo.rules.dynamic_calls import NEED_SIZES
+from xhlo.frontend.stablehlo.rules.elementwise import ELEMENTWISE
 from xhlo.frontend.stablehlo.rules.statement_import import StatementImport
 from xhlo.frontend.stablehlo.rules.table import rule_for
 from xhlo.frontend.stablehlo.symbolic.deferral import deferred
@@ -29,12 +30,7 @@ _TAKING_SIZES = (
     "real_dynamic_slice",
 )
 
-_ELEMENTWISE = {
-    each.name.removeprefix("hlo.")
-    for each in hlo.HLO.operations
-    if issubclass(each, hlo.UnaryOp | hlo.BinaryOp | hlo.SelectOp | hlo.ClampOp)
-}
-_OF_ANY_SIZE = _ELEMENTWISE | {"transpose", "reverse", "dot", "dot_general", "get_dimension_size"}
+_OF_ANY_SIZE = ELEMENTWISE | {"transpose", "reverse", "dot", "dot_general", "get_dimension_size"}
 """Ops that are valid, if at all, when all their sizes are equal."""
 
 _ANY_SIZE = 3
@@ -72,7 +68,7 @@ def defer(op: StatementImport, operands: Sequence[SSAValue]) -> list[SSAValue]:
 def _check_but_for_sizes(op: StatementImport, types: Sequence[Attribute]) -> None:
     """Tries the rule, with the ranks and the element types as they are."""
     declared = op.statement.result_types
-    if op.kind in _ELEMENTWISE:
+    if op.kind in ELEMENTWISE:
         shaped = [type for type in (*types, *declared) if shape_of(type)]
         for sizes in zip(*map(shape_of, shaped), strict=False):
             if len({size for size in sizes if size >= 0}) > 1:

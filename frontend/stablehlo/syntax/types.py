@@ -14,6 +14,7 @@ from xhlo.dialects.types.arrays import Dims, tensor
 from xhlo.dialects.types.elements import BY_TYPE, PRED, S64, Element, Kind
 from xhlo.dialects.types.limits import MAX_NESTING, check_shape
 from xhlo.errors import Error, InvalidProgramError, UnsupportedError
+from xhlo.frontend.stablehlo.syntax.bounds import marked, read_bounds
 from xhlo.frontend.stablehlo.syntax.quantization import read_quantization
 from xhlo.frontend.stablehlo.syntax.scanner import Scanner
 
@@ -53,7 +54,9 @@ class TypeParser(Scanner):
             "!mhlo.token": hlo.TokenType(),
         }
         """Types by their spelling: aliases, and the tensors read so far, which mostly repeat."""
-        self.has_quantized_types = self.has_open_types = False
+        self.has_quantized_types = self.has_open_types = self.has_bounds = False
+        self.reads_bounds = True
+        """Without it, a bounded dimension is open like any other `?`."""
         self.takes_scalars = False
         """Whether the op being read is of a dialect that has types such as `i32`."""
 
@@ -93,13 +96,22 @@ class TypeParser(Scanner):
             if dimension[1] == "*":
                 self.fail("unranked tensors are not supported", dimension.start(), UnsupportedError)
             shape.append(DYNAMIC_INDEX if dimension[1] == "?" else int(dimension[1]))
-        self.has_open_types |= DYNAMIC_INDEX in shape
-        element = self._quantization() or self.element()
+        element, bounds = self._quantization() or self.element(), dict[int, int]()
         if self.accept(","):
             if not self.match(_BOUNDS):
                 self.fail("tensor encodings are not supported", kind=UnsupportedError)
-            self.bracketed_text()
+            try:
+                bounds = read_bounds(self.bracketed_text(), tuple(shape))
+            except VerifyException as reason:
+                self.fail(str(reason), start, InvalidProgramError)
         self.expect(">")
+        bounds = bounds if self.reads_bounds else {}
+        shape = [bounds.get(d, size) for d, size in enumerate(shape)]
+        self.has_bounds |= bool(bounds)
+        self.has_open_types |= DYNAMIC_INDEX in shape
+        return marked(self._tensor_of(shape, element, start), tuple(bounds))
+
+    def _tensor_of(self, shape: Sequence[int], element: Element | str, start: int) -> Attribute:
         if isinstance(element, str):
             return self._quantized(tuple(shape), element, start)
         if DYNAMIC_INDEX in shape:

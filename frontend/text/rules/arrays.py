@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
 from xdsl.ir import Region, SSAValue
 
 from xhlo.dialects import hlo
@@ -12,6 +11,7 @@ from xhlo.dialects.hlo.builder import Tensor
 from xhlo.dialects.types.arrays import Dims, element_of, rank_of, shape_of, tensor
 from xhlo.dialects.types.elements import BF16, F32, Kind
 from xhlo.errors import Error, UnsupportedError
+from xhlo.frontend.bounds import reshaped, size_of, with_size
 from xhlo.frontend.text.attributes import read_dimension
 from xhlo.frontend.text.instruction_import import InstructionImport, Value, arranged
 from xhlo.frontend.text.literals import read_literal
@@ -23,7 +23,7 @@ from xhlo.frontend.text.syntax import Span
 
 _OPEN_RESULT = {
     *("bitcast-convert", "broadcast", "convert", "iota", "reshape", "rng", "rng-bit-generator"),
-    "stochastic-convert",
+    *("stochastic-convert", "dynamic-reshape"),
 }
 """Opcodes whose operands and attributes do not tell the result's shape."""
 
@@ -198,34 +198,20 @@ def _by_first_key(b: InstructionImport, operands: Sequence[SSAValue]) -> Region:
 
 @rule("get-dimension-size")
 def get_dimension_size(b: InstructionImport) -> Value:
-    return b.constant(np.int32(_size_along_dimension(b, *b.arrays(1))))
-
-
-def _size_along_dimension(b: InstructionImport, operand: SSAValue) -> int:
-    dimensions = b.attribute("dimensions", Scanner.integers)
-    if len(dimensions) != 1 or not 0 <= dimensions[0] < rank_of(operand):
-        b.fail(f"dimensions must be one number in [0, {rank_of(operand)})")
-    if (size := shape_of(operand)[dimensions[0]]) >= 1 << 31:
-        b.fail(f"the size {size} does not fit in s32")
-    return size
-
-
-def _require_static(b: InstructionImport, sizes: Sequence[SSAValue], bounds: Sequence[int]) -> None:
-    known = [s.owner.array.tolist() for s in sizes if isinstance(s.owner, hlo.ConstantOp)]
-    if len(known) != len(sizes) or known != list(bounds):
-        b.fail(f"{b.opcode} is supported only with constant, full sizes", UnsupportedError)
+    d = b.attribute("dimensions", read_dimension)
+    return size_of(*b.tensors(b.arrays(1)), d, b.importer.may_have_bounds).value
 
 
 @rule("set-dimension-size")
 def set_dimension_size(b: InstructionImport) -> Value:
-    operand, size = b.arrays(2)
-    _require_static(b, [size], [_size_along_dimension(b, operand)])
-    return operand
+    x, size = b.tensors(b.arrays(2))
+    return with_size(x, b.attribute("dimensions", read_dimension), size).value
 
 
-@rule("dynamic-reshape")
-def dynamic_reshape(b: InstructionImport) -> Value:
-    shape = shape_of(b.declared_array().type)
-    operand, *sizes = b.arrays(1 + len(shape))
-    _require_static(b, sizes, shape)
-    return b.result(hlo.ReshapeOp, operand)
+@rule("reshape")
+def reshape(b: InstructionImport) -> Value:
+    if not (result := b.declared_array()).bounded:
+        return _direct(hlo.ReshapeOp, b)
+    inferred = b.attribute("inferred_dimension", Scanner.integer, -1)
+    bounded = tuple(d for d in result.bounded if d == inferred) + result.bounded
+    return reshaped(*b.tensors(b.arrays(1)), shape_of(result.type), bounded).value

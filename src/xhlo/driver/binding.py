@@ -65,6 +65,7 @@ def _parts(recipe: Recipe, splits: Sequence[Sequence[int]]) -> tuple[Executable,
     if has_kernels(module):
         raise UnsupportedError("bind needs a module whose fusions are yet to be lowered to loops")
     survey = Survey.of(module)
+    hlo.entry_of(module).attributes.pop(hlo.BOUNDED, None)  # Its positions are about to move.
     target.attach(module)
     if passes and cuts:
         apply_verified(passes[: cuts[0]], module)

@@ -34,6 +34,7 @@ from xhlo.driver.survey import Survey, require_memory
 from xhlo.errors import ArgumentError
 from xhlo.machine.target import Target
 from xhlo.runtime import custom_calls
+from xhlo.runtime.bounded import with_true_sizes
 from xhlo.runtime.cache import CAPACITY, Entry, cache_folder, caching, digest_of, may_keep
 from xhlo.runtime.capacity import MOST_THREADS, memory_bytes
 from xhlo.runtime.executable import Executable
@@ -109,7 +110,7 @@ def compile(
             load = partial(_interpret, load_module, steps or (), seed, job, replicas)
             function = load()
             function.binder = partial(_bind_interpreted, load, job, {})
-            return function
+            return with_true_sizes(function)
 
         from xhlo.driver.binding import Binding
         from xhlo.driver.platforms import PLATFORMS
@@ -138,7 +139,7 @@ def compile(
         if isinstance(load_module, ModuleSource):
             recipe = replace(recipe, text=load_module.text)
         function.binder = Binding(recipe)
-        return function
+        return with_true_sizes(function)
 
     from xhlo.driver.symbolic import SymbolicFunction
 

@@ -20,6 +20,7 @@ from xhlo.reference.interpreter import Interpreter, Values
 from xhlo.reference.mailboxes import Mailboxes, Port
 from xhlo.runtime import custom_calls, feeds
 from xhlo.runtime.abi import Array, Extern
+from xhlo.runtime.bounded import with_true_sizes
 from xhlo.runtime.externs import RNG_STATE
 from xhlo.runtime.forks import freed_by_forks
 from xhlo.runtime.function import CompiledFunction
@@ -90,16 +91,17 @@ class InterpretedFunction(CompiledFunction):
 
     def run_on(self, arrays: Arrays, port: Port) -> Arrays:
         # A copy, since this rank may still be winding up an earlier call that has failed.
-        interpreter = copy(self._interpreter)
-        interpreter.rank = replace(interpreter.rank, network=port)
-        return interpreter(arrays)
+        twin = copy(self)
+        twin._interpreter = copy(self._interpreter)
+        twin._interpreter.rank = replace(self._interpreter.rank, network=port)
+        return with_true_sizes(twin).run(tuple(arrays))
 
 
 class ReplicatedFunction(CompiledFunction):
     """All ranks, as threads. It takes a tuple of arguments for each, and gives their results."""
 
     def __init__(self, replicas: Sequence[InterpretedFunction]) -> None:
-        own, count = replicas[0].signature, len(replicas)
+        own, count = with_true_sizes(replicas[0]).signature, len(replicas)
         super().__init__(Signature((own.parameters,) * count, (own.result,) * count))
         self.replicas = replicas
         """Each has feeds of its own."""

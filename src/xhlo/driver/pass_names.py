@@ -47,6 +47,7 @@ HOMES = {
     "hlo-order-ops": "passes.order_ops",
     "hlo-outline-repeats": "passes.repeats.outline",
     "hlo-pack-weights": "lowering.schedule.pack_weights",
+    "hlo-pad-bounded": "passes.bounded",
     "hlo-recompute-wide": "passes.wide.recompute",
     "hlo-refine-shapes": "frontend.shapes",
     "hlo-restore-ops": "passes.restore",

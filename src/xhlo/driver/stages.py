@@ -26,6 +26,8 @@ STAGE = "hlo.stage"
 
 _LOWERED = "loops", "buffers"
 
+_KNOWING_SIZES = "hlo-pad-bounded", "hlo-refine-shapes"
+
 
 def passes_to(stage: str, module: ModuleOp, platform: str) -> Sequence[ModulePass]:
     """The part of the platform's pipeline that `module` has yet to go through to reach `stage`."""
@@ -59,6 +61,8 @@ def record_stage(module: ModuleOp, stage: str) -> None:
 
 def run_passes(passes: Sequence[ModulePass], module: ModuleOp) -> None:
     dialects = context()
+    if passes and STAGE not in module.attributes and passes[0].name not in _KNOWING_SIZES:
+        pad_bounded(module)
     for step in passes:
         status.report(step.name)
         if step.name != "hlo-refine-shapes":
@@ -72,6 +76,13 @@ def run_passes(passes: Sequence[ModulePass], module: ModuleOp) -> None:
             from xhlo.driver.xdsl_passes import refusal_of
 
             raise refusal_of(step, error) from None
+
+
+def pad_bounded(module: ModuleOp) -> None:
+    """Other passes, and the printers for XLA, would take padding for data."""
+    from xhlo.passes.bounded import PadBoundedPass
+
+    PadBoundedPass().apply(context(), module)
 
 
 def apply_verified(passes: Sequence[ModulePass], module: ModuleOp) -> None:

@@ -38,7 +38,10 @@ def count_of_ops(text):
 
 
 @both_forms
-@pytest.mark.parametrize("name", [op.name for op in hlo.HLO.operations if op is not hlo.SymbolicOp])
+@pytest.mark.parametrize(
+    "name",
+    [op.name for op in hlo.HLO.operations if not issubclass(op, hlo.SymbolicOp | hlo.SizeOp)],
+)
 def test_every_op_has_a_form_that_xla_reads(name, form):
     text = next(text for text in OPS.values() if re.search(rf"{name}\b", text))
     assert read_by_xla(exported_once(text, form), form)

@@ -52,7 +52,7 @@ ENTRY e {{ x = f32[4] parameter(0)  z = f32[] constant(0)
         ("y = sort(x), dimensions={0}, to_apply=sum", INVALID, "returns f32[], expected pred[]"),
         ("y = call(x), to_apply=sum", INVALID, "sum takes (f32[], f32[]), but is given (f32[4])"),
         ("y = f32[?] parameter(1)", UNSUPPORTED, "unbounded dynamic shapes"),
-        ("y = set-dimension-size(x, s32[] constant(2)), dimensions={0}", UNSUPPORTED, "full sizes"),
+        ("y = set-dimension-size(x, s64[] constant(2)), dimensions={0}", INVALID, "not s32"),
         ("y = f32[4]{0:T(128)} bitcast(x)", UNSUPPORTED, "tiled layouts"),
         (
             'y = f32[2] custom-call(x), custom_call_target="SPMDFullToShardShape"',

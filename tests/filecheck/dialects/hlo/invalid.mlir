@@ -978,3 +978,30 @@ func.func @main(%x: tensor<1x2x2x2xf32>) {
   %0 = hlo.unpack %x rows = [0] columns = [1] width = 2 : tensor<2x5xf32>
   func.return
 }
+
+// -----
+// CHECK: error: hlo.get_dimension_size: dimension [1] must lie in [0, 1)
+func.func @f(%x: tensor<4xf32>) {
+  hlo.get_dimension_size %x dimension = 1 : tensor<i32>
+  return
+}
+
+// -----
+// CHECK: error: hlo.set_dimension_size: a size is s64[], not s32[]
+func.func @f(%x: tensor<4xf32>, %n: tensor<i64>) {
+  hlo.set_dimension_size %x, %n dimension = 0 : tensor<4xf32>
+  return
+}
+
+// -----
+// CHECK: error: hlo.dynamic_reshape: sizes has 1 entries, expected 2
+func.func @f(%x: tensor<4xf32>, %n: tensor<i32>) {
+  hlo.dynamic_reshape %x, %n : tensor<2x2xf32>
+  return
+}
+
+// -----
+// CHECK: hlo.bounded must list dimensions in order, each with an s32[] among the last values
+func.func @main(%x: tensor<4xf32>) attributes {hlo.bounded = #hlo.setting<[[[0, 0]], []]>} {
+  return
+}
