@@ -4,9 +4,8 @@ Both are obeyed by the types that the op works in, and are kept only for XLA.
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
-import ml_dtypes
 from xdsl.ir import Block, Operation
 
 from xhlo.dialects import hlo
@@ -166,7 +165,7 @@ class Accuracy(NamedTuple):
         if self.mode == "DEFAULT" or element.kind not in Kind.INEXACT:
             return x.apply(function)
         if self.mode == "TOLERANCE":
-            epsilon = float(cast(Any, ml_dtypes).finfo(element.part.dtype).eps)
+            epsilon = float(element.floats.eps)
             is_bounded = function in _AT_MOST_ONE and element.kind is Kind.FLOAT
             allowed = max(self.ulps, self.rtol / epsilon, is_bounded * self.atol / epsilon)
             if allowed >= max(_LOOSEST / epsilon, 4):

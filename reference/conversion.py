@@ -1,8 +1,5 @@
 """Conversions between element types, and to the types in which NumPy computes for them."""
 
-from typing import Any, cast
-
-import ml_dtypes
 import numpy as np
 
 from xhlo.dialects import hlo
@@ -99,10 +96,6 @@ def complex_from(real: Array, imag: Array) -> Array:
     return z
 
 
-def _format_of(element: Element) -> Any:
-    return cast(Any, ml_dtypes).finfo(element.dtype)
-
-
 @meaning(hlo.ConvertOp)
 def convert_op(op: hlo.ConvertOp, x: Array) -> Array:
     return convert(x, element_of(op.result))
@@ -113,7 +106,7 @@ def stochastic_convert(op: hlo.StochasticConvertOp, x: Array, random: Array) -> 
     element, exact = element_of(op.result), x.astype(np.float64)
     step = np.ones_like(exact)
     if element.kind in Kind.INEXACT:
-        info = _format_of(element)
+        info = element.floats
         step = np.ldexp(step, np.maximum(np.frexp(exact)[1] - 1, info.minexp) - info.nmant)
     dropped, steps = np.modf(abs(exact) / step)
     threshold = np.ldexp(dropped, BY_DTYPE[random.dtype].bits).astype(np.uint64)
@@ -123,7 +116,7 @@ def stochastic_convert(op: hlo.StochasticConvertOp, x: Array, random: Array) -> 
 
 @meaning(hlo.ReducePrecisionOp)
 def reduce_precision(op: hlo.ReducePrecisionOp, x: Array) -> Array:
-    info, value = _format_of(element_of(op.result)), x.astype(np.float64)
+    info, value = element_of(op.result).floats, x.astype(np.float64)
     size = abs(value)
     if (dropped := info.nmant - op.mantissa_bits) > 0:
         bits = bits_of(np.asarray(abs(x)))

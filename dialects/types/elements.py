@@ -51,7 +51,7 @@ class Element:
         half = 1 << self.bits - 1
         return (-half, half - 1) if self.kind is Kind.SIGNED else (0, 2 * half - 1)
 
-    @property
+    @cached_property
     def floats(self) -> np.finfo[Any]:
         """The precision and the range of a float type, or of a complex type's parts."""
         finfo: Any = ml_dtypes.finfo

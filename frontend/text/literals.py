@@ -2,10 +2,9 @@
 
 import math
 import re
-from functools import cache, lru_cache
-from typing import Any, cast
+from functools import lru_cache
+from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -70,11 +69,6 @@ def _integers(piece: Piece, element: Element) -> NDArray[Any]:
     return np.array([integer(word) for word in piece.words], element.dtype)
 
 
-@cache
-def _format(element: Element) -> Any:
-    return cast(Any, ml_dtypes).finfo(element.dtype)
-
-
 def _floats(piece: Piece, element: Element) -> NDArray[Any]:
     def double(word: str) -> float:
         try:
@@ -84,7 +78,7 @@ def _floats(piece: Piece, element: Element) -> NDArray[Any]:
 
     if (doubles := piece.doubles()) is None:
         doubles = np.array([double(word) for word in piece.words], np.float64)
-    info = _format(element)
+    info = element.floats
     with np.errstate(all="ignore"):
         if element is F32 and _is_plainly_rounded(doubles, values := doubles.astype(np.float32)):
             return values
@@ -129,7 +123,7 @@ def _round(doubles: NDArray[Any], piece: Piece, digits: int, least: int) -> NDAr
 def _payload_mask(element: Element) -> int:
     """Zero in formats that lack infinities: those have one NaN for each sign at most."""
     has_infinity = np.isinf(np.array(np.inf).astype(element.dtype))
-    return (1 << _format(element).nmant) - 1 if has_infinity else 0
+    return (1 << element.floats.nmant) - 1 if has_infinity else 0
 
 
 def _set_payload(nan: NDArray[Any], payload: int, element: Element) -> None:

@@ -2,9 +2,7 @@
 
 import functools
 import math
-from typing import Any, cast
 
-import ml_dtypes
 import numpy as np
 from xdsl.dialects.builtin import IntegerType
 
@@ -15,7 +13,7 @@ class Format:
     """A float format. A *code* is a value's bits as an integer; codes grow with the magnitude."""
 
     def __init__(self, element: Element) -> None:
-        info, bits = cast(Any, ml_dtypes).finfo(element.dtype), element.bits
+        info, bits = element.floats, element.bits
         with np.errstate(all="ignore"):
             zero, infinity, nan = np.array([0, math.inf, math.nan]).astype(element.dtype)
         own_integer = Element(f"s{bits}", Kind.SIGNED, bits, IntegerType(bits), S8.dtype)

@@ -1,9 +1,7 @@
 """Turns a mask that is added to a wide product into a `select`, whose tiles can be skipped."""
 
 from dataclasses import dataclass
-from typing import Any, cast
 
-import ml_dtypes
 import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -49,7 +47,7 @@ def _expose(dot: hlo.DotOp) -> None:
     """Follows the product through conversions and scales, up to an addition."""
     value, gain, limit = dot.result, 2.0 * Extents.of(dot).k, TAME
     while (user := value.get_user_of_unique_use()) and element_of(value).kind is Kind.FLOAT:
-        limit = min(limit, float(cast(Any, ml_dtypes).finfo(element_of(value).dtype).max))
+        limit = min(limit, float(element_of(value).floats.max))
         other = next((x for x in user.operands if x is not value), value)
         factor = None if (splat := splat_of(other)) is None else abs(float(splat))
         if isinstance(user, hlo.AddOp) and _may_be_huge(other):

@@ -6,9 +6,8 @@ A quantised tensor is read as a tensor of its integers, whose encoding is the te
 import re
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
-import ml_dtypes
 from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Attribute
 
@@ -75,7 +74,7 @@ def read_quantization(text: str) -> Quantization:
     pairs = [pair.partition(":") for pair in (found["pair"] or found["pairs"]).split(",")]
     scales = tuple(float(scale) for scale, _, _ in pairs)
     zero_points = tuple(int(zero_point or 0) for _, _, zero_point in pairs)
-    floats = cast(Any, ml_dtypes).finfo(expressed.dtype)
+    floats = expressed.floats
     is_held = float(floats.smallest_subnormal) <= min(scales) and max(scales) <= float(floats.max)
     require(storage.limits[0] <= low < high <= storage.limits[1], f"{storage} has no such range")
     require(is_held, f"each scale must be positive, and within the range of {expressed}")
