@@ -238,7 +238,8 @@ def _mulhi(a: Tensor, b: Tensor) -> Tensor:
 
 def _next_after(x: Tensor, toward: Tensor) -> Tensor:
     """Works on codes, since XLA may take a subnormal number for zero."""
-    element = x.element
+    if (element := x.element).bits == 6:
+        return _next_by_rounding(x, toward)
     minus_one, minus_zero = np.array([-1, -0.0]).astype(element.dtype).astype(float)
     sign = 1 << element.bits - 1 if minus_one == -1 else 0
     a, b = (each.bitcast_convert(unsigned(element.bits)) for each in (x, toward))
@@ -249,6 +250,13 @@ def _next_after(x: Tensor, toward: Tensor) -> Tensor:
         moved = moved if np.signbit(minus_zero) else moved.where(~moved.equals(sign), 0)
     y = moved.where(~a.equals(b), b).bitcast_convert(element)
     return y.where(toward.equals(toward), toward).where(x.equals(x), x)
+
+
+def _next_by_rounding(x: Tensor, toward: Tensor) -> Tensor:
+    """For a type that has no integer of its width: from 0.7 to 1.4 steps round to one."""
+    floats, a, b = x.element.floats, x.convert(F32), toward.convert(F32)
+    step = _abs(a).maximum(float(floats.smallest_normal)) * (0.7 * float(floats.eps))
+    return (a + _sign(b - a) * step).where(~a.equals(b), b).convert(x.element)
 
 
 def _in(least: Element, formula: Formula) -> Formula:

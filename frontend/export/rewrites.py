@@ -108,8 +108,6 @@ class Rewriter:
             return None
         if kind in IN_CHLO and self.format is Format.STABLEHLO:
             return None
-        if kind is hlo.NextAfterOp and first.element.bits == 6:
-            raise UnsupportedError("XLA has no integers of 6 bits for next-after", place_of(op))
         if (name := self.formulas.get(key := (kind, first.value.type))) is None:
             name = self.formulas[key] = self.names.take(op.name.removeprefix("hlo."))
             block = Block(arg_types=op.operand_types)

@@ -69,6 +69,17 @@ def test_next_after(element):
     compare([hlo.NextAfterOp], element, np.meshgrid(*[[-2, -least, -0.0, 0, least, 1, 3]] * 2), 0)
 
 
+@pytest.mark.parametrize("element", ["f6e2m3fn", "f6e3m2fn"])
+def test_next_after_of_every_pair_of_six_bit_floats(element):
+    """XLA:CPU lacks these types, so the interpreter runs the formula."""
+    pairs = np.meshgrid(*[np.arange(64, dtype=np.uint8).view(ELEMENTS[element].dtype)] * 2)
+    types = [tensor([64, 64], ELEMENTS[element])] * 2
+    module = build_module(lambda x, y: x.apply(hlo.NextAfterOp, y), *types)
+    formula = exported(module, "hlo").replace("hlo.next_after", "any.other")
+    got, want = (xhlo.compile(each, "interpreter")(*pairs) for each in (formula, module))
+    assert_array_equal(got.view(np.uint8), want.view(np.uint8))
+
+
 @both_forms
 def test_a_function_comes_back_as_one_op(form):
     kinds = [hlo.Exp2Op, hlo.LgammaOp, hlo.ErfInvOp]
