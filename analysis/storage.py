@@ -1,15 +1,11 @@
 """Which tensors of the host function can share their bytes."""
 
-from collections.abc import Sequence
-
-from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue
 
 from xhlo.analysis.anchors import anchor_kind
 from xhlo.dialects import hlo, loop
 from xhlo.dialects.hlo.fusion import FusionKind
 from xhlo.dialects.ir.graph import home_of, yielded
-from xhlo.dialects.ir.op import SettingAttr
 
 RENAMES = hlo.ReshapeOp | hlo.OptBarrierOp
 """Outside a fusion, these leave their operands' bytes where they are."""
@@ -58,9 +54,3 @@ def first_version(value: SSAValue, block: Block) -> SSAValue:
     while home_of(value) is block and (earlier := previous_version(value)):
         value = origin(earlier)
     return value
-
-
-def donations_of(entry: FuncOp) -> Sequence[tuple[int, int]]:
-    """Pairs of the number of a donated argument and that of the result which gets its buffer."""
-    donated = entry.attributes.get(hlo.DONATED)
-    return donated.data if isinstance(donated, SettingAttr) else ()

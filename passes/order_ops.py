@@ -11,10 +11,10 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 from xdsl.passes import ModulePass
 
-from xhlo.analysis.storage import donations_of, first_version, origin, updated_by
+from xhlo.analysis.storage import first_version, origin, updated_by
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.base import has_effects
-from xhlo.dialects.hlo.program import host_ops, is_bufferized, roots_of
+from xhlo.dialects.hlo.program import donations_of, host_ops, is_bufferized, roots_of
 from xhlo.dialects.ir.graph import body_of, home_of, inputs_of, move_before, yielded
 from xhlo.dialects.types.arrays import bytes_of
 

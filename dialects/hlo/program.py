@@ -1,14 +1,18 @@
 """A whole program: its entry function, and the rules that span more than one op."""
 
+from collections.abc import Iterable
+
 from xdsl.dialects.builtin import MemRefType, ModuleOp, StringAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation
 
 from xhlo.dialects.hlo.base import is_open, is_value_type
 from xhlo.dialects.hlo.fusion import FusionOp
-from xhlo.dialects.hlo.structure import ConditionalOp, WhileOp
+from xhlo.dialects.hlo.structure import CallOp, ConditionalOp, WhileOp
+from xhlo.dialects.ir.graph import replace
 from xhlo.dialects.ir.op import SettingAttr
 from xhlo.dialects.ir.places import place_of
+from xhlo.dialects.ir.search import ops_in
 from xhlo.errors import InvalidProgramError
 
 ENTRY = "main"
@@ -45,6 +49,24 @@ def roots_of(module: ModuleOp) -> dict[str, FuncOp]:
     return {name: each for name, each in functions.items() if each.sym_visibility in public}
 
 
+def reached_from(module: ModuleOp, names: Iterable[str]) -> set[str]:
+    """These functions, and all that they call, directly or not."""
+    functions, reached = functions_of(module), set[str]()
+    for name in (pending := list(names)):
+        if name not in reached:
+            reached.add(name)
+            pending += [call.callee for call in ops_in(functions[name], CallOp)]
+    return reached
+
+
+def drop_unreached(module: ModuleOp) -> None:
+    """Erases the functions that cannot run."""
+    reached = reached_from(module, roots_of(module))
+    for name, function in functions_of(module).items():
+        if name not in reached:
+            replace(function, ())
+
+
 def find_entry(module: ModuleOp) -> FuncOp | None:
     """The function that a run calls. Most passes also take a module that has none."""
     match list(roots_of(module).items()):
@@ -74,7 +96,7 @@ def is_bufferized(module: ModuleOp) -> bool:
 
 
 def donations_of(entry: FuncOp) -> tuple[tuple[int, int], ...]:
-    """The pairs in `DONATED`."""
+    """Pairs of the number of a donated argument and that of the result which gets its buffer."""
     pairs = entry.attributes.get(DONATED)
     return pairs.data if isinstance(pairs, SettingAttr) else ()
 

@@ -15,6 +15,11 @@ def yielded(region: Region) -> Sequence[SSAValue]:
     return terminator.operands
 
 
+def set_yielded(region: Region, values: Sequence[SSAValue]) -> None:
+    assert region.block.last_op is not None
+    region.block.last_op.operands = values
+
+
 def body_of(block: Block) -> list[Operation]:
     """The ops of a block but its terminator."""
     return list(iter(block.ops))[:-1]
@@ -56,7 +61,8 @@ def all_ops(root: Operation) -> list[Operation]:
     return ops[1:]
 
 
-def _block_of(op: Operation) -> Block:
+def block_of(op: Operation) -> Block:
+    """The block that holds an op."""
     assert op.parent is not None
     return op.parent
 
@@ -64,13 +70,13 @@ def _block_of(op: Operation) -> Block:
 def insert_before(anchor: Operation, op: Operation) -> Sequence[SSAValue]:
     """Adds a new op, which takes the anchor's location, and gives its results."""
     op.location = anchor.location
-    _block_of(anchor).insert_op_before(op, anchor)
+    block_of(anchor).insert_op_before(op, anchor)
     return op.results
 
 
 def move_before(anchor: Operation, op: Operation) -> None:
     op.detach()
-    _block_of(anchor).insert_op_before(op, anchor)
+    block_of(anchor).insert_op_before(op, anchor)
 
 
 def replace(op: Operation, values: Sequence[SSAValue]) -> None:
@@ -117,5 +123,5 @@ def _ends_block(use: Use) -> bool:
 def copy_before(anchor: Operation, region: Region, arguments: Sequence[SSAValue]) -> list[SSAValue]:
     """Copies the ops of a region to just before `anchor`, and gives the values that it yields."""
     names: dict[SSAValue, SSAValue] = dict(zip(region.block.args, arguments, strict=True))
-    _block_of(anchor).insert_ops_before([op.clone(names) for op in body_of(region.block)], anchor)
+    block_of(anchor).insert_ops_before([op.clone(names) for op in body_of(region.block)], anchor)
     return [names.get(value, value) for value in yielded(region)]

@@ -5,10 +5,7 @@ The two printers then only spell the ops. See docs/export.md.
 
 from xdsl.dialects.builtin import ModuleOp
 
-from xhlo.dialects import hlo
-from xhlo.dialects.hlo.program import roots_of
-from xhlo.dialects.ir.graph import replace
-from xhlo.dialects.ir.search import ops_in
+from xhlo.dialects.hlo.program import drop_unreached
 from xhlo.frontend.export import edges, order, placement, regions
 from xhlo.frontend.export.rewrites import Format, Rewriter
 
@@ -17,7 +14,7 @@ __all__ = ["Format", "prepared"]
 
 def prepared(module: ModuleOp, format: Format) -> ModuleOp:
     module = module.clone()
-    _drop_unreached(module)
+    drop_unreached(module)
     if format is Format.STABLEHLO:
         edges.flatten_entry(module)
     Rewriter(module, format).run()
@@ -26,12 +23,3 @@ def prepared(module: ModuleOp, format: Format) -> ModuleOp:
     placement.place_values(module, format is Format.HLO)
     order.obey_control_dependencies(module)
     return module
-
-
-def _drop_unreached(module: ModuleOp) -> None:
-    unreached, names = hlo.functions_of(module), list(roots_of(module))
-    for name in names:
-        if function := unreached.pop(name, None):
-            names += [call.callee for call in ops_in(function, hlo.CallOp)]
-    for function in unreached.values():
-        replace(function, ())

@@ -9,14 +9,14 @@ from functools import cache
 
 from xdsl.dialects.builtin import FunctionType, ModuleOp, TupleType
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Attribute, Block, Operation, SSAValue
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.base import flattened, leaf_types
 from xhlo.dialects.hlo.builder import Builder, Tensor
 from xhlo.dialects.hlo.program import find_entry
-from xhlo.dialects.ir.graph import all_ops, body_of, insert_before, yielded
+from xhlo.dialects.ir.graph import all_ops, body_of, insert_before, set_yielded, yielded
 from xhlo.dialects.ir.places import place_of
 from xhlo.dialects.types.arrays import is_array
 from xhlo.errors import InvalidProgramError
@@ -135,22 +135,22 @@ class _Threader:
             and (callee := self.functions[op.callee]) not in self.threaded
         ):
             self.threaded.add(callee)
-            self._extend(callee.body.block, None)
+            self._extend(callee.body, None)
             callee.update_function_type()
         elif isinstance(op, hlo.WhileOp):
             block = op.condition.block
             self.thread(block, block.insert_arg(_TOKEN, len(block.args)))
-            self._extend(op.body.block, None)
+            self._extend(op.body, None)
         elif isinstance(op, hlo.ConditionalOp):
             for branch in op.branches:
-                self._extend(branch.block, token)
+                self._extend(branch, token)
         operands = [*op.operands, *[token] * (not isinstance(op, hlo.ConditionalOp))]
         return _rebuilt(op, operands, [*op.result_types, _TOKEN])[-1]
 
-    def _extend(self, block: Block, token: SSAValue | None) -> None:
+    def _extend(self, region: Region, token: SSAValue | None) -> None:
+        block = region.block
         last = self.thread(block, token or block.insert_arg(_TOKEN, len(block.args)))
-        assert block.last_op is not None
-        block.last_op.operands = [*block.last_op.operands, last]
+        set_yielded(region, [*yielded(region), last])
 
 
 def _rebuilt(

@@ -9,7 +9,7 @@ from xdsl.rewriter import InsertPoint
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Builder, Tensor
 from xhlo.dialects.hlo.program import is_host_op
-from xhlo.dialects.ir.graph import all_ops, captured, replace, yielded
+from xhlo.dialects.ir.graph import all_ops, captured, replace, set_yielded, yielded
 from xhlo.dialects.ir.places import place_of
 from xhlo.dialects.ir.search import ops_in
 from xhlo.dialects.types.arrays import rank_of, shape_of
@@ -80,8 +80,7 @@ def _close(op: hlo.HloOp) -> None:
         operands += (
             [*inits, *outer] if inits else [op.operands[count], *joined(op.operands[-count:])]
         )
-        assert block.last_op is not None
-        block.last_op.operands = [*yielded(op.combiner), *block.args[-len(outer) :]]
+        set_yielded(op.combiner, [*yielded(op.combiner), *block.args[-len(outer) :]])
     wider = op.of(*operands, regions=[op.detach_region(0)], **op.settings)
     replace(op, [x.value for x in builder.insert(wider)[: len(op.results)]])
 

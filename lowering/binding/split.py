@@ -13,10 +13,9 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import FunctionType, ModuleOp
 from xdsl.ir import Block, SSAValue
 
-from xhlo.analysis.storage import donations_of
 from xhlo.dialects import context, hlo
 from xhlo.dialects.hlo.base import leaf_types
-from xhlo.dialects.hlo.program import fusions_of
+from xhlo.dialects.hlo.program import donations_of, fusions_of
 from xhlo.dialects.ir.dead_code import is_removable, remove_dead_ops
 from xhlo.dialects.ir.graph import body_of, home_of, inputs_of, yielded
 from xhlo.dialects.ir.op import SettingAttr

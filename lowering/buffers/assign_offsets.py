@@ -13,8 +13,8 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
-from xhlo.analysis.storage import donations_of
 from xhlo.dialects import hlo, loop
+from xhlo.dialects.hlo.program import donations_of
 from xhlo.dialects.ir.graph import home_of, insert_before, replace
 from xhlo.dialects.ir.op import SettingAttr
 from xhlo.dialects.ir.places import place_of

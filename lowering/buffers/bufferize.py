@@ -13,9 +13,9 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 
 from xhlo.analysis.pieces import offsets_of
-from xhlo.analysis.storage import donations_of, origin, updated_by
+from xhlo.analysis.storage import origin, updated_by
 from xhlo.dialects import hlo, loop
-from xhlo.dialects.hlo.program import host_ops, is_bufferized
+from xhlo.dialects.hlo.program import donations_of, host_ops, is_bufferized
 from xhlo.dialects.index import ZERO
 from xhlo.dialects.ir.graph import all_ops, captured, replace, yielded
 from xhlo.dialects.ir.places import place_of

@@ -17,7 +17,7 @@ from xdsl.pattern_rewriter import PatternRewriter
 from xhlo.analysis.contraction import suits_tiles
 from xhlo.analysis.fusion import Fusion
 from xhlo.dialects import hlo
-from xhlo.dialects.hlo.program import fusions_of
+from xhlo.dialects.hlo.program import drop_unreached, fusions_of
 from xhlo.dialects.ir.graph import home_of, insert_before, replace, yielded
 from xhlo.dialects.ir.search import ops_in
 from xhlo.dialects.ir.structural import region_key
@@ -28,7 +28,6 @@ from xhlo.lowering.schedule.cpu.matmul import by_cycles, drafts, views
 from xhlo.lowering.schedule.layout import Layout
 from xhlo.lowering.schedule.pack_stages import pack_stages
 from xhlo.machine.target import Target
-from xhlo.passes.inliner import Inliner
 from xhlo.passes.simplify.folding import MovementOfConstants
 
 UNKNOWN_TRIPS = 16
@@ -69,7 +68,7 @@ class PackWeightsPass(ModulePass):
             if isinstance(source.owner, hlo.ConstantOp) and not source.first_use:
                 home_of(source).erase_op(source.owner)
         if any(weight.call for weight, _ in choices):
-            Inliner(op).drop_unreached()
+            drop_unreached(op)
 
 
 class Weight(NamedTuple):

@@ -7,8 +7,8 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo
+from xhlo.dialects.hlo.program import drop_unreached
 from xhlo.dialects.ir.dead_code import remove_dead_ops
-from xhlo.passes.inliner import Inliner
 
 
 @dataclass(frozen=True)
@@ -20,4 +20,4 @@ class DcePass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in hlo.functions_of(op).values():
             remove_dead_ops(function.body.block)
-        Inliner(op).drop_unreached()
+        drop_unreached(op)

@@ -5,18 +5,17 @@ from typing import TypeAlias
 
 from xdsl.dialects.builtin import FunctionType, ModuleOp
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 
-from xhlo.analysis.storage import donations_of
 from xhlo.dialects import context, hlo
 from xhlo.dialects.hlo.base import is_value_type, leaf_types
-from xhlo.dialects.ir.graph import all_ops, home_of, yielded
+from xhlo.dialects.hlo.program import donations_of, drop_unreached
+from xhlo.dialects.ir.graph import all_ops, block_of, home_of, set_yielded, yielded
 from xhlo.dialects.ir.op import SettingAttr
 from xhlo.dialects.ir.search import ops_in
 from xhlo.dialects.ir.shortcuts import set_results
 from xhlo.dialects.ir.verify import verify
 from xhlo.passes.flatten_tuples import FlattenTuplesPass
-from xhlo.passes.inliner import Inliner
 
 Change: TypeAlias = Callable[[], object]
 
@@ -55,9 +54,9 @@ class Draft:
         """A new parameter of the entry function, as a value that `block` can use."""
         outer = _owner(block)
         if not isinstance(outer, FuncOp | hlo.FusionOp):
-            return self.parameter(type, _block_of(outer))
+            return self.parameter(type, block_of(outer))
         for user in self.users_of(outer):
-            user.operands = [*user.operands, self.parameter(type, _block_of(user))]
+            user.operands = [*user.operands, self.parameter(type, block_of(user))]
         return block.insert_arg(type, len(block.args))
 
     def expose(self, value: SSAValue) -> None:
@@ -73,7 +72,7 @@ class Draft:
             regions = [outer.body]
         for region in regions:
             given = value if region.block is home else self.parameter(value.type, home)
-            set_yields(region, [*yielded(region), given])
+            set_yielded(region, [*yielded(region), given])
         for user in self.users_of(outer):
             old = user.results
             set_results(user, [*user.result_types, value.type])
@@ -82,7 +81,7 @@ class Draft:
 
     def release(self, value: SSAValue) -> None:
         """Leaves a value without uses. A new parameter takes its place, except as a result."""
-        set_yields(self.entry.body, [x for x in yielded(self.entry.body) if x is not value])
+        set_yielded(self.entry.body, [x for x in yielded(self.entry.body) if x is not value])
         if value.first_use:
             value.replace_all_uses_with(stand_in := self.parameter(value.type, home_of(value)))
             stand_in.name_hint = value.name_hint
@@ -95,7 +94,7 @@ class Draft:
             set_results(user, [x.type for x in kept])
             self._hand_over(kept, user.results)
         for region in [outer.body] if isinstance(outer, hlo.WhileOp) else outer.regions:
-            set_yields(region, _without(yielded(region), k))
+            set_yielded(region, _without(yielded(region), k))
         if isinstance(outer, hlo.WhileOp):
             for block in outer.condition.block, outer.body.block:
                 block.args[k].replace_all_uses_with(outer.operands[k])
@@ -114,9 +113,9 @@ class Draft:
 
     def finish(self) -> ModuleOp:
         """Removes what the changes have left unused. Raises an error unless the rest is valid."""
-        Inliner(self.module).drop_unreached()
+        drop_unreached(self.module)
         while self._sweep():
-            Inliner(self.module).drop_unreached()
+            drop_unreached(self.module)
         for function in hlo.functions_of(self.module).values():
             outputs = [x.type for x in yielded(function.body)]
             type = FunctionType.from_lists(function.body.block.arg_types, outputs)
@@ -140,7 +139,7 @@ class Draft:
             is_unused = any(map(is_dead, op.results)) and not any(x.first_use for x in op.results)
             # What has effects goes too. If they matter, the smaller module will not fail.
             if is_unused:
-                _block_of(op).erase_op(op)
+                block_of(op).erase_op(op)
                 has_removed = True
             elif isinstance(op, FuncOp | hlo.FusionOp):
                 for argument in filter(is_dead, reversed(op.body.block.args)):
@@ -174,11 +173,6 @@ class Draft:
         return [value for value in values if is_value_type(value.type)]
 
 
-def set_yields(region: Region, values: Sequence[SSAValue]) -> None:
-    assert region.block.last_op is not None
-    region.block.last_op.operands = values
-
-
 def _without(values: Sequence[SSAValue], k: int) -> list[SSAValue]:
     return [value for position, value in enumerate(values) if position != k]
 
@@ -187,8 +181,3 @@ def _owner(block: Block) -> Operation:
     op = block.parent_op()
     assert op is not None
     return op
-
-
-def _block_of(op: Operation) -> Block:
-    assert op.parent is not None
-    return op.parent
