@@ -7,8 +7,10 @@ from itertools import accumulate, chain
 from xdsl.dialects.builtin import ModuleOp
 
 from xhlo.dialects import hlo, loop
+from xhlo.dialects.hlo.program import reached_from
 from xhlo.dialects.ir.graph import all_ops
 from xhlo.dialects.ir.places import place_of
+from xhlo.dialects.ir.search import ops_in
 from xhlo.dialects.types.arrays import bytes_of, element_of, is_array, shape_of
 from xhlo.errors import ExecutionError, UnsupportedError
 from xhlo.runtime import checks, custom_calls
@@ -58,10 +60,14 @@ class Survey:
         if self.elided:
             raise self.elided[0].refusal()
 
-    def require_checks_outside_kernels(self) -> None:
+    def require_checks_outside_kernels(self, module: ModuleOp) -> None:
         """A kernel cannot call out, and a check that is dropped would seem to have passed."""
-        for call in self.calls:
-            if call.target in checks.TARGETS and not hlo.is_host_op(call):
+        if not (found := [call for call in self.calls if call.target in checks.TARGETS]):
+            return
+        callees = (op.callee for op in ops_in(module, hlo.CallOp) if not hlo.is_host_op(op))
+        inside = [hlo.functions_of(module)[name] for name in reached_from(module, callees)]
+        for call in found:
+            if not hlo.is_host_op(call) or any(each.is_ancestor(call) for each in inside):
                 message = "only the interpreter runs a check in a reducer, a comparator or a map"
                 raise UnsupportedError(message, place_of(call))
 

@@ -134,6 +134,16 @@ def test_a_check_in_a_reducer_is_run_or_refused():
         xhlo.compile(text)
 
 
+def test_so_is_a_check_in_a_function_that_a_reducer_calls():
+    text = """inner { x = f32[] parameter(0)
+      c = () custom-call(x, x), custom_call_target="check.expect_eq" ROOT y = negate(x) }
+    outer { y = f32[] call(f32[] parameter(0)), to_apply=inner }
+    sum { a = f32[] call(f32[] parameter(0)), to_apply=outer  y = add(a, f32[] parameter(1)) }
+    ENTRY m { y = reduce(f32[4] parameter(0), f32[] constant(0)), dimensions={0}, to_apply=sum }"""
+    with pytest.raises(xhlo.UnsupportedError, match=r":2:7: .* only the interpreter"):
+        xhlo.compile(text)
+
+
 @pytest.mark.parametrize("platform", ["cpu", "cuda-sim"])
 def test_a_check_in_a_loop_sees_each_step(platform):
     line = """%r = stablehlo.while(%i = %x) : T cond {
