@@ -124,6 +124,12 @@ def exit_status(action: Callable[[], bool]) -> int:
     return 0 if succeeded else 1
 
 
+def report(error: Error) -> None:
+    """Prints an error after which a command goes on, in its place among the output."""
+    sys.stdout.flush()
+    print(error, file=sys.stderr, flush=True)
+
+
 def _mend_streams() -> None:
     """A stream may have been closed, and a name may have characters that its encoding lacks."""
     for name in "stdin", "stdout", "stderr":

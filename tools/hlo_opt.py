@@ -10,6 +10,7 @@ import sys
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
@@ -23,10 +24,10 @@ from xhlo.driver.stages import (
     forget_stage,
     pad_bounded,
     passes_to,
-    require_platform,
+    target_for,
 )
 from xhlo.errors import ArgumentError, Error
-from xhlo.machine.target import ATTRIBUTE, Target
+from xhlo.machine.target import Target
 from xhlo.tools import command
 from xhlo.tools.listings import buffer_assignment, code_listing, printed
 from xhlo.tools.watching.flags import add_mlir_flags, add_xla_flags, mlir_watchers, runner_for
@@ -66,7 +67,7 @@ def main() -> int:
         if flags.explain_fusion and (flags.stage or flags.emit in EXPORTS):
             raise ArgumentError("--explain-fusion takes neither --stage nor --emit")
         if flags.cpu or flags.triple or flags.gpu_arch:
-            _target(None, flags)
+            resolve_target(**_target_options(flags))
         passes = passes_named(flags.passes)
     with collector_paused():
         return command.exit_status(lambda: _run(flags, passes))
@@ -138,8 +139,7 @@ def _run(flags: argparse.Namespace, passes: Sequence[ModulePass]) -> bool:
 
             errors = mismatches(errors, part, filename, Level(flags.verify_diagnostics))
         for error in errors:
-            output.flush()
-            print(error, file=sys.stderr, flush=True)
+            command.report(error)
             succeeded = False
     if succeeded and isinstance(output, io.StringIO) and flags.output != "-":
         with command.replacing(Path(flags.output)) as draft:
@@ -147,15 +147,9 @@ def _run(flags: argparse.Namespace, passes: Sequence[ModulePass]) -> bool:
     return succeeded
 
 
-def _target(module: ModuleOp | None, flags: argparse.Namespace) -> Target:
-    return resolve_target(
-        Target.of(module) if module and ATTRIBUTE in module.attributes else None,
-        platform=flags.platform,
-        cpu=flags.cpu,
-        triple=flags.triple,
-        gpu_arch=flags.gpu_arch,
-        fast_math=flags.fast_math,
-    )
+def _target_options(flags: argparse.Namespace) -> dict[str, Any]:
+    names = "platform", "cpu", "triple", "gpu_arch", "fast_math"
+    return {name: getattr(flags, name) for name in names}
 
 
 class _Job:
@@ -183,8 +177,7 @@ class _Job:
             module = module_in(text, self.filename, flags.format, flags.keep_fusions)
             module = sized(module, flags.shapes, flags.platform)
         if self.passes or self.goal not in (None, "hlo"):
-            require_platform(module, (target := _target(module, flags)).platform)
-            target.attach(module)
+            target_for(module, **_target_options(flags)).attach(module)
         if flags.print_pipeline:
             return self.pipeline(module)
         if flags.dump_pass_pipeline:

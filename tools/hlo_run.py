@@ -9,7 +9,6 @@ hlo-run model.hlo --tune -o tuned.mlir
 import argparse
 import math
 import statistics
-import sys
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -39,7 +38,8 @@ from xhlo.tools.feed_files import FeedFile
 from xhlo.tools.gpu_profile import profile_for
 from xhlo.tools.progress import progress
 from xhlo.tools.ranks import Ranks
-from xhlo.tools.watching.flags import add_xla_flags, has_xla_flags, runner_for
+from xhlo.tools.watching import PassRunner
+from xhlo.tools.watching.flags import add_dump_flags, has_xla_flags, runner_for
 
 
 def main() -> int:
@@ -89,7 +89,7 @@ def _parser() -> argparse.ArgumentParser:
     command.add_switch(parser, "--tune", "time other schedules for the slowest kernels")
     add("--tune-seconds", type=float, default=60, help="the time for --tune (default: 60)")
     add("-o", dest="output", type=Path, metavar="FILE", help="where --tune writes the module")
-    add_xla_flags(parser)
+    add_dump_flags(parser)
     return parser
 
 
@@ -115,7 +115,7 @@ class _Job:
             try:
                 passed += self.run_part(part, filename)
             except Error as error:
-                _report(error)
+                command.report(error)
         print(f"{passed} of {len(parts)} parts passed")
         return passed == len(parts)
 
@@ -128,13 +128,14 @@ class _Job:
                     source = self.ranks.read_input(flags.reference_module)
                     other = self.sized(module_in(*source, keep_fusions=flags.keep_fusions))
                 for program in map(self.sized, programs_in(module)):
+                    watching = runner_for(flags, flags.input)
                     with progress("running the passes"):
-                        comparison = Comparison(self.check, program, other)
-                    self.run_program(comparison)
+                        comparison = Comparison(self.check, program, other, watching)
+                    self.run_program(comparison, watching)
         except Failure as failure:
             if flags.print_literals and failure.trial:
                 arrays.show("failing input", failure.trial.arrays)
-            _report(failure)
+            command.report(failure)
             return False
         return True
 
@@ -147,7 +148,7 @@ class _Job:
             shapes = arrays.shapes_of(self.loaded, types)
         return sized(module, shapes, flags.platform)
 
-    def run_program(self, comparison: Comparison) -> None:
+    def run_program(self, comparison: Comparison, watching: PassRunner) -> None:
         flags, ranks, subject = self.flags, self.ranks, comparison.subject
         compares = flags.reference_platform != ""
         for runner in [subject, comparison.reference][: 1 + compares]:
@@ -158,7 +159,6 @@ class _Job:
                 )
         start = time.perf_counter()
         profile = profile_for(subject.platform) if flags.profile else None
-        watching = runner_for(flags, flags.input)
         with progress("compiling"), watching.blaming():
             passes = profile.passes(subject.module) if profile else None
             passes = watching.as_passes(subject.module, subject.platform, passes)
@@ -239,11 +239,6 @@ class _Job:
         print(tuner.report())
         if interrupt:
             raise interrupt
-
-
-def _report(error: Error) -> None:
-    sys.stdout.flush()
-    print(error, file=sys.stderr, flush=True)
 
 
 def _report_time(times: Sequence[float]) -> None:

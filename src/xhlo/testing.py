@@ -2,7 +2,7 @@
 
 Passes are given as for `xhlo.compile`, so they need no entry point. Options are named as flags:
 `platform`, `reference_platform`, `abs_error_bound`, `rel_error_bound`, `trials`, `seed`, `timeout`,
-`fast_math`, `cpu` and `gpu_arch`.
+`fast_math`, `cpu`, `gpu_arch` and `xla_disable_hlo_passes`.
 """
 
 import os

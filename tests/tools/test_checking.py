@@ -114,6 +114,23 @@ def test_a_wrong_pass_of_the_pipeline_is_named(command, monkeypatch):
     assert "y: the pass hlo-simplify changes this value" in command("hlo-run m.hlo").err
 
 
+def test_the_search_leaves_out_disabled_passes(command, monkeypatch):
+    monkeypatch.setattr(SimplifyPass, "apply", lambda _, ctx, op: swap_subtract.apply(ctx, op))
+    monkeypatch.setitem(PATTERNS, hlo.AbsOp, lambda op, at, emit: emit[op.operand, at])
+    Path("m.hlo").write_text("y = subtract(f32[9] parameter(0), f32[9] parameter(1))\nz = abs(y)")
+    flag = "--xla_disable_hlo_passes=algsimp,fusion"
+    assert "note: it holds abs\n" in command(f"hlo-run m.hlo {flag}").err
+    small = command(f"hlo-reduce m.hlo {flag} --trials=4").out
+    assert "abs(" in small and "subtract(" not in small
+
+
+def test_xlas_flags_hold_for_named_passes(planted):
+    line = "hlo-run mixed.hlo --passes=hlo-dce,swap-subtract --trials=1"
+    assert planted(f"{line} --xla_disable_hlo_passes=swap-subtract").status == 0
+    assert planted(f"{line} --xla_dump_to=dump --xla_dump_hlo_pass_re=swap").status == 1
+    assert len(list(Path("dump").glob("*swap-subtract*"))) == 2
+
+
 def test_a_trial_that_the_reference_cannot_finish_is_left_out(command):
     Path("m.hlo").write_text(
         """down { x = f32[] parameter(0)  ROOT y = subtract(x, f32[] constant(1)) }

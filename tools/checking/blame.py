@@ -123,7 +123,7 @@ class _Blame:
                 continue
             target = comparison.check.target_of(runner.module, runner.platform)
             passes = passes_to("scheduled", runner.module, runner.platform)
-            steps = history_of(runner.module, passes, target)
+            steps = history_of(runner.module, passes, target, runner.pipeline)
             scheduled = replace(runner, module=steps[-1].after) if steps else runner
             is_judge = comparison.reference.platform == INTERPRETER
             is_wrong = is_judge and self._fault(replace(scheduled, platform=INTERPRETER))

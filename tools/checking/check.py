@@ -8,9 +8,11 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from xhlo.driver.options import INTERPRETER, platform_named, resolve_target
-from xhlo.driver.stages import require_platform
+from xhlo.driver.pass_names import names_in
+from xhlo.driver.stages import target_for
 from xhlo.errors import ArgumentError
-from xhlo.machine.target import ATTRIBUTE, Target
+from xhlo.machine.target import Target
+from xhlo.tools.watching import PassRunner
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Check:
     fast_math: bool = False
     cpu: str | None = None
     gpu_arch: str | None = None
+    xla_disable_hlo_passes: str = ""
     options: Mapping[str, Any] = field(default_factory=dict[str, Any])
     """More for `xhlo.compile`."""
 
@@ -42,11 +45,14 @@ class Check:
             if given := getattr(self, name):
                 object.__setattr__(self, name, platform_named(given))
         resolve_target(cpu=self.cpu, gpu_arch=self.gpu_arch)
+        names_in(self.xla_disable_hlo_passes)
+
+    @property
+    def pass_runner(self) -> PassRunner:
+        """One that skips the disabled passes, and that nobody watches."""
+        return PassRunner([], names_in(self.xla_disable_hlo_passes))
 
     def target_of(self, module: ModuleOp, platform: str | None) -> Target:
-        given = Target.of(module) if ATTRIBUTE in module.attributes else None
         platform = None if platform == INTERPRETER else platform
         options = {"cpu": self.cpu, "gpu_arch": self.gpu_arch}
-        target = resolve_target(given, platform=platform, fast_math=self.fast_math, **options)
-        require_platform(module, target.platform)
-        return target
+        return target_for(module, platform=platform, fast_math=self.fast_math, **options)

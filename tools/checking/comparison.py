@@ -21,6 +21,7 @@ from xhlo.tools.checking.open_results import first_open_op
 from xhlo.tools.checking.runner import Runner
 from xhlo.tools.checking.time_limit import OutOfTime
 from xhlo.tools.checking.trials import Arrays, Trial
+from xhlo.tools.watching import PassRunner
 
 USUAL_SECONDS = 20
 """Of the processor's time. Unless their number is given, no trial starts that would end later."""
@@ -39,12 +40,21 @@ class Mismatch(NamedTuple):
 class Comparison:
     """The subject is the module after the passes. The reference is `other`, or it before them."""
 
-    def __init__(self, check: Check, module: ModuleOp, other: ModuleOp | None = None) -> None:
+    def __init__(
+        self,
+        check: Check,
+        module: ModuleOp,
+        other: ModuleOp | None = None,
+        watched: PassRunner | None = None,
+    ) -> None:
+        """`watched` runs the check's passes, for dumps. The runs that follow are not dumped."""
         self.check, self.original, self.has_other = check, module, other is not None
-        self.steps = []
+        self.steps, pipeline = [], check.pass_runner
         if check.passes:
             target = check.target_of(module, check.platform)
-            self.steps = history_of(module, check.passes, target, check.timeout)
+            self.steps = history_of(
+                module, check.passes, target, watched or pipeline, check.timeout
+            )
         after, before = self.steps[-1].after if self.steps else module, other or module
 
         # Two modules are best run on one platform, where nothing else makes a difference.
@@ -57,8 +67,8 @@ class Comparison:
 
         options = {"seed": check.seed, **check.options}
         tuning = {"cpu": check.cpu, "gpu_arch": check.gpu_arch, "fast_math": check.fast_math}
-        self.subject = Runner(after, platform, options | tuning)
-        self.reference = Runner(before, reference_platform, options)
+        self.subject = Runner(after, platform, options | tuning, pipeline)
+        self.reference = Runner(before, reference_platform, options, pipeline)
         is_strict = platform == reference_platform and not check.fast_math
         least = 0 if is_strict else max(coarsest_tolerance(before), 1e-3 * check.fast_math)
         self.bounds = Bounds(check.abs_error_bound, check.rel_error_bound, least, is_strict)

@@ -6,6 +6,7 @@ from dataclasses import fields
 from xhlo.driver.pass_names import passes_named
 from xhlo.tools import command
 from xhlo.tools.checking.check import Check
+from xhlo.tools.watching.flags import add_disabling_flag
 
 
 def add_check_flags(parser: argparse.ArgumentParser) -> None:
@@ -37,6 +38,7 @@ def add_check_flags(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help="after which a pass or a run counts as endless",
     )
+    add_disabling_flag(parser)
 
 
 def check_from(flags: argparse.Namespace) -> Check:

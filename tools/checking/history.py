@@ -16,6 +16,7 @@ from xhlo.errors import ArgumentError, Error, UnsupportedError
 from xhlo.machine.target import Target
 from xhlo.tools.checking.failures import Failure, Fault
 from xhlo.tools.checking.time_limit import OutOfTime, time_limit
+from xhlo.tools.watching import PassRunner
 
 
 class Step(NamedTuple):
@@ -31,19 +32,25 @@ class Step(NamedTuple):
 
 
 def history_of(
-    module: ModuleOp, passes: Sequence[ModulePass], target: Target, timeout: float | None = None
+    module: ModuleOp,
+    passes: Sequence[ModulePass],
+    target: Target,
+    runner: PassRunner,
+    timeout: float | None = None,
 ) -> list[Step]:
     """Raises a `Failure` for a pass that crashes, runs out of time or leaves invalid IR."""
     steps: list[Step] = []
     # Our own passes need less than a hundredth of this.
     limit = timeout or 10 + len(all_ops(module)) / 20
     with compiling():
-        for each in passes:
+        for each in (enabled := runner.enabled(passes)):
             after = module.clone()
             if not steps:
                 target.attach(after)
+                runner.begin(enabled, after)
             forget_stage(after)
-            _apply(each, after, limit)
+            with runner.around(each, after):
+                _apply(each, after, limit)
             steps.append(Step(each.name, module, after))
             module = after
     return steps

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +21,7 @@ from xhlo.runtime.signature import leaves, nested
 from xhlo.tools import feed_files
 from xhlo.tools.checking.time_limit import time_limit
 from xhlo.tools.checking.trials import Arrays, Trial
+from xhlo.tools.watching import PassRunner
 
 if TYPE_CHECKING:
     from xhlo.driver.interpreted import Observer
@@ -32,10 +33,16 @@ class Runner:
     platform: str
     options: Mapping[str, Any]
     """For `xhlo.compile`."""
+    pipeline: PassRunner = field(default_factory=PassRunner)
+    """Takes the module through the passes of a compiled platform."""
 
     @cached_property
     def function(self) -> CompiledFunction:
-        return compile(self.module, self.platform, **self.options)
+        if self.platform == INTERPRETER:
+            return compile(self.module, INTERPRETER, **self.options)
+        with self.pipeline.blaming():
+            passes = self.pipeline.as_passes(self.module, self.platform)
+            return compile(self.module, self.platform, passes=passes, **self.options)
 
     @cached_property
     def has_loops(self) -> bool:

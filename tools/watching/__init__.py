@@ -29,10 +29,10 @@ class Watcher:
         """All passes have run."""
 
 
-class Runner:
+class PassRunner:
     """Verifies the module after each pass."""
 
-    def __init__(self, watchers: Sequence[Watcher], disabled: Collection[str]) -> None:
+    def __init__(self, watchers: Sequence[Watcher] = (), disabled: Collection[str] = ()) -> None:
         self.watchers, self.disabled = watchers, disabled
 
     def enabled(self, passes: Iterable[ModulePass]) -> list[ModulePass]:
@@ -46,7 +46,7 @@ class Runner:
     def apply_named(self, passes: Sequence[ModulePass], module: ModuleOp) -> None:
         if enabled := self.enabled(passes):
             forget_stage(module)
-            self._begin(enabled, module)
+            self.begin(enabled, module)
             for step in enabled:
                 self._apply(step, module)
 
@@ -57,7 +57,7 @@ class Runner:
         from xhlo.pipelines import STAGES
 
         ends = {last: name for name, last in STAGES.items()}
-        self._begin(self.enabled(passes), module)
+        self.begin(self.enabled(passes), module)
         for planned in passes:
             for step in self.enabled([planned]):
                 self._apply(step, module)
@@ -97,13 +97,18 @@ class Runner:
 
         return [PipelinePass()]
 
-    def _begin(self, passes: Sequence[ModulePass], module: ModuleOp) -> None:
+    def begin(self, passes: Sequence[ModulePass], module: ModuleOp) -> None:
         for watcher in self.watchers:
             watcher.begin(passes, module)
 
-    def _apply(self, step: ModulePass, module: ModuleOp) -> None:
+    @contextmanager
+    def around(self, step: ModulePass, module: ModuleOp) -> Generator[None]:
         with ExitStack() as stack:
             for watcher in self.watchers:
                 stack.enter_context(watcher.around(step, module))
+            yield
+
+    def _apply(self, step: ModulePass, module: ModuleOp) -> None:
+        with self.around(step, module):
             run_passes([step], module)
             verify_after(step, module)

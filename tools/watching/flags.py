@@ -9,16 +9,25 @@ from xdsl.dialects.builtin import ModuleOp
 from xhlo.driver.pass_names import names_in
 from xhlo.errors import Error
 from xhlo.tools.command import add_switch
-from xhlo.tools.watching import Runner, Watcher
+from xhlo.tools.watching import PassRunner, Watcher
 
 
 def add_xla_flags(parser: argparse.ArgumentParser) -> None:
+    add_disabling_flag(parser)
+    add_dump_flags(parser)
+
+
+def add_disabling_flag(parser: argparse.ArgumentParser) -> None:
+    flag = "--xla_disable_hlo_passes"
+    parser.add_argument(flag, type=_list_of_passes, default="", metavar="A,B", help="skip these")
+
+
+def add_dump_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--xla_dump_to", metavar="DIR", help="write the module and its code to files in here")
     help = "also dump before and after the passes that match; .* is for those that change it"
     add("--xla_dump_hlo_pass_re", type=_pattern, metavar="REGEX", help=help)
     add_switch(parser, "--xla_dump_hlo_as_text", "dump, to standard output unless DIR is given")
-    add("--xla_disable_hlo_passes", type=_names, default=(), metavar="A,B", help="skip these")
 
 
 def add_mlir_flags(parser: argparse.ArgumentParser) -> None:
@@ -43,14 +52,14 @@ def _asks_for_dumps(flags: argparse.Namespace) -> bool:
     return bool(flags.xla_dump_to or flags.xla_dump_hlo_pass_re or flags.xla_dump_hlo_as_text)
 
 
-def runner_for(flags: argparse.Namespace, filename: str, *watchers: Watcher) -> Runner:
+def runner_for(flags: argparse.Namespace, filename: str, *watchers: Watcher) -> PassRunner:
     """For one module, by XLA's flags."""
     if _asks_for_dumps(flags):
         from xhlo.tools.watching.dumps import Dumps
 
         dumps = Dumps(flags.xla_dump_to or "-", flags.xla_dump_hlo_pass_re, filename)
         watchers = dumps, *watchers
-    return Runner(watchers, flags.xla_disable_hlo_passes)
+    return PassRunner(watchers, names_in(flags.xla_disable_hlo_passes))
 
 
 def mlir_watchers(flags: argparse.Namespace, text_of: Callable[[ModuleOp], str]) -> list[Watcher]:
@@ -77,6 +86,11 @@ def _names(text: str) -> set[str]:
         return names_in(text)
     except Error as error:
         raise argparse.ArgumentTypeError(error.message) from None
+
+
+def _list_of_passes(text: str) -> str:
+    _names(text)
+    return text
 
 
 def _pattern(text: str) -> re.Pattern[str] | None:

@@ -8,6 +8,7 @@ import gc
 import os
 from collections.abc import Generator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.passes import ModulePass
@@ -18,6 +19,7 @@ from xhlo.dialects.hlo.symbolic import require_static
 from xhlo.dialects.ir.places import place_of
 from xhlo.dialects.ir.verify import verify
 from xhlo.driver import status
+from xhlo.driver.options import resolve_target
 from xhlo.errors import Error, InvalidProgramError
 from xhlo.machine.target import ATTRIBUTE, Target
 
@@ -118,6 +120,13 @@ def has_kernels(module: ModuleOp) -> bool:
     """Whether a module has kernels, or would have by now if it computed anything."""
     is_late = _stage_of(module) in _LOWERED or is_bufferized(module)
     return is_late or any(op.name == "loop.kernel" for op in module.ops)
+
+
+def target_for(module: ModuleOp, **options: Any) -> Target:
+    """The target that a module has recorded, or else the host, changed by the options."""
+    given = Target.of(module) if ATTRIBUTE in module.attributes else None
+    require_platform(module, (target := resolve_target(given, **options)).platform)
+    return target
 
 
 def require_platform(module: ModuleOp, platform: str) -> None:
