@@ -191,6 +191,11 @@ def test_xlas_names_lead_to_our_passes(command):
     assert [step.name for step in passes_named("cse,xdsl-cse")] == ["hlo-cse", "cse"]
 
 
+def test_a_list_of_passes_may_have_spaces():
+    loose = " cse ,\n  fusion{merge=false explain=true}, dce\n"
+    assert passes_named(loose) == passes_named("cse,fusion{merge=false explain=true},dce")
+
+
 @pytest.mark.parametrize("name", ["hlo-opt", "hlo-run", "hlo-compile"])
 def test_version(command, name):
     status, out, _ = command(f"{name} --version")

@@ -72,8 +72,9 @@ HOMES = {
 """The module of each pass, so that a command loads only the passes that it runs."""
 
 _NUMBER = r"-?\d[\d.eE+-]*+[\s,}]"
-_QUOTED_OR_PATH = re.compile(rf'"(?:[^"\\]|\\.)*+"|(?<==)(?!{_NUMBER})([\w-]*+[./][^\s,}}"\\]*+)')
-"""`mlir-opt` takes a path without quotes, which a shell would eat. xDSL's parser needs them."""
+_PATH = rf'(?<==)(?!{_NUMBER})(?P<path>[\w-]*+[./][^\s,}}"\\]*+)'
+_LOOSE = re.compile(rf'(?P<kept>"(?:[^"\\]|\\.)*+")|{_PATH}|\s*+(?P<comma>,)\s*+')
+"""`mlir-opt` takes a path without quotes, and spaces round a comma. xDSL's parser takes neither."""
 
 
 def passes_named(names: str | Iterable[str | ModulePass]) -> list[ModulePass]:
@@ -115,15 +116,15 @@ def pass_class(name: str) -> type[ModulePass]:
 
 def _specs_in(text: str) -> Iterator[ArgSpec]:
     try:
-        for spec in parse_pipeline(_QUOTED_OR_PATH.sub(_quoted, text)):
+        for spec in parse_pipeline(_LOOSE.sub(_strict, text.strip())):
             (ours,) = parse_pipeline(COUNTERPARTS.get(spec.name, spec.name))
             yield ArgSpec(ours.name, ours.parameters | spec.parameters)
     except ArgSpecParseError as error:
         raise ArgumentError(str(error)) from None
 
 
-def _quoted(found: re.Match[str]) -> str:
-    return f'"{found[1]}"' if found[1] else found[0]
+def _strict(found: re.Match[str]) -> str:
+    return found["kept"] or found["comma"] or f'"{found["path"]}"'
 
 
 def _made(spec: ArgSpec) -> ModulePass:
