@@ -128,7 +128,7 @@ def test_each_dump_between_passes_goes_on(command):
     flags = "--stage=llvm-before-optimizations"
     direct = command(f"hlo-opt model.hlo {flags} --xla_dump_to=dump --xla_dump_hlo_pass_re=.*")
     names = dumped("*.mlir")
-    assert names[0].endswith(".0000.after_pipeline-start.before_hlo-flatten-tuples.mlir")
+    assert names[0].endswith(f".0000.after_pipeline-start.before_{pipeline('cpu')[0].name}.mlir")
     assert names[-1].endswith(".after_loop-assign-offsets.before_pipeline-end.mlir")
     assert not dumped("*after_hlo-expand-cholesky*")
     for name in names:
