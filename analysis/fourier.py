@@ -11,14 +11,14 @@ from xhlo.dialects import hlo
 from xhlo.dialects.index import Expr, Index, delinearize, reshape_index
 from xhlo.dialects.types.arrays import count_of, shape_of
 
-LARGEST_UNROLLED = 13
-"""The largest radix whose butterfly is straight code. That grows with the square of the radix."""
+LARGEST_UNROLLED = 7
+"""The largest radix whose butterfly is straight code. At 11, a loop is nearly as fast."""
 
 LARGEST_RADIX = 127
 """A stage's work for each point grows with its radix. Beyond this, a convolution takes less."""
 
-LONGEST = 2048
-"""Points that a kernel holds of a transform. A vector of those takes half of a thread's stack."""
+LONGEST = 4096
+"""Points that a kernel holds of a transform. 256 bits of such lanes take half of a stack."""
 
 
 def factors_of(n: int) -> list[int]:
@@ -31,7 +31,7 @@ def factors_of(n: int) -> list[int]:
     return [*factors, n] if n > 1 else factors
 
 
-def radices_of(n: int, largest: int = LARGEST_UNROLLED) -> list[int] | None:
+def radices_of(n: int, largest: int) -> list[int] | None:
     """The radices whose product is `n`, unless one would exceed the `largest`."""
     factors = factors_of(n)
     return factors if max(factors, default=1) <= largest else None
@@ -111,6 +111,11 @@ class Transforms:
     @property
     def staged(self) -> int | None:
         return staged_length(self.length, min(self.wanted, self.length))
+
+    @property
+    def held(self) -> int:
+        """The points that a kernel needs room for. The transform of paired reals has one more."""
+        return max(self.length + 1, self.staged or 0)
 
     def index(self, value: SSAValue, number: Expr, k: Expr) -> Index:
         """Of element `k` of one transform, in the op's operand or result."""

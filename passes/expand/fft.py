@@ -17,6 +17,9 @@ from xhlo.dialects.types.arrays import Dims
 from xhlo.dialects.types.counts import ceil_div
 from xhlo.passes.expand.rule import Expansion
 
+LARGEST_RADIX = 13
+"""A stage's code and work grow with its radix. Lengths with other factors take a convolution."""
+
 LONG_ROW = 16
 """Stages are arranged to have at least this many contiguous elements: the widest vector of f32."""
 
@@ -98,7 +101,7 @@ class ExpandFftPass(Expansion):
     def dft(self, z: Planes) -> Planes:
         """The forward transform of the middle dimension of three."""
         _, n, inner = z.shape
-        if (radices := radices_of(n)) is None:
+        if (radices := radices_of(n, LARGEST_RADIX)) is None:
             return self.by_convolution(z)
         if inner < LONG_ROW and n * inner >= LONG_ROW**2:
             return _in_two_halves(z, math.prod(radices[::2]))
@@ -173,7 +176,7 @@ class Planes:
 def _stages(z: Planes) -> Planes:
     """Each stage joins `radix` transforms into one."""
     (outer, n, inner), done = z.shape, 1
-    for radix in radices_of(n) or ():
+    for radix in radices_of(n, LARGEST_RADIX) or ():
         parts = z.reshape(outer, 1, done, radix, n // (done * radix) * inner)
         frequency = np.arange(radix * done).reshape(radix, done, 1)
         z = parts[..., 0, :]

@@ -64,8 +64,8 @@ class Group:
         self.is_odd_real = self.op.fft_type == "RFFT" and not transforms.is_paired
         self.element = element_of(self.op.result).part
         self.staged = transforms.staged or self.length
-        self.pitch = round_up(2 * max(self.length + 1, self.staged), lanes)
-        """The numbers of one transform. That of reals has a point more."""
+        self.pitch = round_up(2 * transforms.held, lanes)
+        """The numbers of one transform."""
         self.buffer, self.origin = kernel.alloc(2 * self.pitch * lanes, self.element), ZERO
         self.tables: dict[Hashable, SSAValue] = {}
 
@@ -98,7 +98,7 @@ class Group:
         elif self.transforms.is_paired:
             elements = [(z.real, k * 2), (z.imag, k * 2 + 1)]
         else:
-            elements = [(z.real, k)]
+            elements = [(z.real * 2, k)]
         for value, place in elements:
             epilogue.store(value, self.transforms.index(self.op.result, self.first + lane, place))
 
@@ -149,17 +149,21 @@ class Group:
             self._tangle(0.5, 0.5)
 
     def _complete_spectrum(self) -> None:
-        """From the half that reals have. What must be real is taken to be. Parts are exchanged."""
+        """From the half that reals have. What must be real is taken to be. Parts are exchanged.
+
+        An odd number of reals are twice the real parts of that half's own transform.
+        """
         n, is_paired = self.length, self.transforms.is_paired
         with self._across() as (_, points):
-            for k in (0, n)[: 1 + is_paired]:
+            for k in (0, n) if is_paired else (0,):
                 z = points.load(k)
-                points.store(Point(z.real.like(0), z.imag), k)
+                points.store(Point(z.real.like(0), z.imag * (1 if is_paired else 0.5)), k)
         if is_paired:
-            return self._tangle(1, -1)
-        k = np.arange(n)
-        is_given, places = k <= n // 2, np.minimum(k, n - k)
-        return self._mix(is_given, places, is_given - 1, places)
+            self._tangle(1, -1)
+        elif n > 1:
+            zero = self.kernel.constant(0, self.element)
+            with self._each(n // 2, is_in_rows=False) as (_, k, points):
+                points.store(Point(zero, zero), n - 1 - k)
 
     def _real_stages(self) -> None:
         """Nearly half of the transforms that the first stage leaves mirror the others."""

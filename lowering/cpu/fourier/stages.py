@@ -21,7 +21,7 @@ from xhlo.lowering.scalar.values import Scalar, Scalars, where
 
 RULES = Rules()
 
-AT_ONCE = 2
+AT_ONCE = 3
 """Pairs of results that an odd butterfly sums side by side. Each takes four registers."""
 
 

@@ -7,6 +7,7 @@ from xhlo.dialects import hlo
 from xhlo.dialects.hlo.schedules.cpu import Fourier
 from xhlo.dialects.types.arrays import bytes_of, count_of, element_of
 from xhlo.dialects.types.counts import power_of_two_below
+from xhlo.runtime.abi import KERNEL_STACK_BYTES
 
 POINT_WORK = 4
 """Operations for a point, each time that the length doubles."""
@@ -15,7 +16,8 @@ POINT_WORK = 4
 def choose_fourier(fusion: Fusion) -> Fourier:
     op, target = fusion.anchor(hlo.DftOp), fusion.target
     t, x = Transforms(op), op.operand
-    lanes = min(target.vector_bits // element_of(x).part.bits, power_of_two_below(t.count), 16)
+    fitting = KERNEL_STACK_BYTES * 3 // 4 // (2 * t.held * 2 * (part := element_of(x).part).size)
+    lanes = power_of_two_below(min(target.vector_bits // part.bits, t.count, fitting, 16))
     shape = t.outer, count_of(x) // t.count, t.inner
     reading = Footprint(
         shape, lambda at: [(x, t.index(x, at[0] * t.inner + at[2], at[1]))], fusion.ops, shape

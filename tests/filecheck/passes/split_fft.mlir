@@ -22,13 +22,13 @@ func.func @main(%x: tensor<4096xcomplex<f32>>) -> tensor<4096xcomplex<f32>> {
 // -----
 // A prime that is too long for a kernel takes a convolution.
 
-func.func @main(%x: tensor<2053xcomplex<f32>>) -> tensor<2053xcomplex<f32>> {
-  %y = hlo.fft %x fft_type = "FFT" fft_length = [2053] : tensor<2053xcomplex<f32>>
-  func.return %y : tensor<2053xcomplex<f32>>
+func.func @main(%x: tensor<4099xcomplex<f32>>) -> tensor<4099xcomplex<f32>> {
+  %y = hlo.fft %x fft_type = "FFT" fft_length = [4099] : tensor<4099xcomplex<f32>>
+  func.return %y : tensor<4099xcomplex<f32>>
 }
-// CHECK: hlo.pad {{.*}} : tensor<1x5120x1xf32>
+// CHECK: hlo.pad {{.*}} : tensor<1x10240x1xf32>
+// CHECK: hlo.dft {{.*}} length = 128
 // CHECK: hlo.dft {{.*}} length = 80
-// CHECK: hlo.dft {{.*}} length = 64
 
 // -----
 // Rows of zeros are not transformed.
