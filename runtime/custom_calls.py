@@ -64,9 +64,12 @@ class FfiHandler:
     @staticmethod
     def of(capsules: Any) -> "FfiHandler":
         """From what `jax.ffi.register_ffi_target` takes: a capsule, or one for each stage."""
-        stages = cast(dict[str, Any], capsules if type(capsules) is dict else {"execute": capsules})
-        addresses = {stage: capsule_pointer(x, capsule_name(x)) for stage, x in stages.items()}
-        return FfiHandler(addresses, capsules)
+        stages = _by_stage(capsules).items()
+        return FfiHandler({k: capsule_pointer(x, capsule_name(x)) for k, x in stages}, capsules)
+
+
+def _by_stage(given: object) -> dict[str, Any]:
+    return cast(dict[str, Any], given) if isinstance(given, dict) else {"execute": given}
 
 
 Registered: TypeAlias = CFunction | FfiHandler | InPlace | Callable[..., Any]
@@ -125,7 +128,7 @@ def register_custom_call(target: str, function: Any) -> None:
 
 
 def _is_handler(given: Any) -> bool:
-    stages = cast(dict[str, Any], given if type(given) is dict else {"execute": given})
+    stages = _by_stage(given)
     return "execute" in stages and all(type(x).__name__ == "PyCapsule" for x in stages.values())
 
 

@@ -3,7 +3,6 @@
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future
 from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeAlias
@@ -122,8 +121,8 @@ class Rank:
         sources = [source for source, target in transfer.groups if target == self._number]
         for result in results:
             nothing = np.zeros((), f"V{result.itemsize}").view(result.dtype)
-            route = *sources, self._number, transfer.tag
-            result[...] = self._network.get(*route) if sources else nothing
+            route = self._number, transfer.tag
+            result[...] = self._network.get(sources[0], *route) if sources else nothing
 
     def _wait(self, transfer: Transfer, *arrays: Any) -> None:
         for slot in self._awaited.keys() & transfer.slots:
@@ -152,9 +151,8 @@ class ThreadedFunction(CompiledFunction):
             self._network.reset()
             self._stop(False)
             outcomes = threads.side_by_side(calls, self._abandon)
-        failures = sorted(filter(None, map(Future.exception, outcomes)), key=_is_secondary)
-        if failures:
-            raise failures[0]
+        if failures := [error for outcome in outcomes if (error := outcome.exception())]:
+            raise min(failures, key=_is_secondary)
         return [array for outcome in outcomes for array in outcome.result()]
 
     def bind(self, arguments: Mapping[int, Any]) -> CompiledFunction:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import chain
-from typing import ClassVar
+from typing import Any, ClassVar, cast
 
 from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import var_operand_def, var_result_def
@@ -47,10 +47,11 @@ class ExternalOp(HloOp):
         """Of the operands and the results, if layouts that are now transposes have changed any."""
         if not isinstance(noted := self.attributes.get(LAYOUTS), SettingAttr):
             return ()
+        layouts: Iterator[Dims] = chain.from_iterable(cast(Any, noted).data)
         shapes = tuple(shape_of(value) for value in (*self.operands, *self.results))
         declared = tuple(
             tuple(size for _, size in sorted(zip(layout, shape[::-1], strict=True)))
-            for shape, layout in zip(shapes, chain(*noted.data), strict=True)
+            for shape, layout in zip(shapes, layouts, strict=True)
         )
         return () if declared == shapes else declared
 

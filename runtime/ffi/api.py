@@ -1,6 +1,6 @@
 """The layout of version 0.3 of XLA's foreign function interface. Later ones add to its end."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import IntEnum
 from typing import Annotated
 
@@ -15,7 +15,7 @@ FUNCTIONS = """
 """.split()  # noqa: SIM905
 """In their order in the table."""
 
-ELEMENTS = """
+ELEMENTS: Sequence[str] = """
     - pred s8 s16 s32 s64 u8 u16 u32 u64 f16 f32 f64 - - c64 bf16 token c128 f8e5m2 f8e4m3fn s4 u4
     f8e4m3b11fnuz f8e5m2fnuz f8e4m3fnuz s2 u2 f8e4m3 f8e3m4 s1 u1 f4e2m1fn f8e8m0fnu
 """.split()  # noqa: SIM905

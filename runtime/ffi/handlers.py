@@ -37,7 +37,7 @@ class SitePlan(Struct):
 @native
 def call_handler(site: SitePlan, data: Items[int], context: Context) -> Int32:
     frame, count = copy(site.frame), site.frame.operands.count + site.frame.results.count
-    buffers, addresses = on_stack(api.Buffer, count), on_stack(Address, count)
+    buffers, addresses = on_stack(api.Buffer, count), on_stack(int, count)
     for k in range(count):
         buffers[k] = site.buffers[k]
         buffers[k].data, addresses[k] = data[k], address_of(buffers[k])

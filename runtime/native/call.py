@@ -14,7 +14,7 @@ from xhlo.runtime.language.unit import NativeUnit
 from xhlo.runtime.native import pool
 from xhlo.runtime.native.interrupts import is_told_to_stop, listen, should_stop
 from xhlo.runtime.native.libraries import libc, numpy, numpy_addresses, python
-from xhlo.runtime.native.memory import allow_spare, give_block, size_class_of, take_block
+from xhlo.runtime.native.memory import allow_spare, cap_spare, give_block, size_class_of, take_block
 from xhlo.runtime.native.processor import enter_default_float_mode, set_float_mode
 
 
@@ -222,13 +222,17 @@ def _array_over(leaf: ArrayPlan, data: Address, owner: object) -> _NdArray | Non
 def _imports() -> dict[str, int]:
     if object.__basicsize__ != 2 * ctypes.sizeof(ctypes.c_void_p):
         raise UnsupportedError("compiled code needs a standard build of CPython, with its GIL")
-    objects = {"none": None, "ndarray": np.ndarray, "execution_error": ExecutionError}
+    objects: dict[str, object] = {
+        "none": None,
+        "ndarray": np.ndarray,
+        "execution_error": ExecutionError,
+    }
     objects["interrupted_error"] = InterruptedError
     return numpy_addresses() | {name: id(each) for name, each in objects.items()}
 
 
 _POOL = pool.create, pool.reset, pool.parallel_for
-_MEMORY = take_block, give_block, allow_spare
+_MEMORY = take_block, give_block, allow_spare, cap_spare
 
 RUNTIME = NativeUnit(call, enter, should_stop, is_told_to_stop, *_MEMORY, *_POOL, imports=_imports)
 """What every program needs."""

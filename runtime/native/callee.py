@@ -75,7 +75,11 @@ def run(callee: CalleePlan, arguments: Items[int], results: Items[int]) -> Addre
         return libc.strdup(NO_MEMORY)
     thread, failure = libc.pthread_getspecific(callee.thread_key), 0
     listens = callee.has_loops and thread == Thread.MAIN
-    if plan.function and thread > Thread.CRAMPED and not (listens or callee.has_externs):
+    if (
+        cast(Address, plan.function)
+        and thread > Thread.CRAMPED
+        and not (listens or callee.has_externs)
+    ):
         mode = enter_default_float_mode()
         plan.function(arguments, results, arena, copy(plan.context))
         set_float_mode(mode)
@@ -96,7 +100,7 @@ def _run_with_gil(
     if not is_known and call_with_integers(callee.classify_thread, "", 0, 0, 0):
         return Status.FAILED
     thread = libc.pthread_getspecific(callee.thread_key)
-    if not callee.call.function or thread == Thread.CRAMPED:
+    if not cast(Address, callee.call.function) or thread == Thread.CRAMPED:
         return call_with_integers(
             callee.in_python, "nn", cast(int, arguments), cast(int, results), 0
         )

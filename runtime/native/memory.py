@@ -30,6 +30,8 @@ class _Spare(Struct):
     lists: Annotated[Items[Address], _CLASSES]
     bytes: int
     limit: int
+    ceiling: int
+    """Of the limit, unless it is 0."""
     is_locked: Atomic
 
 
@@ -98,9 +100,15 @@ def allow_spare(change: int) -> None:
 
 
 @native
+def cap_spare(size: int) -> None:
+    """Keeps no more than `size` bytes, however many functions have asked for room."""
+    _spare.ceiling = size
+
+
+@native
 def _trim() -> None:
     """At the limit all spare blocks go, so that those nobody asks for cannot crowd out the rest."""
-    if _spare.bytes > _spare.limit:
+    if _spare.bytes > _spare.limit or (_spare.ceiling and _spare.bytes > _spare.ceiling):
         for size_class in range(_CLASSES):
             while block := _spare.lists[size_class]:
                 _spare.lists[size_class] = cast(_SpareBlock, block).next

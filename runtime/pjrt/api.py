@@ -3,7 +3,7 @@
 Every function takes one structure, which starts with its own size, and gives an error or null.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import IntEnum
 from typing import Annotated
 
@@ -56,7 +56,7 @@ EXTENSIONS = {
 }
 """The functions of each, by its code."""
 
-ELEMENTS = """
+ELEMENTS: Sequence[str] = """
     - pred s8 s16 s32 s64 u8 u16 u32 u64 f16 f32 f64 bf16 c64 c128 f8e5m2 f8e4m3fn f8e4m3b11fnuz
     f8e5m2fnuz f8e4m3fnuz s4 u4 token s2 u2 f8e4m3 f8e3m4 f8e8m0fnu f4e2m1fn s1 u1 f6e2m3fn f6e3m2fn
 """.split()  # noqa: SIM905

@@ -13,9 +13,12 @@ from xhlo.dialects.types.elements import BY_NAME
 from xhlo.errors import ArgumentError, UnsupportedError
 from xhlo.runtime.abi import Array
 from xhlo.runtime.callee import Callee
+from xhlo.runtime.capacity import memory_bytes
 from xhlo.runtime.externs import array_at
 from xhlo.runtime.language.layouts import items
+from xhlo.runtime.native.call import RUNTIME
 from xhlo.runtime.native.callee import NO_MEMORY
+from xhlo.runtime.native.memory import cap_spare
 from xhlo.runtime.pjrt import api, buffers, replies, table
 from xhlo.runtime.pjrt.buffers import Buffer
 from xhlo.runtime.pjrt.execution import Loaded, Placement
@@ -25,6 +28,8 @@ from xhlo.runtime.pjrt.table import PLUGIN
 MEMORY_KINDS = "device", "pinned_host", "unpinned_host"
 """As on XLA's CPU devices, they differ only in name."""
 
+
+_SPARE_SHARE = 8
 
 _native: Any = cache(PLUGIN.function)
 
@@ -302,4 +307,6 @@ def plugin(create_client: Callable[[], Client]) -> object:
     def create(call: api.ClientCreate) -> None:
         call.client = create_client().hand_over()
 
+    # JAX keeps a function for every op and shape that it has seen, and each asks for spare memory.
+    RUNTIME.function(cap_spare)(memory_bytes() // _SPARE_SHARE)
     return table.capsule(_ENTRIES | {"Client_Create": create})

@@ -1,9 +1,9 @@
 """PJRT's errors."""
 
-from typing import cast
+from typing import Annotated, cast
 
 from xhlo.runtime.language.definitions import cold, native
-from xhlo.runtime.language.layouts import Address, Struct
+from xhlo.runtime.language.layouts import ADDRESS, Address, Struct
 from xhlo.runtime.native.libraries import libc
 from xhlo.runtime.pjrt.api import Answer, Code, Question
 
@@ -14,7 +14,7 @@ class _Error(Struct):
 
 
 @cold
-def new_error(code: int, message: str) -> Address:
+def new_error(code: int, message: Annotated[Address | str, ADDRESS]) -> Address:
     error = cast(_Error, libc.malloc(16))
     error.code, error.message = code, libc.strdup(message)
     return cast(Address, error)

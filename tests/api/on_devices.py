@@ -165,3 +165,14 @@ def test_each_executable_has_its_own_analysis():
     x = spread(X, AUTO, "a")
     compiled = [xhlo.jit(function).lower(x).compile() for function in (jnp.sin, jnp.tanh)]
     assert ["tanh" in each.as_text() for each in compiled] == [False, True]
+
+
+def test_a_sharding_is_inspected():
+    def function(x):
+        for value in x, x.T * 2:
+            jax.debug.inspect_array_sharding(value, callback=seen.append)
+        return x
+
+    seen = []
+    xhlo.jit(function)(spread(X, AUTO, "a"))
+    assert [sharding.shard_shape((8, 8)) for sharding in seen] == [(4, 8), (8, 4)]

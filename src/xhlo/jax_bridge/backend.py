@@ -87,7 +87,7 @@ class _Compiler:
     def deserialize(self, data: bytes, options: bytes) -> Loadable:
         if not data.startswith(version := _version().encode()):
             raise ArgumentError("the executable is from another build of xhlo, or another machine")
-        parts, executable, placement = pickle.loads(data[len(version) :])
+        parts, executable, (devices, assignment) = pickle.loads(data[len(version) :])
         source = Source(*parts)
         load = partial(PLATFORMS[source.options.platform].load, seed=0)
         with custom_calls.registering(targets_in(source.text, ())), caching(cache_folder()):
@@ -96,8 +96,8 @@ class _Compiler:
             else:
                 function = connect(executable, None, load)
         if (parsed := jax_internals.parse_options(options)).device_assignment:
-            placement = jax_internals.devices_of(parsed)
-        return _loadable(Program(source, function), message_of, *placement)
+            devices, assignment = jax_internals.devices_of(parsed)
+        return _loadable(Program(source, function), message_of, devices, assignment)
 
 
 def _loadable(

@@ -7,6 +7,7 @@ from typing import Any
 from xhlo.jax_bridge import jax_internals
 from xhlo.jax_bridge.callbacks import hear_of_handler
 from xhlo.jax_bridge.guest import GUEST_OPTION, Guest
+from xhlo.jax_bridge.inspection import INSPECTORS
 from xhlo.jax_bridge.program import PROGRAMS, Options, Program, message_of
 from xhlo.runtime.cache import cache_folder, caching
 from xhlo.runtime.callee import Describer
@@ -34,6 +35,7 @@ def install() -> None:
     jax_internals.on_compiling(_compile, is_cached=lambda options: not Guest.among(options))
     jax_internals.on_analyses(_analysis_of)
     jax_internals.on_ffi_registration(hear_of_handler)
+    jax_internals.on_sharding_inspection(INSPECTORS.__setitem__)
 
 
 def _analysis_of(fingerprint: bytes) -> object:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import partial, wraps
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from xhlo.errors import Place, UnsupportedError
 
@@ -104,7 +104,18 @@ def on_ffi_registration(hear: Callable[[str, Any], None]) -> None:
 
     original = xla_client._custom_callback_handler.pop("Host", _jax.register_custom_call_target)
     xla_client.register_custom_type_handler("cpu", _jax.register_custom_type)
-    xla_client.register_custom_call_handler("cpu", register)
+    xla_client.register_custom_call_handler("cpu", cast(Any, register))
+
+
+def on_sharding_inspection(hear: Callable[[bytes, Any], None]) -> None:
+    """Tells of each callback of `inspect_array_sharding`, after the config that stands for it."""
+
+    def encode(callback: Any) -> bytes:
+        hear(config := original(callback), callback)
+        return config
+
+    original = xla_client.encode_inspect_sharding_callback
+    xla_client.encode_inspect_sharding_callback = encode
 
 
 def copy_dlpack_ourselves(is_ours: Callable[[Any], bool]) -> None:
@@ -159,14 +170,18 @@ def devices_of(options: Any) -> tuple[list[int], bytes]:
     return list(map(int, re.findall(r"\{(\d+)\}", str(assignment)))), assignment.serialize()
 
 
-def sharding_proto(text: str) -> bytes:
+def hlo_sharding(text: str) -> Any:
     """From HLO's syntax for a sharding."""
-    return xla_client.HloSharding.from_string(text).to_proto().SerializeToString()
+    return xla_client.HloSharding.from_string(text)
+
+
+def sharding_proto(text: str) -> bytes:
+    return hlo_sharding(text).to_proto().SerializeToString()
 
 
 def sharding_tiles(text: str) -> tuple[Sequence[int], Sequence[int]]:
     """The dimensions and the devices of a sharding in HLO's syntax, unless it is whole."""
-    sharding = xla_client.HloSharding.from_string(text)
+    sharding = hlo_sharding(text)
     if not sharding.is_tiled():
         return (), ()
     return sharding.tile_assignment_dimensions(), sharding.tile_assignment_devices()

@@ -132,7 +132,11 @@ def _mended(arguments: Any, error: Exception) -> Any:
     arrays = [id(leaf) for leaf in leaves if isinstance(leaf, jax.Array)]
     if len(set(arrays)) == len(arrays) or not _DONATED_AND_USED.search(str(error)):
         return None
-    return jax.tree.map(lambda x: x.copy() if id(x) in arrays else x, arguments)
+    return jax.tree.map(_copied, arguments)
+
+
+def _copied(leaf: Any) -> Any:
+    return leaf.copy() if isinstance(leaf, jax.Array) else leaf
 
 
 def _is_foreign(leaf: Any) -> bool:

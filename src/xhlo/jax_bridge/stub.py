@@ -9,6 +9,7 @@ from typing import Any
 
 from xhlo.errors import UnsupportedError
 from xhlo.jax_bridge import jax_internals
+from xhlo.jax_bridge.inspection import INSPECTORS, tell_inspectors
 
 TOKEN = "!stablehlo.token"
 
@@ -67,6 +68,8 @@ class Boundary:
                 sides = [_values(op, type.inputs, "arg"), _values(op, type.results, "res")]
         if any("unreduced=" in x.attributes.get("sdy.sharding", "") for xs in sides for x in xs):
             raise UnsupportedError("xhlo cannot take or return a sum that is left unreduced")
+        if count > 1 and INSPECTORS:
+            tell_inspectors(sharded, meshes)
         return Boundary(header.get("sym_name", "main").strip('"'), count, meshes, *sides)
 
     def stub(self, target: str, config: str, aliases: Sequence[tuple[int, int]] = ()) -> str:
@@ -79,8 +82,8 @@ class Boundary:
         settings += f', call_target_name = "{target}", {_aliases(aliases, count)}{self._home}'
         # An executable's fingerprint tells which program it stands for.
         settings += f', mhlo.frontend_attributes = {{xhlo = "{id(self)}"}}'
-        wide = [[types[-1] for types in side] for side in (taken, given)]
-        results = body.add("stablehlo.custom_call", operands, *wide, settings)
+        inputs, outputs = ([types[-1] for types in side] for side in (taken, given))
+        results = body.add("stablehlo.custom_call", operands, inputs, outputs, settings)
         results = [body.convert(x, types[::-1]) for x, types in zip(results, given, strict=True)]
         results = self._gathered(body, results, self.results)
         body.add("func.return", results, [x.type for x in self.results], [])
