@@ -3,21 +3,23 @@
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
+from itertools import chain, islice, product
+from typing import Any, cast
 
 from xdsl.ir import Attribute, Block, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from xhlo.dialects import hlo
-from xhlo.dialects.hlo.base import describe_all
 from xhlo.dialects.hlo.builder import Tensor
 from xhlo.dialects.ir.op import require
 from xhlo.dialects.types.arrays import element_of, shape_of, tensor
+from xhlo.errors import UnsupportedError
 from xhlo.frontend.stablehlo.rules.constraints import require_constraints
 from xhlo.frontend.stablehlo.rules.dynamic_calls import NEED_SIZES
-from xhlo.frontend.stablehlo.rules.elementwise import ELEMENTWISE
 from xhlo.frontend.stablehlo.rules.statement_import import StatementImport
 from xhlo.frontend.stablehlo.rules.table import rule_for
 from xhlo.frontend.stablehlo.symbolic.deferral import deferred
+from xhlo.frontend.stablehlo.syntax.literals import Dense
 from xhlo.frontend.stablehlo.syntax.statements import Statement
 from xhlo.frontend.stablehlo.translation import translate
 
@@ -30,10 +32,21 @@ _TAKING_SIZES = (
     "real_dynamic_slice",
 )
 
-_OF_ANY_SIZE = ELEMENTWISE | {"transpose", "reverse", "dot", "dot_general", "get_dimension_size"}
-"""Ops that are valid, if at all, when all their sizes are equal."""
+_COMPARING_SIZES = {
+    *(x.name.removeprefix("hlo.") for x in hlo.HLO.operations if issubclass(x, hlo.ElementwiseOp)),
+    *("transpose", "reverse", "broadcast", "broadcast_in_dim", "get_dimension_size", "map"),
+    *("slice", "dynamic_slice", "dynamic_update_slice", "gather", "scatter", "dot", "dot_general"),
+    *("reduce", "sort", "top_k", "cholesky", "triangular_solve"),
+} - {"bitcast_convert"}
+"""Ops whose constraints only compare sizes, with one another and with their attributes.
 
-_ANY_SIZE = 3
+If any sizes suit such an op, then so do some from among its own, and one larger than all.
+"""
+
+_INDEX_MAPS = "start_index_map", "scatter_dims_to_operand_dims"
+"""Their lengths are sizes too."""
+
+_MOST_TRIALS = 200
 
 
 def waits(statement: Statement, operands: Sequence[SSAValue], has_open_types: bool) -> bool:
@@ -59,29 +72,41 @@ def defer(op: StatementImport, operands: Sequence[SSAValue]) -> list[SSAValue]:
     rule_for(op.kind, op, tensors)
     if op.kind in _SHAPED_BY_LAST and not hlo.is_open(operands[-1].type):
         require_constraints(op, tensors)
-    if op.kind in _OF_ANY_SIZE and op.gives_tensors:
-        _check_but_for_sizes(op, [x.type for x in operands])
+    is_flat = not any(inner.bodies for body in op.bodies for inner in body.statements)
+    if op.kind in _COMPARING_SIZES and is_flat and not (statement.quantized or statement.model):
+        _require_some_sizes(op, [x.type for x in operands])
     regions = [op.computation(body, [t for _, t in body.arguments]) for body in op.bodies]
     return [x.value for x in op.insert(deferred(statement, operands, regions))]
 
 
-def _check_but_for_sizes(op: StatementImport, types: Sequence[Attribute]) -> None:
-    """Tries the rule, with the ranks and the element types as they are."""
-    declared = op.statement.result_types
-    if op.kind in ELEMENTWISE:
-        shaped = [type for type in (*types, *declared) if shape_of(type)]
-        for sizes in zip(*map(shape_of, shaped), strict=False):
-            if len({size for size in sizes if size >= 0}) > 1:
-                require(False, f"the shapes of {describe_all(shaped)} differ")
-    if op.statement.model or max(map(len, map(shape_of, (*types, *declared)))) > 16:
-        return
+def _require_some_sizes(op: StatementImport, types: Sequence[Attribute]) -> None:
+    """Tries the rule with numbers in the place of the operands' `?`, until it takes some."""
+    given, shapes = dict(op.attributes), [*map(shape_of, types), *op.open_shapes]
+    fixed = {n for shape in shapes for n in shape if n >= 0}
+    fixed |= {len(_integers(given[name])) for name in _INDEX_MAPS if name in given}
+    large = max(2, *fixed, *_integers((0, *given.values()))) + 1
+    sizes = [large, *sorted(fixed, reverse=True)]
+    count = sum(n < 0 for type in types for n in shape_of(type))
+    alike, failures = ((n,) * count for n in sizes), list[str]()
+    for choice in islice(chain(alike, product(sizes, repeat=count)), _MOST_TRIALS):
+        filling = iter(choice)
+        statement = replace(op.statement, attributes=copy(op.attributes))
+        try:
+            filled = ([next(filling) if n < 0 else n for n in shape_of(type)] for type in types)
+            block = Block(arg_types=map(tensor, filled, map(element_of, types)))
+            translate(op.for_statement(statement, block), block.args)
+            return
+        except VerifyException as reason:
+            failures.append(str(reason))
+        except UnsupportedError:  # As these sizes may be too large, it is left to the refinement.
+            return
+    if len(failures) < _MOST_TRIALS:
+        require(False, failures[0] + f", with {sizes[0]} for each `?`" * (len({*failures}) > 1))
 
-    def alike(types: Sequence[Attribute]) -> list[Attribute]:
-        return [tensor([_ANY_SIZE] * len(shape_of(t)), element_of(t)) for t in types]
 
-    statement, block = op.statement, Block(arg_types=alike(types))
-    trial = replace(statement, result_types=alike(declared), attributes=copy(statement.attributes))
-    try:
-        translate(op.for_statement(trial, block), block.args)
-    except VerifyException as reason:
-        raise VerifyException(f"{reason}, with each size taken as {_ANY_SIZE}") from None
+def _integers(value: object) -> Sequence[int]:
+    if isinstance(value, Dense) and value.values is not None and value.values.dtype.kind in "iu":
+        return value.values.tolist()
+    if isinstance(value, tuple):
+        return [n for item in cast(Any, value) for n in _integers(item)]
+    return [int(value)] if isinstance(value, int) else []

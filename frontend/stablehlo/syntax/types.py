@@ -136,7 +136,7 @@ class TypeParser(Scanner):
             quantization = read_quantization(text)
             if self.text.startswith("<", start):  # An alias has no shape yet.
                 quantization.require_shape(shape)
-            check_shape(shape, quantization.storage.size)
+            check_shape([max(size, 0) for size in shape], quantization.storage.size)
         except VerifyException as reason:
             self.fail(str(reason), start, InvalidProgramError)
         except Error as error:

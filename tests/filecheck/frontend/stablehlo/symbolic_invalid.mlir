@@ -2,7 +2,7 @@
 // What is wrong at any size is refused before the sizes are known.
 
 func.func @main(%x: tensor<?x4xf32>, %y: tensor<?x5xf32>) {
-  // expected-error@+1 {{the shapes of f32[?,4], f32[?,5], f32[?,?] differ}}
+  // expected-error@+1 {{f32[6,4] and f32[6,5] differ}}
   %z = stablehlo.add %x, %y : (tensor<?x4xf32>, tensor<?x5xf32>) -> tensor<?x?xf32>
   return
 }
