@@ -14,6 +14,7 @@ from xdsl.passes import ModulePass
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.base import flattened, is_open, with_leaves
 from xhlo.dialects.types.arrays import Dims, count_of, describe, element_of, shape_of, tensor
+from xhlo.dialects.types.elements import Kind
 from xhlo.errors import ArgumentError
 from xhlo.machine.target import Target
 
@@ -68,13 +69,17 @@ def with_shapes(module: ModuleOp, shapes: str, platform: str) -> ModuleOp:
     def value_of(position: int) -> NDArray[Any] | None:
         k = len(list(flattened(declared[:position])))
         type, element = types[position], element_of(types[position])
-        is_size = default is not None and position not in hlo.known_parameters(module)
-        if k not in given or is_open(flat[k]):
-            return np.full(shape_of(type), default, element.dtype) if is_size else None
-        array = np.array(given[k]).astype(element.dtype)
-        if count_of(type) != array.size or tuple(array.tolist()) != given[k]:
-            raise ArgumentError(f"parameter {k} is {describe(type)}, and cannot hold {given[k]}")
-        return array.reshape(shape_of(type))
+        if is_open(flat[k]) or element.kind in Kind.INEXACT:
+            return None
+        if (numbers := given.get(k)) is None:
+            if default is None or position in hlo.known_parameters(module):
+                return None
+            numbers = (default,) * count_of(type)
+        low, high = element.limits
+        if len(numbers) != count_of(type) or not all(low <= n <= high for n in numbers):
+            spelled = "x".join(map(str, numbers))
+            raise ArgumentError(f"parameter {k} is {describe(type)}, and cannot hold {spelled}")
+        return np.array(numbers, element.dtype).reshape(shape_of(type))
 
     leaves = (sized(k, type) for k, type in enumerate(flat))
     types = [with_leaves(type, leaves) for type in declared]

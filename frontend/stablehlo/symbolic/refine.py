@@ -17,6 +17,7 @@ from xhlo.dialects import hlo
 from xhlo.dialects.hlo.base import describe_all, fit, flattened, require_types
 from xhlo.dialects.hlo.devices import declared_devices
 from xhlo.dialects.ir.dead_code import remove_dead_ops
+from xhlo.dialects.ir.graph import yielded
 from xhlo.dialects.ir.notes import listed
 from xhlo.dialects.ir.op import SettingAttr, require
 from xhlo.dialects.ir.places import place_of
@@ -28,7 +29,7 @@ from xhlo.errors import ArgumentError, Error, InvalidProgramError
 from xhlo.frontend.stablehlo.rules.statement_import import Sizes, StatementImport
 from xhlo.frontend.stablehlo.symbolic.deferral import statement_of
 from xhlo.frontend.stablehlo.symbolic.known import Known, Parameters, Value
-from xhlo.frontend.stablehlo.syntax.statements import Body
+from xhlo.frontend.stablehlo.syntax.statements import Body, kind_of
 from xhlo.frontend.stablehlo.translation import translate
 
 Asked = dict[tuple[int, bool], NDArray[Any]]
@@ -74,6 +75,10 @@ def refine(
         remove_dead_ops(function.body.block)
     verify(refined, ())
     return refined
+
+
+def _is_named(op: Operation, *kinds: str) -> bool:
+    return isinstance(op, hlo.SymbolicOp) and kind_of(op.op) in kinds
 
 
 def _finish_root(root: FuncOp, asked: Asked) -> None:
@@ -137,6 +142,8 @@ class _Copier(Sizes):
     def __init__(self, refinement: _Refinement, known: Known) -> None:
         self._refinement, self._known = refinement, known
         self._values: dict[SSAValue, SSAValue] = {}
+        self._invariant: dict[SSAValue, SSAValue] = {}
+        """For the state that a loop only hands on, its initial value, which may be a size."""
 
     def known(self, value: SSAValue, insist: bool) -> Value:
         return self._known.value(value, insist)
@@ -175,12 +182,14 @@ class _Copier(Sizes):
 
     def _rename(self, old: Sequence[SSAValue], new: Sequence[SSAValue]) -> None:
         for original, copy in zip(old, new, strict=True):
-            self._values[original] = copy
+            self._values[original] = self._invariant.get(original, copy)
             if original.name_hint and not copy.name_hint:
                 copy.name_hint = original.name_hint
 
     def _copy(self, op: Operation, block: Block) -> Sequence[SSAValue]:
         operands = [self._values[x] for x in op.operands]
+        if isinstance(op, hlo.WhileOp) or _is_named(op, "while"):
+            self._note_invariants(op, operands)
         if branch := self._branch_taken(op, operands):
             results = self.inline(branch, (), block)
             require_types("the result is", results, op.result_types)
@@ -197,6 +206,13 @@ class _Copier(Sizes):
         block.add_op(copy)
         return copy.results
 
+    def _note_invariants(self, loop: Operation, initial: Sequence[SSAValue]) -> None:
+        lists = [loop.results, *(region.block.args for region in loop.regions)]
+        if len(lists) == 3:
+            for value, last, *state in zip(initial, yielded(loop.regions[1]), *lists, strict=False):
+                if last is state[-1]:
+                    self._invariant |= dict.fromkeys(state, value)
+
     def _region(self, region: Region) -> Region:
         block = Block(arg_types=region.block.arg_types)
         block.add_op(hlo.ReturnOp.make(self.inline(region, block.args, block)))
@@ -204,8 +220,8 @@ class _Copier(Sizes):
 
     def _branch_taken(self, op: Operation, operands: Sequence[SSAValue]) -> Region | None:
         """The other branches may be for other platforms, or for other sizes."""
-        is_choice = isinstance(op, hlo.SymbolicOp) and op.op.endswith((".if", ".case"))
-        if not (isinstance(op, hlo.ConditionalOp) or (is_choice and op.regions and operands)):
+        is_choice = isinstance(op, hlo.ConditionalOp) or _is_named(op, "if", "case")
+        if not (is_choice and op.regions and operands):
             return None
         if (selector := self.known(operands[0], False)) is None or selector.shape:
             return None

@@ -1,6 +1,7 @@
 """`bind`, and its like for constants: work that is the same in every call is done once, ahead."""
 
-from collections.abc import Mapping, Sequence
+import hashlib
+from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
@@ -18,6 +19,7 @@ from xhlo.driver.stages import advance, apply_verified, has_kernels
 from xhlo.driver.survey import Survey
 from xhlo.errors import UnsupportedError
 from xhlo.machine.target import Target
+from xhlo.runtime.abi import Array
 from xhlo.runtime.executable import Executable
 from xhlo.runtime.function import CompiledFunction
 from xhlo.runtime.signature import Signature, leaves
@@ -35,6 +37,8 @@ class Binding:
     """The positions that each `bind` took from the module that the one before had left."""
     prepared: tuple[Any, ...] = ()
     """The arrays that the code takes after the caller's arguments."""
+    shared: MutableMapping[tuple[Array, bytes], Any] | None = None
+    """Prepared arrays by their content, which the sizes of a symbolic function mostly share."""
 
     def __call__(self, signature: Signature, arguments: Mapping[int, Any]) -> CompiledFunction:
         recipe, platform = self.recipe, PLATFORMS[self.recipe.target.platform]
@@ -50,10 +54,17 @@ class Binding:
             results = platform.load(preparation, recipe.seed)(*arrays, *self.prepared)
             types = preparation.signature.flat_results
             prepared = tuple(map(platform.place, leaves(results), types, map(str, types)))
+            if self.shared is not None:
+                keys = zip(types, map(_digest, prepared), strict=True)
+                prepared = tuple(map(self.shared.setdefault, keys, prepared))
         load = partial(platform.load, seed=recipe.seed, last=prepared)
         function = connect(rest, recipe.job, load)
         function.binder = replace(self, splits=splits, prepared=prepared)
         return function
+
+
+def _digest(array: Any) -> bytes:
+    return hashlib.sha256(np.asarray(array).reshape(-1).view(np.uint8)).digest()
 
 
 def _parts(recipe: Recipe, splits: Sequence[Sequence[int]]) -> tuple[Executable, Executable]:

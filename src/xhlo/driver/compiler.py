@@ -142,14 +142,17 @@ def compile(
         return with_true_sizes(function)
 
     from xhlo.driver.symbolic import SymbolicFunction
+    from xhlo.frontend.shapes import RefineShapesPass, with_shapes
 
-    if replicas:
-        raise ArgumentError("replicas needs static shapes: refine the module with hlo-opt --shapes")
     options: dict[str, Any] = {"cache": cache, "fast_math": fast_math, "seed": seed, "cpu": cpu}
-    options |= {"gpu_arch": gpu_arch, "communicator": communicator}
+    options |= {"gpu_arch": gpu_arch, "communicator": communicator, "replicas": replicas}
     static = partial(compile, platform=platform, passes=steps, **options)
     shown = load_module.text if isinstance(load_module, ModuleSource) else ""
-    with compiling():
+    with compiling(), quoting(text, filename):
+        if steps and isinstance(steps[0], RefineShapesPass):
+            return static(with_shapes(load_module(), steps[0].shapes, platform))
+        if replicas:
+            raise ArgumentError("replicas needs static shapes, as the pass hlo-refine-shapes gives")
         return SymbolicFunction(load_module(), static, platform, (shown, filename), {})
 
 

@@ -2,8 +2,10 @@
 
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import count
-from typing import Any
+from typing import Any, cast
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,19 +14,28 @@ from xdsl.ir import Attribute
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.base import tuple_type
-from xhlo.dialects.types.arrays import tensor
+from xhlo.dialects.ir.search import ops_in
+from xhlo.dialects.types.arrays import bytes_of, tensor
 from xhlo.dialects.types.elements import BY_DTYPE, BY_NAME
+from xhlo.driver.options import INTERPRETER
 from xhlo.driver.reading import quoting
 from xhlo.driver.stages import collector_paused
 from xhlo.errors import ArgumentError, InvalidProgramError
 from xhlo.frontend.stablehlo.symbolic.refine import refine
 from xhlo.runtime.abi import Array
 from xhlo.runtime.capacity import memory_bytes
+from xhlo.runtime.forks import freed_by_forks
 from xhlo.runtime.function import CompiledFunction
 from xhlo.runtime.signature import Signature, as_array, leaves, nested, settled, spell
 
 MOST_KEPT = 64
-"""Sizes for which one function keeps its code. Fewer are kept if each holds large bound arrays."""
+"""Sizes for which one function keeps its code. Fewer are kept if they hold large weights."""
+
+
+@dataclass
+class _Kept:
+    function: CompiledFunction
+    last_use: int
 
 
 class SymbolicFunction(CompiledFunction):
@@ -50,11 +61,11 @@ class SymbolicFunction(CompiledFunction):
         self._open = [k for k, tree in trees if any(-1 in x.shape for x in leaves(tree))]
         self._sizes: tuple[int, ...] = ()
         """The positions of the arguments whose values have decided sizes so far."""
-        self._kept: dict[Hashable, CompiledFunction] = {}
-        self._uses, self._clock = dict[Hashable, int](), count()
-        held = sum(x.nbytes for value in bound.values() for x in leaves(value))
-        self._most = min(max(memory_bytes() // 4 // (held + 1), 2), MOST_KEPT)
-        self._lock = threading.RLock()
+        self._kept, self._clock = dict[Hashable, _Kept](), count()
+        self._prepared = WeakValueDictionary[tuple[Array, bytes], Any]()
+        constants = (op for op in ops_in(module, hlo.ConstantOp) if not op.is_splat)
+        self._constant_bytes = sum(bytes_of(op.result) for op in constants)
+        self._lock = freed_by_forks(threading.RLock())
         self.binder = self._bind
 
     def __call__(self, *arguments: Any) -> Any:
@@ -65,16 +76,19 @@ class SymbolicFunction(CompiledFunction):
 
     def specialize(self, *arguments: Any) -> CompiledFunction:
         """The static function that a call with these arguments runs."""
-        if (function := self._kept.get(key := self._key(arguments))) is None:
+        if (kept := self._kept.get(key := self._key(arguments))) is None:
             with self._lock:
-                function = self._kept.get(key) or self._new(arguments)
-                key = self._key(arguments)
-                self._uses = {k: self._uses.get(k, 0) for k in self._kept if k != key}
-                if len(self._uses) >= self._most:
-                    del self._kept[min(self._uses, key=self._uses.__getitem__)]
-                self._kept[key] = function
-        self._uses[key] = next(self._clock)
-        return function
+                kept = self._kept.get(key) or _Kept(self._new(arguments), next(self._clock))
+                self._kept[self._key(arguments)] = kept
+                while len(self._kept) > MOST_KEPT or (len(self._kept) > 2 and self._holds_much()):
+                    del self._kept[min(self._kept, key=lambda key: self._kept[key].last_use)]
+        kept.last_use = next(self._clock)
+        return kept.function
+
+    def _holds_much(self) -> bool:
+        """Each size may have packed the module's constants in its own way."""
+        prepared = sum(type.nbytes for type, _ in list(self._prepared))
+        return prepared + self._constant_bytes * len(self._kept) > memory_bytes() // 4
 
     def _key(self, arguments: Sequence[Any]) -> Hashable:
         if len(arguments) != len(self._free):
@@ -113,7 +127,11 @@ class SymbolicFunction(CompiledFunction):
                 message = f"{error.message}, for the open shapes {shapes}"
                 raise ArgumentError(message, error.place) from None
             function = self._compile(module)
-        return function.bind(self._bound) if self._bound else function
+        if not self._bound:
+            return function
+        if self._platform != INTERPRETER:
+            function.binder = replace(cast(Any, function.binder), shared=self._prepared)
+        return function.bind(self._bound)
 
     def _bind(self, signature: Signature, arguments: Mapping[int, Any]) -> CompiledFunction:
         """Each size prepares the bound arrays in its own way, so this keeps a copy of them."""

@@ -1,6 +1,7 @@
 """Modules with symbolic shapes: what JAX exports, at several sizes, and what people write."""
 
 import threading
+import weakref
 
 import jax
 import jax.numpy as jnp
@@ -320,3 +321,46 @@ def test_shapes_that_do_not_fit_together_name_their_op():
         }""")
     with pytest.raises(xhlo.ArgumentError, match=r":2:11: error: %z: .*f32\[2\] and f32\[3\]"):
         run(drawn(2), drawn(3))
+
+
+def test_a_size_may_pass_through_a_loop_that_does_not_change_it():
+    run = xhlo.compile("""
+        func.func @main(%x: tensor<?xf32>, %n: tensor<i32>) -> tensor<?xf32> {
+          %shape = shape.shape_of %x : tensor<?xf32> -> tensor<1xindex>
+          %one = stablehlo.constant dense<1> : tensor<i32>
+          %r:3 = stablehlo.while(%i = %one, %s = %shape, %y = %x)
+            : tensor<i32>, tensor<1xindex>, tensor<?xf32>
+          cond {
+            %more = stablehlo.compare LE, %i, %n : (tensor<i32>, tensor<i32>) -> tensor<i1>
+            stablehlo.return %more : tensor<i1>
+          } do {
+            %step = stablehlo.dynamic_iota %s, dim = 0 : (tensor<1xindex>) -> tensor<?xf32>
+            %sum = stablehlo.add %y, %step : tensor<?xf32>
+            %next = stablehlo.add %i, %one : tensor<i32>
+            stablehlo.return %next, %s, %sum : tensor<i32>, tensor<1xindex>, tensor<?xf32>
+          }
+          return %r#2 : tensor<?xf32>
+        }""")
+    assert_array_equal(run(f32([1, 1, 1]), 4), [1, 5, 9])
+
+
+def test_sizes_share_the_arrays_that_bind_prepares():
+    program = exported(lambda w, x: x + w.cumsum(0), "9", "b, 9")
+    serve = xhlo.compile(program.mlir_module()).bind({0: drawn(9)})
+    (one,), (other,) = (serve.specialize(drawn(b, 9)).binder.prepared for b in (2, 3))
+    assert one is other
+
+
+def test_old_sizes_go_when_their_weights_fill_the_memory(monkeypatch):
+    monkeypatch.setattr(symbolic, "memory_bytes", lambda: 4 * 3500)
+    program = exported(lambda w, x: (w * x.shape[0]).cumsum() + x.sum(), "250", "b")
+    serve = xhlo.compile(program.mlir_module()).bind({0: drawn(250)})
+    first, second = (weakref.ref(serve.specialize(drawn(b))) for b in (2, 3))
+    serve(drawn(4)), serve(drawn(5))
+    assert first() is None and second() is not None
+
+
+def test_the_pass_among_the_passes_of_compile_gives_a_static_function():
+    run = xhlo.compile(COUNTING, "interpreter", passes='hlo-refine-shapes{shapes="0=2"}')
+    assert str(run.signature) == "(s64[], s64[]) -> s64[4]"
+    assert_array_equal(run(2, 3), [0, 3, 6, 9])
