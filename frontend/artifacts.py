@@ -58,7 +58,19 @@ def _deserialized(data: bytes) -> Any:
     for name in "_stablehlo", "_chlo", "_sdy":
         import_module(f"jaxlib.mlir._mlir_libs.{name}").register_dialect(context)
     import_module("jaxlib.mlir._mlir_libs._mlirHlo").register_mhlo_dialect(context)
-    return native.mlir.deserialize_portable_artifact(data, context)
+    said: list[str] = []
+
+    def note(diagnostic: Any) -> bool:
+        said.append(diagnostic.message)
+        return True
+
+    with context.attach_diagnostic_handler(note):
+        try:
+            # The dialect `quant` has no Python module. Only the reader's own passes load it.
+            native.mlir.deserialize_portable_artifact(b"module {}", context)
+            return native.mlir.deserialize_portable_artifact(data, context)
+        except RuntimeError as error:
+            raise RuntimeError("; ".join(said) or error) from None
 
 
 def _printed(module: Any) -> str:
@@ -70,11 +82,11 @@ def _exported(data: bytes) -> str:
     ir, schema = map(import_module, ("jaxlib.mlir.ir", "jax._src.export.serialization_generated"))
     exported = schema.Exported.GetRootAs(data)
     module = _deserialized(exported.MlirModuleSerializedAsNumpy().tobytes())
-    dtypes = {number: name for name, number in vars(schema.DType).items() if name[0] != "_"}
+    dtypes = {getattr(schema.DType, name): name for name in dir(schema.DType) if name[0] != "_"}
     count = exported.InAvalsIdxsLength()
     avals = [exported.UniqueAvals(exported.InAvalsIdxs(k)) for k in range(count)]
     avals = avals or list(map(exported.InAvals, range(exported.InAvalsLength())))
-    kept = set(map(exported.ModuleKeptVarIdx, range(exported.ModuleKeptVarIdxLength())))
+    kept = {exported.ModuleKeptVarIdx(k) for k in range(exported.ModuleKeptVarIdxLength())}
     with module.context, ir.Location.unknown():
         main = ir.SymbolTable(module.operation)["main"]
         if (count := exported.PlatformsLength()) > 1:

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jaxlib.mlir.dialects import stablehlo
 from numpy.testing import assert_allclose, assert_array_equal
 
 import xhlo
@@ -92,3 +93,22 @@ def test_an_export_needs_none_of_the_classes_of_its_pytrees():
     data = jax.export.export(jax.jit(lambda pair: pair.a * pair.b))(Pair(X, X)).serialize()
     run = xhlo.compile(data.replace(b"tests.Pair", b"other.Pair"), "interpreter")
     assert_array_equal(run(X, X), X * X)
+
+
+def test_bytecode_with_quantised_types():
+    quantised = "tensor<2x3x!quant.uniform<i8:f32, 0.5:10>>"
+    text = f"""func.func @main(%x: tensor<2x3xf32>) -> tensor<2x3xf32> {{
+          %q = stablehlo.uniform_quantize %x : (tensor<2x3xf32>) -> {quantised}
+          %y = stablehlo.uniform_dequantize %q : ({quantised}) -> tensor<2x3xf32>
+          return %y : tensor<2x3xf32>
+        }}"""
+    portable = stablehlo.serialize_portable_artifact_str(text, stablehlo.get_current_version())
+    for data in portable, stablehlo.deserialize_portable_artifact_str(portable):
+        assert_array_equal(xhlo.compile(data, "interpreter")(X), np.round(2 * X) / 2)
+
+
+def test_the_reader_says_in_the_error_which_op_it_lacks(capfd):
+    data = FORMS["portable artifact"]().replace(b"dot_general_v", b"dot_unheard_v")
+    with pytest.raises(xhlo.ParseError, match=r"too new for jaxlib: .*vhlo\.dot_unheard_v"):
+        xhlo.parse(data)
+    assert capfd.readouterr().err == ""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import cast
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.base import require_lengths
@@ -68,11 +69,11 @@ def dynamic_rng_bit_generator(op: StatementImport, state: Tensor, shape: Tensor)
 @rule("dynamic_reduce_window")
 def dynamic_reduce_window(op: StatementImport, *operands: Tensor) -> Results:
     require(len(operands) >= 7 and len(operands) % 2, "expected inputs, inits and five lists")
-    *values, window, strides, base_dilations, window_dilations, padding = operands
-    require_lengths(1, called_computations=(callees := op.get("called_computations", tuple)))
+    values, (*lists, padding) = operands[:-5], operands[-5:]
+    callees = cast(Sequence[object], op.get("called_computations", tuple))
+    require_lengths(1, called_computations=callees)
     scalars = [tensor((), x.element) for x in values[len(values) // 2 :]]
     reducer = op.region(lambda *xs: op.call(str(callees[0]), xs, scalars), scalars * 2)
-    lists = {"window": window, "strides": strides, "base_dilations": base_dilations}
-    lists["window_dilations"] = window_dilations
-    settings = {name: op.sizes(x) for name, x in lists.items()} | edges(op.sizes(padding))
+    names = "window", "strides", "base_dilations", "window_dilations"
+    settings = dict(zip(names, map(op.sizes, lists), strict=True)) | edges(op.sizes(padding))
     return op.emit(hlo.ReduceWindowOp, *values, regions=[reducer], **settings)

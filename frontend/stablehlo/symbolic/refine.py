@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
@@ -110,7 +109,8 @@ class _Refinement:
     ) -> tuple[FuncOp, Asked]:
         copies = self._copies.setdefault((name, *types), [])
         for copy, asked in () if is_root else copies:
-            if all(np.array_equal(parameters(*question), x) for question, x in asked.items()):
+            answers = ((parameters(*question), old) for question, old in asked.items())
+            if all(new is not None and new.tobytes() == old.tobytes() for new, old in answers):
                 return copy, asked
         require(name in self._symbolic, f"there is no function @{name}")
         check_limit("the nesting of computations", self._depth, MAX_NESTING)

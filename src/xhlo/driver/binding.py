@@ -64,7 +64,7 @@ class Binding:
 
 
 def _digest(array: Any) -> bytes:
-    return hashlib.sha256(np.asarray(array).reshape(-1).view(np.uint8)).digest()
+    return hashlib.sha256(np.asarray(array).reshape(-1).view(np.uint8).data).digest()
 
 
 def _parts(recipe: Recipe, splits: Sequence[Sequence[int]]) -> tuple[Executable, Executable]:

@@ -7,7 +7,6 @@ from itertools import count
 from typing import Any, cast
 from weakref import WeakValueDictionary
 
-import numpy as np
 from numpy.typing import NDArray
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute
@@ -143,7 +142,7 @@ class SymbolicFunction(CompiledFunction):
 
 
 def _types_of(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
+    if hasattr(value, "dtype"):
         return Array(BY_DTYPE[value.dtype].name, value.shape)
     return tuple(map(_types_of, value))
 
