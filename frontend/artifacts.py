@@ -12,7 +12,7 @@ PLATFORM_INDEX = "xhlo.platform_index"
 """A custom call that gives the place of our platform in the list that is its config."""
 
 _BYTECODE = b"ML\xefR"
-_PROTO = re.compile(rb"\n[^\0][^\0]{0,254}?[\x01-\x08\x0e-\x1a]|\n\x01")
+_PROTO = re.compile(rb"\n[^\0][^\0]{0,254}?[\x01-\x08\x0e-\x19]|\n\x01")
 _WRAPPER = re.compile(rb"\n([\x80-\xff]{0,4}[\0-\x7f])(?=\n)")
 """An `HloSnapshot` starts with an `HloProto`, that with the module, and that with its name."""
 

@@ -26,6 +26,7 @@ def translate(op: StatementImport, operands: Sequence[SSAValue]) -> list[SSAValu
     require_types("the result is", results, statement.result_types)
     if unread := statement.attributes.unread:
         require_harmless(unread, statement.kind)
-    if (last := block.last_op) and last is not previous and NOTED & statement.attributes.keys():
+    last = block.last_op
+    if last and last is not previous and not NOTED.isdisjoint(statement.attributes):
         note_statement(statement, operands, results, last)
     return results

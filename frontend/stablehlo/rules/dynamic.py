@@ -6,6 +6,8 @@ whatever else the operand decides (an edge, a start, a stride) is gathered at ru
 
 from typing import cast
 
+from xdsl.ir import SSAValue
+
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.base import other_dimensions, require_dimensions, require_lengths
 from xhlo.dialects.hlo.builder import Tensor, take
@@ -106,9 +108,21 @@ def real_dynamic_slice(
 
 def _spans(op: StatementImport, starts: Tensor, limits: Tensor) -> Dims | None:
     """`n`, if the limits are `starts + n`. Then the starts may be data."""
-    if not (isinstance(sum := limits.value.owner, hlo.AddOp) and starts.value in sum.operands):
-        return None
-    return op.sizes(Tensor(op, sum.rhs if sum.lhs is starts.value else sum.lhs))
+    if isinstance(total := limits.value.owner, hlo.AddOp):
+        for one, other in (total.lhs, total.rhs), (total.rhs, total.lhs):
+            if _are_same(one, starts.value):
+                return op.sizes(Tensor(op, other))
+    return None
+
+
+def _are_same(x: SSAValue, y: SSAValue, depth: int = 4) -> bool:
+    """Whether the last few ops that make both are alike. Older JAX builds the starts twice."""
+    a, b = x.owner, y.owner
+    if x is y or not (depth and isinstance(a, hlo.ArrayOp) and isinstance(b, hlo.ArrayOp)):
+        return x is y
+    forms = [(op.name, op.properties, op.result_types, len(op.operands)) for op in (a, b)]
+    pairs = zip(a.operands, b.operands, strict=True)
+    return forms[0] == forms[1] and not a.regions and all(_are_same(*p, depth - 1) for p in pairs)
 
 
 def pad_along(

@@ -101,7 +101,7 @@ class _Refinement:
         self.module, self.platform, self.ops = module, platform, 0
         self.meshes, self.devices = dict(listed(module)[0].meshes), declared_devices(module)
         self.functions: dict[str, FuncOp] = {}
-        self._symbolic, self._depth = hlo.functions_of(module), 0
+        self._symbolic, self._callers = hlo.functions_of(module), list[str]()
         self._copies: dict[tuple[object, ...], list[tuple[FuncOp, Asked]]] = {}
 
     def specialised(
@@ -113,7 +113,8 @@ class _Refinement:
             if all(new is not None and new.tobytes() == old.tobytes() for new, old in answers):
                 return copy, asked
         require(name in self._symbolic, f"there is no function @{name}")
-        check_limit("the nesting of computations", self._depth, MAX_NESTING)
+        require(name not in self._callers, f"recursion: {' calls '.join([*self._callers, name])}")
+        check_limit("the nesting of computations", len(self._callers), MAX_NESTING)
         function, body, asked = self._symbolic[name], Block(arg_types=types), Asked()
 
         def parameter(position: int, insist: bool) -> Value:
@@ -121,10 +122,10 @@ class _Refinement:
                 asked[position, insist] = value
             return value
 
-        self._depth += 1
+        self._callers.append(name)
         copier = _Copier(self, Known(body, parameter, self.functions))
         results = copier.inline(function.body, body.args, body)
-        self._depth -= 1
+        self._callers.pop()
         is_taken = name in self.functions or name in hlo.roots_of(self.module)
         title, number = name, len(self.functions)
         while is_taken and not is_root and (title in self.functions or title in self._symbolic):

@@ -16,6 +16,7 @@ from xhlo.dialects.types.arrays import element_of, shape_of, tensor
 from xhlo.errors import UnsupportedError
 from xhlo.frontend.stablehlo.rules.constraints import require_constraints
 from xhlo.frontend.stablehlo.rules.dynamic_calls import NEED_SIZES
+from xhlo.frontend.stablehlo.rules.elementwise import ELEMENTWISE
 from xhlo.frontend.stablehlo.rules.statement_import import StatementImport
 from xhlo.frontend.stablehlo.rules.table import rule_for
 from xhlo.frontend.stablehlo.symbolic.deferral import deferred
@@ -33,11 +34,11 @@ _TAKING_SIZES = (
 )
 
 _COMPARING_SIZES = {
-    *(x.name.removeprefix("hlo.") for x in hlo.HLO.operations if issubclass(x, hlo.ElementwiseOp)),
+    *ELEMENTWISE,
     *("transpose", "reverse", "broadcast", "broadcast_in_dim", "get_dimension_size", "map"),
     *("slice", "dynamic_slice", "dynamic_update_slice", "gather", "scatter", "dot", "dot_general"),
     *("reduce", "sort", "top_k", "cholesky", "triangular_solve"),
-} - {"bitcast_convert"}
+}
 """Ops whose constraints only compare sizes, with one another and with their attributes.
 
 If any sizes suit such an op, then so do some from among its own, and one larger than all.

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
-from typing import Any, cast
+from typing import Any
 from weakref import WeakValueDictionary
 
 from numpy.typing import NDArray
@@ -129,7 +129,10 @@ class SymbolicFunction(CompiledFunction):
         if not self._bound:
             return function
         if self._platform != INTERPRETER:
-            function.binder = replace(cast(Any, function.binder), shared=self._prepared)
+            from xhlo.driver.binding import Binding
+
+            if isinstance(function.binder, Binding):
+                function.binder = replace(function.binder, shared=self._prepared)
         return function.bind(self._bound)
 
     def _bind(self, signature: Signature, arguments: Mapping[int, Any]) -> CompiledFunction:

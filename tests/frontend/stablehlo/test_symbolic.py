@@ -364,3 +364,29 @@ def test_the_pass_among_the_passes_of_compile_gives_a_static_function():
     run = xhlo.compile(COUNTING, "interpreter", passes='hlo-refine-shapes{shapes="0=2"}')
     assert str(run.signature) == "(s64[], s64[]) -> s64[4]"
     assert_array_equal(run(2, 3), [0, 3, 6, 9])
+
+
+def test_a_start_stays_data_though_it_is_built_twice():
+    run = xhlo.compile("""
+        func.func @main(%x: tensor<?xf32>, %i: tensor<i32>, %n: tensor<1xi32>) -> tensor<?xf32> {
+          %start = stablehlo.reshape %i : (tensor<i32>) -> tensor<1xi32>
+          %again = stablehlo.reshape %i : (tensor<i32>) -> tensor<1xi32>
+          %limit = stablehlo.add %n, %again : tensor<1xi32>
+          %one = stablehlo.constant dense<1> : tensor<1xi32>
+          %y = stablehlo.real_dynamic_slice %x, %start, %limit, %one
+            : (tensor<?xf32>, tensor<1xi32>, tensor<1xi32>, tensor<1xi32>) -> tensor<?xf32>
+          return %y : tensor<?xf32>
+        }""")
+    x, n = drawn(6), np.int32([2])
+    assert_array_equal([run(x, 1, n), run(x, 9, n)], [x[1:3], x[4:]])
+    assert run.specialize(x, 1, n) is run.specialize(x, 2, n)
+
+
+def test_a_composite_that_is_its_own_decomposition():
+    run = xhlo.compile("""func.func @main(%x: tensor<?xf32>) -> tensor<?xf32> {
+          %y = stablehlo.composite "a.b" %x {decomposition = @main}
+            : (tensor<?xf32>) -> tensor<?xf32>
+          return %y : tensor<?xf32>
+        }""")
+    with pytest.raises(xhlo.Error, match="recursion: main calls main"):
+        run(drawn(2))
