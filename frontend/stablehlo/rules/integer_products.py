@@ -1,8 +1,9 @@
 """Products of quantised tensors, as products of their integers.
 
-    sum(a (p - y) b (q - z))   is   a b sum((p - y) (q - z))
+    sum(a (p - y) b (q - z))   is   a b (sum(p q) - y sum(q) - z sum(p - y))
 
-for scales `a` and `b` that do not vary along the sum. The integer sum is exact, so it is as near to
+for scales `a`, `b` and zero points `y`, `z` that do not vary along the sum. So the large product is
+one of bytes, which processors have instructions for. The integer sum is exact, and so is as near to
 the specification's float sum as two orders of that sum are to each other.
 """
 
@@ -12,12 +13,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from xhlo.dialects import hlo
-from xhlo.dialects.hlo.builder import Builder, Tensor
-from xhlo.dialects.types.elements import BY_NAME, S32
+from xhlo.dialects.hlo.builder import Builder, Tensor, take
+from xhlo.dialects.types.arrays import element_of, shape_of, tensor
+from xhlo.dialects.types.elements import S32, Element
 from xhlo.frontend.stablehlo.rules.statement_import import StatementImport
 from xhlo.frontend.stablehlo.syntax.quantization import Quantization
-
-_S16 = BY_NAME["s16"]
 
 
 def suits_integers(
@@ -27,6 +27,11 @@ def suits_integers(
     if left.storage.bits > 8 or left.expressed.bits < 32 or left.axis is not None:
         return False
     if "algorithm" in op.attributes or (op.kind == "dot" and right.axis == 0):
+        return False
+    # Taking zero points out needs the number of terms, and padding that is known.
+    if any((*left.zero_points, *right.zero_points)) and (
+        op.context.has_bounds or op.kind == "dynamic_conv"
+    ):
         return False
     scales, floats = _scales(left, right), left.expressed.floats
     every = np.array([*scales, *left.scales, *right.scales])
@@ -63,34 +68,53 @@ def integer_product(
 ) -> Tensor:
     """The product in floats. `multiply` emits the op for two plain operands."""
     op.declare_elements([S32])
-    # Operands that stay bytes can use the instructions for bytes. Most weights allow that.
-    stays_narrow = (
-        not any(right.zero_points) and op.kind != "dynamic_conv" and not op.context.has_bounds
-    )
-    if not stays_narrow and any((*left.zero_points, *right.zero_points)):
-        lhs, rhs = _centred(lhs, left), _centred(rhs, right)
     sums = multiply(lhs, rhs)
     product = sums.value.owner
     assert isinstance(product, hlo.DotOp | hlo.ConvolutionOp)
-    places = _places(product)
-    if stays_narrow and (zero := left.zero_points[0]):
-        if isinstance(product, hlo.ConvolutionOp) and 0 not in sums.shape:
+    places, (zero,) = _places(product), left.zero_points
+
+    def along_axis(values: Sequence[float], element: Element) -> Tensor:
+        if right.axis is None:
+            return op.constant(values[0], element)
+        return op.constant(values, element).broadcast(sums.shape, [places[right.axis]])
+
+    if 0 in sums.shape:
+        return sums.convert(left.expressed)
+    if zero:
+        if isinstance(product, hlo.ConvolutionOp):
             _pad_with(product, zero)
         totals = rhs.convert(S32).sum([d for d in range(len(rhs.shape)) if d not in places])
         sums -= (totals * zero).broadcast(sums.shape, [places[d] for d in sorted(places)])
-    scales = _scales(left, right)
-    if right.axis is None:
-        return sums.convert(left.expressed) * scales[0]
-    along = op.constant(scales, left.expressed).broadcast(sums.shape, [places[right.axis]])
-    return sums.convert(left.expressed) * along
+    if any(right.zero_points):
+        centred = _sums_of_lhs(op, product) - zero * _terms(op, rhs)
+        sums -= centred * along_axis(right.zero_points, S32)
+    return sums.convert(left.expressed) * along_axis(_scales(left, right), left.expressed)
 
 
-def _centred(x: Tensor, type: Quantization) -> Tensor:
-    if type.axis is None:
-        return x.convert(_S16) - type.zero_points[0]
-    return x.convert(_S16) - x.builder.constant(type.zero_points, _S16).broadcast(
-        x.shape, [type.axis]
+def _sums_of_lhs(builder: Builder, product: hlo.DotOp | hlo.ConvolutionOp) -> Tensor:
+    """The product with ones for `rhs`. Of columns that would be equal, only one is computed."""
+    shape, result = list(shape_of(product.rhs)), list(shape_of(product.result))
+    if isinstance(product, hlo.DotOp):
+        groups, columns = 1, product.rhs_free_dims
+    else:
+        groups, columns = (
+            product.feature_group_count * product.batch_group_count,
+            product.rhs_dims[:1],
+        )
+    places = _places(product)
+    for d in columns:
+        shape[d] = result[places[d]] = groups
+    lhs, ones = (
+        Tensor(builder, product.lhs),
+        builder.constant(1, element_of(product.rhs), (*shape,)),
     )
+    (sums,) = builder.emit(
+        type(product), lhs, ones, types=[tensor(result, S32)], **product.settings
+    )
+    if groups > 1:
+        count = shape_of(product.rhs)[columns[0]]
+        sums = take(sums, builder.iota(count) / (count // groups), places[columns[0]])
+    return sums.broadcast(shape_of(product.result))
 
 
 def _places(product: hlo.DotOp | hlo.ConvolutionOp) -> dict[int, int]:
