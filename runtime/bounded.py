@@ -14,16 +14,20 @@ from xhlo.runtime.signature import Leaf, Signature, Tree, as_array, leaves, nest
 
 def with_true_sizes(function: CompiledFunction) -> CompiledFunction:
     """`function` itself, unless it takes or gives sizes beside arrays that are padded."""
-    padded = function.signature
+    signature = true_signature(function.signature)
+    return function if signature is function.signature else BoundedFunction(function, signature)
+
+
+def true_signature(padded: Signature) -> Signature:
+    """Without the sizes that follow the arguments and the results, and with the bounds marked."""
     taken, given = padded.bounded
     if not (taken or given):
-        return function
+        return padded
     parameters, result = padded.without_last(len(taken)).parameters, padded.result
     if given:
         assert isinstance(result, tuple)
         result = result[0] if len(result) == len(given) + 1 else result[: -len(given)]
-    signature = Signature(_marked(parameters, taken), _marked(result, given), padded.donated)
-    return BoundedFunction(function, signature)
+    return Signature(_marked(parameters, taken), _marked(result, given), padded.donated)
 
 
 def _marked(tree: Tree, pairs: Sequence[tuple[int, int]]) -> Any:

@@ -164,7 +164,7 @@ class _Job:
             passes = watching.as_passes(subject.module, subject.platform, passes)
             function = compile(subject.module, subject.platform, passes=passes, **subject.options)
         print(f"compiled for {subject.platform} in {_duration(time.perf_counter() - start)}")
-        trial = self.first_trial(function)
+        trial = self.first_trial(function, comparison.original)
         if not profile:  # That would count the comparison's runs too.
             subject.function = function
 
@@ -192,13 +192,13 @@ class _Job:
         files = [(flags.save, results), *((path, outfeed[k]) for k, path in flags.outfeed)]
         arrays.save((ranks.own(path), data) for path, data in files if path and ranks.writes(path))
 
-    def first_trial(self, function: CompiledFunction) -> Trial:
+    def first_trial(self, function: CompiledFunction, module: ModuleOp) -> Trial:
         """The inputs of the runs that are timed, once all files are seen to fit."""
         flags, own, types = self.flags, self.ranks.own, function.signature.flat_parameters
         if flags.inputs:
             trial = Trial(self.loaded or arrays.load(list(map(own, flags.inputs)), types))
         else:
-            trial = next(draw_trials(types, flags.seed, [], 1))
+            trial = next(draw_trials(module, flags.seed, [], 1))
         files = [FeedFile(channel, own(path)) for channel, path in flags.infeed]
         for channel, path in flags.outfeed:
             if channel not in function.outfeed.types:

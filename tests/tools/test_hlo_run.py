@@ -143,3 +143,19 @@ x = s32[] constant(7)
     assert (status, out.count("compiled for")) == (1, 3)
     assert "f32[]\n-2.\n" in out and "s32[]\n7\n" in out and out.endswith("2 of 3 parts passed\n")
     assert err.startswith("parts.mlir:16:")
+
+
+def test_bounded_shapes(command):
+    """No trial is left out for a size beyond its bound, and files hold arrays of true sizes."""
+    Path("bounded.hlo").write_text("""ENTRY main {
+      x = f32[<=4] parameter(0)
+      w = f32[3] parameter(1)
+      n = s32[] parameter(2)
+      kept = f32[<=3] set-dimension-size(w, n), dimensions={0}
+      ROOT y = f32[<=7] concatenate(x, kept), dimensions={0}
+    }""")
+    status, out, _ = command("hlo-run bounded.hlo")
+    assert (status, "left out" in out) == (0, False)
+    np.savez("in.npz", np.float32([1, 2]), np.float32([3, 4, 5]), np.int32(1))
+    assert command("hlo-run bounded.hlo --inputs in.npz --save y.npy")[0] == 0
+    assert np.load("y.npy").tolist() == [1, 2, 3]

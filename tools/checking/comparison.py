@@ -86,8 +86,9 @@ class Comparison:
         if self.bounds.is_strict:  # Between platforms, large inputs only magnify rounding.
             kinds += [trials.spread]
         count = self.check.trials or max(trials.usual_count(self.original), len(kinds) + 1)
-        types = Signature.of(self.reference.module).flat_parameters
-        return trials.draw_trials(types, self.check.seed, [*kinds, trials.ordinary], count)
+        return trials.draw_trials(
+            self.reference.module, self.check.seed, [*kinds, trials.ordinary], count
+        )
 
     def first_mismatch(
         self, given: Iterable[Trial] | None = None, first: Arrays | None = None
@@ -133,7 +134,7 @@ class Comparison:
         except Exception as error:
             return Fault.of(error)
         if [(x.dtype, x.shape) for x in got] != [(x.dtype, x.shape) for x in want]:
-            return Fault("types", "the outfeed has another length")
+            return Fault("types", "the outfeed or a bounded result has another length")
         for number, (x, y) in enumerate(zip(got, want, strict=True)):
             if fault := self.bounds.fault(x, y):
                 return fault._replace(text=f"result {number} differs: {fault.text}")

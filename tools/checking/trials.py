@@ -13,10 +13,14 @@ from xdsl.dialects.builtin import ModuleOp
 
 from xhlo.dialects import hlo
 from xhlo.dialects.ir.graph import all_ops
-from xhlo.dialects.types.arrays import Dims, count_of, is_array
+from xhlo.dialects.ir.search import ops_in
+from xhlo.dialects.types.arrays import Dims, count_of, is_array, shape_of
 from xhlo.dialects.types.elements import BY_NAME, Element, Kind
+from xhlo.dialects.types.limits import MAX_RANK
 from xhlo.runtime.abi import Array
+from xhlo.runtime.bounded import true_signature
 from xhlo.runtime.feeds import Item
+from xhlo.runtime.signature import Signature
 
 Arrays: TypeAlias = Sequence[NDArray[Any]]
 Infeed: TypeAlias = Mapping[int, Sequence[Item]]
@@ -104,13 +108,36 @@ def draw(types: Sequence[Array], seed: int | Sequence[int], kind: Draw = ordinar
         return [array(type.shape, BY_NAME[type.element]) for type in types]
 
 
-def draw_trials(
-    types: Sequence[Array], seed: int, kinds: Sequence[Draw], count: int
-) -> Iterator[Trial]:
-    """The first has ordinary numbers, and the others take turns among `kinds`."""
+def draw_trials(module: ModuleOp, seed: int, kinds: Sequence[Draw], count: int) -> Iterator[Trial]:
+    """The first has ordinary numbers, and the others take turns among `kinds`.
+
+    Bounded arrays are full in the first. In the others they are all cut by one share, so that equal
+    bounds have equal sizes.
+    """
+    types, bound = true_signature(Signature.of(module)).flat_parameters, _least_bound(module)
     for number, kind in enumerate(islice(chain([ordinary], cycle(kinds)), count if types else 1)):
-        arrays = draw(types, [seed, number] if number else seed, kind)
+        share = np.random.default_rng([seed, number]).random() if number else 1
+        arrays = draw([_cut(x, share) for x in types], [seed, number] if number else seed, kind)
+        if bound is not None:
+            arrays = [np.asarray(x % max(bound, 1)) if _may_be_size(x) else x for x in arrays]
         yield Trial(arrays, f"trial {number + 1}, with {DESCRIPTIONS[kind]}")
+
+
+def _cut(type: Array, share: float) -> Array:
+    sizes = (round(n * share) if d in type.bounded else n for d, n in enumerate(type.shape))
+    return Array(type.element, tuple(sizes))
+
+
+def _least_bound(module: ModuleOp) -> int | None:
+    """Of the dimensions whose sizes the module sets, but for those of its own arguments."""
+    entry = hlo.entry_of(module)
+    given = entry.args[len(true_signature(Signature.of(module)).parameters) :]
+    ops = (op for op in ops_in(module, hlo.SetDimensionSizeOp) if op.size not in given)
+    return min((shape_of(op.result)[op.dimension] for op in ops), default=None)
+
+
+def _may_be_size(array: NDArray[Any]) -> bool:
+    return array.dtype in (np.int32, np.int64) and array.size <= MAX_RANK
 
 
 def usual_count(module: ModuleOp) -> int:

@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 
 import xhlo
+from xhlo.dialects import hlo
+from xhlo.dialects.ir.search import ops_in
+from xhlo.dialects.types.arrays import element_of
 
 ALIASES = """
 !half = !quant.uniform<i8:f32, 0.5:10>
@@ -125,3 +128,17 @@ def test_an_invalid_op(ops, types, message):
 def test_an_invalid_type(type, error, message):
     with pytest.raises(error, match=f"<input>:1:26: .*{message}"):
         xhlo.parse(f"func.func @f(%x : tensor <1x!quant.uniform<{type}>>) {{ return }}")
+
+
+@pytest.mark.parametrize(
+    ("types", "sums"),
+    [
+        ("half[4] two[4] wide[]", "s32"),
+        ("f32[4] two[4] f32[]", "f32"),
+        ("half[200000] two[200000] wide[]", "f32"),
+    ],
+)
+def test_a_product_is_made_in_integers_if_they_cannot_overflow(types, sums):
+    (dot,) = ops_in(xhlo.parse(function(DOT, *types.split())), hlo.DotOp)
+    expected = ["s8", "s8", "s32"] if sums == "s32" else ["f32"] * 3
+    assert [element_of(x).name for x in (*dot.operands, dot.result)] == expected
