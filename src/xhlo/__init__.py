@@ -21,7 +21,7 @@ from xhlo.runtime import forks, mpi  # noqa: F401 # pyright: ignore[reportUnused
 
 if TYPE_CHECKING:
     from xhlo.driver.compiler import compile, parse
-    from xhlo.jax_bridge.jitted import jit
+    from xhlo.jax_bridge import jit
     from xhlo.runtime.custom_calls import register_custom_call
 
 __all__ = [
@@ -41,7 +41,7 @@ __all__ = [
 _HOMES = {
     "compile": "xhlo.driver.compiler",
     "parse": "xhlo.driver.compiler",
-    "jit": "xhlo.jax_bridge.jitted",
+    "jit": "xhlo.jax_bridge",
     "register_custom_call": "xhlo.runtime.custom_calls",
 }
 

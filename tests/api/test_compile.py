@@ -24,7 +24,7 @@ def test_the_wheel_lists_every_file_of_the_package():
     listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["build"]
     own = [path for path in (ROOT / "src/xhlo").iterdir() if not path.is_symlink()]
     files = {f"src/xhlo/{path.name}" for path in own if path.name != "__pycache__"}
-    assert files == {name for name in listed["only-include"] if name.startswith("src/")}
+    assert files == {name for name in listed["only-include"] if name.startswith("src/xhlo/")}
 
 
 @pytest.mark.parametrize("platform", ["cpu", "interpreter"])

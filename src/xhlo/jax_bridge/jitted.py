@@ -2,13 +2,12 @@
 
 import re
 import types
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import update_wrapper
 from typing import Any
 
 import numpy as np
 
-from xhlo.driver.options import platform_named
 from xhlo.errors import ArgumentError
 from xhlo.jax_bridge import interception, jax_internals
 from xhlo.jax_bridge.guest import GUEST_OPTION, Guest
@@ -18,29 +17,6 @@ from xhlo.jax_bridge.program import Options
 from xhlo.runtime import dlpack
 
 _DONATED_AND_USED = re.compile(r"Attempt to (use|donate) (a|the same) buffer")
-
-
-def jit(
-    function: Callable[..., Any] | None = None,
-    /,
-    *,
-    static_argnums: int | Sequence[int] | None = None,
-    static_argnames: str | Iterable[str] | None = None,
-    donate_argnums: int | Sequence[int] | None = None,
-    donate_argnames: str | Iterable[str] | None = None,
-    platform: str = "cpu",
-    cache: bool = True,
-    fast_math: bool = False,
-) -> Callable[..., Any]:
-    """`jax.jit`, with xhlo in place of XLA. The last three options are those of `xhlo.compile`."""
-    options = Options(platform_named(platform), cache, fast_math)
-    statics = {"static_argnums": static_argnums, "static_argnames": static_argnames}
-    donations = {"donate_argnums": donate_argnums, "donate_argnames": donate_argnames}
-
-    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        return Jitted(function, options, statics | donations)
-
-    return decorate if function is None else decorate(function)
 
 
 class Jitted:

@@ -53,3 +53,54 @@ func.func @f(%x: memref<8xf16>, %y: memref<4xf16>) {
   loop.mma %x, %x, %y[0, 0, 0]
   return
 }
+
+// -----
+// CHECK: error: loop.group_mma: only 16-bit lines can cross k
+func.func @f(%x: memref<8192xi8>, %y: memref<8xi32>) {
+  loop.group_mma %x, %x, %y[0, 0, 0] columns = 16 rhs_stride = 4096
+  return
+}
+
+// -----
+// CHECK: error: loop.products:
+func.func @f(%x: f32) {
+  loop.products {
+    loop.yield %x
+  }
+  return
+}
+
+// -----
+// CHECK: error: loop.await_products: sums must be f32 or s32
+func.func @f(%x: memref<8xf16>) {
+  loop.await_products %x
+  return
+}
+
+// -----
+// CHECK: error: loop.copy_async: it copies 4, 8 or 16 bytes
+func.func @f(%exists: i1, %x: memref<8xf16>) {
+  loop.copy_async %exists, %x, %x[0, 4] count = 1
+  return
+}
+
+// -----
+// CHECK: error: loop.await_copies: pending must not be negative
+func.func @f() {
+  loop.await_copies pending = -1
+  return
+}
+
+// -----
+// CHECK: error: loop.warp_barrier:
+func.func @f() {
+  loop.warp_barrier : f32
+  return
+}
+
+// -----
+// CHECK: error: loop.ballot:
+func.func @f(%vote: f32) {
+  %0 = loop.ballot %vote : i32
+  return
+}
