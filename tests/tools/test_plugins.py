@@ -1,5 +1,6 @@
 """Dialects from other packages, and rewrites in PDL."""
 
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -86,6 +87,23 @@ def test_the_manuals_pdl_pattern(command):
     function = "".join(command("hlo-opt abs.hlo").out.splitlines(True)[1:-1])
     Path("both.mlir").write_text(Path("a.mlir").read_text() + function)
     assert "hlo.abs %x" in command("hlo-opt both.mlir --passes=apply-pdl").out
+
+
+@pytest.mark.parametrize("form", ["hlo", "stablehlo"])
+def test_a_rewrite_by_xdsl_keeps_the_notes(command, form):
+    notes = 'frontend_attributes={k="v"}, metadata={op_name="size"}, sharding={replicated}'
+    Path("m.hlo").write_text(
+        f"""x = f32[4] parameter(0)
+        a = abs(negate(x)), {notes}
+        y = sine(abs(negate(a))), control-predecessors={{a}}"""
+    )
+    command(f"hlo-opt m.hlo --emit={form} -o m")
+    if form == "stablehlo":  # There a value need not have a name.
+        Path("m").write_text(re.sub(r"%a\b", "%77", Path("m").read_text()))
+    passes = f"apply-pdl{{pdl_file={EXAMPLES}/abs_of_negate.pdl.mlir}},dce"
+    out = command(f"hlo-opt m --passes={passes} --emit=hlo").out
+    assert out.count(notes) == 1 and f"abs(%x), {notes}" in out and "control-predecessors" in out
+    assert "$" not in command(f"hlo-opt m --passes={passes}").out
 
 
 def test_pdl_matches_and_makes_settings_and_literals(tmp_path):

@@ -7,7 +7,7 @@ one is after a pass by name, goes on by running the pipeline from its start.
 import gc
 import os
 from collections.abc import Generator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp, StringAttr
@@ -16,6 +16,7 @@ from xdsl.passes import ModulePass
 from xhlo.dialects import context
 from xhlo.dialects.hlo.program import is_bufferized
 from xhlo.dialects.hlo.symbolic import require_static
+from xhlo.dialects.ir.heirs import inheriting
 from xhlo.dialects.ir.places import place_of
 from xhlo.dialects.ir.verify import verify
 from xhlo.driver import status
@@ -70,7 +71,8 @@ def run_passes(passes: Sequence[ModulePass], module: ModuleOp) -> None:
         if step.name != "hlo-refine-shapes":
             require_static(module)
         try:
-            step.apply(dialects, module)
+            with nullcontext() if _is_ours(step) else inheriting(module):
+                step.apply(dialects, module)
         except Exception as error:
             # In a pass that is not xDSL's, that is a bug to trace.
             if isinstance(error, Error) or not type(step).__module__.startswith("xdsl."):
@@ -87,12 +89,16 @@ def pad_bounded(module: ModuleOp) -> None:
     PadBoundedPass().apply(context(), module)
 
 
+def _is_ours(step: ModulePass) -> bool:
+    return type(step).__module__.startswith("xhlo.")
+
+
 def apply_verified(passes: Sequence[ModulePass], module: ModuleOp) -> None:
     """Our own passes are verified by their tests; a user's have to be as they run."""
     for step in passes:
         forget_stage(module)
         run_passes([step], module)
-        if step is passes[-1] or not type(step).__module__.startswith("xhlo."):
+        if step is passes[-1] or not _is_ours(step):
             verify_after(step, module)
 
 
