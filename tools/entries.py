@@ -28,3 +28,9 @@ def programs_in(module: ModuleOp) -> Iterator[ModuleOp]:
             if name != entry:
                 function.sym_visibility = StringAttr("private")
         yield program
+
+
+def counterpart(program: ModuleOp, module: ModuleOp) -> ModuleOp:
+    """The program in `module` whose entry has the same name, or else `module` as it is."""
+    names = roots_of(program).keys()
+    return next((each for each in programs_in(module) if roots_of(each).keys() == names), module)

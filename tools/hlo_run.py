@@ -33,7 +33,7 @@ from xhlo.tools.checking.failures import Failure
 from xhlo.tools.checking.flags import add_check_flags, check_from
 from xhlo.tools.checking.runner import outputs_of, timed_call
 from xhlo.tools.checking.trials import Arrays, Trial, draw_trials
-from xhlo.tools.entries import filled_parts, programs_in
+from xhlo.tools.entries import counterpart, filled_parts, programs_in
 from xhlo.tools.feed_files import FeedFile
 from xhlo.tools.gpu_profile import profile_for
 from xhlo.tools.progress import progress
@@ -120,14 +120,15 @@ class _Job:
         return passed == len(parts)
 
     def run_part(self, text: str, filename: str) -> bool:
-        flags, other, self.loaded = self.flags, None, None
+        flags, others, self.loaded = self.flags, None, None
         try:
             with quoting(text, filename):
                 module = module_in(text, filename, flags.format, flags.keep_fusions)
                 if flags.reference_module:
                     source = self.ranks.read_input(flags.reference_module)
-                    other = self.sized(module_in(*source, keep_fusions=flags.keep_fusions))
+                    others = module_in(*source, keep_fusions=flags.keep_fusions)
                 for program in map(self.sized, programs_in(module)):
+                    other = others and self.sized(counterpart(program, others))
                     watching = runner_for(flags, flags.input)
                     with progress("running the passes"):
                         comparison = Comparison(self.check, program, other, watching)

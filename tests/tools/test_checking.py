@@ -82,6 +82,17 @@ def test_a_change_that_is_made_up_for_is_passed_over(command):
     assert "should be (f32[4,64])" in command("hlo-run new.hlo --reference_module=model.hlo").err
 
 
+def test_files_without_an_entry_are_compared_function_by_function(command):
+    function = "func.func @F(%x: tensor<f32>) -> tensor<f32> {\n"
+    function += "%y = stablehlo.OP %x : tensor<f32>\nreturn %y : tensor<f32> }\n"
+    files = {"old": ["f sine", "g abs"], "new": ["g abs", "f sine"], "bad": ["f sine", "g sign"]}
+    for name, functions in files.items():
+        texts = (function.replace("F", f).replace("OP", op) for f, op in map(str.split, functions))
+        Path(name).write_text("".join(texts))
+    assert command("hlo-run new --reference_module=old").out.count("identical") == 2
+    assert command("hlo-run bad --reference_module=old").err.startswith("bad:5:")
+
+
 def test_files_with_numbered_values_are_paired_by_their_structure(command):
     def program(*lines):
         body = "".join(f"  %{k} = stablehlo.{x} : tensor<9xf32>\n" for k, x in enumerate(lines))
