@@ -172,6 +172,11 @@ def test_nor_is_a_reducer_that_a_nan_makes_unassociative():
     testing.check(PROGRAMS / "core/fusion_nested_in_a_reducer.hlo")
 
 
+def test_the_name_of_a_file_is_no_text(command):
+    with pytest.raises(xhlo.ArgumentError, match=r"give Path\('model.hlo'\)"):
+        testing.check("model.hlo")
+
+
 def test_random_numbers_are_the_same_in_each_trial(command):
     Path("m.hlo").write_text(
         """r = f32[5] rng(f32[] constant(0), f32[] constant(1)), distribution=rng_uniform

@@ -25,6 +25,8 @@ def read(source: Source) -> tuple[str, str]:
     """The text of `source`, and the name that messages give it."""
     if isinstance(source, bytearray):  # As `Exported.serialize()` gives it.
         source = bytes(source)
+    if isinstance(source, str) and "\n" not in source and os.path.isfile(source):
+        raise ArgumentError(f"a string is the text of a module; for a file, give Path({source!r})")
     if isinstance(source, str | bytes):
         return decode(source, "<input>"), "<input>"
     if not hasattr(source, "__fspath__"):
