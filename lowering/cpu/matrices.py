@@ -6,7 +6,7 @@ from xhlo.dialects.types.counts import ceil_div
 from xhlo.lowering.cpu.spread import least, spread
 from xhlo.lowering.kernel.fusion import FusionLowering, Tensors
 from xhlo.lowering.kernel.kernel import Kernel
-from xhlo.lowering.linalg.routines import Batch
+from xhlo.lowering.linalg.batch import Batch
 from xhlo.lowering.linalg.workspace import Seat
 
 

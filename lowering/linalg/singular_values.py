@@ -60,10 +60,8 @@ def _of_moderate_shape(w: Workspace, a: Matrix, bases: Bases) -> tuple[Reals, Sc
             for j in w.across(0, n):
                 v[i, j] *= sign
     band.sort(is_descending=True)
-    for basis, rows, reflections in zip(
-        bases, band.bases, (p, q) if is_wide else (q, p), strict=False
-    ):
-        reflections.multiply(w.assign(basis, w.as_numbers(rows.transposed())))
+    for basis, rows, side in zip(bases, band.bases, (p, q) if is_wide else (q, p), strict=False):
+        side.multiply(w.assign(basis, w.as_numbers(rows.transposed())))
     return d, has_converged
 
 
@@ -72,10 +70,11 @@ def _diagonalize(band: Band) -> Scalar:
     w, d, e, format = band.w, band.d, band.e, format_of(band.w.element.part)
     epsilon = format.epsilon / 2
     tolerance, n = min(max(epsilon**-0.125, 10), 100) * epsilon, len(d)
-    least = w.variable(w.real(0))
-    """An estimate of the least singular value of the last block."""
+    least = w.variable(w.real(0))  # About the least singular value of the last block.
 
     def split(last: Expr) -> Scalar:
+        """An element is negligible beside a bound on the singular values of the rows before it."""
+
         def test(i: Expr, state: Scalars) -> Scalars:
             first, bound, lowest = state
             size, following = abs(e[i]), abs(d[i + 1])

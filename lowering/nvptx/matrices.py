@@ -4,7 +4,7 @@ from xhlo.dialects.hlo.schedules.shared import Matrices
 from xhlo.dialects.index import ZERO, delinearize
 from xhlo.dialects.ir.op import require
 from xhlo.lowering.kernel.fusion import FusionLowering, Tensors
-from xhlo.lowering.linalg.routines import Batch
+from xhlo.lowering.linalg.batch import Batch
 from xhlo.lowering.linalg.workspace import Seat
 from xhlo.lowering.nvptx.grid import GpuKernel
 

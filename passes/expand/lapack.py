@@ -12,7 +12,6 @@ from xhlo.dialects.hlo.lapack import Routine
 from xhlo.dialects.ir.dead_code import remove_dead_ops
 from xhlo.dialects.ir.places import place_of
 from xhlo.dialects.ir.search import ops_in
-from xhlo.dialects.types.arrays import shape_of
 from xhlo.errors import InvalidProgramError
 from xhlo.machine.target import Target
 from xhlo.passes.expand.rule import Expansion, Replacement
@@ -40,42 +39,43 @@ class ExpandLapackPass(Expansion):
         super().apply(ctx, op)
 
     def rule(self, call: hlo.CustomCallOp, *arguments: Tensor) -> Replacement:
-        has_layouts, target = call.operand_layouts or call.result_layouts, Target.of(call)
+        has_layouts = call.operand_layouts or call.result_layouts
         if not lapack.has_kernel(call.target) or has_layouts or call.has_effects:
             return None
-        types = call.operand_types, call.result_types
         try:
-            routine = Routine.in_memory(call.target, call.config, *types)
+            routine = Routine.in_memory(
+                call.target, call.config, call.operand_types, call.result_types
+            )
         except VerifyException as reason:
             raise InvalidProgramError(str(reason), place_of(call)) from None
-        if routine.name == "syevd" and not call.results[0].first_use:
-            routine = routine._replace(options={**routine.options, "mode": "N"})
-        if not hlo.is_host_op(call) or (target.has_lapack and not beats_lapack(routine, target)):
+        if not hlo.is_host_op(call) or _is_left_to_lapack(call, routine):
             return None
-        rank = len(routine.batch)
-        takes, gives = (lapack.transposed(each, rank) for each in types)
 
         def turned(x: Tensor) -> Tensor:
-            return x.swap() if len(x.shape) == rank + 2 else x
+            return x.swap() if len(x.shape) == len(routine.batch) + 2 else x
 
-        builder, operands = arguments[0].builder, list(map(turned, arguments))
+        operands = list(map(turned, arguments))
         if routine.name == "trsm":
-            results = [_triangular_solve(routine, *operands)]
-        elif 0 in shape_of(takes[0]):
-            results = list(map(builder.zeros, gives))
-            results[0] = operands[2] if routine.name == "ormqr" else results[0]
-        else:
-            results = builder.emit(
-                hlo.LapackOp,
-                *operands,
-                types=gives,
-                **call.settings
-                | {
-                    "operand_layouts": lapack.column_major(takes, rank),
-                    "result_layouts": lapack.column_major(gives, rank),
-                },
-            )
-        return list(map(turned, results))
+            return turned(_triangular_solve(routine, *operands))
+        return list(map(turned, _kernel(call, routine, operands)))
+
+
+def _is_left_to_lapack(call: hlo.CustomCallOp, routine: Routine) -> bool:
+    if routine.name == "syevd" and not call.results[0].first_use:
+        routine = routine._replace(options={**routine.options, "mode": "N"})
+    return (target := Target.of(call)).has_lapack and not beats_lapack(routine, target)
+
+
+def _kernel(call: hlo.CustomCallOp, routine: Routine, operands: list[Tensor]) -> list[Tensor]:
+    builder, rank = operands[0].builder, len(routine.batch)
+    types = lapack.transposed(call.result_types, rank)
+    if 0 in operands[0].shape:
+        return [operands[2]] if routine.name == "ormqr" else list(map(builder.zeros, types))
+    settings = call.settings | {
+        "operand_layouts": lapack.column_major([x.value.type for x in operands], rank),
+        "result_layouts": lapack.column_major(types, rank),
+    }
+    return builder.emit(hlo.LapackOp, *operands, types=types, **settings)
 
 
 def _triangular_solve(routine: Routine, a: Tensor, b: Tensor) -> Tensor:

@@ -67,3 +67,13 @@ def test_an_unknown_architecture_is_refused():
 @pytest.mark.parametrize("name", ["decider", "stopwatch"])
 def test_the_runtimes_own_kernels(name, tmp_path):
     assemble(pytest.importorskip(f"xhlo.runtime.cuda.{name}").PTX, "sm_90", tmp_path)
+
+
+def test_a_tiny_solve_stays_in_registers_and_iterations_assemble(tmp_path):
+    def text_of(function):
+        return jax.jit(function).lower(np.zeros((100, 3, 3), np.float32)).as_text()
+
+    inverse = ptx_of(text_of(jax.numpy.linalg.inv), "sm_80")
+    assert ".local" not in inverse
+    for ptx in inverse, ptx_of(text_of(jax.numpy.linalg.svd), "sm_80"):
+        assemble(ptx, "sm_80", tmp_path)
