@@ -11,8 +11,11 @@ TRIDIAGONAL = "gtsv", "perturbed gtsv"
 LARGEST_ITERATED = 25
 """Beyond this order LAPACK divides and conquers, which gives the vectors other signs."""
 
-LARGEST = {1: (16, 64), 4: (32, 128), 8: (56, 256)}
+LARGEST = {1: (24, 64), 4: (32, 128), 8: (56, 256)}
 """From so many matrices on, the order and the longer side up to which a kernel wins on Zen 3."""
+
+LARGEST_ELIMINATED = 64
+"""The same for LU and Cholesky of reals, whatever the batch."""
 
 
 def held_elements(routine: Routine) -> int:
@@ -50,6 +53,8 @@ def beats_lapack(routine: Routine, target: Target) -> bool:
     shorter, longer = sorted((sizes["m"], sizes["n"]))
     if target.is_gpu:  # The way to LAPACK leads through the host.
         return shorter <= 2 * order and longer <= 2 * side
+    if routine.name in ("getrf", "potrf") and routine.parts == 1 and longer <= LARGEST_ELIMINATED:
+        return True
     if routine.name in ITERATIVE and routine.options["mode"] != "N":
         order = min(order, LARGEST_ITERATED)
     held = held_elements(routine) * routine.parts * target.vector_bits // 8

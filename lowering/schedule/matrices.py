@@ -16,9 +16,10 @@ MOST_LOCAL_BYTES = 1024
 """Of a GPU's thread. The driver reserves as much for every thread that could run."""
 
 MOST_STACK_BYTES = KERNEL_STACK_BYTES // 3
-"""Padding takes some of the rest."""
+"""The estimates are rough."""
 
-SHORTEST_VECTOR_ROW = 12
+SHORTEST_VECTOR_ROW, COLUMNS_PER_LANE = 5, 12
+"""Lanes go along rows that are this long, if those across the batch are this few beside them."""
 
 SUMS_IN_FLIGHT = 8
 """The independent FMAs that keep a core busy."""
@@ -42,10 +43,11 @@ def choose_matrices(fusion: Fusion) -> Matrices:
     is_doubled = not unrolled and 2 * register * held <= target.l1_bytes
     lanes, row_lanes = min(register * (1 + is_doubled), power_of_two_below(run)), 1
     width = sizes["q"] if routine.name in TRIDIAGONAL else sizes["n"]
+    are_few = lanes <= 2 or lanes * COLUMNS_PER_LANE < width or lanes * held > MOST_STACK_BYTES
     if routine.name == "trsm":
         lanes = _lanes_of_columns(run, register, parts) if by_columns and not unrolled else lanes
-    elif width >= SHORTEST_VECTOR_ROW and (lanes <= 2 or lanes * held > MOST_STACK_BYTES):
-        lanes, row_lanes = 1, register
+    elif width >= SHORTEST_VECTOR_ROW and not unrolled and are_few:
+        lanes, row_lanes, held = 1, register, held * (width + register) // width  # Rows are padded.
     # Plain loops take a few instructions for each multiplication, and more for each element moved.
     work = count * parts * 4 * (work_of(routine) + 8 * held_elements(routine))
     return Matrices(

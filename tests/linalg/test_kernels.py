@@ -128,7 +128,7 @@ def test_hard_matrices_have_small_residuals_and_bad_ones_spoil_no_others(platfor
 
 
 def test_one_matrix_at_a_time_has_lanes_along_its_rows():
-    a = hard_matrices("f4", 15, 13)
+    a = hard_matrices("c8", 11, 13)
     check_residuals(a, compiled(lambda a: lax.map(factors, a), a)(a))
 
 

@@ -155,7 +155,7 @@ def test_xla_runs_the_calls_that_we_print():
 
 
 def on_larger_matrices(a):
-    """What no kernel takes. The choices of phase are LAPACK's on both sides."""
+    """What is left to LAPACK. The choices of phase are LAPACK's on both sides."""
     square = a[:, :66]
     packed, taus = jnp.linalg.qr(a, mode="raw")
     return (
