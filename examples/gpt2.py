@@ -32,12 +32,12 @@ def dense(x, weights, name):
 
 def forward(weights, cache, tokens, start):
     """Takes in `tokens` from position `start` on. Gives the next one's logits, and the cache."""
-    positions = start + jnp.arange(len(tokens))
+    positions = start + jnp.arange(tokens.shape[0])
     x = weights["wte.weight"][tokens] + weights["wpe.weight"][positions]
     updated = []
     for layer, (keys, values) in enumerate(cache):
         mixed = dense(norm(x, weights, f"h.{layer}.ln_1"), weights, f"h.{layer}.attn.c_attn")
-        q, k, v = mixed.reshape(len(tokens), 3, -1, HEAD_WIDTH).transpose(1, 2, 0, 3)
+        q, k, v = mixed.reshape(tokens.shape[0], 3, -1, HEAD_WIDTH).transpose(1, 2, 0, 3)
         keys = lax.dynamic_update_slice_in_dim(keys, k, start, 1)
         values = lax.dynamic_update_slice_in_dim(values, v, start, 1)
         updated.append((keys, values))

@@ -1,7 +1,7 @@
 """The arrays of `hlo-run`: read from files, shown and saved."""
 
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -25,35 +25,42 @@ def load(paths: Sequence[Path], types: Sequence[Array]) -> list[NDArray[Any]]:
             f"the module takes {len(types)} arrays, but the files hold {len(found)}"
         )
     return [
-        _checked(retyped(array, type), type, f"parameter {number} (from {path})")
+        checked(array, type, f"parameter {number} (from {path})")
         for number, ((path, array), type) in enumerate(zip(found, types, strict=True))
     ]
 
 
-def _checked(array: NDArray[Any], type: Array, name: str) -> NDArray[Any]:
+def checked(array: NDArray[Any], type: Array, name: str) -> NDArray[Any]:
+    """An array from a file, as an argument of this type."""
+    array = retyped(array, type)
     return as_array(array, settled(array, type, name), name)
 
 
-def shapes_of(arrays: Sequence[NDArray[Any]], types: Sequence[Array]) -> str:
+def shapes_of(arrays: Mapping[int, NDArray[Any]], types: Sequence[Array]) -> str:
     """As `--shapes` takes them. Any short array of integers may be a size."""
     entries = {
-        k: array.shape if -1 in type.shape else array.ravel().tolist()
-        for k, (array, type) in enumerate(zip(arrays, types, strict=True))
-        if -1 in type.shape or (array.dtype.kind in "iu" and 0 < array.size <= MAX_RANK)
+        k: array.shape if -1 in types[k].shape else array.ravel().tolist()
+        for k, array in arrays.items()
+        if -1 in types[k].shape or (array.dtype.kind in "iu" and 0 < array.size <= MAX_RANK)
     }
     return ",".join(f"{k}={'x'.join(map(str, numbers))}" for k, numbers in entries.items())
 
 
 def read(path: Path) -> list[NDArray[Any]]:
+    return [array for _, array in read_named(path)]
+
+
+def read_named(path: Path) -> list[tuple[str, NDArray[Any]]]:
+    """The arrays of a file with their keys. That of an .npy file has an empty one."""
     try:
         # NumPy seeks, which a pipe cannot do.
         contents = np.load(
             path if path.is_file() else io.BytesIO(path.read_bytes()), allow_pickle=False
         )
         if not isinstance(contents, np.lib.npyio.NpzFile):
-            return [contents]
+            return [("", contents)]
         with contents:
-            members: list[Any] = [contents[name] for name in contents.files]
+            members: list[Any] = [(name, contents[name]) for name in contents.files]
     except OSError as error:
         raise ArgumentError(f"cannot read it: {reason_of(error)}", Place(str(path))) from None
     except MemoryError:
@@ -61,7 +68,7 @@ def read(path: Path) -> list[NDArray[Any]]:
     except Exception:
         # Damage may be noticed by zipfile, zlib, Python's tokenizer or NumPy, each in its own way.
         raise _damaged(path) from None
-    if any(isinstance(member, bytes) for member in members):
+    if any(isinstance(member, bytes) for _, member in members):
         raise _damaged(path)
     return members
 

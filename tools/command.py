@@ -21,7 +21,8 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141
 """The statuses that a shell reports for SIGINT and SIGPIPE."""
 
 
-def parser_for(name: str, description: str | None) -> argparse.ArgumentParser:
+def parser_for(name: str, description: str | None, plural: bool = False) -> argparse.ArgumentParser:
+    """A `plural` command takes several modules, and has its own `--cpu` for several processors."""
     parser = argparse.ArgumentParser(
         name,
         description=description,
@@ -29,18 +30,21 @@ def parser_for(name: str, description: str | None) -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     add = parser.add_argument
-    add("input", nargs="?", default="-", help="the module, or - for standard input (the default)")
+    count, default = ("*", ["-"]) if plural else ("?", "-")
+    add("input", nargs=count, default=default, help="a module, or - for standard input (default)")
     add("--version", action=_Version, nargs=0, help="print the versions of xhlo, xDSL and llvmlite")
     add("--format", "--input_format", choices=FORMATS, help="of the input (default: by content)")
-    add("--cpu", help="LLVM's name of the processor, such as x86-64-v3 (default: this one)")
+    if not plural:
+        add("--cpu", help="LLVM's name of the processor, such as x86-64-v3 (default: this one)")
     add_switch(parser, "--fast-math", "allow cheaper functions and rewrites that change values")
     add_switch(parser, "--keep-fusions", "do not fuse an optimised dump again")
     return parser
 
 
-def add_shapes(parser: argparse.ArgumentParser) -> None:
+def add_shapes(parser: argparse.ArgumentParser, action: str = "store") -> None:
     parser.add_argument(
         "--shapes",
+        action=action,
         help="for symbolic sizes: the shapes of parameters, or the values of those that are "
         "sizes, as in 0=8x128,2=4; a bare number stands for all that are left",
     )

@@ -1,7 +1,8 @@
-"""Compiles a module to a shared library or an object file, with a C header beside it.
+"""Compiles modules to a shared library or an object file, with a C header beside it.
 
 hlo-compile model.hlo -o libmodel.so    writes libmodel.h too, which declares model_run
-hlo-compile model.hlo -o model.o --triple=aarch64-linux-gnu --cpu=neoverse-v2
+hlo-compile model.bin -o libmodel.so --bind=params=weights.npz --shapes=1 --shapes=32
+hlo-compile encode.mlir decode.mlir -o model.o --triple=aarch64-linux-gnu
 """
 
 import argparse
@@ -10,35 +11,59 @@ import re
 import shlex
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from xhlo.dialects.hlo import lapack
-from xhlo.dialects.ir.places import place_of
-from xhlo.driver import status
-from xhlo.driver.compiler import lower
+from xhlo.dialects import hlo
 from xhlo.driver.options import resolve_target
 from xhlo.driver.pass_names import passes_named
 from xhlo.driver.reading import module_in, quoting, sized
-from xhlo.driver.stages import collector_paused, require_platform
-from xhlo.driver.survey import Survey
-from xhlo.errors import ArgumentError, ExecutionError, Place, UnsupportedError
+from xhlo.driver.stages import collector_paused
+from xhlo.errors import ArgumentError, ExecutionError
+from xhlo.lowering.llvm.machine import host_triple, host_vectors
+from xhlo.machine.levels import LEVELS, level_of, typical_processors
+from xhlo.machine.processors import architecture_of
 from xhlo.machine.target import Target
-from xhlo.runtime.abi import ALIGNMENT
-from xhlo.runtime.signature import Signature
-from xhlo.tools import c_header, c_library, command
+from xhlo.tools import command
+from xhlo.tools.library import given, names
+from xhlo.tools.library.code import write_object
+from xhlo.tools.library.functions import (
+    Function,
+    Variant,
+    compile_variant,
+    has_integer_dots,
+    roots_apart,
+)
+from xhlo.tools.library.header import header
 from xhlo.tools.progress import progress
+from xhlo.tools.watching import PassRunner
 from xhlo.tools.watching.flags import add_xla_flags, runner_for
 
 
+class _Root(NamedTuple):
+    """A public function of an input."""
+
+    name: str
+    module: ModuleOp
+    parameters: given.Parameters
+    text: str
+    filename: str
+
+
 def main() -> int:
-    parser = command.parser_for("hlo-compile", __doc__)
-    command.add_shapes(parser)
+    parser = command.parser_for("hlo-compile", __doc__, plural=True)
+    command.add_shapes(parser, "append")
     add = parser.add_argument
     add("-o", dest="output", type=Path, required=True, help="the .so or .o file to write")
+    help = "put the arrays of an .npy or .npz file into the library, as these parameters"
+    add("--bind", action="append", default=[], metavar="[NAME=]FILE", help=help)
+    help = "LLVM's names of processors, such as x86-64-v3, or native (default: any)"
+    add("--cpu", default="", metavar="A,B", help=help)
     add("--triple", help="LLVM's name of the system, such as aarch64-linux-gnu")
     add("--name", help="the prefix of the C names (default: from the name of the output)")
     add("--passes", default="", help="run these passes, a,b{option=1}, before the pipeline")
@@ -48,13 +73,12 @@ def main() -> int:
         if flags.output.suffix not in (".so", ".o"):
             raise ArgumentError("the output must end in .so or .o")
         flags.name = flags.name or _name_for(flags.output)
-        if not c_library.is_c_name(flags.name):
+        if not names.is_c_name(flags.name):
             raise ArgumentError(f"{flags.name!r} is not a name in C; choose one with --name")
         passes = passes_named(flags.passes)
-        target = resolve_target(cpu=flags.cpu, triple=flags.triple, fast_math=flags.fast_math)
+        _targets(flags, [])
     with collector_paused():
-        alone = replace(target, ranks=1, has_lapack=False)
-        return command.exit_status(lambda: _run(flags, alone, passes))
+        return command.exit_status(lambda: _run(flags, passes))
 
 
 def _name_for(output: Path) -> str:
@@ -62,64 +86,97 @@ def _name_for(output: Path) -> str:
     return re.sub(r"\W", "_", stem, flags=re.ASCII)
 
 
-def _run(flags: argparse.Namespace, target: Target, passes: Sequence[ModulePass]) -> bool:
-    text, filename = command.read_input(flags.input)
-    runner = runner_for(flags, filename)
-    with quoting(text, filename), progress("compiling"), runner.blaming():
-        module = module_in(text, filename, flags.format, flags.keep_fusions)
-        module = sized(module, flags.shapes or "", target.platform)
-        require_platform(module, target.platform)
-        target.attach(module)
-        runner.apply_named(passes, module)
-        signature, survey = Signature.of(module), Survey.of(module)
-        survey.require_constants()
-        for call in survey.calls:
-            if not lapack.has_kernel(call.target):
-                _require_linkable(call.target, place_of(call))
-        for op in survey.transfers:
-            raise UnsupportedError(
-                f"{op.opcode} needs a runtime that a library lacks", place_of(op)
-            )
-        program = lower(module, target, runner.as_passes(module, target.platform))
-        # In a module from the stage `buffers`, the survey sees no calls.
-        for extern in program.externs:
-            _require_linkable(extern.target, Place(filename))
-        status.report("generating code")
-        code = c_library.object_code(flags.name, program, signature, target)
-    # C's aligned_alloc wants a multiple of the alignment, and may fail on 0.
-    scratch_bytes = max(-(-program.arena_bytes // ALIGNMENT), 1) * ALIGNMENT
-    targets = c_library.targets_of(program.externs)
-    with command.replacing(flags.output.with_suffix(".h")) as header:
-        header.write_text(c_header.header(flags.name, signature, scratch_bytes, targets))
-        with command.replacing(flags.output) as output:
-            if output.suffix == ".so":
-                _link(code, output)
-            else:
-                output.write_bytes(code)
+def _targets(flags: argparse.Namespace, roots: Sequence[_Root]) -> dict[str, Target]:
+    """By their processors' names. By default the first is the one that this machine would run."""
+    triple, host = flags.triple or host_triple(), LEVELS[host_vectors()]
+    is_native = architecture_of(triple) == architecture_of(host_triple())
+    cpus = [host.typical if x == "native" and is_native else x for x in flags.cpu.split(",") if x]
+    if not cpus:
+        cpus = typical_processors(triple, any(has_integer_dots(root.module) for root in roots))
+        needs = {cpu: level_of(triple, cpu).needs for cpu in cpus}
+        cpus.sort(key=lambda cpu: (is_native and needs[cpu] not in host.needs, -needs[cpu]))
+    targets = {x: resolve_target(cpu=x, triple=triple, fast_math=flags.fast_math) for x in cpus}
+    return {cpu: replace(target, ranks=1, has_lapack=False) for cpu, target in targets.items()}
+
+
+def _run(flags: argparse.Namespace, passes: Sequence[ModulePass]) -> bool:
+    if "linux" not in (triple := flags.triple or host_triple()):
+        raise ArgumentError(f"libraries are made only for Linux, not for {triple}")
+    with progress("compiling"):
+        roots = [root for name in flags.input for root in _roots_in(name, flags)]
+        weights = list(given.read_weights(flags.bind))
+        given.hand_out(weights, flags.shapes or [], [root.parameters for root in roots])
+        targets, prefixes = _targets(flags, roots), names.Namer()
+        functions: list[Function] = []
+        for root in roots:
+            own = names.words(root.name) or "function"
+            family = prefixes.take(f"{flags.name}_{own}" if len(roots) > 1 else flags.name)
+            with quoting(root.text, root.filename):
+                functions += _functions_of(root, family, prefixes, flags, targets, passes)
+        _write(flags.output, flags.name, functions, targets)
     return True
 
 
-def _require_linkable(target: str, place: Place | None) -> None:
-    if not c_library.can_link(target):
-        message = f"the custom call {target!r} cannot be a C function in a library"
-        raise UnsupportedError(message, place)
+def _roots_in(name: str, flags: argparse.Namespace) -> list[_Root]:
+    text, filename = command.read_input(name)
+    with quoting(text, filename):
+        modules = roots_apart(module_in(text, filename, flags.format, flags.keep_fusions))
+        return [
+            _Root(own or Path(filename).stem, module, given.Parameters(module), text, filename)
+            for own, module in modules.items()
+        ]
 
 
-def _link(code: bytes, library: Path) -> None:
+def _functions_of(
+    root: _Root,
+    family: str,
+    prefixes: names.Namer,
+    flags: argparse.Namespace,
+    targets: Mapping[str, Target],
+    passes: Sequence[ModulePass],
+) -> Iterator[Function]:
+    parameters, results = root.parameters, names.result_names(root.module)
+    arguments = [name for k, name in enumerate(parameters.names) if k not in parameters.bound]
+    sizes = parameters.sizes(flags.shapes or []) if hlo.is_symbolic(root.module) else {"": ""}
+    for shapes, label in sizes.items():
+        module, variants = sized(root.module, shapes, "cpu"), dict[str, Variant]()
+        for cpu, target in targets.items():
+            # Only the first processor's passes are dumped.
+            unwatched = PassRunner((), flags.xla_disable_hlo_passes)
+            runner = unwatched if variants else runner_for(flags, root.filename)
+            with runner.blaming():
+                copy = module.clone()
+                variants[cpu] = compile_variant(copy, parameters.bound, target, passes, runner)
+        prefix = prefixes.take(f"{family}_{label or 'size'}") if len(sizes) > 1 else family
+        yield Function(prefix, family, arguments, results, variants)
+
+
+def _write(
+    path: Path, name: str, functions: Sequence[Function], targets: Mapping[str, Target]
+) -> None:
+    with command.replacing(path.with_suffix(".h")) as draft:
+        draft.write_text(header(name, functions))
+        with command.replacing(path) as output, tempfile.TemporaryDirectory() as folder:
+            object_file = output if path.suffix == ".o" else Path(folder, f"{path.stem}.o")
+            with object_file.open("wb") as file:
+                write_object(file, name, functions, targets)
+            if path.suffix == ".so":
+                _link(object_file, output)
+
+
+def _link(object_file: Path, library: Path) -> None:
     try:
         linker = shlex.split(os.environ.get("CC", "")) or ["cc"]
     except ValueError as error:
         raise ArgumentError(f"CC is not a command: {error}") from None
-    # The pool's workers never end, so their code must outlive a dlclose.
+    # The pool's workers may not have been ended, so their code must outlive a dlclose.
     options = ["-shared", "-Wl,-z,nodelete", "-pthread", "-lm"]
-    with tempfile.TemporaryDirectory() as folder:
-        (object_file := Path(folder, f"{library.stem}.o")).write_bytes(code)
-        line = [*linker, object_file, "-o", library.absolute(), *options]
-        try:
-            linked = subprocess.run(line, capture_output=True, text=True, errors="replace")
-        except OSError as error:
-            raise ExecutionError(
-                f"cannot run the linker {linker[0]}: {error.strerror}. Set CC, or write an .o file"
-            ) from None
+    line = [*linker, object_file, "-o", library.absolute(), *options]
+    try:
+        linked = subprocess.run(line, capture_output=True, text=True, errors="replace")
+    except OSError as error:
+        raise ExecutionError(
+            f"cannot run the linker {linker[0]}: {error.strerror}. Set CC, or write an .o file"
+        ) from None
     if linked.returncode:
         raise ExecutionError(f"{linker[0]} could not link the library:\n{linked.stderr.rstrip()}")

@@ -146,7 +146,7 @@ class _Job:
         if flags.inputs and not shapes and hlo.is_symbolic(module):
             types = Signature.of(module).flat_parameters
             self.loaded = self.loaded or arrays.load(list(map(self.ranks.own, flags.inputs)), types)
-            shapes = arrays.shapes_of(self.loaded, types)
+            shapes = arrays.shapes_of(dict(enumerate(self.loaded)), types)
         return sized(module, shapes, flags.platform)
 
     def run_program(self, comparison: Comparison, watching: PassRunner) -> None:

@@ -53,7 +53,7 @@ class Notes(NamedTuple):
     target: str = ""
     """Of a constraint: the custom call that spells it."""
     op_name: str = ""
-    """Of an argument. That of an op is in its location."""
+    """Of an argument or a result. That of an op is in its location."""
     donation: str = ""
     """Of an argument: `must-alias`, or `donor` if XLA is to choose the result."""
     has_layout_mode: bool = False

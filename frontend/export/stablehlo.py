@@ -124,7 +124,7 @@ class _Printer:
         if function is not self.entry:
             return [""] * len(signature.inputs if side == ARGUMENTS else signature.outputs)
         aliases = {} if side == RESULTS or self.exact_aliases() else _aliases(function)
-        return [_mark(notes, aliases.get(k)) for k, notes in enumerate(notes_in(function, side))]
+        return [_mark(x, side, aliases.get(k)) for k, x in enumerate(notes_in(function, side))]
 
     def entry_layouts(self, side: str) -> list[str] | None:
         notes = notes_in(self.entry, side) if self.entry else []
@@ -245,16 +245,17 @@ def _is_layout_mode(notes: Notes) -> bool:
     return bool(notes.layout) and (notes.has_layout_mode or ":" in notes.layout)
 
 
-def _mark(notes: Notes, result: int | None) -> str:
+def _mark(notes: Notes, side: str, result: int | None) -> str:
     attributes = {
         "mhlo.sharding": quoted(notes.sharding) if notes.sharding else None,
         "sdy.sharding": checked(f"#sdy.sharding{notes.shardy}") if notes.shardy else None,
         "mhlo.layout_mode": quoted(notes.layout) if _is_layout_mode(notes) else None,
         "jax.buffer_donor": notes.donation == "donor" or None,
         "tf.aliasing_output": None if result is None else f"{result} : i32",
+        "jax.result_info": quoted(notes.op_name) if notes.op_name and side == RESULTS else None,
         **_hints(notes.frontend_attributes),
     }
-    return _attached(attributes) + _location(notes.op_name)
+    return _attached(attributes) + _location(notes.op_name if side == ARGUMENTS else "")
 
 
 def _composite(callee: object, hints: dict[str, str]) -> dict[str, object]:

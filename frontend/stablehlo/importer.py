@@ -25,7 +25,7 @@ from xhlo.frontend.repeats import Repeats
 from xhlo.frontend.shardings import mesh_size
 from xhlo.frontend.stablehlo.donation import donated_pairs, listed_aliases
 from xhlo.frontend.stablehlo.erasure import Eraser
-from xhlo.frontend.stablehlo.notes import hints_in, note_entry
+from xhlo.frontend.stablehlo.notes import hints_in, note_entry, unwrap_names
 from xhlo.frontend.stablehlo.rules.statement_import import Sizes, StatementImport
 from xhlo.frontend.stablehlo.symbolic.waiting import defer, waits
 from xhlo.frontend.stablehlo.syntax.attributes import AttributeParser, Dictionary
@@ -76,6 +76,7 @@ class Importer:
             name = str(statement.attributes.get("sym_name"))
             if functions.setdefault(name, statement) is not statement:
                 self._fail(statement, "the function is defined twice")
+        unwrap_names(functions)
         if self._parser.has_quantized_types:
             eraser = Eraser(functions, self._fail)
             functions = {name: eraser.function(each) for name, each in functions.items()}

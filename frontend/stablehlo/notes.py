@@ -27,6 +27,10 @@ ENTRY_LAYOUTS = {
 }
 """The attributes of a module in which XLA keeps the `entry_computation_layout` of HLO text."""
 
+_JAX_WRAPPED = "_wrapped_jax_export_main"
+
+_COUNTED = re.compile(r"(?:result)?(?:\[\d+\])*")
+
 _LAYOUT = re.compile(r"\w\[[^\[\]]*\](\{[^{}]*\})?")
 
 
@@ -86,6 +90,29 @@ def note_statement(
         attach(op, _said(attributes, types or [hlo.TokenType()], layouts))
 
 
+def unwrap_names(functions: Mapping[str, Statement]) -> None:
+    """`jax.export` wraps a function in a `main` whose arguments have lost their locations."""
+    main, wrapped = functions.get(hlo.ENTRY), functions.get(_JAX_WRAPPED)
+    if not (main and main.bodies and wrapped):
+        return
+    body = main.bodies[0]
+    marks = dict(zip((name for name, _ in body.arguments), _argument_marks(main), strict=False))
+    for call in (x for x in body.statements if x.attributes.get("callee") == _JAX_WRAPPED):
+        for operand, inner in zip(call.operands, _argument_marks(wrapped), strict=False):
+            if operand in marks:
+                marks[operand].location = inner.location
+
+
+def _argument_marks(function: Statement) -> list[Dictionary]:
+    return [x for x in _items(function.attributes.get("arg_attrs")) if isinstance(x, Dictionary)]
+
+
+def _result_name(mark: Dictionary) -> str:
+    """JAX's path to a result, such as `result['logits']`, unless it only counts."""
+    path = str(mark.get("jax.result_info", ""))
+    return "" if _COUNTED.fullmatch(path) else path
+
+
 def note_entry(
     main: FuncOp,
     marks: tuple[Sequence[Dictionary], Sequence[Dictionary]],
@@ -103,7 +130,7 @@ def note_entry(
         for k, (type, mark) in enumerate(zip(types, side, strict=False)):
             layout = mark.get("mhlo.layout_mode", layouts[k] if k < len(layouts) else "")
             said = _said(mark, list(flattened([type])), [layout])
-            op_name = sources.op_name(mark.location) if name == ARGUMENTS else ""
+            op_name = sources.op_name(mark.location) if name == ARGUMENTS else _result_name(mark)
             donation = "donor" if mark.get("jax.buffer_donor") else ""
             for notes in said:
                 notes = notes._replace(

@@ -31,6 +31,17 @@ def split(module: ModuleOp, positions: Collection[int]) -> ModuleOp:
 
     `module` loses those parameters, and takes the preparation's results after its others.
     """
+    return scheduled(separate(module, positions))
+
+
+def scheduled(preparation: ModuleOp) -> ModuleOp:
+    FusePass().apply(context(), preparation)
+    ChooseSchedulesPass().apply(context(), preparation)
+    return preparation
+
+
+def separate(module: ModuleOp, positions: Collection[int]) -> ModuleOp:
+    """As `split`, but the ops that were taken out of their fusions are not yet fused again."""
     entry, choose = hlo.entry_of(module), ChooseSchedulesPass()
     choose.apply(context(), module)
     outer = cast(FunctionType, entry.attributes.get(hlo.SIGNATURE, entry.function_type))
@@ -58,9 +69,7 @@ def split(module: ModuleOp, positions: Collection[int]) -> ModuleOp:
     preparation = hlo.module_of(fixed.block, list(parameters))
     remove_dead_ops(fixed.block)
     preparation.attributes.update(module.attributes)
-    FusePass().apply(context(), preparation)
-    for each in module, preparation:
-        choose.apply(context(), each)
+    choose.apply(context(), module)
     return preparation
 
 

@@ -33,7 +33,11 @@ def describe_host() -> str:
     return f"{llvm.llvm_version_info} {triple} {cpu} {host_features()}"
 
 
-def _host_vectors() -> Vectors:
+def host_triple() -> str:
+    return llvm.get_process_triple()
+
+
+def host_vectors() -> Vectors:
     if architecture_of(llvm.get_process_triple()) == "aarch64":
         return processors.NEON_DOT if host_features().get("dotprod") else processors.NEON
     if all(host_features().get(f"avx512{part}") for part in ("f", "bw", "dq", "vl")):
@@ -49,7 +53,7 @@ def with_processor(target: Target, cpu: str = "", triple: str = "") -> Target:
         cpu = cpu or baseline_of(triple)
         if not re.fullmatch(rf"\w+{_SYSTEMS}", triple, re.ASCII):
             raise ArgumentError(f"the triple {triple!r} is not for Linux, macOS or FreeBSD")
-    vectors = vectors_of(triple or llvm.get_process_triple(), cpu) if cpu else _host_vectors()
+    vectors = vectors_of(triple or llvm.get_process_triple(), cpu) if cpu else host_vectors()
     sizes = {name: getattr(Target, name) for name in ("line_bytes", "l1_bytes", "cores")}
     sizes["l2_bytes"] = vectors.l2_bytes
     if not cpu:
@@ -74,7 +78,7 @@ def has_byte_dots(target: Target) -> bool:
 
 def require_runnable(target: Target) -> None:
     """Refuses a target whose code this host could not run."""
-    host = _host_vectors()
+    host = host_vectors()
     if target.triple not in ("", llvm.get_process_triple()):
         raise ArgumentError(f"code for {target.triple} cannot run on {llvm.get_process_triple()}")
     if target.cpu and target.vector_bits > host.bits:
@@ -177,9 +181,12 @@ class Machine(Backend):
         )
 
     def link(self, module: llvm.ModuleRef, parts: Iterable[str], public: Mapping[str, str]) -> None:
-        """Adds `parts` to `module`, renames the `public` functions, and hides all the others."""
+        """Adds `parts` to `module`, renames the `public` functions, and hides all else."""
         for ir in parts:
             module.link_in(self.parse(ir, module._context))
+        for variable in module.global_variables:
+            if not variable.is_declaration:
+                variable.linkage = "private"
         for function in module.functions:
             if not function.is_declaration and function.name not in public:
                 function.linkage, function.name = "internal", f"xhlo.{function.name}"

@@ -67,6 +67,13 @@ def naked(python: F) -> F:
     return _becomes(attributes="naked noinline")(python)
 
 
+def machine_code(digits: str) -> Callable[[F], F]:
+    """Marks a function whose body is these bytes. LLVM can assemble only for its host."""
+    code = bytes.fromhex(digits)
+    escaped = "".join(f"\\{byte:02x}" for byte in code)
+    return _becomes(attributes=f'naked noinline prologue [{len(code)} x i8] c"{escaped}"')
+
+
 def instructions(anywhere: str = "", **by_architecture: str) -> Callable[[F], F]:
     """Replaces each call of a function by LLVM IR, for what Python has no way to say.
 

@@ -12,7 +12,7 @@ from typing import Annotated, cast
 from xhlo.runtime.abi import Context, Task
 from xhlo.runtime.language import atomic
 from xhlo.runtime.language.atomic import Atomic, Ordering
-from xhlo.runtime.language.definitions import cold, inlined, native, on_stack
+from xhlo.runtime.language.definitions import address_of, cold, inlined, native
 from xhlo.runtime.language.layouts import Address, Items, Struct
 from xhlo.runtime.native.libraries import libc
 from xhlo.runtime.native.processor import enter_default_float_mode, relax
@@ -53,6 +53,7 @@ class _Threads(Struct):
     count: int
     have_started: int
     any_sleeps: Atomic
+    must_end: Atomic
 
 
 class _Share(Struct):
@@ -61,6 +62,8 @@ class _Share(Struct):
     """The first piece that is left, and in the high half the end of them. 0 if none is."""
     pool: Address
     thread: int
+    handle: Address
+    """Its `pthread_t`, if it has started."""
 
 
 class Pool(Struct):
@@ -95,17 +98,38 @@ def reset(address: Address, threads: int) -> None:
     libc.pthread_cond_init(pool.condition, None)
 
 
+@cold
+def resize(pool: Pool, threads: int) -> None:
+    """Waits for the current job, and ends the workers. The next job starts `threads` - 1 new ones.
+
+    The pool must have been created for at least so many.
+    """
+    while atomic.exchange(pool.is_taken, 1, Ordering.ACQUIRE):
+        libc.sched_yield()
+    libc.pthread_mutex_lock(pool.mutex)
+    atomic.store(pool.threads.must_end, 1, Ordering.RELAXED)
+    libc.pthread_mutex_unlock(pool.mutex)
+    libc.pthread_cond_broadcast(pool.condition)
+    for thread in range(1, pool.threads.count):
+        if pool.shares[thread].handle:
+            libc.pthread_join(pool.shares[thread].handle, None)
+            pool.shares[thread].handle = 0
+    atomic.store(pool.threads.must_end, 0, Ordering.RELAXED)
+    pool.threads.count, pool.threads.have_started = threads, False
+    atomic.store(pool.is_taken, 0, Ordering.RELEASE)
+
+
 @native
 def parallel_for(pool: Pool, task: Task, closure: Address, count: int, polled: Context) -> None:
     """Runs task(closure, begin, end) on ranges that cover [0, count).
 
     Only the caller can hear Ctrl-C, so it polls the context, if any, while it waits for workers.
     """
-    threads = min(pool.threads.count, count)
     # A second caller does not queue for the pool: it brings a core of its own.
-    if threads <= 1 or atomic.exchange(pool.is_taken, 1, Ordering.ACQUIRE):
+    if min(pool.threads.count, count) <= 1 or atomic.exchange(pool.is_taken, 1, Ordering.ACQUIRE):
         task(closure, 0, count)
         return
+    threads = min(pool.threads.count, count)  # Only now can `resize` no longer change it.
     job, pieces = pool.job, min(threads * _PIECES_PER_THREAD, count)
     job.task, job.closure, job.count, job.pieces = task, closure, count, pieces
     atomic.store(pool.unfinished_pieces, pieces, Ordering.RELAXED)
@@ -168,6 +192,8 @@ def _worker(share: _Share) -> Address:
         if atomic.load(share.left, Ordering.RELAXED):
             _work(pool, thread)
             spins = 0
+        elif atomic.load(pool.threads.must_end, Ordering.RELAXED):
+            return 0
         elif (spins := _spin(spins)) == _SPINS_BEFORE_SLEEP:
             _sleep(pool, share)
             spins = 0
@@ -179,7 +205,8 @@ def _sleep(pool: Pool, share: _Share) -> None:
     libc.pthread_mutex_lock(pool.mutex)
     atomic.store(pool.threads.any_sleeps, 1, Ordering.RELAXED)
     atomic.fence()
-    if not atomic.load(share.left, Ordering.RELAXED):
+    must_end = atomic.load(pool.threads.must_end, Ordering.RELAXED)
+    if not (must_end or atomic.load(share.left, Ordering.RELAXED)):
         libc.pthread_cond_wait(pool.condition, pool.mutex)
     libc.pthread_mutex_unlock(pool.mutex)
 
@@ -207,5 +234,6 @@ def _start_workers(pool: Pool) -> None:
     for thread in range(1, pool.threads.count):
         share = pool.shares[thread]
         share.pool, share.thread = cast(Address, pool), thread
-        libc.pthread_create(on_stack(int, 1), attributes, _worker, share)
+        if libc.pthread_create(address_of(share.handle), attributes, _worker, share):
+            share.handle = 0
     libc.pthread_attr_destroy(attributes)

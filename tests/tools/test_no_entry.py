@@ -38,7 +38,8 @@ def test_every_public_function_is_kept_and_worked_on(command, flags):
 def test_to_compile_it_needs_an_entry(command, text):
     Path("none.mlir").write_text(text)
     assert command("hlo-opt none.mlir").status == 0
-    for line in "hlo-opt --stage=llvm", "hlo-opt --emit=hlo", "hlo-compile -o a.o":
+    library = [] if SECOND in text else ["hlo-compile -o a.o"]  # It can hold several functions.
+    for line in "hlo-opt --stage=llvm", "hlo-opt --emit=hlo", *library:
         status, _, err = command(f"{line} none.mlir")
         assert status == 1
         assert err.startswith("none.mlir:1:1: error: there is no function @main, nor just one")
