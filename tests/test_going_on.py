@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
+from known_passes import PASSES
 
 import xhlo
 from xhlo.driver.options import resolve_target
 from xhlo.driver.stages import advance, apply_verified
-from xhlo.pipelines import PASSES, STAGES, pipeline
+from xhlo.pipelines import STAGES, pipeline
 
 PROGRAM = """
 given { x = f32[8] parameter(0)  ROOT r = sqrt(x) }

@@ -5,6 +5,7 @@ from functools import cache
 from pathlib import Path
 
 import pytest
+from known_passes import PASSES
 
 import xhlo
 from xhlo.dialects import context
@@ -13,7 +14,7 @@ from xhlo.driver.compiler import lower
 from xhlo.driver.options import resolve_target
 from xhlo.lowering.llvm.translate import translate
 from xhlo.machine.target import Target
-from xhlo.pipelines import PASSES, STAGES, pipeline
+from xhlo.pipelines import STAGES, pipeline
 
 PROGRAMS = sorted((Path(__file__).parent / "programs/core").glob("*.hlo"))
 VARIED = ["fusion_outputs_swap_in_a_loop", "init_for_each_output_of_a_fusion"]

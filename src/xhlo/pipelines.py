@@ -2,7 +2,6 @@
 
 from xdsl.passes import ModulePass
 
-from xhlo.frontend.shapes import RefineShapesPass
 from xhlo.lowering.buffers.assign_offsets import AssignOffsetsPass
 from xhlo.lowering.buffers.bufferize import BufferizePass
 from xhlo.lowering.cpu.prefetch import PrefetchRowsPass
@@ -49,8 +48,6 @@ from xhlo.passes.repeats.outline import OutlineRepeatsPass
 from xhlo.passes.restore import RestoreOpsPass
 from xhlo.passes.separate_windows import SeparateWindowsPass
 from xhlo.passes.simplify import SimplifyPass
-from xhlo.passes.simplify.cse import CsePass
-from xhlo.passes.simplify.dce import DcePass
 from xhlo.passes.simplify_loops import SimplifyLoopsPass
 from xhlo.passes.wide.arrange_rows import ArrangeRowsPass
 from xhlo.passes.wide.expose_masks import ExposeMasksPass
@@ -132,8 +129,3 @@ STAGES: dict[str, type[ModulePass]] = {
     "buffers": AssignOffsetsPass,
 }
 """The last pass of each stage."""
-
-PASSES = {
-    each.name: type(each)
-    for each in (*pipeline("cpu"), *pipeline("cuda"), CsePass(), DcePass(), RefineShapesPass())
-}

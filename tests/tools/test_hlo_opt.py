@@ -4,12 +4,13 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 
 import pytest
+from known_passes import PASSES
 from xdsl.passes import ModulePass
 from xdsl.universe import Universe
 
 from xhlo.dialects import hlo
 from xhlo.dialects.plugins import multiverse
-from xhlo.pipelines import PASSES, STAGES
+from xhlo.pipelines import STAGES
 from xhlo.tools import hlo_opt
 
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from known_passes import PASSES
 
 import xhlo
 from xhlo.dialects import hlo
 from xhlo.driver.stages import apply_verified
-from xhlo.pipelines import PASSES
 
 V = "tensor<4xf32>"
 

@@ -4,9 +4,9 @@ import subprocess
 import sys
 
 import pytest
+from known_passes import PASSES
 
 from xhlo.driver.pass_names import HOMES, passes_named
-from xhlo.pipelines import PASSES
 
 LIST_MODULES = """
 import sys

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from known_passes import PASSES
 from xdsl.passes import ModulePass
 
 import xhlo
@@ -14,7 +15,7 @@ from xhlo.dialects.ir.places import place_of
 from xhlo.dialects.plugins import multiverse
 from xhlo.driver.pass_names import passes_named
 from xhlo.driver.xla_passes import COUNTERPARTS, REASONS
-from xhlo.pipelines import PASSES, pipeline
+from xhlo.pipelines import pipeline
 
 TWO = "hlo-opt model.hlo --passes=hlo-inline,hlo-fuse"
 
