@@ -137,7 +137,7 @@ def _least_bound(module: ModuleOp) -> int | None:
 
 
 def _may_be_size(array: NDArray[Any]) -> bool:
-    return array.dtype in (np.int32, np.int64) and array.size <= MAX_RANK
+    return array.dtype.name in ("int32", "int64") and array.size <= MAX_RANK
 
 
 def usual_count(module: ModuleOp) -> int:
