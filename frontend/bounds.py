@@ -18,6 +18,9 @@ from xhlo.dialects.ir.op import SettingAttr, require
 from xhlo.dialects.types.arrays import Dims, describe, tensor
 from xhlo.dialects.types.elements import S32
 
+NEEDING_FULL = "scan", "ragged_dot", "scaled_dot", "shuffle"
+"""Ops that the importers spell out in terms of their operands' static shapes."""
+
 
 def size_of(x: Tensor, d: int, may_be_bounded: bool = True) -> Tensor:
     op = hlo.GetDimensionSizeOp.of(x.value, dimension=d)
@@ -29,6 +32,12 @@ def size_of(x: Tensor, d: int, may_be_bounded: bool = True) -> Tensor:
 
 def with_size(x: Tensor, d: int, size: Tensor) -> Tensor:
     return x.builder.emit(hlo.SetDimensionSizeOp, x, size, dimension=d)[0]
+
+
+def full(x: Tensor) -> Tensor:
+    """The same array, for an expansion that counts on its shape. It is an error if it is short."""
+    sizes = [x.builder.constant(n, S32) for n in x.shape]
+    return x.builder.emit(hlo.DynamicReshapeOp, x, *sizes, types=[x.value.type])[0] if sizes else x
 
 
 def pass_sizes(entry: FuncOp, arguments: Sequence[Dims], results: Sequence[Dims]) -> None:

@@ -5,7 +5,7 @@ An op on arrays that are not full becomes the static op for their shapes, with i
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from xdsl.ir import Block, Operation
@@ -71,7 +71,7 @@ def _is_short(x: Any, type: Any) -> bool:
     if not isinstance(x, np.ndarray):
         return any(map(_is_short, x, type.types))
     # Code on scalars runs on whole arrays.
-    return is_array(type) and shape_of(type) not in ((), x.shape)
+    return is_array(type) and shape_of(type) not in ((), cast(Array, x).shape)
 
 
 def fitted(op: hlo.HloOp, operands: Sequence[Any]) -> tuple[hlo.HloOp, list[Array]]:

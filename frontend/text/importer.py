@@ -26,7 +26,7 @@ from xhlo.dialects.ir.verify import verify
 from xhlo.dialects.types.arrays import is_array, rank_of
 from xhlo.dialects.types.limits import MAX_NESTING, check_limit
 from xhlo.errors import Error, InvalidProgramError, ParseError, Place, UnsupportedError
-from xhlo.frontend.bounds import pass_sizes
+from xhlo.frontend.bounds import NEEDING_FULL, full, pass_sizes
 from xhlo.frontend.harmless import require_harmless
 from xhlo.frontend.notes import MESHES, named_meshes, note_module
 from xhlo.frontend.repeats import Repeats
@@ -56,6 +56,8 @@ _HEADER = {"input_output_alias", "is_scheduled", "replica_count", "num_partition
 _SHORT_LITERAL = 64
 
 _TILED = re.compile(r"\bdevices=\[")
+
+_BOUND = re.compile(r"<=\s*[0-9]")
 
 
 def parse(text: str, filename: str) -> ModuleOp:
@@ -119,8 +121,8 @@ class Importer:
 
     @cached_property
     def may_have_bounds(self) -> bool:
-        signs = "<=", "set-dimension-size", "dynamic-reshape", "SliceToDynamic"
-        return any(sign in self.scanner.text for sign in signs)
+        text, signs = self.scanner.text, ("set-dimension-size", "dynamic-reshape", "SliceToDynamic")
+        return any(sign in text for sign in signs) or _BOUND.search(text) is not None
 
     def header(self, name: str) -> str:
         """An attribute of the module, as it stands."""
@@ -267,6 +269,8 @@ class Importer:
     def _build(self, instruction: Instruction, operands: list[Value], block: Block) -> Value:
         b = self._builder(instruction, operands, block)
         try:
+            if self.may_have_bounds and b.opcode.replace("-", "_") in NEEDING_FULL:
+                b.operands = [full(x).value for x in b.tensors(b.arrays())]
             value = obeying_requests(_rule_for(b), b)
         except VerifyException as failure:
             b.fail(str(failure))

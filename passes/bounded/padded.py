@@ -8,7 +8,7 @@ from dataclasses import astuple, dataclass, field
 from functools import reduce
 from typing import Any, TypeAlias, TypeVar
 
-from xdsl.ir import Operation, Region
+from xdsl.ir import Operation, Region, SSAValue
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Computation, Operand, Tensor
@@ -154,7 +154,9 @@ def require_size(size: Tensor, is_right: Tensor, message: str) -> None:
 def inlined(region: Region, *arguments: Tensor) -> list[Tensor]:
     """Copies the ops of a region to where its arguments' builder stands."""
     builder = arguments[0].builder
-    names = dict(zip(region.block.args, (x.value for x in arguments), strict=True))
+    names = dict[SSAValue, SSAValue](
+        zip(region.block.args, (x.value for x in arguments), strict=True)
+    )
     for op in body_of(region.block):
         builder.insert(copy := op.clone(names))
         copy.location = op.location

@@ -93,6 +93,7 @@ def test_a_size_beyond_its_bound(size, platform):
     [
         ("f32[<=3,2] reshape(x)", "y: the 3 true elements do not fill"),
         ("f32[<=6,<=6] dynamic-reshape(x, n, n)", "y: the 3 true elements do not fill"),
+        ("f32[<=6] shuffle(x), dimensions={0}, mode=rotate, shifts={1}", "y: the 3 true elements"),
         ("c64[4] fft(x), fft_type=RFFT, fft_length={6}", "y: the size 3 .* must be its bound, 6"),
     ],
 )

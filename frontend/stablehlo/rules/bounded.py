@@ -11,7 +11,7 @@ from xhlo.dialects.hlo.builder import Tensor, take
 from xhlo.dialects.types.arrays import Dims, shape_of, tensor
 from xhlo.dialects.types.elements import S32, S64
 from xhlo.errors import UnsupportedError
-from xhlo.frontend.bounds import reshaped, size_of, with_size
+from xhlo.frontend.bounds import NEEDING_FULL, full, reshaped, size_of, with_size
 from xhlo.frontend.stablehlo.rules.constraints import require_constraints
 from xhlo.frontend.stablehlo.rules.dynamic import entries, pad_along
 from xhlo.frontend.stablehlo.rules.elementwise import ELEMENTWISE
@@ -31,6 +31,8 @@ def obeying_bounds(op: StatementImport, operands: Sequence[Tensor]) -> Sequence[
     rule_for(op.kind, op, operands)
     if op.kind in ELEMENTWISE and takes_bounded:
         operands = _with_least_bounds(operands)
+    if op.kind in NEEDING_FULL:
+        operands = list(map(full, operands))
     if own := _RULES.get(op.kind):
         require_constraints(op, operands)
         results = [own(op, *operands)]
@@ -91,6 +93,12 @@ def _dynamic_reshape(op: StatementImport, x: Tensor, shape: Tensor) -> Tensor:
     return op.emit(hlo.DynamicReshapeOp, x, *sizes, types=[tensor(op.shape, x.element)])[0]
 
 
+def _constant_like(op: StatementImport, x: Tensor) -> Tensor:
+    sizes = [size_of(x, d).convert(S64) for d in range(len(x.shape))]
+    hlo.require_lengths(op.rank, **{"the operand's shape": sizes})
+    return _with_sizes(op, obeying_requests(op, [x])[0], sizes)
+
+
 def _dynamic_iota(op: StatementImport, shape: Tensor) -> Tensor:
     return _with_sizes(op, iota_of(op, op.shape)[0], entries(shape, op.rank))
 
@@ -142,6 +150,7 @@ _RULES: dict[str, Callable[..., Tensor]] = {
     "reshape": _reshape,
     "dynamic_reshape": _dynamic_reshape,
     "dynamic_iota": _dynamic_iota,
+    "constant_like": _constant_like,
     "rng": _rng,
     "dynamic_broadcast_in_dim": _dynamic_broadcast_in_dim,
     "real_dynamic_slice": _real_dynamic_slice,

@@ -102,7 +102,7 @@ def apply_quantized(
         _require_product(op, operands, types)
         (left, right, *_), (lhs, rhs, *rest), result = types.operands, operands, types.results[0]
         if left and right and result and suits_integers(op, rhs, left, right):
-            y = integer_product(op, lhs, rhs, left, right, lambda *x: apply(op, [*x, *rest])[0])
+            y = integer_product(op, lhs, rhs, left, right, lambda p, q: apply(op, [p, q, *rest])[0])
             return [quantize(y, result)]
     elif op.kind not in _CONVERTING:
         _require_alike(op, operands, types)

@@ -199,7 +199,7 @@ def _by_first_key(b: InstructionImport, operands: Sequence[SSAValue]) -> Region:
 @rule("get-dimension-size")
 def get_dimension_size(b: InstructionImport) -> Value:
     d = b.attribute("dimensions", read_dimension)
-    return size_of(*b.tensors(b.arrays(1)), d, b.importer.may_have_bounds).value
+    return size_of(b.tensor(*b.arrays(1)), d, b.importer.may_have_bounds).value
 
 
 @rule("set-dimension-size")
@@ -214,4 +214,4 @@ def reshape(b: InstructionImport) -> Value:
         return _direct(hlo.ReshapeOp, b)
     inferred = b.attribute("inferred_dimension", Scanner.integer, -1)
     bounded = tuple(d for d in result.bounded if d == inferred) + result.bounded
-    return reshaped(*b.tensors(b.arrays(1)), shape_of(result.type), bounded).value
+    return reshaped(b.tensor(*b.arrays(1)), shape_of(result.type), bounded).value
