@@ -125,10 +125,16 @@ def test_a_map_over_one_device_runs():
     check(jax.shard_map(jnp.negative, mesh=SINGLE, in_specs=P("a"), out_specs=P("a")), X)
 
 
-def test_a_sum_that_is_left_unreduced_is_refused():
+def test_a_sum_that_is_left_unreduced():
+    """A later JAX gives the terms a dimension of their own, and then any back end can."""
     x = spread(X, EXPLICIT, None, "a")
-    with jax.set_mesh(EXPLICIT), pytest.raises(xhlo.UnsupportedError, match="take or return"):
-        xhlo.jit(lambda x: jnp.dot(x, x.T, out_sharding=P(unreduced={"a"})))(x)
+    product = xhlo.jit(lambda x: jnp.dot(x, x.T, out_sharding=P(unreduced={"a"})))
+    with jax.set_mesh(EXPLICIT):
+        if "unreduced" in product.lower(x).as_text():
+            with pytest.raises(xhlo.UnsupportedError, match="take or return"):
+                product(x)
+        else:
+            np.testing.assert_array_equal(jax.reshard(product(x), P()), X @ X.T)
 
 
 def test_constants_among_tokens_references_and_donations(capsys):

@@ -320,4 +320,5 @@ def test_a_large_constant_outlives_the_module_that_jax_made():
     del compiled
     jax.clear_caches()
     gc.collect()
-    np.testing.assert_array_equal(program.function(np.float32(2)), weights + 2)
+    hoisted = [weights] * (len(program.function.signature.parameters) - 1)  # By a later JAX.
+    np.testing.assert_array_equal(program.function(*hoisted, np.float32(2)), weights + 2)

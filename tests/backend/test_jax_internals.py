@@ -90,7 +90,7 @@ def test_modules_are_read_from_text_and_from_bytecode():
 
 
 def test_shardings_are_propagated_in_a_copy():
-    mesh = jax.sharding.AbstractMesh((2,), ("a",))
+    mesh = jax.sharding.AbstractMesh((2,), ("a",), (jax.sharding.AxisType.Auto,))
     x = jax.ShapeDtypeStruct((4, 4), "f", sharding=jax.NamedSharding(mesh, jax.P("a")))
     module = jax.jit(jnp.transpose).trace(x).lower(lowering_platforms=("cpu",)).compiler_ir()
     assert '[{}, {"a"}]' in str(jax_internals.with_propagated_shardings(module))

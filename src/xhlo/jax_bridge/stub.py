@@ -85,8 +85,11 @@ class Boundary:
         inputs, outputs = ([types[-1] for types in side] for side in (taken, given))
         results = body.add("stablehlo.custom_call", operands, inputs, outputs, settings)
         results = [body.convert(x, types[::-1]) for x, types in zip(results, given, strict=True)]
-        results = self._gathered(body, results, self.results)
-        body.add("func.return", results, [x.type for x in self.results], [])
+        types = [x.type for x in self.results]
+        for k, type in enumerate(types if self._has_shardy else ()):
+            # Shardy would move a constraint onto the call itself.
+            (results[k],) = body.add("stablehlo.optimization_barrier", [results[k]], [type], [type])
+        body.add("func.return", self._gathered(body, results, self.results), types, [])
         ours = {"xhlo.first": "<[], device_ids=[0]>", "xhlo.all": f'<["all"={self.device_count}]>'}
         meshes = {**self.meshes, **(ours if self._has_shardy else {})}
         return _MODULE.format(
