@@ -26,6 +26,11 @@ def misfit() -> Address:
 
 
 @cold
+def python_failed() -> Address:
+    return new_error(Code.INTERNAL, "Python could not run the plugin; its stack may be full")
+
+
+@cold
 def refuse(call: Address) -> Address:
     return new_error(Code.UNIMPLEMENTED, "xhlo's plugin lacks this part of PJRT")
 

@@ -11,7 +11,7 @@ from xhlo.runtime.language.definitions import cold, native, variable
 from xhlo.runtime.language.layouts import Address, Struct
 from xhlo.runtime.language.unit import NativeUnit
 from xhlo.runtime.loader import Library
-from xhlo.runtime.native.callee import raise_later, shared_addresses, take_exception
+from xhlo.runtime.native.callee import raise_later, shared, shared_addresses, take_exception
 from xhlo.runtime.native.libraries import python, python_function
 from xhlo.runtime.pjrt import api, buffers, errors, layouts, replies
 from xhlo.runtime.pjrt.api import Code
@@ -36,13 +36,16 @@ _python = variable(_Python)
 @cold
 def _ask_python(call: Address, number: int) -> Address:
     """jaxlib cannot be interrupted here. So after Ctrl-C we ask again, and Python raises later."""
-    gil, interrupt = python.PyGILState_Ensure(), 0
+    gil, raised = python.PyGILState_Ensure(), 0
     while not (result := python.PyObject_CallFunction(_python.dispatch, "nn", call, number)):
-        interrupt = take_exception()
-    error = python.PyLong_AsLongLong(result)
+        is_interrupt = not python.PyErr_ExceptionMatches(shared.exception_class)
+        raised = take_exception()
+        if not is_interrupt:
+            break
+    error = python.PyLong_AsLongLong(result) if result else errors.python_failed()
     python.Py_DecRef(result)
-    if interrupt:
-        raise_later(interrupt)
+    if raised:
+        raise_later(raised)
     python.PyGILState_Release(gil)
     return error
 

@@ -14,7 +14,7 @@ from xhlo.errors import ArgumentError, UnsupportedError
 from xhlo.jax_bridge import interception, jax_internals
 from xhlo.jax_bridge.callbacks import targets_in
 from xhlo.jax_bridge.jax_internals import jax
-from xhlo.jax_bridge.program import PROGRAMS, Options, Program, Source, message_of
+from xhlo.jax_bridge.program import PROGRAMS, Options, Program, Source, is_set, message_of
 from xhlo.jax_bridge.shardings import TiledFunction, Tiling
 from xhlo.jax_bridge.stub import TOKEN, Value
 from xhlo.lowering.llvm.machine import describe_host
@@ -76,8 +76,8 @@ class _Compiler:
 
     def serialize(self, loadable: Loadable) -> bytes:
         program: Any = loadable.program
-        if program.executable is None:
-            raise UnsupportedError("the interpreter has no code to serialise")
+        if program.executable is None or is_set("XHLO_PROFILE"):
+            raise UnsupportedError("the interpreter's programs, and profiled ones, cannot be saved")
         source = program.source
         resources = {name: bytes(data) for name, data in source.resources.items()}
         parts = source.text, resources, source.boundary, source.options
