@@ -69,7 +69,8 @@ def dynamic_rng_bit_generator(op: StatementImport, state: Tensor, shape: Tensor)
 @rule("dynamic_reduce_window")
 def dynamic_reduce_window(op: StatementImport, *operands: Tensor) -> Results:
     require(len(operands) >= 7 and len(operands) % 2, "expected inputs, inits and five lists")
-    values, lists, padding = operands[:-5], operands[-5:-1], operands[-1]
+    *others, padding = list(operands)
+    values, lists = others[:-4], others[-4:]
     callees = cast(Sequence[object], op.get("called_computations", tuple))
     require_lengths(1, called_computations=callees)
     scalars = [tensor((), x.element) for x in values[len(values) // 2 :]]
