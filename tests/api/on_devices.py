@@ -182,3 +182,11 @@ def test_a_sharding_is_inspected():
     seen = []
     xhlo.jit(function)(spread(X, AUTO, "a"))
     assert [sharding.shard_shape((8, 8)) for sharding in seen] == [(4, 8), (8, 4)]
+
+
+def test_a_partitioned_callback_sees_each_tile():
+    seen = []
+    xhlo.jit(lambda x: jax.debug.callback(seen.append, x * 2, partitioned=True))(
+        spread(X, AUTO, "a")
+    )
+    np.testing.assert_array_equal(seen, np.repeat(np.split(X * 2, 2), 2, 0))

@@ -64,6 +64,8 @@ def test_numpy_and_dlpack_share_memory():
     assert np.shares_memory(np.from_dlpack(jnp.from_dlpack(mine)), mine)
     assert not np.shares_memory(np.asarray(jnp.from_dlpack(mine, copy=True)), mine)
     assert_array_equal(jnp.from_dlpack(mine.T) + 0, X.T)
+    with pytest.raises(ValueError, match="requires a copy"):
+        jnp.from_dlpack(mine.T, copy=False)
 
 
 def test_an_array_that_xla_would_copy_is_copied():

@@ -32,7 +32,8 @@ ENTRY main {{
 def test_explains_an_edge_with_the_users_lines(command):
     Path("traced.hlo").write_text(TRACED)
     lines = command("hlo-opt traced.hlo --explain-fusion").out.splitlines()
-    assert lines[-3:-1] == ["loop kernel, at model.py:13: y f32[512,512]", "  holds divide"]
+    assert lines[-4:-2] == ["loop kernel, at model.py:13: y f32[512,512]", "  holds divide"]
+    assert lines[-2] == "  runs as loop_1"
     assert lines[-1].startswith(f"  not fused with total ({HOSTILE}.py:12): ")
     assert lines[-1].endswith("it is known only after the last row")
 

@@ -4,7 +4,7 @@ import hashlib
 import os
 import pickle
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -18,7 +18,7 @@ from xhlo.jax_bridge.program import PROGRAMS, Options, Program, Source, is_set, 
 from xhlo.jax_bridge.shardings import TiledFunction, Tiling
 from xhlo.jax_bridge.stub import TOKEN, Value
 from xhlo.lowering.llvm.machine import describe_host
-from xhlo.runtime import custom_calls
+from xhlo.runtime import custom_calls, dlpack
 from xhlo.runtime.abi import Array
 from xhlo.runtime.cache import cache_folder, caching, digest_of, own_code
 from xhlo.runtime.callee import Callee, Describer
@@ -41,10 +41,21 @@ def _make_client() -> Any:
 def _load_plugin() -> None:
     Options.from_environment()
     interception.install()
-    jax_internals.copy_dlpack_ourselves(interception.is_plugin)
+    jax_internals.on_dlpack(interception.is_plugin, _from_dlpack)
     with caching(cache_folder()):
         capsule = client.plugin(lambda: Client(_Compiler(), _device_count(), _version()))
     jax_internals.load_plugin(NAME, capsule)
+
+
+def _from_dlpack(capsule: object, copy: bool | None, take: Callable[[], Any]) -> Any:
+    """jaxlib does not tell a plugin whether it must copy, or must not."""
+    if (address := dlpack.read(capsule).address) % 16 and copy is False:
+        # JAX knows this error by its words.
+        raise jax.errors.JaxRuntimeError(f"{address:#x} is not aligned to 16 bytes.")
+    array = take()
+    if copy is False and array.size and array.unsafe_buffer_pointer() != address:
+        raise ValueError("an array that is not row-major requires a copy, but copy=False")
+    return jax.device_put(array, may_alias=False) if copy else array
 
 
 def _device_count() -> int:

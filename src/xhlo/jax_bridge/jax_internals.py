@@ -118,14 +118,13 @@ def on_sharding_inspection(hear: Callable[[bytes, Any], None]) -> None:
     xla_client.encode_inspect_sharding_callback = encode
 
 
-def copy_dlpack_ourselves(is_ours: Callable[[Any], bool]) -> None:
-    """jaxlib refuses `from_dlpack(copy=True)` for a plugin."""
+def on_dlpack(is_ours: Callable[[Any], bool], hook: Hook) -> None:
+    """Gives `hook` each capsule for our devices, the option `copy`, and what takes it with None."""
 
     def take(capsule: Any, device: Any, stream: Any, copy: bool | None, *more: Any) -> Any:
         if not is_ours(device.client):
             return original(capsule, device, stream, copy, *more)
-        view = original(capsule, device, stream, None, *more)
-        return jax.device_put(view, may_alias=False) if copy else view
+        return hook(capsule, copy, partial(original, capsule, device, stream, None, *more))
 
     original, _jax.dlpack_managed_tensor_to_buffer = _jax.dlpack_managed_tensor_to_buffer, take
 

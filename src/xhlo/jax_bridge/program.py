@@ -13,6 +13,7 @@ from xhlo.driver import compiler
 from xhlo.driver.options import platform_named
 from xhlo.errors import ArgumentError, Error
 from xhlo.frontend.stablehlo.syntax.resources import supplying
+from xhlo.jax_bridge import inspection
 from xhlo.jax_bridge.callbacks import targets_in
 from xhlo.jax_bridge.printing import text_of
 from xhlo.jax_bridge.shardings import MappedFunction
@@ -77,7 +78,10 @@ class Program:
         """`callbacks` are the Python functions that its custom calls refer to by position."""
         text, resources = text_of(module)
         with blaming_python(module, text):
-            source = Source(text, resources, Boundary.of(module), options)
+            boundary, sharded = Boundary.of(module)
+            source = Source(text, resources, boundary, options)
+            if boundary.device_count > 1 and "custom_call" in text:
+                callbacks = _knowing_shardings(callbacks, source, sharded)
             compile = partial(compiler.compile, replicas=source.ranks, **vars(options))
             with custom_calls.registering(targets_in(text, callbacks)), supplying(resources):
                 if os.environ.get("XHLO_DUMP_DIR") or is_set("XHLO_PROFILE"):
@@ -85,6 +89,18 @@ class Program:
 
                     return Program(source, watched(module, source, compile))
                 return Program(source, compile(text))
+
+
+def _knowing_shardings(
+    callbacks: Sequence[Callable[..., Any]], source: Source, sharded: Any
+) -> Sequence[Callable[..., Any]]:
+    """Where devices have threads, each calls a partitioned callback by itself."""
+    meshes, count, knowing = source.boundary.meshes, source.boundary.device_count, [*callbacks]
+    inspection.tell_inspectors(sharded, meshes)
+    if not source.ranks:
+        for k, tilings in inspection.partitioned_callbacks(sharded, meshes).items():
+            knowing[k] = partial(inspection.for_each_device, callbacks[k], tilings, count)
+    return knowing
 
 
 def message_of(error: BaseException) -> str:

@@ -9,7 +9,6 @@ from typing import Any
 
 from xhlo.errors import UnsupportedError
 from xhlo.jax_bridge import jax_internals
-from xhlo.jax_bridge.inspection import INSPECTORS, tell_inspectors
 
 TOKEN = "!stablehlo.token"
 
@@ -53,7 +52,8 @@ class Boundary:
     results: Sequence[Value]
 
     @staticmethod
-    def of(module: Any) -> "Boundary":
+    def of(module: Any) -> tuple["Boundary", Any]:
+        """Also gives the module with those shardings."""
         header = _dictionary(module.operation.attributes)
         count = int(header.get("mhlo.num_partitions", "1").split()[0])
         sharded = jax_internals.with_propagated_shardings(module) if count > 1 else module.operation
@@ -68,9 +68,8 @@ class Boundary:
                 sides = [_values(op, type.inputs, "arg"), _values(op, type.results, "res")]
         if any("unreduced=" in x.attributes.get("sdy.sharding", "") for xs in sides for x in xs):
             raise UnsupportedError("xhlo cannot take or return a sum that is left unreduced")
-        if count > 1 and INSPECTORS:
-            tell_inspectors(sharded, meshes)
-        return Boundary(header.get("sym_name", "main").strip('"'), count, meshes, *sides)
+        name = header.get("sym_name", "main").strip('"')
+        return Boundary(name, count, meshes, *sides), sharded
 
     def stub(self, target: str, config: str, aliases: Sequence[tuple[int, int]] = ()) -> str:
         """Calls `target` on one device, with whole arrays. An alias is an operand and a result."""
