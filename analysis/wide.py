@@ -63,9 +63,9 @@ def suits_machine(op: hlo.DotOp, target: Target) -> bool:
     """A GPU makes a wide value again for each pass over it, which only tensor cores can afford."""
 
     def narrowest(value: SSAValue) -> Element:
-        maker, element = value.owner, element_of(value)
-        is_widened = isinstance(maker, hlo.ConvertOp) and element is F32
-        return element_of(maker.operand) if is_widened else element
+        if isinstance(maker := value.owner, hlo.ConvertOp) and element_of(value) is F32:
+            return element_of(maker.operand)
+        return element_of(value)
 
     is_narrow = set(map(narrowest, op.operands)) in ({F16}, {BF16})
     return not target.is_gpu or (is_narrow and element_of(op.result).bits <= 32)

@@ -7,11 +7,13 @@ read those in place, and only one element a row can pass from one sweep along th
 import math
 from collections.abc import Sequence
 
+from xdsl.ir import SSAValue
+
 from xhlo.analysis.demand import generic_index
 from xhlo.analysis.wide import Extents, wide_side
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.monoids import monoids_of
-from xhlo.dialects.index import Expr, linearize
+from xhlo.dialects.index import Expr, Index, linearize
 from xhlo.dialects.types.arrays import count_of, shape_of
 from xhlo.machine.target import Target
 from xhlo.passes.fusion.nests import PlannedNest
@@ -74,7 +76,7 @@ def _is_swept(stage: PlannedNest, wide: int, rows: int) -> bool:
 def _own_positions(stage: PlannedNest) -> list[Expr]:
     """Of the elements that a point of the stage makes or takes in, as its `reads` name them."""
     at, last = generic_index(shape_of(stage.roots[0].results[0])), stage.roots[0]
-    reads = [(last.results[0], at)]
+    reads: list[tuple[SSAValue, Index]] = [(last.results[0], at)]
     if isinstance(last, hlo.TransposeOp) and len(stage.roots) == 1:
         reads.append((last.operand, last.source(at)))
     for op in stage.anchors:

@@ -103,12 +103,13 @@ def test_divisions_in_a_sweep_round_correctly(divisor):
         assert got[~np.isnan(got)].tobytes() == expected[~np.isnan(got)].tobytes()
 
 
-def test_scratch_grows_with_the_length():
+@pytest.mark.parametrize(("features", "arch"), [(64, "sm_80"), (128, "sm_80"), (256, "sm_90a")])
+def test_scratch_grows_with_the_length(features, arch):
     def loss(*arguments):
         return jax.nn.dot_product_attention(*arguments).astype(np.float32).var()
 
-    x = jax.ShapeDtypeStruct((1, 8192, 8, 64), BF16)
-    assert lowered(text_of(jax.grad(loss, (0, 1, 2)), [x] * 3)).arena_bytes < 8192 * 8192
+    x = jax.ShapeDtypeStruct((1, 8192, 2, features), BF16)
+    assert lowered(text_of(jax.grad(loss, (0, 1, 2)), [x] * 3), arch=arch).arena_bytes < 8192 * 8192
 
 
 @pytest.mark.parametrize(

@@ -1,15 +1,18 @@
 """What each stage of a row fusion with dots does in a sweep, and which stages share one."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import TypeAlias
 
+from xhlo.analysis.demand import generic_index
 from xhlo.analysis.fusion import Fusion, RowStage
 from xhlo.analysis.wide import DEEPEST
+from xhlo.dialects import hlo
 from xhlo.dialects.hlo.monoids import monoids_of
 from xhlo.dialects.hlo.schedules.gpu import Sweeps
-from xhlo.dialects.types.arrays import element_of
+from xhlo.dialects.index import linearize
+from xhlo.dialects.types.arrays import element_of, shape_of
 from xhlo.dialects.types.counts import ceil_div, round_up
-from xhlo.lowering.nvptx.matmul.product import FlatProduct
+from xhlo.lowering.nvptx.matmul.product import FlatOperand, FlatProduct
 from xhlo.lowering.nvptx.matmul.tensor_cores import STAGING_GAP
 
 PIECE = 64
@@ -23,6 +26,7 @@ class SweepPlan:
     """The stages by their roles. A row has `width` wide values, such as attention's scores."""
 
     def __init__(self, fusion: Fusion) -> None:
+        self.fusion = fusion
         self.stages = stages = fusion.stages
         self.products = {stage: FlatProduct(stage) for stage in stages if stage.dot}
         dots = [stage for stage in self.products if not stage.sums_columns]
@@ -59,7 +63,7 @@ class SweepPlan:
             self.width > 1
             and set(self.stages) == {stage for role in roles for stage in role}
             and all(p.is_narrow and element_of(p.left.value).size == 2 for p in products)
-            and all(p.left.side == 0 and p.batch.size == p.fusion.batch for p in products)
+            and all(p.left.side == 0 and p.batch.size == s.batch for s, p in self.products.items())
             and len({p.batch.size for p in products}) == 1
             and all(self.narrow_side(stage) <= DEEPEST for stage in self.products)
         )
@@ -68,15 +72,33 @@ class SweepPlan:
         product = self.products[dot]
         return round_up(product.length if dot in self.makers else product.right.extent, PIECE)
 
+    def passing(self, dot: RowStage, is_turned: bool) -> tuple[FlatOperand, Hashable]:
+        """The operand that passes by a block, and a key that dots of the same matrices share.
+
+        So keys that make scores and also meet a gradient pass only once.
+        """
+        product, is_maker = self.products[dot], dot in self.makers
+        operand = product.left if is_maker and is_turned else product.right
+        size, *sides = operand.shape
+        batch, *at = generic_index(shape := (size, *(sides if is_maker else sides[::-1])))
+        value, at, _ = operand.read(batch, *(at if is_maker else at[::-1]))
+        while self.fusion.computes(value := self.fusion.resolve(value)):
+            if not isinstance(view := value.owner, hlo.ViewOp):
+                break
+            value, at = view.operand, view.source(at)
+        return operand, (value, linearize(at, shape_of(value)), shape)
+
     def shared_bytes(self, schedule: Sweeps) -> int:
         """At most: a block keeps an operand of each maker, beside what passes by or is staged."""
-        (lines, columns), size = schedule.tile, self.narrow_side
-        longest = max([self.width, *(self.products[dot].length for dot in self.column_sums)])
-        stages = min(schedule.stages, ceil_div(longest, columns))
-        passing = max(sum(map(size, self.makers + dots)) for dots in (self.sums, self.column_sums))
-        staged = max((size(dot) + STAGING_GAP for dot in self.sums + self.column_sums), default=0)
-        kept = sum(map(size, self.makers))
-        return 2 * lines * kept + max(2 * stages * columns * passing, 4 * lines * staged)
+        (lines, columns), size, most = schedule.tile, self.narrow_side, 0
+        for is_turned in (False, True) if self.column_sums else (False,):
+            sums = self.column_sums if is_turned else self.sums
+            length = self.fusion.group if is_turned else self.width
+            stages = min(schedule.stages, ceil_div(length, columns))
+            passing = {self.passing(dot, is_turned)[1]: size(dot) for dot in self.makers + sums}
+            staged = (4 * lines * (size(dot) + STAGING_GAP) for dot in sums)
+            most = max(most, 2 * stages * columns * sum(passing.values()), *staged)
+        return 2 * lines * sum(map(size, self.makers)) + most
 
     def inputs(self, stage: RowStage) -> list[RowStage]:
         owners = {value.owner for value in stage.op.operands}

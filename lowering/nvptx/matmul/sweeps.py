@@ -21,7 +21,6 @@ from typing import TypeVar
 
 from xdsl.ir import SSAValue
 
-from xhlo.analysis.demand import generic_index
 from xhlo.analysis.fusion import RowStage
 from xhlo.dialects.hlo.schedules.gpu import Sweeps
 from xhlo.dialects.index import ZERO, Expr, Guard, Index, delinearize, reshape_index
@@ -69,6 +68,10 @@ def sweeps_skeleton(fusion: FusionLowering, schedule: Sweeps) -> Tensors:
     return list(map(fusion.resolve, fusion.outputs))
 
 
+def _swapped(is_wanted: bool, first: T, second: T) -> tuple[T, T]:
+    return (second, first) if is_wanted else (first, second)
+
+
 class Sweeper:
     """One kernel. A block has some lines of its `own`: rows or, if it `is_turned`, columns."""
 
@@ -77,15 +80,12 @@ class Sweeper:
     ) -> None:
         self.kernel, self.plan, self.schedule = GpuKernel(fusion, "sweep"), plan, schedule
         self.is_turned, self.group = is_turned, fusion.group
-        self.own, self.swept = self.turned(self.group, plan.width)
+        self.own, self.swept = _swapped(is_turned, self.group, plan.width)
         self.steps = ceil_div(self.swept, schedule.tile[1])
         self.stages = min(schedule.stages, self.steps)
         self.outputs: dict[SSAValue, SSAValue] = {}
         self.resident: dict[RowStage, Matrix] = {}
         """Of each maker, the operand that belongs to the block's own lines."""
-
-    def turned(self, row: T, column: T) -> tuple[T, T]:
-        return (column, row) if self.is_turned else (row, column)
 
     def launch(self, results: Sequence[SSAValue]) -> Tensors:
         kernel, plan, (side, _) = self.kernel, self.plan, self.schedule.tile
@@ -102,7 +102,8 @@ class Sweeper:
             self.lines = {h: (kernel.clamped(i, self.own), before(i, self.own)) for h, i in lines}
             """The thread's two, each with what holds if it exists."""
             for maker in plan.makers_of(sinks):
-                operand, _ = self.operands(maker)
+                dot = plan.products[maker]
+                operand = dot.right if self.is_turned else dot.left
                 panel = self.panel(operand, side, plan.narrow_side(maker), 1)
                 panel.fetch(Source(operand, self.batch, self.first, ZERO), ZERO)
                 if not panel.is_copied:
@@ -120,10 +121,6 @@ class Sweeper:
 
     def row(self, i: Expr) -> Expr:
         return self.batch * self.group + i
-
-    def operands(self, maker: RowStage) -> tuple[FlatOperand, FlatOperand]:
-        """The one that the block keeps, and the one that it sweeps along."""
-        return self.turned(self.plan.products[maker].left, self.plan.products[maker].right)
 
     def sums(self, columns: int) -> TensorSums:
         side = self.schedule.tile[0]
@@ -192,26 +189,22 @@ class SweepRun:
         kernel.barrier()
 
     def _streams(self) -> tuple[list[Stream], dict[RowStage, Matrix]]:
-        """The operands that pass by. Keys that make scores and also meet a gradient pass once."""
+        """The panels that pass by, and each dot's view of one."""
         block, columns = self.block, self.block.schedule.tile[1]
-        streams, matrices, known = (
-            list[Stream](),
-            dict[RowStage, Matrix](),
-            dict[Hashable, Matrix](),
-        )
+        streams: list[Stream] = []
+        matrices: dict[RowStage, Matrix] = {}
+        known: dict[Hashable, Matrix] = {}
         for stage in (*self.tiles, *self.sums):
-            is_maker, narrow = stage in self.tiles, self.plan.narrow_side(stage)
-            operand = block.operands(stage)[1] if is_maker else self.plan.products[stage].right
-            order = 1 if is_maker else -1
-            shape = operand.shape[1:][::order]
-            read = operand.read(block.batch, *generic_index(shape)[::order])
-            key = self.kernel.locate(*read[:2]) or stage, shape
+            # A maker's operand passes across its k, and a sum's along it.
+            is_along = stage in self.sums
+            operand, key = self.plan.passing(stage, block.is_turned)
             if key not in known:
-                panel = block.panel(operand, *(columns, narrow)[::order], block.stages)
+                width, depth = _swapped(is_along, columns, self.plan.narrow_side(stage))
+                panel = block.panel(operand, width, depth, block.stages)
                 source = Source(operand, block.batch, ZERO, ZERO)
-                streams.append(Stream(panel, source, (columns, 0) if is_maker else (0, columns)))
-                known[key] = Matrix.of(panel) if is_maker else Matrix.of(panel).transposed
-            matrices[stage] = known[key] if is_maker else known[key].transposed
+                streams.append(Stream(panel, source, _swapped(is_along, columns, 0)))
+                known[key] = Matrix.of(panel).transposed if is_along else Matrix.of(panel)
+            matrices[stage] = known[key].transposed if is_along else known[key]
         return streams, matrices
 
     def _step(self, step: Step, matrices: dict[RowStage, Matrix]) -> None:
@@ -247,7 +240,11 @@ class SweepRun:
         for maker, sums in self.tiles.items():
             dot = self.plan.products[maker]
             value = convert(kernel.load(sums.sums, slot), element_of(dot.op.result))
-            kernel.cache(dot.op.result, value, dot.result_index(block.batch, *block.turned(i, j)))
+            kernel.cache(
+                dot.op.result,
+                value,
+                dot.result_index(block.batch, *_swapped(block.is_turned, i, j)),
+            )
         return j, before(position, block.swept), slot
 
     def _fold(self, stage: RowStage, half: Expr, step: Expr) -> None:
@@ -269,7 +266,8 @@ class SweepRun:
             j, exists, slot = self._element(half, step, lane)
             if stage in self.sums:
                 value = kernel[self.plan.products[stage].left.read(block.batch, i, j)[:2]]
-                kernel.store(*either(exists, [value], [value.like(0)]), self.fragments[stage], slot)
+                (value,) = either(exists, [value], [value.like(0)])
+                kernel.store(value, self.fragments[stage], slot)
             else:
                 block.store(stage, stage.index(block.row(i), j), exists + is_own)
 

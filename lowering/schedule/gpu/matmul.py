@@ -68,11 +68,12 @@ def _shortest_part(target: Target) -> int:
     return max(target.gpu_launch // 128, 16)
 
 
-def _common(product: FlatProduct, sides: Sequence[int], depth: int, shortest: int) -> Any:
+def _common(product: FlatProduct, sides: Sequence[int], depth: int) -> Any:
     """The fields that both kinds of tiles have."""
     # Small tiles have few loads in flight, so that more of them should share a processor.
-    wanted = product.fusion.target.gpu_processors * (2 if math.prod(sides) > 64 * 64 else 4)
-    parts = min(wanted // _blocks(product, sides), product.length // shortest)
+    target = product.fusion.target
+    wanted = target.gpu_processors * (2 if math.prod(sides) > 64 * 64 else 4)
+    parts = min(wanted // _blocks(product, sides), product.length // _shortest_part(target))
     uses = zip((product.left, product.right), _tiles(product, sides)[::-1], strict=True)
     costly = {operand.side: _is_costly(operand, count) for operand, count in uses}
     split = Split.of(product.length, parts if parts > 2 else 1, depth).parts
@@ -91,17 +92,16 @@ def _choose_tiles(product: FlatProduct) -> BlockTiled:
 
     fitting = list(filter(fits, (32, 16, 8)))
     k = next((k for k in fitting if k < 2 * length), fitting[-1])
-    return BlockTiled(
-        tile=(sides[0], sides[1], k), **_common(product, sides, k, _shortest_part(target))
-    )
+    return BlockTiled(tile=(sides[0], sides[1], k), **_common(product, sides, k))
 
 
 def _choose_tensor_tiles(product: FlatProduct) -> TensorTiled:
     target, depth = product.fusion.target, SWIZZLED_BYTES // element_of(product.left.value).size
     rows, columns = sides = _sides(product, 64, GPU_TILE, 64)
     warps = (rows // 16, 1) if target.has_warp_groups else (2, 2)
-    common = _common(product, sides, depth, _shortest_part(target))
-    return TensorTiled(tile=(rows, columns), warps=warps, stages=3, **common)
+    return TensorTiled(
+        tile=(rows, columns), warps=warps, stages=3, **_common(product, sides, depth)
+    )
 
 
 def choose_sweeps(fusion: Fusion) -> Sweeps | None:
