@@ -190,7 +190,7 @@ def test_a_factorisation_of_a_bound_matrix_is_done_once():
     parts = Split(
         lambda x, a: jnp.linalg.cholesky(a) @ x, normal(40), a @ a.T + np.eye(40, dtype="f")
     )
-    assert "custom-call" in parts.once and "custom-call" not in parts.each_call
+    assert "lapack" in parts.once and "lapack" not in parts.each_call
 
 
 def test_constants_get_the_same_treatment(monkeypatch):

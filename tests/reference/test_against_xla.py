@@ -37,7 +37,7 @@ def check(function, *arguments, tolerance=0.0):
 def test_every_op_that_computes_has_a_meaning():
     run_by_the_interpreter_itself = {
         *("after_all", "call", "conditional", "custom_call", "fusion", "get_tuple_element"),
-        *("opt_barrier", "return", "rng", "tuple", "while"),
+        *("lapack", "opt_barrier", "return", "rng", "tuple", "while"),
     }
     run_by_a_rank = hlo.DeviceIdOp, hlo.TransferOp, hlo.CollectiveOp
     local = [

@@ -9,6 +9,7 @@ from xhlo.dialects.hlo.base import require_lengths
 from xhlo.dialects.hlo.builder import Tensor
 from xhlo.dialects.ir.op import require
 from xhlo.dialects.types.arrays import tensor
+from xhlo.dialects.types.elements import Kind
 from xhlo.errors import ArgumentError
 from xhlo.frontend.artifacts import PLATFORM_INDEX
 from xhlo.frontend.stablehlo.rules.folds import edges
@@ -27,8 +28,9 @@ def without_shape_operands(op: StatementImport, arguments: Sequence[Tensor]) -> 
     if "indices_of_shape_operands" not in op.attributes:
         return arguments
     positions = op.integers("indices_of_shape_operands")
-    is_valid = all(0 <= k < len(arguments) for k in positions)
-    require(is_valid, "indices_of_shape_operands must be positions of operands")
+    integers = [k for k, x in enumerate(arguments) if x.element.kind in Kind.INTEGER]
+    is_valid = all(k in integers for k in positions)
+    require(is_valid, "indices_of_shape_operands must be positions of operands that are integers")
     op.declare_shapes([op.sizes(arguments[k]) for k in positions])
     layouts = op.get("operand_layouts", tuple, ())
     op.attributes["operand_layouts"] = (*(x for k, x in enumerate(layouts) if k not in positions),)

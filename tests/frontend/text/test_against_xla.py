@@ -9,6 +9,7 @@ from jaxlib.xla_client import CompileOptions
 from jaxlib.xla_client import hlo as xla
 from samples import sections
 
+import xhlo
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.base import flattened
 from xhlo.dialects.ir.places import source_of
@@ -46,6 +47,13 @@ def run_on_xla(text, arguments):
     return executable.execute([jax.device_put(a, backend.devices()[0]) for a in arguments])
 
 
+def interpreted(module, arguments):
+    """Only a compiled function knows how to call LAPACK."""
+    if any(isinstance(op, hlo.ExternalOp) for op in module.walk()):
+        return jax.tree.leaves(xhlo.compile(module, "interpreter")(*arguments))
+    return interpret(module)(arguments)
+
+
 @np.errstate(invalid="ignore")  # For signalling NaNs.
 def assert_all_close(actual, expected, tolerance):
     for one, other in zip(actual, expected, strict=True):
@@ -61,7 +69,7 @@ def test_a_module_keeps_its_meaning_through_xla_and_back(title):
     back = parse(xla.hlo_module_from_text(print_hlo(module)).to_string(options))
     if not any(isinstance(op, hlo.ElidedConstantOp | hlo.CustomCallOp) for op in module.walk()):
         arguments = arguments_for(module)
-        assert_all_close(interpret(back)(arguments), interpret(module)(arguments), 1e-6)
+        assert_all_close(interpreted(back, arguments), interpreted(module, arguments), 1e-6)
 
 
 @pytest.mark.parametrize("title", ["Views", "Products", "Control flow", "Computations on scalars"])
