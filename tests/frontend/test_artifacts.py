@@ -19,13 +19,18 @@ WEIGHTS = np.linspace(0, 1, 600, dtype=np.float32).reshape(3, 200)
 MODEL = jax.jit(lambda x: jax.scipy.special.erf(x) @ WEIGHTS)
 
 
+def lowered():
+    """By way of an export, since the newest JAX would otherwise make the weights an argument."""
+    return jax.jit(jax.export.export(MODEL)(X).call).lower(X)
+
+
 def bytecode():
-    MODEL.lower(X).compiler_ir().operation.write_bytecode(file := io.BytesIO())
+    lowered().compiler_ir().operation.write_bytecode(file := io.BytesIO())
     return file.getvalue()
 
 
 def proto():
-    return MODEL.lower(X).compiler_ir("hlo").as_serialized_hlo_module_proto()
+    return lowered().compiler_ir("hlo").as_serialized_hlo_module_proto()
 
 
 def in_first_field(message):

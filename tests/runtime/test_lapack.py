@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.linalg
 from differential.xla import execute
 from jax.lax import linalg
 
@@ -173,6 +174,9 @@ def test_compiled_code_shares_a_batch_among_its_threads(dtype):
     with jax.enable_x64():
         lowered = jax.jit(on_larger_matrices).lower(a)
         expected = jax.tree.leaves(lowered.compile()(a))
+    # The newest XLA's eigenvectors have other signs than LAPACK's.
+    spectra = (scipy.linalg.eig(matrix, left=True) for matrix in a[:, :5, :5])
+    expected[-3:] = (np.array(parts, complex) for parts in zip(*spectra, strict=True))
     count = ctypes.CFUNCTYPE(ctypes.c_int)(threads.value) if threads else int
     before = count()
     for got, want in zip(xhlo.compile(lowered.as_text())(a), expected, strict=True):
