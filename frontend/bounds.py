@@ -5,10 +5,10 @@ entry function and at a reshape, ops are added that say it.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import reduce
 
-from xdsl.dialects.builtin import FunctionType, TupleType
+from xdsl.dialects.builtin import FunctionType
 from xdsl.dialects.func import FuncOp
 from xdsl.rewriter import InsertPoint
 
@@ -49,8 +49,6 @@ def pass_sizes(entry: FuncOp, arguments: Sequence[Dims], results: Sequence[Dims]
     builder, left = Builder(InsertPoint.before(block.first_op), entry.location), iter(arguments)
 
     def sized(x: Tensor) -> Tensor:
-        if isinstance(x.value.type, TupleType):
-            return builder.emit(hlo.TupleOp, *map(sized, _items(x)))[0]
         for d in next(left):
             size = block.insert_arg(tensor((), S32), len(block.args))
             x = with_size(x, d, Tensor(builder, size))
@@ -58,11 +56,11 @@ def pass_sizes(entry: FuncOp, arguments: Sequence[Dims], results: Sequence[Dims]
 
     for argument in block.args:
         users = {use.operation for use in argument.uses}
-        new = sized(Tensor(builder, argument)).value
+        new = Tensor(builder, argument).map_leaves(sized).value
         if new is not argument:
             argument.replace_uses_with_if(new, lambda use, users=users: use.operation in users)
     builder.point = InsertPoint.before(ending)
-    leaves = [x for value in ending.operands for x in _leaves(Tensor(builder, value))]
+    leaves = [x for value in ending.operands for x in Tensor(builder, value).leaves()]
     sizes = [size_of(x, d).value for x, dims in zip(leaves, results, strict=True) for d in dims]
     ending.operands = [*ending.operands, *sizes]
     entry.function_type = FunctionType.from_lists(block.arg_types, ending.operand_types)
@@ -71,19 +69,6 @@ def pass_sizes(entry: FuncOp, arguments: Sequence[Dims], results: Sequence[Dims]
 
 def _pairs(dimensions: Sequence[Dims]) -> tuple[tuple[int, int], ...]:
     return tuple((k, d) for k, dims in enumerate(dimensions) for d in dims)
-
-
-def _items(x: Tensor) -> Iterator[Tensor]:
-    for k, _ in enumerate(vars(x.value.type)["types"]):
-        yield x.builder.emit(hlo.GetTupleElementOp, x, index=k)[0]
-
-
-def _leaves(x: Tensor) -> Iterator[Tensor]:
-    if isinstance(x.value.type, TupleType):
-        for item in _items(x):
-            yield from _leaves(item)
-    else:
-        yield x
 
 
 def reshaped(x: Tensor, bounds: Dims, bounded: Dims) -> Tensor:

@@ -7,7 +7,6 @@ which then sends its results to the others.
 import re
 from collections.abc import Mapping
 
-from xdsl.dialects.builtin import TupleType
 from xdsl.ir import Block, Operation, Region, SSAValue
 
 from xhlo.dialects import hlo
@@ -69,18 +68,14 @@ def _run_only_on(device: int, op: hlo.HloOp) -> dict[SSAValue, SSAValue]:
     twin = op.clone()
     here = Region(Block([twin, hlo.ReturnOp.make(twin.results)]))
     results = builder.emit(hlo.ConditionalOp, is_here, regions=[here, elsewhere])
+
+    def share(x: Tensor) -> Tensor:
+        if not is_array(x.value.type):
+            return x
+        return builder.emit(hlo.CollectiveBroadcastOp, x, mode="partition", home=device)[0]
+
     shared: dict[SSAValue, SSAValue] = {
-        old: _shared(new, device).value for old, new in zip(op.results, results, strict=True)
+        old: new.map_leaves(share).value for old, new in zip(op.results, results, strict=True)
     }
     replace(op, list(shared.values()))
     return shared
-
-
-def _shared(x: Tensor, device: int) -> Tensor:
-    emit = x.builder.emit
-    if isinstance(type := x.value.type, TupleType):
-        items = (emit(hlo.GetTupleElementOp, x, index=k)[0] for k in range(len(type.types)))
-        return emit(hlo.TupleOp, *(_shared(item, device) for item in items))[0]
-    if is_array(type):
-        return emit(hlo.CollectiveBroadcastOp, x, mode="partition", home=device)[0]
-    return x

@@ -10,7 +10,7 @@ module = build_module(softmax, tensor((8, 128), F32))
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from types import EllipsisType
 from typing import Any, TypeAlias
@@ -24,6 +24,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.monoids import Monoid, identity_of
+from xhlo.dialects.ir.graph import body_of, yielded
 from xhlo.dialects.types.arrays import Dims, describe, element_of, shape_of, tensor
 from xhlo.dialects.types.elements import S32, Element, Kind
 from xhlo.errors import InvalidProgramError
@@ -79,6 +80,12 @@ class Builder:
         if isinstance(type, hlo.TokenType):
             return self.emit(hlo.AfterAllOp)[0]
         return self.constant(0, element_of(type), shape_of(type))
+
+    def nested(self, type: Attribute, leaves: Iterator[Tensor]) -> Tensor:
+        """The next `leaves`, in tuples like those of `type`."""
+        if not isinstance(type, TupleType):
+            return next(leaves)
+        return self.emit(hlo.TupleOp, *(self.nested(item, leaves) for item in type.types))[0]
 
     def identity(self, monoid: Monoid, element: Element) -> Tensor:
         return self.constant(np.array(identity_of(monoid, element)).astype(element.dtype), element)
@@ -151,6 +158,17 @@ class Tensor:
 
     def __bool__(self) -> bool:
         raise TypeError("a tensor has no value while its graph is being built")
+
+    def leaves(self) -> Iterator[Tensor]:
+        """The arrays and tokens in a tuple. Any other value is its own leaf."""
+        if not isinstance(type := self.value.type, TupleType):
+            yield self
+            return
+        for k in range(len(type.types)):
+            yield from self.builder.emit(hlo.GetTupleElementOp, self, index=k)[0].leaves()
+
+    def map_leaves(self, function: Callable[[Tensor], Tensor]) -> Tensor:
+        return self.builder.nested(self.value.type, map(function, self.leaves()))
 
     def like(self, other: Operand) -> Tensor:
         return other if isinstance(other, Tensor) else self.builder.constant(other, self.element)
@@ -334,3 +352,29 @@ def take(operand: Tensor, indices: Tensor, along: int, batch: int = 0) -> Tensor
         index_vector_dim=len(indices.shape),
         slice_sizes=[min(n, 1) if d in (*batched, along) else n for d, n in enumerate(shape)],
     )[0]
+
+
+def inlined(region: Region, *arguments: Tensor) -> list[Tensor]:
+    """Copies the ops of a region to where its arguments' builder stands, and gives its results."""
+    builder, values = arguments[0].builder, (x.value for x in arguments)
+    names = dict[SSAValue, SSAValue](zip(region.block.args, values, strict=True))
+    for op in body_of(region.block):
+        builder.insert(copy := op.clone(names))
+        copy.location = op.location
+    return [Tensor(builder, names.get(value, value)) for value in yielded(region)]
+
+
+def map_by_loop(body: Region, *inputs: Tensor) -> Tensor:
+    """What a `map` gives, from a loop that takes one element at a time."""
+    builder, shape = inputs[0].builder, inputs[0].shape
+
+    def step(i: Tensor, done: Tensor) -> Tensor:
+        (y,) = inlined(body, *(row.dynamic_slice([i], [1])[0] for row in rows))
+        return done.dynamic_update_slice(y[None], [i])
+
+    count = math.prod(shape)
+    result = builder.constant(0, element_of(yielded(body)[0]), (count,))
+    if count:
+        rows = [x.reshape(count) for x in inputs]
+        (result,) = builder.for_loop(count, step, result)
+    return result.reshape(shape)

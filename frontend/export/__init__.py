@@ -19,6 +19,7 @@ def prepared(module: ModuleOp, format: Format) -> ModuleOp:
         edges.flatten_entry(module)
     Rewriter(module, format).run()
     edges.restore_tokens_and_tuples(module)
+    edges.restore_bounds(module)
     regions.close_regions(module, format is Format.HLO)
     placement.place_values(module, format is Format.HLO)
     order.obey_control_dependencies(module)

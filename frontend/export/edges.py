@@ -1,25 +1,29 @@
-"""The tuples and tokens at the edges of the entry function.
+"""The tuples, tokens and bounds at the edges of the entry function.
 
 After `hlo-flatten-tuples`, tuples are gone, tokens are empty arrays, and effects keep the order of
 the program. For XLA, one token is then led through all the ops that take one.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cache
+from typing import Any, cast
 
-from xdsl.dialects.builtin import FunctionType, ModuleOp, TupleType
+from xdsl.dialects.builtin import FunctionType, ModuleOp, TensorType, TupleType
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint
 
 from xhlo.dialects import hlo
-from xhlo.dialects.hlo.base import flattened, leaf_types
+from xhlo.dialects.hlo.base import flattened, leaf_types, with_leaves
 from xhlo.dialects.hlo.builder import Builder, Tensor
 from xhlo.dialects.hlo.program import find_entry
 from xhlo.dialects.ir.graph import all_ops, body_of, insert_before, set_yielded, yielded
+from xhlo.dialects.ir.op import SettingAttr
 from xhlo.dialects.ir.places import place_of
-from xhlo.dialects.types.arrays import is_array
+from xhlo.dialects.types.arrays import Dims, element_of, is_array, shape_of, tensor
+from xhlo.dialects.types.elements import S32
 from xhlo.errors import InvalidProgramError
+from xhlo.frontend.bounds import size_of
 
 _TOKEN = hlo.TokenType()
 (_STAND_IN,) = leaf_types([_TOKEN])
@@ -37,11 +41,12 @@ def flatten_entry(module: ModuleOp) -> None:
     builder = Builder(InsertPoint.at_start(block), entry.location)
     for argument in [each for each in block.args if isinstance(each.type, TupleType)]:
         leaves = [block.insert_arg(type, argument.index) for type in flattened([argument.type])]
-        argument.replace_all_uses_with(_nested(builder, argument.type, iter(leaves)).value)
+        whole = builder.nested(argument.type, (Tensor(builder, leaf) for leaf in leaves))
+        argument.replace_all_uses_with(whole.value)
         block.erase_arg(argument)
     assert block.last_op is not None
     results = (Tensor(Builder.before(block.last_op), x) for x in yielded(entry.body))
-    block.last_op.operands = [leaf.value for x in results for leaf in _leaves(x)]
+    block.last_op.operands = [leaf.value for x in results for leaf in x.leaves()]
     entry.update_function_type()
 
 
@@ -59,7 +64,7 @@ def restore_tokens_and_tuples(module: ModuleOp) -> None:
         return
     builder, old = Builder(InsertPoint.at_start(block), entry.location), block.args
     arguments = [Tensor(builder, block.insert_arg(type, len(block.args))) for type in inputs]
-    leaves = [leaf for argument in arguments for leaf in _leaves(argument)]
+    leaves = [leaf for argument in arguments for leaf in argument.leaves()]
     tokens = [leaf for leaf in leaves if leaf.value.type == _TOKEN]
     for argument, leaf in zip(old, leaves, strict=True):
         value = builder.zeros(_STAND_IN).value if leaf in tokens else leaf.value
@@ -72,24 +77,64 @@ def restore_tokens_and_tuples(module: ModuleOp) -> None:
         token = threader.thread(block, first.value)
     assert block.last_op is not None
     pairs = zip(flattened(outputs), yielded(entry.body), strict=True)
-    results = iter([token if token and type == _TOKEN else value for type, value in pairs])
     builder = Builder.before(block.last_op)
-    block.last_op.operands = [_nested(builder, type, results).value for type in outputs]
+    results = (Tensor(builder, token if token and type == _TOKEN else x) for type, x in pairs)
+    block.last_op.operands = [builder.nested(type, results).value for type in outputs]
     entry.function_type = signature
 
 
-def _leaves(x: Tensor) -> Iterator[Tensor]:
-    if not isinstance(type := x.value.type, TupleType):
-        yield x
+def restore_bounds(module: ModuleOp) -> None:
+    """Callers pass and get bounded arrays again, in place of padded ones and their sizes."""
+    entry = find_entry(module)
+    bounded = entry.attributes.pop(hlo.BOUNDED, None) if entry else None
+    if entry is None or not isinstance(bounded, SettingAttr):
         return
-    for k in range(len(type.types)):
-        yield from _leaves(x.builder.emit(hlo.GetTupleElementOp, x, index=k)[0])
+    (taken, given), block = cast(Any, bounded).data, entry.body.block
+    builder, count = Builder(InsertPoint.at_start(block), entry.location), len(block.args)
+    arrays, sizes = block.args[: count - len(taken)], iter(block.args[count - len(taken) :])
+
+    def padded(x: Tensor) -> Tensor:
+        for d in bounded_in(x.value.type):
+            (size := next(sizes)).replace_all_uses_with(size_of(x, d).value)
+            block.erase_arg(size)
+            x = _resized(x, d, builder.constant(x.shape[d], S32), bounded_in(x.value.type)[1:])
+        return x
+
+    leaves = enumerate(flattened(x.type for x in arrays))
+    types = (_with_bounds(type, [d for n, d in taken if n == k]) for k, type in leaves)
+    for old in arrays:
+        if (type := with_leaves(old.type, types)) != old.type:
+            new = block.insert_arg(type, old.index)
+            new.name_hint = old.name_hint
+            old.replace_all_uses_with(Tensor(builder, new).map_leaves(padded).value)
+            block.erase_arg(old)
+
+    assert block.last_op is not None
+    builder = Builder.before(block.last_op)
+    values = [Tensor(builder, x) for x in yielded(entry.body)]
+    results, ends = values[: len(values) - len(given)], values[len(values) - len(given) :]
+    flat = [leaf for x in results for leaf in x.leaves()]
+    for (k, d), size in zip(given, ends, strict=True):
+        flat[k] = _resized(flat[k], d, size, (*bounded_in(flat[k].value.type), d))
+    rest = iter(flat)
+    set_yielded(entry.body, [builder.nested(x.value.type, rest).value for x in results])
+    entry.update_function_type()
 
 
-def _nested(builder: Builder, type: Attribute, leaves: Iterator[SSAValue]) -> Tensor:
-    if not isinstance(type, TupleType):
-        return Tensor(builder, next(leaves))
-    return builder.emit(hlo.TupleOp, *(_nested(builder, item, leaves) for item in type.types))[0]
+def bounded_in(type: Attribute) -> Dims:
+    """The dimensions of a type that `restore_bounds` has made bounded."""
+    return getattr(getattr(type, "encoding", None), "data", ())
+
+
+def _with_bounds(type: Attribute, dimensions: Sequence[int]) -> Attribute:
+    if not dimensions:
+        return type
+    return TensorType(element_of(type).type, shape_of(type), SettingAttr(tuple(dimensions)))
+
+
+def _resized(x: Tensor, d: int, size: Tensor, bounded: Dims) -> Tensor:
+    types = [_with_bounds(tensor(x.shape, x.element), bounded)]
+    return x.builder.emit(hlo.SetDimensionSizeOp, x, size, types=types, dimension=d)[0]
 
 
 def _takes_token(op: Operation) -> bool:

@@ -6,7 +6,7 @@ from functools import partial
 from xdsl.ir import Operation, Region, SSAValue
 
 from xhlo.dialects import hlo
-from xhlo.dialects.hlo.builder import Tensor
+from xhlo.dialects.hlo.builder import Tensor, map_by_loop
 from xhlo.dialects.ir.graph import all_ops, body_of, captured, yielded
 from xhlo.dialects.types.arrays import count_of, element_of, is_array, rank_of, tensor
 
@@ -18,22 +18,9 @@ def without_map(op: hlo.MapOp, *inputs: Tensor) -> Tensor | None:
     outer = [x for x in captured(op.body) if not isinstance(x.owner, hlo.ConstantOp)]
     if not has_control_flow and all(map(is_scalar, outer)):
         return None
-    builder, count = inputs[0].builder, count_of(op.result)
-    if not count:
-        return builder.zeros(op.result.type)
-    if all(map(_is_uniform, ops)):
+    if count_of(op.result) and all(map(_is_uniform, ops)):
         return _on_arrays(op.body, {}, inputs[0], *inputs)[0]
-
-    def step(i: Tensor, done: Tensor) -> Tensor:
-        items = [row.dynamic_slice([i], [1])[0].value for row in rows]
-        names: dict[SSAValue, SSAValue] = dict(zip(op.block.args, items, strict=True))
-        for inner in body_of(op.block):
-            builder.insert(inner.clone(names))
-        (y,) = yielded(op.body)
-        return done.dynamic_update_slice(Tensor(builder, names.get(y, y))[None], [i])
-
-    rows, empty = [x.reshape(count) for x in inputs], tensor([count], element_of(op.result))
-    return builder.for_loop(count, step, builder.zeros(empty))[0].reshape(inputs[0].shape)
+    return map_by_loop(op.body, *inputs)
 
 
 def is_scalar(value: SSAValue) -> bool:

@@ -20,6 +20,7 @@ from xhlo.errors import Error, Place
 from xhlo.frontend.annotations import device_numbers
 from xhlo.frontend.collectives import channel_and_global_ids
 from xhlo.frontend.export import Format, prepared
+from xhlo.frontend.export.edges import bounded_in
 from xhlo.frontend.export.names import Names
 from xhlo.frontend.export.order import predecessors_in
 from xhlo.frontend.export.placement import joint_sharding, joint_shardy, notes_in, order_of
@@ -41,6 +42,15 @@ from xhlo.frontend.stablehlo.notes import ENTRY_LAYOUTS
 
 def print_stablehlo(module: ModuleOp) -> str:
     return _Printer(prepared(module, Format.STABLEHLO)).text()
+
+
+def _spelled_type(type: Attribute) -> str:
+    if not (bounded := bounded_in(type)):
+        return str(type).replace("!hlo.", "!stablehlo.")
+    shape = list(enumerate(shape_of(type)))
+    sizes = "".join("?x" if d in bounded else f"{n}x" for d, n in shape)
+    bounds = ", ".join(str(n) if d in bounded else "?" for d, n in shape)
+    return f"tensor<{sizes}{element_of(type).type}, #stablehlo.bounds<{bounds}>>"
 
 
 def _hints(pairs: Iterable[tuple[str, str]]) -> Attributes:
@@ -86,7 +96,7 @@ class _Printer:
 
     def type(self, type: Attribute) -> str:
         if (text := self.types.get(id(type))) is None:
-            text = self.types[id(type)] = str(type).replace("!hlo.", "!stablehlo.")
+            text = self.types[id(type)] = _spelled_type(type)
         return text
 
     def listed_types(self, types: Iterable[Attribute]) -> str:

@@ -22,9 +22,9 @@ def parse(text: str, filename: str = "<input>") -> ModuleOp:
         is_mixed = parser.has_bounds and parser.has_open_types
         module = None if is_mixed else Importer(parser).module(statements)
         if module is None or (parser.has_bounds and hlo.is_symbolic(module)):
-            # It is compiled for each size anyway, and then needs no bounds.
+            # It is compiled for each size anyway, and then needs no padding.
             parser = Parser(text, filename)
-            parser.reads_bounds = False
+            parser.pads_to_bounds = False
             module = Importer(parser).module(parser.file())
     except RecursionError:
         parser.fail("types or attributes nest too deeply")

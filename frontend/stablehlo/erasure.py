@@ -19,7 +19,7 @@ from xdsl.ir import Attribute
 from xhlo.dialects.hlo.base import tuple_type
 from xhlo.dialects.types.arrays import element_of, is_array, shape_of, tensor
 from xhlo.frontend.stablehlo.rules.quantized import FOLDING
-from xhlo.frontend.stablehlo.syntax.bounds import bounded_dimensions, marked
+from xhlo.frontend.stablehlo.syntax.bounds import bounds_of, marked
 from xhlo.frontend.stablehlo.syntax.quantization import quantizations
 from xhlo.frontend.stablehlo.syntax.statements import Body, Quantized, Statement
 from xhlo.frontend.stablehlo.syntax.types import Signature
@@ -128,7 +128,7 @@ def _erased(type: Attribute) -> Attribute:
         return type
     shape, element = shape_of(type), element_of(type)
     plain = tensor(shape, element) if is_array(type) else TensorType(element.type, shape)
-    return marked(plain, bounded_dimensions(type))
+    return marked(plain, bounds_of(type))
 
 
 def _erased_all(types: Types) -> list[Attribute]:

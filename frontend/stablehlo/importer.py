@@ -6,7 +6,7 @@ from typing import Any, NoReturn, cast
 
 from xdsl.dialects.builtin import LocationAttr, ModuleOp
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Attribute, Block, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from xhlo.dialects import hlo
@@ -26,10 +26,11 @@ from xhlo.frontend.shardings import mesh_size
 from xhlo.frontend.stablehlo.donation import donated_pairs, listed_aliases
 from xhlo.frontend.stablehlo.erasure import Eraser
 from xhlo.frontend.stablehlo.notes import hints_in, note_entry, unwrap_names
+from xhlo.frontend.stablehlo.rules.shapes import WITHIN
 from xhlo.frontend.stablehlo.rules.statement_import import Sizes, StatementImport
 from xhlo.frontend.stablehlo.symbolic.waiting import defer, waits
 from xhlo.frontend.stablehlo.syntax.attributes import AttributeParser, Dictionary
-from xhlo.frontend.stablehlo.syntax.bounds import bounded_dimensions
+from xhlo.frontend.stablehlo.syntax.bounds import bounded_dimensions, bounds_of
 from xhlo.frontend.stablehlo.syntax.locations import Sources
 from xhlo.frontend.stablehlo.syntax.statements import Body, Statement
 from xhlo.frontend.stablehlo.syntax.types import Signature
@@ -49,7 +50,7 @@ class Importer:
         self._header: Mapping[str, object] = {}
         """The module's attributes."""
         self._repeats, self._sizes = Repeats(), Sizes()
-        self._sizes.has_bounds = parser.has_bounds
+        self._sizes.has_bounds = parser.has_bounds and parser.pads_to_bounds
         self._is_symbolic = False
         self._known: list[int] = []
         """The entry's parameters that JAX marks as known to the compiler."""
@@ -127,6 +128,7 @@ class Importer:
         self._require_read(statement, "function")
         try:
             block = Block(arg_types=signature.inputs)
+            self._check_bounds(block.args, signature.inputs, block, self._location(statement))
             results = self._inline(body, block.args, block)
             require_types("the function returns", results, signature.outputs)
             function, types = function_of(name, block, results, is_root), [x.type for x in results]
@@ -138,7 +140,7 @@ class Importer:
                     function.attributes[hlo.DONATED] = SettingAttr(pairs)
                 musts = {argument for (argument, _), must in aliases.items() if must}
                 note_entry(function, (marks, result_marks), self._header, self._sources, musts)
-                if self._parser.has_bounds:
+                if self._sizes.has_bounds:
                     pass_sizes(
                         function, *([*map(bounded_dimensions, flattened(x))] for x in signature)
                     )
@@ -200,6 +202,7 @@ class Importer:
             self._is_symbolic, results = True, defer(imported, operands)
         else:
             results = translate(imported, operands)
+        self._check_bounds(results, statement.result_types, block, location)
         named = sum(count for _, count in statement.results)
         if named not in (0, len(results)):
             require(False, f"{statement.name} has {len(results)} results, not {named}")
@@ -208,6 +211,17 @@ class Importer:
             for k in range(count):
                 self._define(f"{name}#{k}" if k else name, next(unnamed))
         return results
+
+    def _check_bounds(
+        self, values: Sequence[SSAValue], types: Sequence[Attribute], block: Block, at: LocationAttr
+    ) -> None:
+        """Has the refinement of a symbolic module compare the sizes with their declared bounds."""
+        if self._parser.pads_to_bounds:
+            return
+        each = enumerate(map(bounds_of, flattened(types)))
+        if bounds := [(k, d, bound) for k, found in each for d, bound in found.items()]:
+            block.add_op(op := hlo.SymbolicOp.make(values, op=WITHIN, given=[("bounds", bounds)]))
+            op.location = at
 
     def _define(self, name: str, value: SSAValue) -> None:
         if name in self._values:

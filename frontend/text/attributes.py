@@ -207,6 +207,7 @@ _SPECIAL: dict[type[hlo.HloOp], dict[str, Spelling]] = {
     },
     hlo.DotOp: _REQUESTS,
     hlo.DynamicSliceOp: {"dynamic_slice_sizes": _plain("sizes", Dims)},
+    hlo.GetDimensionSizeOp: _DIMENSION,
     hlo.PadOp: {
         "padding": Spelling(
             _PADDING,
@@ -219,6 +220,7 @@ _SPECIAL: dict[type[hlo.HloOp], dict[str, Spelling]] = {
     hlo.RngBitGeneratorOp: {"algorithm": _prefixed("algorithm", "default", "three_fry", "philox")},
     hlo.RngOp: {"distribution": _prefixed("distribution", "uniform", "normal")},
     hlo.SelectAndScatterOp: _WINDOWED,
+    hlo.SetDimensionSizeOp: _DIMENSION,
     hlo.SliceOp: {"slice": Spelling(_SLICE, _read_slice, _write_slice)},
     hlo.SortOp: _DIMENSION,
 }

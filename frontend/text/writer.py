@@ -16,8 +16,9 @@ from xhlo.dialects.hlo.devices import declared_devices
 from xhlo.dialects.ir.graph import body_of, yielded
 from xhlo.dialects.ir.notes import NOTES, leaf_notes, listed
 from xhlo.dialects.ir.places import name_hint, op_name_of, place_of, source_of
-from xhlo.dialects.types.arrays import describe
+from xhlo.dialects.types.arrays import describe, element_of, shape_of, spell_shape
 from xhlo.errors import Place, UnsupportedError
+from xhlo.frontend.export.edges import bounded_in
 from xhlo.frontend.export.names import Names
 from xhlo.frontend.export.order import predecessors_in
 from xhlo.frontend.export.placement import joint_sharding, joint_shardy, layout_of, notes_in
@@ -54,6 +55,8 @@ class Line:
 def laid_out(type: Attribute, layouts: Iterator[str]) -> str:
     if isinstance(type, TupleType):
         return f"({', '.join(laid_out(item, layouts) for item in type.types)})"
+    if bounded := bounded_in(type):
+        return f"{element_of(type)}[{spell_shape(shape_of(type), bounded)}]{next(layouts)}"
     return describe(type) + next(layouts)
 
 
@@ -65,7 +68,7 @@ def spell(values: Tree[SSAValue]) -> str:
         return spell(tuple(values.owner.items))
     if isinstance(values.type, TupleType):
         return laid_out(values.type, (notes.layout for notes in leaf_notes(values)))
-    return describe(values) + layout_of(values)
+    return laid_out(values.type, iter([layout_of(values)]))
 
 
 def _hint(values: Tree[SSAValue]) -> str | None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from xdsl.ir import Region
 
 from xhlo.dialects import hlo
-from xhlo.dialects.hlo.builder import Builder, Tensor
+from xhlo.dialects.hlo.builder import Builder, Tensor, inlined
 from xhlo.dialects.hlo.monoids import monoids_of
 from xhlo.dialects.ir.graph import yielded
 from xhlo.dialects.types.arrays import Dims, element_of, shape_of, tensor
@@ -17,14 +17,13 @@ from xhlo.passes.bounded.padded import (
     Size,
     again,
     flags,
-    has_loop,
-    inlined,
     inlined_if,
     least,
     paired,
     rule,
     spaced,
     together,
+    tolerates_padding,
 )
 
 _WITHOUT_ZERO = BY_NAME["f8e8m0fnu"]
@@ -169,7 +168,7 @@ def sort(op: hlo.SortOp, *operands: Padded) -> list[Padded]:
         return [Padded(y, sizes) for y in again(op, *data)]
 
     def precedes(a: Tensor, b: Tensor, *pairs: Tensor) -> Tensor:
-        if has_loop(op.comparator):
+        if not tolerates_padding(op.comparator):
             return inlined_if(a & b, op.comparator, pairs, [a > b])[0]
         # As a key with a tie-break, which the fast sorts can read.
         return (a > b) | (a.equals(b) & inlined(op.comparator, *pairs)[0])

@@ -14,13 +14,13 @@ from xhlo.passes.bounded.padded import (
     again,
     clamped,
     flags,
-    has_loop,
     inlined_if,
     least,
     require_size,
     rule,
     spaced,
     together,
+    tolerates_padding,
 )
 
 
@@ -47,7 +47,7 @@ def _within(size: Tensor, d: int, bound: int) -> Size:
 @rule(hlo.ElementwiseOp, hlo.CopyOp)
 def each_element(op: hlo.HloOp, *operands: Padded) -> Padded:
     operands = tuple(together(*operands))
-    if not (isinstance(op, hlo.MapOp) and has_loop(op.body)):
+    if not isinstance(op, hlo.MapOp) or tolerates_padding(op.body):
         return Padded(again(op, *(x.data for x in operands))[0], operands[0].sizes)
 
     def body(is_true: Tensor, *values: Tensor) -> list[Tensor]:

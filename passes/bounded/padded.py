@@ -8,13 +8,11 @@ from dataclasses import astuple, dataclass, field
 from functools import reduce
 from typing import Any, TypeAlias, TypeVar
 
-from xdsl.ir import Operation, Region, SSAValue
+from xdsl.ir import Operation, Region
 
 from xhlo.dialects import hlo
-from xhlo.dialects.hlo.builder import Computation, Operand, Tensor
-from xhlo.dialects.ir.graph import body_of, yielded
+from xhlo.dialects.hlo.builder import Computation, Operand, Tensor, inlined
 from xhlo.dialects.ir.places import place_of
-from xhlo.dialects.ir.search import ops_in
 from xhlo.dialects.types.arrays import Dims
 from xhlo.dialects.types.elements import PRED, S32, S64, U64
 from xhlo.errors import Place
@@ -151,23 +149,11 @@ def require_size(size: Tensor, is_right: Tensor, message: str) -> None:
     builder.emit(hlo.ConditionalOp, is_right, regions=[builder.region(x, []) for x in (list, fail)])
 
 
-def inlined(region: Region, *arguments: Tensor) -> list[Tensor]:
-    """Copies the ops of a region to where its arguments' builder stands."""
-    builder = arguments[0].builder
-    names = dict[SSAValue, SSAValue](
-        zip(region.block.args, (x.value for x in arguments), strict=True)
-    )
-    for op in body_of(region.block):
-        builder.insert(copy := op.clone(names))
-        copy.location = op.location
-    return [Tensor(builder, names.get(value, value)) for value in yielded(region)]
-
-
 def inlined_if(
     condition: Tensor, region: Region, arguments: Sequence[Tensor], otherwise: Sequence[Tensor]
 ) -> list[Tensor]:
-    """The results of a region on scalars where `condition` holds. No loop runs on padding."""
-    if not has_loop(region):
+    """The results of a region on scalars where `condition` holds."""
+    if tolerates_padding(region):
         results = inlined(region, *arguments)
         return [x.where(condition, y) for x, y in zip(results, otherwise, strict=True)]
     branches: list[Computation] = [lambda: inlined(region, *arguments), lambda: otherwise]
@@ -176,8 +162,11 @@ def inlined_if(
     return builder.emit(hlo.ConditionalOp, condition, regions=regions)
 
 
-def has_loop(region: Region) -> bool:
-    return any(isinstance(op, hlo.WhileOp) or ops_in(op, hlo.WhileOp) for op in region.ops)
+def tolerates_padding(region: Region) -> bool:
+    """Whether it may run on garbage. A loop might never end, and a call or an effect would show."""
+    return not any(
+        isinstance(op, hlo.WhileOp | hlo.CustomCallOp | hlo.EffectOp) for op in region.walk()
+    )
 
 
 def flags(x: Padded, dimensions: Iterable[int] | None = None) -> Tensor:

@@ -35,12 +35,6 @@ def pad_function(function: func.FuncOp) -> None:
     builder.insert(func.ReturnOp(*(x.filled(0).value for x in results)))
     function.body.erase_block(old)
     function.body.add_block(new)
-    for call in ops_in(function, hlo.CustomCallOp):
-        if call.target == hlo.SIZE_ERROR and not hlo.is_host_op(call):
-            message = (
-                "sizes that need a check are not supported in a reducer, a comparator or a map"
-            )
-            raise UnsupportedError(message, place_of(call))
 
 
 class _Padder:

@@ -4,14 +4,11 @@ import math
 from collections.abc import Sequence
 from itertools import product
 
-from xdsl.ir import SSAValue
-
 from xhlo.dialects import hlo
-from xhlo.dialects.hlo.builder import Tensor
+from xhlo.dialects.hlo.builder import Tensor, inlined
 from xhlo.dialects.hlo.monoids import monoids_of
 from xhlo.dialects.hlo.program import is_host_op
 from xhlo.dialects.index import strides
-from xhlo.dialects.ir.graph import body_of, yielded
 from xhlo.dialects.types.arrays import Dims, count_of, shape_of, tensor
 from xhlo.dialects.types.elements import S32
 from xhlo.dialects.types.limits import MAX_RANK
@@ -57,12 +54,7 @@ def _choices(op: hlo.SelectAndScatterOp, operand: Tensor, numbered: Sequence[int
     positions = builder.iota(math.prod(sizes)).reshape(*sizes).broadcast(operand.shape, numbered)
 
     def better(best: Tensor, at: Tensor, is_real: Tensor, *rival: Tensor) -> list[Tensor]:
-        left, right = op.select.block.args
-        names: dict[SSAValue, SSAValue] = {left: best.value, right: rival[0].value}
-        for inner in body_of(op.select.block):
-            builder.insert(inner.clone(names))
-        (verdict,) = yielded(op.select)
-        stays = (is_real > 0) & Tensor(builder, names.get(verdict, verdict))
+        stays = (is_real > 0) & inlined(op.select, best, rival[0])[0]
         return [best.where(stays, rival[0]), at.where(stays, rival[1]), rival[2]]
 
     # Where windows are unrolled, the flag folds away. Where they are loops, pred would be slower.

@@ -26,6 +26,7 @@ from xhlo.passes.expand.cholesky import ExpandCholeskyPass
 from xhlo.passes.expand.custom_call_layouts import ExpandCustomCallLayoutsPass
 from xhlo.passes.expand.fft import ExpandFftPass
 from xhlo.passes.expand.lapack import ExpandLapackPass
+from xhlo.passes.expand.maps import ExpandMapsPass
 from xhlo.passes.expand.rng import ExpandRngPass
 from xhlo.passes.expand.rng_bit_generator import ExpandRngBitGeneratorPass
 from xhlo.passes.expand.select_and_scatter import ExpandSelectAndScatterPass
@@ -63,6 +64,7 @@ def pipeline(platform: str = "cpu") -> list[ModulePass]:
         PadBoundedPass(),
         FlattenTuplesPass(),
         InlinePass(heavy=False),
+        ExpandMapsPass(),
         ExpandBitcastPass(),
         ExpandCustomCallLayoutsPass(),
         ExpandLapackPass(),

@@ -2,9 +2,14 @@
 
 import numpy as np
 import pytest
+from differential.xla import as_stablehlo
+from exporting import both_forms, both_stages, exported
+from jax.interpreters.mlir import make_ir_context
+from jaxlib.mlir.ir import Module
 from numpy.testing import assert_array_equal
 
 import xhlo
+from xhlo.driver.stages import pad_bounded
 from xhlo.frontend import print_hlo
 
 PLATFORMS = pytest.mark.parametrize("platform", ["interpreter", "cpu", "cuda-sim"])
@@ -248,11 +253,63 @@ def test_stablehlo(statement, platform):
 
 
 def test_bounds_beside_symbolic_sizes():
-    text = f"""func.func @main(%x: {B4}, %y: tensor<?xf32>) -> tensor<?xf32> {{
-      %z = stablehlo.add %x, %y : ({B4}, tensor<?xf32>) -> tensor<?xf32>
-      return %z : tensor<?xf32>
+    text = f"""func.func @main(%x: tuple<{B4}>, %y: tensor<?xf32>) -> {B8} {{
+      %a = stablehlo.get_tuple_element %x[0] : (tuple<{B4}>) -> {B4}
+      %z = stablehlo.concatenate %a, %y, dim = 0 : ({B4}, tensor<?xf32>) -> {B8}
+      return %z : {B8}
     }}"""
-    assert_array_equal(xhlo.compile(text)(f32([1, 2]), f32([3, 4])), [4, 6])
+    for source in text, str(xhlo.parse(text)):
+        run = xhlo.compile(source, "interpreter")
+        assert_array_equal(run((f32([1, 2, 3, 4]),), f32([5, 6, 7, 8])), np.arange(1, 9))
+        with pytest.raises(xhlo.ArgumentError, match=r"size 5 of dimension 0 .* bound, 4"):
+            run((np.ones(5, f32),), f32([]))
+        with pytest.raises(xhlo.ArgumentError, match=r"size 9 of dimension 0 .* bound, 8"):
+            run((np.ones(4, f32),), np.ones(5, f32))
+
+
+def test_bounds_beside_the_shape_dialect():
+    text = f"""func.func @main(%x: {B4}) -> tensor<1xindex> {{
+      %n = shape.shape_of %x : {B4} -> tensor<1xindex>
+      return %n : tensor<1xindex>
+    }}"""
+    run = xhlo.compile(text, "interpreter")
+    assert run(np.ones(3, f32)) == [3]
+    with pytest.raises(xhlo.ArgumentError, match="bound, 4"):
+        run(np.ones(5, f32))
+
+
+@both_forms
+@both_stages
+def test_an_export_keeps_the_bounded_signature(form, stage):
+    text = """ENTRY main {
+      both = (f32[2], f32[<=3,<=2]) parameter(0)
+      n = s32[] parameter(1)
+      x = f32[<=3,<=2] get-tuple-element(both), index=1
+      w = f32[2] get-tuple-element(both), index=0
+      y = f32[<=2] set-dimension-size(w, n), dimensions={0}
+      xx = f32[<=6,<=2] concatenate(x, x), dimensions={0}
+      ROOT r = (f32[<=6,<=2], s32[], f32[<=2]) tuple(xx, n, y)
+    }"""
+    module = xhlo.parse(text)
+    pad_bounded(module)
+    written = exported(module, form, stage)
+    by_xla = str(Module.parse(as_stablehlo(written), make_ir_context()))
+    assert "(%arg0: tensor<2xf32>, %arg1: tensor<?x?xf32, #stablehlo.bounds<3, 2>>, " in by_xla
+    assert "tensor<?x?xf32, #stablehlo.bounds<6, 2>>" in by_xla
+    arrays = f32([7, 8]), f32([[1], [2]])
+    arguments = [arrays] if form == "hlo" else arrays
+    xx, n, y = xhlo.compile(written, "interpreter")(*arguments, s32(1))
+    assert (xx.tolist(), n, y.tolist()) == ([[1], [2], [1], [2]], 1, [7])
+
+
+@PLATFORMS
+def test_no_effect_runs_on_padding(platform):
+    text = """tell { ROOT y = f32[] custom-call(f32[] parameter(0)), custom_call_target="told" }
+    ENTRY main { ROOT y = f32[<=4] map(f32[<=4] parameter(0)), dimensions={0}, to_apply=tell }"""
+    told = []
+    xhlo.register_custom_call("told", lambda x: told.append(float(x)) or -x)
+    assert_array_equal(xhlo.compile(text, platform)(f32([3, 5])), [-3, -5])
+    assert told == [3, 5]
 
 
 @PLATFORMS

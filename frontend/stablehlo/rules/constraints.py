@@ -122,7 +122,7 @@ _demand(
     lambda op, xs: len(op.integers("window_dimensions", ())) == len(xs[0].shape),
 )
 _demand(
-    "reduce_i2 reduce_window_i2",
+    "reduce_window_i2",
     "each init value must be a scalar",
     lambda op, xs: len(xs) % 2 or not any(x.shape for x in xs[len(xs) // 2 :]),
 )

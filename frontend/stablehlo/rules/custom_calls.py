@@ -1,11 +1,10 @@
 """Reads a `custom_call`. What its target stands for is in `frontend/custom_calls`."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import cast
 
-from xdsl.dialects.builtin import TupleType
 from xdsl.ir import Attribute, Region
 
 from xhlo.dialects import hlo
@@ -59,8 +58,8 @@ def custom_call(op: StatementImport, *arguments: Tensor) -> Results:
         return apply_rule(kind, op, arguments)
     if target in TARGETS:
         call = Call(op, target, config, list(flattened(op.types)), called, _hints(op), op.meshes)
-        results = iter(expand(call, [leaf for x in arguments for leaf in _leaves(op, x)]))
-        return [_nested(op, type, results) for type in op.types]
+        results = iter(expand(call, [leaf for x in arguments for leaf in x.leaves()]))
+        return [op.nested(type, results) for type in op.types]
     for name in _FOR_THE_CALLEE:
         if op.attributes.get(name, ()) != ():
             raise UnsupportedError(f"{name} cannot be passed to the custom call {target!r}")
@@ -78,20 +77,6 @@ def _region(
     op: StatementImport, callee: str, parameters: Sequence[Attribute], result: Attribute
 ) -> Region:
     return op.region(lambda *arguments: op.call(callee, arguments, [result]), parameters)
-
-
-def _leaves(op: StatementImport, x: Tensor) -> Iterator[Tensor]:
-    if not isinstance(x.value.type, TupleType):
-        yield x
-        return
-    for k in range(len(x.value.type.types)):
-        yield from _leaves(op, op.emit(hlo.GetTupleElementOp, x, index=k)[0])
-
-
-def _nested(op: StatementImport, type: Attribute, leaves: Iterator[Tensor]) -> Tensor:
-    if not isinstance(type, TupleType):
-        return next(leaves)
-    return op.emit(hlo.TupleOp, *(_nested(op, item, leaves) for item in type.types))[0]
 
 
 def _config(op: StatementImport) -> str:

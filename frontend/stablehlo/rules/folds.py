@@ -3,16 +3,24 @@
 A reducer may work in a wider type than its inputs. In `hlo` it may not, so they are converted.
 """
 
+import math
 from collections.abc import Sequence
 
 from xdsl.ir import Region
 
 from xhlo.dialects import hlo
-from xhlo.dialects.hlo.builder import Tensor
+from xhlo.dialects.hlo.base import (
+    other_dimensions,
+    require_dimensions,
+    require_same_shape,
+    require_signature,
+)
+from xhlo.dialects.hlo.builder import Tensor, inlined, take
 from xhlo.dialects.ir.op import require
-from xhlo.dialects.types.arrays import Dims, element_of
-from xhlo.dialects.types.elements import Kind
-from xhlo.frontend.stablehlo.rules.statement_import import StatementImport
+from xhlo.dialects.types.arrays import Dims, element_of, tensor
+from xhlo.dialects.types.elements import S32, Kind
+from xhlo.frontend.bounds import full
+from xhlo.frontend.stablehlo.rules.statement_import import StatementImport, types_of
 from xhlo.frontend.stablehlo.rules.table import Results, rule
 
 _FAMILIES = (Kind.BOOL, Kind.INTEGER, Kind.FLOAT, Kind.COMPLEX)
@@ -54,7 +62,39 @@ def _window(op: StatementImport, rank: int) -> dict[str, Dims]:
 def reduce(op: StatementImport, *operands: Tensor) -> Results:
     reducer = op.computation(op.bodies[0])
     promoted, dimensions = _promote_pairs(op, operands, reducer), op.integers("dimensions")
+    inputs, inits = promoted[: len(promoted) // 2], promoted[len(promoted) // 2 :]
+    if any(x.shape for x in inits):
+        return _reduce_slices(op, reducer, inputs, inits, dimensions)
     return op.emit(hlo.ReduceOp, *promoted, regions=[reducer], dimensions=dimensions)
+
+
+def _reduce_slices(
+    op: StatementImport,
+    reducer: Region,
+    inputs: Sequence[Tensor],
+    inits: Sequence[Tensor],
+    dimensions: Dims,
+) -> Results:
+    """As in MHLO, a reducer may take whole slices that have the result's shape. That is a loop."""
+    shape = require_same_shape(*(x.value for x in inputs), constraint="reduce_c1")
+    require_dimensions("dimensions", dimensions, len(shape), "reduce_c4", "reduce_c5")
+    kept = other_dimensions(len(shape), dimensions)
+    count, sizes = math.prod(shape[d] for d in dimensions), [shape[d] for d in kept]
+    types = [tensor(sizes, x.element) for x in inputs]
+    message = "each init value must be a scalar, or have its result's type"
+    require(types_of(inits) == types, message, "reduce_i2")
+    require_signature("the reducer", reducer, types * 2, types, "reduce_c6")
+    require(count <= S32.limits[1], f"cannot reduce {count} slices")
+    if op.context.has_bounds:
+        inputs = list(map(full, inputs))
+    stacks = [x.transpose(sorted(dimensions), kept).reshape(count, sizes) for x in inputs]
+
+    def step(i: Tensor, *totals: Tensor) -> list[Tensor]:
+        return inlined(reducer, *totals, *(take(x, i, 0) for x in stacks))
+
+    results = op.for_loop(count, step, *inits) if count else inits
+    reducer.drop_all_references()
+    return results
 
 
 @rule("reduce_window", regions=1)

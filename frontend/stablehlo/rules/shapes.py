@@ -11,8 +11,8 @@ from xhlo.dialects import hlo
 from xhlo.dialects.hlo.base import require_dimensions
 from xhlo.dialects.hlo.builder import Tensor
 from xhlo.dialects.ir.op import require
-from xhlo.dialects.types.arrays import Dims
-from xhlo.dialects.types.elements import PRED, S64
+from xhlo.dialects.types.arrays import Dims, is_array, shape_of
+from xhlo.dialects.types.elements import PRED, S64, Kind, unsigned
 from xhlo.errors import ArgumentError
 from xhlo.frontend.stablehlo.rules.statement_import import StatementImport
 from xhlo.frontend.stablehlo.rules.table import Results, rule
@@ -22,16 +22,30 @@ _ARITHMETIC: dict[str, type[hlo.BinaryOp]] = {
     **dict.fromkeys(("shape.mul", "arith.muli"), hlo.MultiplyOp),
     **dict.fromkeys(("shape.div", "arith.divsi", "arith.divui"), hlo.DivideOp),
     **dict.fromkeys(("arith.remsi", "arith.remui"), hlo.RemainderOp),
-    **dict.fromkeys(("shape.max", "arith.maxsi"), hlo.MaximumOp),
-    **dict.fromkeys(("shape.min", "arith.minsi"), hlo.MinimumOp),
+    **dict.fromkeys(("shape.max", "arith.maxsi", "arith.maxui"), hlo.MaximumOp),
+    **dict.fromkeys(("shape.min", "arith.minsi", "arith.minui"), hlo.MinimumOp),
     **{"arith.subi": hlo.SubtractOp, "arith.andi": hlo.AndOp, "arith.ori": hlo.OrOp},
 }
-_PREDICATES = "eq", "ne", "slt", "sle", "sgt", "sge"
+_PREDICATES = "eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge"
 """Those of `arith.cmpi`, in the order of their numbers."""
+
+WITHIN = "xhlo.within_bounds"
+"""The op that the importer adds to a symbolic module for values whose types have bounds."""
+
+
+@rule(WITHIN, only_tensors=False)
+def within_bounds(op: StatementImport, *values: Tensor) -> Results:
+    """Each of `bounds` is a flat array, a dimension and its bound."""
+    leaves = enumerate(leaf.value.type for x in values for leaf in x.leaves())
+    sizes = {(k, d): n for k, t in leaves if is_array(t) for d, n in enumerate(shape_of(t))}
+    flat = op.integers("bounds")
+    for k, d, bound in zip(flat[::3], flat[1::3], flat[2::3], strict=False):
+        require(sizes.get((k, d), 0) <= bound, hlo.BEYOND_BOUND.format(sizes.get((k, d)), d, bound))
+    return ()
 
 
 @rule("shape.shape_of")
-def shape_of(op: StatementImport, x: Tensor) -> Results:
+def shape_of_(op: StatementImport, x: Tensor) -> Results:
     return op.constant(x.shape, S64)
 
 
@@ -76,13 +90,23 @@ def from_elements(op: StatementImport, *parts: Tensor) -> Results:
     "shape.value_as_shape",
 )
 def cast(op: StatementImport, x: Tensor) -> Results:
+    if op.kind.startswith("arith.") and PRED in (x.element, op.element):
+        # An i1 is the lowest bit, and with a sign it is -1.
+        return (x & 1).convert(PRED) if op.element is PRED else -x.convert(op.element)
     return x.convert(op.element)
 
 
 @rule(*_ARITHMETIC)
 def arithmetic(op: StatementImport, lhs: Tensor, rhs: Tensor) -> Results:
     op.attributes.ignore("overflowFlags")  # It only promises that nothing wraps.
+    if op.kind.endswith("ui"):
+        return _unsigned(lhs).apply(_ARITHMETIC[op.kind], _unsigned(rhs)).convert(lhs.element)
     return op.emit(_ARITHMETIC[op.kind], lhs, rhs)
+
+
+def _unsigned(x: Tensor) -> Tensor:
+    """MLIR's integers have no sign. The op says how to read them."""
+    return x.convert(unsigned(x.element.bits)) if x.element.kind is Kind.SIGNED else x
 
 
 @rule("arith.cmpi")
@@ -90,6 +114,8 @@ def compare(op: StatementImport, lhs: Tensor, rhs: Tensor) -> Results:
     given = op.attributes.get("predicate")
     name = dict[object, str](enumerate(_PREDICATES)).get(given) if isinstance(given, int) else given
     require(name in _PREDICATES, f"the predicate must be one of {', '.join(_PREDICATES)}")
+    if str(name).startswith("u"):
+        lhs, rhs = _unsigned(lhs), _unsigned(rhs)
     return op.emit(hlo.CompareOp, lhs, rhs, direction=str(name)[-2:].upper())
 
 

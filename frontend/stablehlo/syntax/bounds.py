@@ -1,9 +1,11 @@
 """Bounded types. `tensor<?xf32, #stablehlo.bounds<8>>` is read as `tensor<8xf32>`, with a mark.
 
-The mark takes no part in comparisons, so only a rule that asks for it sees it.
+The mark takes no part in comparisons, so only a rule that asks for it sees it. In a symbolic module
+the dimension stays a `?`, and the mark is only a limit to check.
 """
 
 import re
+from collections.abc import Mapping
 from copy import copy
 
 from xdsl.dialects.builtin import DYNAMIC_INDEX
@@ -29,11 +31,15 @@ def read_bounds(text: str, shape: Dims) -> dict[int, int]:
     return bounds
 
 
-def marked(type: Attribute, dimensions: Dims) -> Attribute:
-    if dimensions:
-        vars(type := copy(type))["bounded_dimensions"] = dimensions
+def marked(type: Attribute, bounds: Mapping[int, int]) -> Attribute:
+    if bounds:
+        vars(type := copy(type))["bounds"] = bounds
     return type
 
 
+def bounds_of(type: Attribute) -> Mapping[int, int]:
+    return vars(type).get("bounds", {})
+
+
 def bounded_dimensions(type: Attribute) -> Dims:
-    return vars(type).get("bounded_dimensions", ())
+    return tuple(bounds_of(type))

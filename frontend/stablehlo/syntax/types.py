@@ -55,7 +55,7 @@ class TypeParser(Scanner):
         }
         """Types by their spelling: aliases, and the tensors read so far, which mostly repeat."""
         self.has_quantized_types = self.has_open_types = self.has_bounds = False
-        self.reads_bounds = True
+        self.pads_to_bounds = True
         """Without it, a bounded dimension is open like any other `?`."""
         self.takes_scalars = False
         """Whether the op being read is of a dialect that has types such as `i32`."""
@@ -105,11 +105,11 @@ class TypeParser(Scanner):
             except VerifyException as reason:
                 self.fail(str(reason), start, InvalidProgramError)
         self.expect(">")
-        bounds = bounds if self.reads_bounds else {}
-        shape = [bounds.get(d, size) for d, size in enumerate(shape)]
         self.has_bounds |= bool(bounds)
+        if self.pads_to_bounds:
+            shape = [bounds.get(d, size) for d, size in enumerate(shape)]
         self.has_open_types |= DYNAMIC_INDEX in shape
-        return marked(self._tensor_of(shape, element, start), tuple(bounds))
+        return marked(self._tensor_of(shape, element, start), bounds)
 
     def _tensor_of(self, shape: Sequence[int], element: Element | str, start: int) -> Attribute:
         if isinstance(element, str):

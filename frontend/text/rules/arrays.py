@@ -11,7 +11,7 @@ from xhlo.dialects.hlo.builder import Tensor
 from xhlo.dialects.types.arrays import Dims, element_of, rank_of, shape_of, tensor
 from xhlo.dialects.types.elements import BF16, F32, Kind
 from xhlo.errors import Error, UnsupportedError
-from xhlo.frontend.bounds import reshaped, size_of, with_size
+from xhlo.frontend.bounds import reshaped, size_of
 from xhlo.frontend.text.attributes import read_dimension
 from xhlo.frontend.text.instruction_import import InstructionImport, Value, arranged
 from xhlo.frontend.text.literals import read_literal
@@ -200,12 +200,6 @@ def _by_first_key(b: InstructionImport, operands: Sequence[SSAValue]) -> Region:
 def get_dimension_size(b: InstructionImport) -> Value:
     d = b.attribute("dimensions", read_dimension)
     return size_of(b.tensor(*b.arrays(1)), d, b.importer.may_have_bounds).value
-
-
-@rule("set-dimension-size")
-def set_dimension_size(b: InstructionImport) -> Value:
-    x, size = b.tensors(b.arrays(2))
-    return with_size(x, b.attribute("dimensions", read_dimension), size).value
 
 
 @rule("reshape")

@@ -219,7 +219,6 @@ def _build(module: ModuleOp, target: Target, passes: Sequence[ModulePass] | None
     hlo.require_static(module)
     signature, survey = Signature.of(module), Survey.of(module)
     survey.require_constants()
-    survey.require_checks_outside_kernels(module)
     # A user's pass may well replace the calls that we do not know.
     if passes is None:
         survey.require_known_calls()

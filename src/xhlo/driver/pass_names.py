@@ -27,6 +27,7 @@ HOMES = {
     "hlo-expand-lapack": "passes.expand.lapack",
     "hlo-expand-custom-call-layouts": "passes.expand.custom_call_layouts",
     "hlo-expand-fft": "passes.expand.fft",
+    "hlo-expand-maps": "passes.expand.maps",
     "hlo-expand-rng": "passes.expand.rng",
     "hlo-expand-rng-bit-generator": "passes.expand.rng_bit_generator",
     "hlo-expand-select-and-scatter": "passes.expand.select_and_scatter",

@@ -7,13 +7,11 @@ from itertools import accumulate, chain
 from xdsl.dialects.builtin import ModuleOp
 
 from xhlo.dialects import hlo, loop
-from xhlo.dialects.hlo.program import reached_from
 from xhlo.dialects.ir.graph import all_ops
 from xhlo.dialects.ir.places import place_of
-from xhlo.dialects.ir.search import ops_in
 from xhlo.dialects.types.arrays import bytes_of, element_of, is_array, shape_of
-from xhlo.errors import ExecutionError, UnsupportedError
-from xhlo.runtime import checks, custom_calls
+from xhlo.errors import ExecutionError
+from xhlo.runtime import custom_calls
 from xhlo.runtime.abi import Array
 from xhlo.runtime.capacity import memory_bytes, spell_bytes
 from xhlo.runtime.signature import Signature
@@ -59,17 +57,6 @@ class Survey:
     def require_constants(self) -> None:
         if self.elided:
             raise self.elided[0].refusal()
-
-    def require_checks_outside_kernels(self, module: ModuleOp) -> None:
-        """A kernel cannot call out, and a check that is dropped would seem to have passed."""
-        if not (found := [call for call in self.calls if call.target in checks.TARGETS]):
-            return
-        callees = (op.callee for op in ops_in(module, hlo.CallOp) if not hlo.is_host_op(op))
-        inside = [hlo.functions_of(module)[name] for name in reached_from(module, callees)]
-        for call in found:
-            if not hlo.is_host_op(call) or any(each.is_ancestor(call) for each in inside):
-                message = "only the interpreter runs a check in a reducer, a comparator or a map"
-                raise UnsupportedError(message, place_of(call))
 
     def require_known_calls(self) -> None:
         for call in self.calls:

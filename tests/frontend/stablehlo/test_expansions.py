@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from jax import lax
 
+import xhlo
 from xhlo.dialects.types.arrays import tensor
 from xhlo.dialects.types.elements import BY_DTYPE
 from xhlo.frontend import parse
@@ -215,3 +216,42 @@ def test_ragged_dot(lhs, rhs, groups, contracting, batch, ragged, group):
 def test_approximate_top_k_is_exact():
     x = np.random.default_rng(0).permutation(24).reshape(8, 3).astype(np.float32)
     check_as_jax_spells_it(lambda x: lax.approx_min_k(x, 2, 0), "@ApproxTopK", x)
+
+
+@pytest.mark.parametrize("platform", ["interpreter", "cpu"])
+def test_a_reducer_on_slices(platform):
+    text = """func.func @main(%x: tensor<2x2x3xi32>, %init: !v) -> !v {
+      %y = stablehlo.reduce(%x init: %init) across dimensions = [2, 0]
+          : (tensor<2x2x3xi32>, !v) -> !v
+        reducer(%a: !v, %b: !v) {
+          %swapped = stablehlo.reverse %a, dims = [0] : !v
+          %sum = stablehlo.add %swapped, %b : !v
+          stablehlo.return %sum : !v
+        }
+      return %y : !v
+    }"""
+    x, expected = np.arange(12, dtype=np.int32).reshape(2, 2, 3) ** 2, np.int32([100, 2000])
+    y = xhlo.compile(f"!v = tensor<2xi32> {text}", platform)(x, expected)
+    for piece in x.transpose(0, 2, 1).reshape(6, 2):
+        expected = expected[::-1] + piece
+    assert y.tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize(
+    ("statement", "type", "expected"),
+    [
+        ("divui %a, %b : tensor<i8>", "i8", 84),
+        ("remui %a, %b : tensor<i8>", "i8", 2),
+        ("minui %a, %b : tensor<i8>", "i8", 3),
+        ("cmpi ugt, %a, %b : tensor<i8>", "i1", True),
+        ("trunci %a : tensor<i8> to tensor<i1>", "i1", False),
+        ("extsi %true : tensor<i1> to tensor<i8>", "i8", -1),
+    ],
+)
+def test_an_op_of_arith_says_whether_integers_have_a_sign(statement, type, expected):
+    text = f"""func.func @main(%a: tensor<i8>, %b: tensor<i8>) -> tensor<{type}> {{
+      %true = stablehlo.constant dense<true> : tensor<i1>
+      %y = arith.{statement}
+      return %y : tensor<{type}>
+    }}"""
+    assert xhlo.compile(text, "interpreter")(np.int8(-2), np.int8(3)) == expected

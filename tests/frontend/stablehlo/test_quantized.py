@@ -8,7 +8,9 @@ import pytest
 import xhlo
 from xhlo.dialects import hlo
 from xhlo.dialects.ir.search import ops_in
-from xhlo.dialects.types.arrays import element_of
+from xhlo.dialects.types.arrays import element_of, shape_of
+from xhlo.driver.options import resolve_target
+from xhlo.driver.stages import advance
 
 ALIASES = """
 !half = !quant.uniform<i8:f32, 0.5:10>
@@ -142,3 +144,15 @@ def test_a_product_is_made_in_integers_if_they_cannot_overflow(types, sums):
     (dot,) = ops_in(xhlo.parse(function(DOT, *types.split())), hlo.DotOp)
     expected = ["s8", "s8", "s32"] if sums == "s32" else ["f32"] * 3
     assert [element_of(x).name for x in (*dot.operands, dot.result)] == expected
+
+
+@pytest.mark.parametrize("platform", ["cpu", "cuda"])
+@pytest.mark.parametrize("storage", ["i8", "i4"])
+def test_the_weights_of_a_hybrid_product_are_widened_inside_its_kernel(platform, storage):
+    scales = ", ".join(f"0.{k}" for k in range(1, 513))
+    weights = f"tensor<512x512x!quant.uniform<{storage}:f32:1, {{{scales}}}>>"
+    dot = "dot_general %a, %b, contracting_dims = [1] x [0]"
+    module = xhlo.parse(function(dot, "f32[8x512]", weights, "f32[8x512]"))
+    resolve_target(platform=platform).attach(module)
+    advance(module, "scheduled")
+    assert [(f.kind, shape_of(f.results[0])) for f in hlo.fusions_of(module)] == [("dot", (8, 512))]
