@@ -120,7 +120,7 @@ def symbols_in(index: Iterable[Expr]) -> list[Any]:
 
 def trips_of(index: Index) -> float:
     """How often an element is computed, once it is hoisted as far as its index allows."""
-    return max((symbol.trips for symbol in symbols_in(index)), default=1)
+    return max([symbol.trips for symbol in symbols_in(index)], default=1)
 
 
 def copies_of(index: Index) -> int:
@@ -155,7 +155,7 @@ def _counters(shape: Sequence[int], name: Hashable, outer: float) -> Index:
 
 def demands(op: Operation, at: Index) -> Sequence[Read]:
     """All that element `at` of an op reads at any step of its reduction, indices included."""
-    if isinstance(op, elementwise.ElementwiseOp | ViewOp) and not op.regions:
+    if isinstance(op, (elementwise.ElementwiseOp, ViewOp)) and not op.regions:
         return op.reads(at, (), no_lookup)
     if not isinstance(op, IndexedOp):
         reads = [Read(operand, generic_index(shape_of(operand))) for operand in op.operands]
@@ -203,13 +203,16 @@ class Trace:
         for value, at in requests:
             trace.needs.setdefault(value, {})[at] = 1
         for op in reversed(ops):
-            wanted = {at: s for r in op.results for at, s in trace.needs.get(r, {}).items()}
+            wanted: dict[Index, float] = {}
+            for result in op.results:
+                wanted.update(trace.needs.get(result, ()))
             cost = cost_of(op) if wanted else 0
             trace.is_complete &= len(wanted) <= MOST_FOLLOWED
             for at, share in list(wanted.items())[:MOST_FOLLOWED]:
                 trace.work_at[at] += trips_of(at) * share * cost
                 for value, index, guards in demands(op, at):
-                    trace.needs.setdefault(value, {})[index] = share * share_of(guards)
+                    needed = trace.needs.setdefault(value, {})
+                    needed[index] = share * share_of(guards) if guards else share
                     trace.guards += guards
         return trace
 

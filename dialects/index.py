@@ -92,7 +92,9 @@ class Expr:
     __radd__ = __add__
 
     def __sub__(self, other: Expr | int) -> Expr:
-        return self + -other if isinstance(other, int) else weighted_sum(((self, 1), (other, -1)))
+        if isinstance(other, int):
+            return self + -other
+        return weighted_sum(((self, 1), (other, -1))) if other.terms else self + -other.constant
 
     def __rsub__(self, other: int) -> Expr:
         return weighted_sum(((self, -1),), other)
@@ -266,6 +268,8 @@ def delinearize(offset: Expr, shape: Sequence[int]) -> Index:
     """The index of the element at a row-major position, which must lie inside the shape."""
     if 0 in shape:
         return (ZERO,) * len(shape)
+    if len(shape) == 1:
+        return (ZERO if shape[0] == 1 else offset,)
     index, total = list[Expr](), math.prod(shape)
     stride = total
     for size in shape:

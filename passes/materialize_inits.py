@@ -10,7 +10,8 @@ from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo, loop
 from xhlo.dialects.index import Expr
-from xhlo.dialects.ir.graph import all_ops, insert_before
+from xhlo.dialects.ir.graph import insert_before
+from xhlo.dialects.ir.search import ops_in
 from xhlo.dialects.types.arrays import element_of, rank_of
 
 
@@ -31,7 +32,7 @@ class MaterializeInitsPass(ModulePass):
     name = "hlo-materialize-inits"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for inner in all_ops(op):
+        for inner in ops_in(op, hlo.FoldOp, hlo.ScatterOp, hlo.SelectAndScatterOp):
             for result, position in zip(inner.results, _init_positions(inner), strict=False):
                 if not isinstance(inner.operands[position].owner, loop.FillOp):
                     fill = _fill(inner.operands[position], result)
@@ -42,9 +43,7 @@ def _init_positions(op: Operation) -> Sequence[int]:
     """For each result, the operand that it starts from."""
     if isinstance(op, hlo.FoldOp):
         return range(len(op.results), len(op.operands))
-    if isinstance(op, hlo.ScatterOp):
-        return range(len(op.results))
-    return [2] if isinstance(op, hlo.SelectAndScatterOp) else []
+    return range(len(op.results)) if isinstance(op, hlo.ScatterOp) else [2]
 
 
 def _fill(init: SSAValue, result: SSAValue) -> loop.FillOp:

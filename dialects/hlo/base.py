@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, Protocol, Self, cast
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 from xdsl.dialects.builtin import DYNAMIC_INDEX, ArrayAttr, NoneAttr, TensorType, TupleType
 from xdsl.ir import Attribute, Operation, ParametrizedAttribute, Region, SSAValue, TypeAttribute
@@ -13,7 +13,7 @@ from xdsl.traits import IsTerminator, Pure
 from xhlo.dialects.index import Expr, Guard, Index
 from xhlo.dialects.ir.graph import yielded
 from xhlo.dialects.ir.op import Op, operation, require
-from xhlo.dialects.ir.shortcuts import set_results
+from xhlo.dialects.ir.shortcuts import set_results, unchecked
 from xhlo.dialects.types.arrays import Dims, describe, element_of, is_array, shape_of, tensor
 from xhlo.dialects.types.elements import BY_TYPE, PRED, Element
 
@@ -44,7 +44,7 @@ def is_open(type: Attribute) -> bool:
 
 
 def tuple_type(items: Iterable[Attribute]) -> Attribute:
-    return TupleType(ArrayAttr(cast("Iterable[TypeAttribute]", items)))
+    return unchecked(TupleType, types=unchecked(ArrayAttr, data=tuple(items)))
 
 
 def flattened(types: Iterable[Attribute]) -> Iterator[Attribute]:

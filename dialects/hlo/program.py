@@ -103,9 +103,9 @@ def donations_of(entry: FuncOp) -> tuple[tuple[int, int], ...]:
 
 def host_ops(block: Block) -> list[Operation]:
     """The ops of a function's block and of its control flow, but not those inside other ops."""
-    ops = list(block.ops)
+    ops = list(iter(block.ops))  # Without `iter`, Python first walks them to count.
     for op in ops:
-        if isinstance(op, WhileOp | ConditionalOp):
+        if op.regions and isinstance(op, (WhileOp, ConditionalOp)):
             ops += [inner for region in op.regions for inner in region.block.ops]
     return ops
 

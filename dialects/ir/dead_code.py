@@ -21,11 +21,14 @@ def is_removable(op: Operation) -> bool:
 
 def remove_dead_ops(block: Block) -> None:
     """Erases unused ops in one backward walk, through nested regions too."""
-    terminator = block.last_op
-    for op in reversed(block.ops):
-        is_unused = op is not terminator and all(r.first_use is None for r in op.results)
-        if is_unused and is_removable(op):
+    terminator = op = block.last_op
+    while op is not None:
+        previous, is_needed = op.prev_op, op is terminator
+        for result in op.results:
+            is_needed = is_needed or result.first_use is not None
+        if not is_needed and is_removable(op):
             block.erase_op(op)
         else:
             for region in op.regions:
                 remove_dead_ops(region.block)
+        op = previous

@@ -35,13 +35,13 @@ def home_of(value: SSAValue) -> Block:
 def captured(*regions: Region) -> list[SSAValue]:
     """The values from outside that the regions use, in order of first use."""
     defined: set[SSAValue] = set()
-    used: dict[SSAValue, None] = {}
+    used: list[SSAValue] = []
     for region in regions:
         defined.update(region.block.args)
         for op in region.block.ops:
-            used.update(dict.fromkeys(inputs_of(op)))
+            used += inputs_of(op)
             defined.update(op.results)
-    return [value for value in used if value not in defined]
+    return [value for value in dict.fromkeys(used) if value not in defined]
 
 
 def inputs_of(op: Operation) -> Sequence[SSAValue]:
@@ -56,7 +56,10 @@ def all_ops(root: Operation) -> list[Operation]:
         for region in op.regions:
             block = region.first_block
             while block is not None:
-                ops.extend(iter(block.ops))  # Without `iter`, Python first walks them to count.
+                inner = block.first_op
+                while inner is not None:
+                    ops.append(inner)
+                    inner = inner.next_op
                 block = block.next_block
     return ops[1:]
 

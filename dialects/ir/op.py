@@ -9,7 +9,6 @@ regions.
 from __future__ import annotations
 
 import sys
-from abc import ABCMeta
 from collections.abc import Mapping, Sequence
 from functools import cache
 from operator import attrgetter
@@ -49,6 +48,9 @@ class SettingAttr(Data[Any]):
     """A bool, a number, a string, or a nested tuple of them."""
 
     name = "hlo.setting"
+
+    def __post_init__(self) -> None:
+        """Its op verifies it."""
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> Any:
@@ -147,8 +149,13 @@ def _frozen(value: Any) -> Any:
 
 
 def _property(value: Any) -> Attribute:
-    # For each new type, `isinstance` would search all of xDSL's attributes.
-    return value if Attribute in type(value).__mro__ else SettingAttr(_frozen(value))
+    return value if isinstance(value, Attribute) else SettingAttr(_frozen(value))
+
+
+def _is_of(value: Any, kind: Any) -> bool:
+    """`isa`, which is slow, with a short way for nearly all settings."""
+    is_dims = type(value) is tuple and kind == tuple[int, ...] and set(map(type, value)) <= {int}
+    return is_dims or type(value) is kind or isa(value, kind)
 
 
 def parse_use(parser: Parser) -> SSAValue:
@@ -171,14 +178,7 @@ def _parse_argument(parser: Parser) -> Parser.Argument:
     return argument
 
 
-class _Nominal(ABCMeta):
-    """Passes ask `isinstance` all the time, and `ABCMeta` answers it by searching subclasses."""
-
-    __instancecheck__ = type.__instancecheck__
-    __subclasscheck__ = type.__subclasscheck__
-
-
-class Op(IRDLOperation, metaclass=_Nominal):
+class Op(IRDLOperation):
     """The base of the ops of `hlo` and `loop`."""
 
     if not TYPE_CHECKING:
@@ -236,8 +236,8 @@ class Op(IRDLOperation, metaclass=_Nominal):
     def verify_settings(self) -> None:
         for name, (kind, _) in _SETTINGS[type(self)].items():
             require(name in self.properties, f"{name} is missing")
-            value = getattr(self, name)
-            require(isa(value, kind), f"{name} cannot be {value!r}")
+            if not _is_of(value := getattr(self, name), kind):
+                require(False, f"{name} cannot be {value!r}")
 
     def verify_(self) -> None:
         self.verify_settings()

@@ -5,19 +5,20 @@ They build the very objects that xDSL would, and so know its private fields. Tha
 project asks for one minor version of xDSL.
 """
 
+from abc import ABCMeta
 from collections.abc import Iterator, Sequence
 from functools import cache
 from inspect import getattr_static
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from xdsl.dialects.builtin import LocationAttr, UnknownLoc
+from xdsl.dialects.builtin import LocationAttr, ModuleOp, UnknownLoc
+from xdsl.dialects.func import FuncOp
 from xdsl.ir import (
     Attribute,
     Block,
     BlockArgument,
     BlockOps,
-    IRNode,
     Operation,
     OpResult,
     Region,
@@ -29,8 +30,19 @@ from xdsl.ir.core import _IRNode
 from xdsl.irdl import IRDLOperation, OptionalDef, VariadicDef, VarOperandDef, VarResultDef
 
 OpT = TypeVar("OpT", bound=Operation)
+AttributeT = TypeVar("AttributeT", bound=Attribute)
 
 _NOWHERE = UnknownLoc()
+
+
+class Nominal(type(Protocol)):
+    """Passes ask `isinstance` all the time, and `ABCMeta` answers it by searching subclasses.
+
+    Its base lets a class of the IR be mixed with abstract classes and protocols as before.
+    """
+
+    __instancecheck__ = type.__instancecheck__
+    __subclasscheck__ = type.__subclasscheck__
 
 
 class Results(SSAValues[Any]):
@@ -74,8 +86,18 @@ def _use(op: Operation, values: Sequence[SSAValue]) -> None:
     operands.op, op._operands, op._operand_uses = op, operands, tuple(uses)
 
 
+def unchecked(kind: type[AttributeT], **fields: object) -> AttributeT:
+    """An attribute, without xDSL's checks, which take ten times as long."""
+    attribute = object.__new__(kind)
+    vars(attribute).update(fields)
+    return attribute
+
+
 def set_results(op: Operation, types: Sequence[Attribute]) -> None:
-    op.results = Results([OpResult(type, op, k) for k, type in enumerate(types)])
+    if len(types) == 1:
+        op.results = Results((OpResult(types[0], op, 0),))
+    else:
+        op.results = Results([OpResult(type, op, k) for k, type in enumerate(types)])
 
 
 @cache
@@ -136,7 +158,7 @@ def _rename(
 
 def quicken_accessors(kind: type[IRDLOperation]) -> None:
     """Has an op's named operands and results, such as `op.lhs`, go straight to their values."""
-    for group in "operands", "results":
+    for group in "operands", "results", "regions":
         values, is_after_list = attrgetter(group), False
         members = getattr(kind.get_irdl_definition(), group)
         for k, (name, member) in enumerate(members):
@@ -144,7 +166,7 @@ def quicken_accessors(kind: type[IRDLOperation]) -> None:
                 setattr(kind, name, property(values))
             elif isinstance(member, VariadicDef):
                 is_after_list, get = True, getattr_static(kind, name).__get__
-                if not isinstance(member, OptionalDef):
+                if not isinstance(member, OptionalDef) and group != "regions":
                     setattr(kind, name, property(lambda op, get=get: Results(get(op))))
             elif not is_after_list:
                 setattr(kind, name, property(lambda op, values=values, k=k: values(op)[k]))
@@ -157,8 +179,30 @@ def _forwards(ops: BlockOps) -> Iterator[Operation]:
         yield op
 
 
-def _is_ancestor(op: Operation, node: IRNode) -> bool:
-    return _IRNode.is_ancestor(op, node) if op.regions else node is op
+def _add_op(block: Block, op: Operation, add: Any = Block.add_op) -> None:
+    if (last := block._last_op) is None or op.parent is not None or op.regions:
+        return add(block, op)
+    op.parent, op._prev_op, op._next_op = block, last, None
+    last._next_op = block._last_op = op
+
+
+def _insert_before(
+    block: Block, op: Operation, anchor: Operation, insert: Any = Block.insert_op_before
+) -> None:
+    previous = anchor._prev_op
+    if previous is None or anchor.parent is not block or op.parent is not None or op.regions:
+        return insert(block, op, anchor)
+    op.parent, op._prev_op, op._next_op = block, previous, anchor
+    previous._next_op = anchor._prev_op = op
+
+
+def _replace_uses(old: SSAValue, new: SSAValue) -> None:
+    if new is old:
+        return
+    while (use := old.first_use) is not None:
+        use._operation.operands[use._index] = new
+    if new._name is None and old._name is not None:
+        new.name_hint = old._name
 
 
 def _types_of_results(op: Operation) -> Sequence[Attribute]:
@@ -181,14 +225,24 @@ def quicken_xdsl() -> None:
         OpResult: {"owner": "op"},
         BlockArgument: {"owner": "block"},
         Operation: {"next_op": "_next_op", "prev_op": "_prev_op", "parent_node": "parent"},
-        Block: {"args": "_args", "first_op": "_first_op", "last_op": "_last_op"},
+        Block: {name: f"_{name}" for name in ("args", "first_op", "last_op", "next_block")},
+        Region: {"first_block": "_first_block", "parent_node": "parent"},
     }
     changes: list[tuple[type, str, Any]] = [
         *((k, n, property(attrgetter(f))) for k in fields for n, f in fields[k].items()),
         (BlockOps, "__iter__", _forwards),
-        (Operation, "is_ancestor", _is_ancestor),
+        (Block, "add_op", _add_op),
+        (Block, "insert_op_before", _insert_before),
+        (Region, "ops", property(attrgetter("block.ops"))),
+        (SSAValue, "replace_all_uses_with", _replace_uses),
         (Operation, "result_types", property(_types_of_results)),
         (SSAValue, "erase", _erase_value),
     ]
     for kind, name, quicker in changes:
         setattr(kind, name, quicker)
+    quicken_accessors(ModuleOp)
+    quicken_accessors(FuncOp)
+    for kind in (kinds := list[Any]([Attribute, SSAValue, _IRNode])):
+        kinds += type.__subclasses__(kind)
+        if type(kind) is ABCMeta:
+            kind.__class__ = Nominal

@@ -1,18 +1,20 @@
 """Keys that are equal for IR that differs only in locations and in the names that it defines."""
 
+import json
 from collections.abc import Hashable
-from typing import Any, cast
+from typing import Any
 
 from xdsl.ir import Attribute, Operation, Region, SSAValue
 
 from xhlo.dialects.ir.op import SettingAttr
+from xhlo.dialects.types.arrays import describe
 
 
 def structural_key(op: Operation, numbers: dict[SSAValue, int] | None = None) -> Hashable:
     """Values that are in `numbers` count by their number, and all others by their identity."""
     numbers = {} if numbers is None else numbers
-    operands = tuple([numbers.get(value, value) for value in op.operands])
-    regions = tuple([region_key(region, numbers) for region in op.regions])
+    operands = tuple(map(numbers.get, op.operands, op.operands))
+    regions = tuple([region_key(region, numbers) for region in op.regions]) if op.regions else ()
     for result in op.results:
         numbers[result] = len(numbers)
     properties = sorted(op.properties.items())
@@ -30,13 +32,11 @@ def region_key(region: Region, numbers: dict[SSAValue, int]) -> Hashable:
 
 def spelled(key: Any) -> str:
     """A key in which all values count by number, as a text that is the same in every process."""
-    if type(key) is tuple:
-        return f"({' '.join(map(spelled, cast(Any, key)))})"
-    return _spelling(key) if Attribute in type(key).__mro__ else repr(key)
+    return json.dumps(key, default=lambda x: _spelling(x) if isinstance(x, Attribute) else repr(x))
 
 
 def _spelling(type: Attribute) -> str:
     """To hash or compare an xDSL type is slow, so its text stands for it, and is kept on it."""
     if (text := vars(type).get("spelling")) is None:
-        text = vars(type)["spelling"] = str(type)
+        text = vars(type)["spelling"] = describe(type) if type.name == "tensor" else str(type)
     return text

@@ -3,15 +3,14 @@
 import math
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 from xdsl.dialects.builtin import ArrayAttr, IntAttr, MemRefType, NoneAttr, TensorType, TupleType
 from xdsl.ir import Attribute, SSAValue
 
+from xhlo.dialects.ir.shortcuts import unchecked
 from xhlo.dialects.types.elements import BY_TYPE, Element
 from xhlo.dialects.types.limits import check_shape
-
-A = TypeVar("A", bound=Attribute)
 
 Dims: TypeAlias = tuple[int, ...]
 
@@ -32,16 +31,9 @@ def buffer(shape: Sequence[int], element: Element) -> Attribute:
 @lru_cache(maxsize=4096)
 def _array_type(kind: type[Attribute], shape: Dims, element: Element) -> Attribute:
     check_shape(shape, element.size)
-    sizes = _unchecked(ArrayAttr, data=tuple([_unchecked(IntAttr, data=int(n)) for n in shape]))
+    sizes = unchecked(ArrayAttr, data=tuple([unchecked(IntAttr, data=int(n)) for n in shape]))
     fields = _UNUSED[kind] | {"shape": sizes, "element_type": element.type}
-    return _unchecked(kind, **fields, plain_element=element)
-
-
-def _unchecked(kind: type[A], **fields: object) -> A:
-    """An attribute, without xDSL's checks, which take ten times as long."""
-    attribute = object.__new__(kind)
-    vars(attribute).update(fields)
-    return attribute
+    return unchecked(kind, **fields, plain_element=element)
 
 
 # Every pass asks for shapes and elements all the time, and to hash an xDSL type is slow. So the

@@ -8,17 +8,19 @@ from functools import partial
 
 from xdsl.context import Context
 from xdsl.dialects import func, scf
-from xdsl.dialects.builtin import FunctionType, ModuleOp, TensorType
+from xdsl.dialects.builtin import ModuleOp, TensorType
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 
 from xhlo.analysis.pieces import offsets_of
 from xhlo.analysis.storage import origin, updated_by
 from xhlo.dialects import hlo, loop
+from xhlo.dialects.hlo.modules import function_type
 from xhlo.dialects.hlo.program import donations_of, host_ops, is_bufferized
 from xhlo.dialects.index import ZERO
-from xhlo.dialects.ir.graph import all_ops, captured, replace, yielded
+from xhlo.dialects.ir.graph import captured, replace, yielded
 from xhlo.dialects.ir.places import place_of
+from xhlo.dialects.ir.search import ops_in
 from xhlo.dialects.types.arrays import bytes_of, shape_of
 from xhlo.dialects.types.elements import PRED, U32
 from xhlo.errors import InvalidProgramError
@@ -60,11 +62,11 @@ class BufferizePass(ModulePass):
             buffers[entry.args[argument]] = results[result]
             holders[results[result]] = entry.args[argument]
         Bufferization(ScalarBuilder(new), buffers, old.block, holders).run_into(results)
-        new.add_op(func.ReturnOp())
-        old.detach_block(old.block).erase(safe_erase=False)
+        new.add_op(func.ReturnOp.create())
+        old.detach_block(old.block)
         old.add_block(new)
-        entry.function_type = FunctionType.from_lists(new.arg_types, [])
-        launched = {each.kernel for each in all_ops(entry) if isinstance(each, loop.LaunchOp)}
+        entry.function_type = function_type(new.arg_types, [])
+        launched = {each.kernel for each in ops_in(entry, loop.LaunchOp)}
         for symbol, kernel in loop.kernels_of(op).items():
             if symbol not in launched:
                 replace(kernel, ())

@@ -37,6 +37,7 @@ def host_triple() -> str:
     return llvm.get_process_triple()
 
 
+@cache
 def host_vectors() -> Vectors:
     if architecture_of(llvm.get_process_triple()) == "aarch64":
         return processors.NEON_DOT if host_features().get("dotprod") else processors.NEON

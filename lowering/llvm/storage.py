@@ -1,6 +1,7 @@
 """How elements are held: their LLVM types in registers and in memory, and access to the latter."""
 
 import math
+from functools import cache
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import IndexType, IntegerType, MemRefType, TensorType
@@ -22,6 +23,12 @@ INVARIANT = ", !invariant.load !{}"
 
 def llvm_type(type: Attribute) -> str:
     """The type of a value in a register. Narrow floats and complex numbers are held as integers."""
+    if (name := vars(type).get("llvm_type")) is None:  # To hash an xDSL type is slow.
+        name = vars(type)["llvm_type"] = _llvm_type(type)
+    return name
+
+
+def _llvm_type(type: Attribute) -> str:
     if (element := BY_TYPE.get(type)) is not None:
         return _held_as(element)
     if isa(type, IntegerType):
@@ -31,6 +38,7 @@ def llvm_type(type: Attribute) -> str:
     raise InvalidProgramError(f"compiled code cannot hold a value of type {type}")
 
 
+@cache
 def stored_type(element: Element) -> str:
     """The type of an element in memory, where one of under 8 bits has a byte of its own."""
     return _held_as(element) if element.bits >= 8 else "i8"

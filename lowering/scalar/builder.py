@@ -10,13 +10,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from xdsl.dialects import arith, scf
-from xdsl.dialects.builtin import FloatAttr, IndexType, IntegerAttr, IntegerType
+from xdsl.dialects.builtin import FloatAttr, FloatData, IndexType, IntAttr, IntegerAttr, IntegerType
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from xhlo.dialects import loop
 from xhlo.dialects.index import Expr, Guard, Index, linearize, variable
 from xhlo.dialects.ir.search import OpT
-from xhlo.dialects.ir.shortcuts import defaults_of, new_op
+from xhlo.dialects.ir.shortcuts import defaults_of, new_op, unchecked
 from xhlo.dialects.loop import scalar_type
 from xhlo.dialects.types.arrays import buffer, element_of, shape_of
 from xhlo.dialects.types.elements import F32, F64, PRED, S32, S64, Element, Kind, unsigned
@@ -50,13 +50,10 @@ def _types(scalars: Scalars) -> list[Attribute]:
     return [scalar.value.type for scalar in scalars]
 
 
-@functools.lru_cache(maxsize=4096)
-def _number(element: Element, value: int | str) -> Attribute:
-    """To verify a new attribute is slow. A float is given in hexadecimal, as -0.0 equals 0.0."""
-    type: Any = scalar_type(element)
-    if isinstance(value, int):
-        return IntegerAttr(value, type)
-    return FloatAttr(float.fromhex(value), type)
+def _number(element: Element, value: int | float) -> Attribute:
+    """The value must be one that the element holds."""
+    kind, data = (IntegerAttr, IntAttr) if isinstance(value, int) else (FloatAttr, FloatData)
+    return unchecked(kind, value=unchecked(data, data=value), type=scalar_type(element))
 
 
 class ScalarBuilder:
@@ -125,8 +122,8 @@ class ScalarBuilder:
             )
         if element.kind is not Kind.FLOAT:
             attribute = _number(element, value)
-        elif element in (F32, F64) and not np.isnan(value):
-            attribute = _number(element, float(value).hex())
+        elif element in (F32, F64) and not math.isnan(value):
+            attribute = _number(element, float(value))
         else:
             # Only as bits do narrow floats and NaN payloads survive printing.
             pattern = int(value.view(f"u{element.size}"))

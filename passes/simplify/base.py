@@ -9,6 +9,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from xhlo.dialects.hlo.builder import Builder, Tensor
 from xhlo.dialects.ir.notes import Notes, add_notes, listed
+from xhlo.dialects.ir.shortcuts import Nominal
 from xhlo.dialects.types.arrays import element_of, shape_of
 from xhlo.machine.target import Target
 
@@ -21,7 +22,7 @@ ANY = (0, 1, 2)
 """The operands that a pattern can be tried on."""
 
 
-class Pattern(RewritePattern):
+class Pattern(RewritePattern, metaclass=Nominal):
     """A subclass defines `rewrite`, whose annotations say which ops it is tried on.
 
         def rewrite(self, op: hlo.SliceOp) -> Replacement: ...

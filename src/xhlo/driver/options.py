@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import cache
 from importlib.util import find_spec
 
 from xhlo.errors import ArgumentError
@@ -21,6 +22,11 @@ def platform_named(name: str) -> str:
     return platform
 
 
+@cache
+def _has_lapack() -> bool:
+    return find_spec("scipy") is not None
+
+
 def resolve_target(
     given: Target | None = None,
     *,
@@ -33,7 +39,7 @@ def resolve_target(
     """The target that a module came with, or else the host, changed by each option that is set."""
     from xhlo.lowering.llvm.machine import with_processor
 
-    target = given or Target(has_lapack=find_spec("scipy") is not None)
+    target = given or Target(has_lapack=_has_lapack())
     if not given or cpu or triple:
         target = with_processor(target, cpu or "", triple or target.triple)
     target = replace(

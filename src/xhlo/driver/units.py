@@ -31,7 +31,7 @@ from xhlo.lowering.llvm.program import Program
 from xhlo.lowering.llvm.text import Module
 from xhlo.lowering.llvm.translate import Kernels, translate_entry, translate_kernels
 from xhlo.lowering.schedule.choose import ChooseSchedulesPass
-from xhlo.machine.target import Target
+from xhlo.machine.target import ATTRIBUTE, Target
 from xhlo.passes.inline import InlinePass
 from xhlo.passes.merge_fusions import MergeFusionsPass
 from xhlo.passes.repeats.late import InlineLatePass
@@ -80,7 +80,7 @@ def compile_by_units(module: ModuleOp, target: Target) -> Program:
         x for x in passes_to("scheduled", module, target.platform) if x != ChooseSchedulesPass()
     ]
     run_passes([InlineLatePass(share=True) if x == InlineLatePass() else x for x in first], module)
-    kernels = UnitCompiler(target).launch_all(module)
+    kernels = UnitCompiler(module).launch_all()
     run_passes([InlinePass(), *_late_passes(target.platform)[1]], module)
     return translate_entry(module, kernels)
 
@@ -88,17 +88,18 @@ def compile_by_units(module: ModuleOp, target: Target) -> Program:
 class UnitCompiler:
     """Works on one module."""
 
-    def __init__(self, target: Target) -> None:
-        self.target, self.setting = target, f"{target!r} {describe_host()}"
-        self.shared = Module()
+    def __init__(self, module: ModuleOp) -> None:
+        self.module, self.target = module, Target.of(module)
+        self.setting = f"{self.target!r} {describe_host()}"
+        self.attribute, self.shared = module.attributes[ATTRIBUTE], Module()
 
-    def launch_all(self, module: ModuleOp) -> Kernels:
+    def launch_all(self) -> Kernels:
         """Replaces each fusion with launches, and gives their kernels, on which LLVM has begun."""
         twins: dict[Hashable, list[hlo.FusionOp]] = {}
-        for op in fusions_of(module):
+        for op in fusions_of(self.module):
             twins.setdefault(op.form, []).append(op)
-        hosts = (hlo.host_ops(each.body.block) for each in hlo.functions_of(module).values())
-        has_control_flow = any(isinstance(op, _CONTROL_FLOW) for ops in hosts for op in ops)
+        blocks = (function.body.block for function in hlo.functions_of(self.module).values())
+        has_control_flow = any(type(op) in _CONTROL_FLOW for block in blocks for op in block.ops)
         kernels: dict[str, Any] = {}
         # The last is a small one, since LLVM's work on it overlaps with nothing.
         largest_first = sorted(twins.items(), key=lambda each: -_size_of(each[1][0]))
@@ -130,7 +131,7 @@ class UnitCompiler:
         )
         block.add_op(alone)
         module = hlo.module_of(block, alone.results)
-        self.target.attach(module)
+        module.attributes[ATTRIBUTE] = self.attribute
         for step in _late_passes(self.target.platform)[0]:
             step.apply(_CONTEXT, module)
         ops = body_of(block)
