@@ -1,7 +1,6 @@
 """Takes tuples apart, and turns tokens into empty arrays, so that every value is a tensor."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from xdsl.context import Context
@@ -14,7 +13,6 @@ from xhlo.dialects.hlo.base import leaf_types
 from xhlo.dialects.hlo.program import find_entry
 
 
-@dataclass(frozen=True)
 class FlattenTuplesPass(ModulePass):
     """Takes tuples apart: an op that took or gave a tuple takes or gives its leaves.
 

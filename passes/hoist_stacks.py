@@ -1,7 +1,5 @@
 """Computes outside a loop the scalars that it stacks, where no step needs an earlier one's."""
 
-from dataclasses import dataclass
-
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
@@ -20,7 +18,6 @@ FEWEST_STEPS = 16
 """Fewer would not fill a vector."""
 
 
-@dataclass(frozen=True)
 class HoistStacksPass(ModulePass):
     """Computes outside a loop the arrays that it fills from nothing but its counter and inputs.
 

@@ -7,6 +7,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo
+from xhlo.machine.target import Target
 from xhlo.passes.inliner import Inliner
 
 
@@ -21,8 +22,8 @@ class InlinePass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if len(hlo.functions_of(op)) == 1:
             return
-        if self.heavy:
-            inliner = Inliner(op)
+        inliner = Inliner(op)
+        if self.heavy or max(inliner.callers.values(), default=0) <= 1:
             for name in inliner.roots:
                 inliner.inline_in(name)
             inliner.drop_unreached()
@@ -30,4 +31,4 @@ class InlinePass(ModulePass):
             # It needs the simplifier, which a command that only inlines should not have to load.
             from xhlo.passes.repeats.calls import inline_light_calls
 
-            inline_light_calls(op)
+            inline_light_calls(inliner, Target.of(op))

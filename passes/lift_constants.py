@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import TypeAlias
 
 from numpy.typing import ArrayLike
@@ -41,7 +40,6 @@ Site: TypeAlias = hlo.ConstantOp | hlo.SliceOp
 """An op with numbers that a kernel could as well read from memory."""
 
 
-@dataclass(frozen=True)
 class LiftConstantsPass(ModulePass):
     """Makes operands of the constants and starts in which many like fusions differ, on the CPU.
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
 from typing import Any
@@ -36,7 +35,6 @@ MOST_UNROLLED = 8
 """Members. The operands of a larger group are folded in a loop."""
 
 
-@dataclass(frozen=True)
 class LowerCollectivesPass(ModulePass):
     """Turns collectives, transfers and device ids into calls of the runtime.
 

@@ -1,7 +1,5 @@
 """Turns a loop over element-wise steps inside out, so that its state stays in registers."""
 
-from dataclasses import dataclass
-
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
@@ -19,7 +17,6 @@ MOST_STEPS = 1 << 34
 """Of all elements together. Ctrl-C is heard only between kernels, and these take seconds."""
 
 
-@dataclass(frozen=True)
 class MapLoopsPass(ModulePass):
     """Turns a loop of element-wise steps inside out, so that it is one kernel.
 

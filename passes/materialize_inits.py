@@ -1,7 +1,6 @@
 """Makes explicit the value that each accumulating op starts from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import IndexType, ModuleOp
@@ -15,7 +14,6 @@ from xhlo.dialects.ir.search import ops_in
 from xhlo.dialects.types.arrays import element_of, rank_of
 
 
-@dataclass(frozen=True)
 class MaterializeInitsPass(ModulePass):
     """Gives each accumulating op a fill loop, whose tensor it accumulates into.
 

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Hashable
-from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects import func
@@ -16,7 +15,6 @@ from xhlo.dialects.ir.graph import insert_before, replace
 from xhlo.passes.repeats.functions import unused_names
 
 
-@dataclass(frozen=True)
 class MergeFusionsPass(ModulePass):
     """Turns fusions that differ only in their operands into calls of one function."""
 

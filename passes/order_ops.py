@@ -3,7 +3,6 @@
 import heapq
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -19,7 +18,6 @@ from xhlo.dialects.ir.graph import body_of, home_of, inputs_of, move_before, yie
 from xhlo.dialects.types.arrays import bytes_of
 
 
-@dataclass(frozen=True)
 class OrderOpsPass(ModulePass):
     """Orders kernels so that updates happen in place, and memory is freed early.
 

@@ -1,7 +1,6 @@
 """Slides a large window along one dimension at a time."""
 
 import math
-from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -21,7 +20,6 @@ _STILL = {"low": 0, "high": 0}
 """Along a dimension where a window does not slide, its other settings are 1."""
 
 
-@dataclass(frozen=True)
 class SeparateWindowsPass(ModulePass):
     """Reduces a window one dimension at a time: 7 x 7 then takes 14 steps, and not 49.
 

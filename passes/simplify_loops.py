@@ -1,7 +1,6 @@
 """Makes `while` loops lighter: less state, less work in the body, a known number of steps."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from operator import attrgetter
 
 from xdsl.context import Context
@@ -38,7 +37,6 @@ _HOISTED = hlo.IndexedOp | hlo.MatrixOp | hlo.FftOp | hlo.SegmentSumOp | hlo.Cal
 _first_use = attrgetter("first_use")
 
 
-@dataclass(frozen=True)
 class SimplifyLoopsPass(ModulePass):
     """Moves invariant work out of loops, finds their trip counts, and unrolls short ones.
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import get_args
 
 from xdsl.context import Context
@@ -21,7 +20,6 @@ from xhlo.dialects.types.elements import F32, Kind
 Scatter = hlo.ScatterOp | hlo.SelectAndScatterOp
 
 
-@dataclass(frozen=True)
 class WidenScattersPass(ModulePass):
     """Has a scatter add narrow floats in f32. In bf16, a sum of ones would stall at 256.
 

@@ -8,6 +8,7 @@ from xdsl.ir import Attribute, Operation, Region, SSAValue
 
 from xhlo.dialects.ir.op import SettingAttr
 from xhlo.dialects.types.arrays import describe
+from xhlo.dialects.types.blobs import Bytes
 
 
 def structural_key(op: Operation, numbers: dict[SSAValue, int] | None = None) -> Hashable:
@@ -32,7 +33,13 @@ def region_key(region: Region, numbers: dict[SSAValue, int]) -> Hashable:
 
 def spelled(key: Any) -> str:
     """A key in which all values count by number, as a text that is the same in every process."""
-    return json.dumps(key, default=lambda x: _spelling(x) if isinstance(x, Attribute) else repr(x))
+    return json.dumps(key, default=_plain)
+
+
+def _plain(item: Any) -> Any:
+    if isinstance(item, Attribute):
+        return [item.name, vars(item)["data"]] if item.name == "hlo.literal" else _spelling(item)
+    return memoryview(item).hex() if isinstance(item, Bytes) else repr(item)
 
 
 def _spelling(type: Attribute) -> str:

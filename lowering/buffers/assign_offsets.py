@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from xdsl.context import Context
@@ -35,7 +34,6 @@ MOST_ASKED = 256
 """Of the results that are written after a buffer dies. It keeps the pass linear."""
 
 
-@dataclass(frozen=True)
 class AssignOffsetsPass(ModulePass):
     """Sets the `offset` of each `loop.alloc` of the arena, and the arena's size on `@main`.
 

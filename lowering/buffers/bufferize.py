@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 
 from xdsl.context import Context
@@ -30,7 +29,6 @@ from xhlo.lowering.scalar.builder import INDEX, ScalarBuilder, Scalars
 from xhlo.machine.target import Target
 
 
-@dataclass(frozen=True)
 class BufferizePass(ModulePass):
     """Replaces the entry function's tensors with buffers, which launches write to.
 

@@ -1,6 +1,5 @@
 """Prefetches the rows that data picks, which no hardware can foresee."""
 
-from dataclasses import dataclass
 from typing import cast
 
 from xdsl.context import Context
@@ -24,7 +23,6 @@ LONGEST_CHAIN = 48
 """Ops that it may take to find a row."""
 
 
-@dataclass(frozen=True)
 class PrefetchRowsPass(ModulePass):
     """Prefetches the rows that data picks, by repeating the ops that find one for a later step.
 

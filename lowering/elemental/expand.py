@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Generator, Hashable, Iterable
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from xdsl.context import Context
@@ -33,7 +32,6 @@ DEEPEST = 24
 """Patterns that may wait for one another. Each takes up to some twenty of Python's frames."""
 
 
-@dataclass(frozen=True)
 class ExpandElementsPass(ModulePass):
     """Replaces each `loop.element` by its op's pattern, which may ask for further elements.
 

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -21,7 +20,6 @@ from xhlo.lowering.schedule.choose import Scheduler
 from xhlo.machine.target import Target
 
 
-@dataclass(frozen=True)
 class LowerFusionsPass(ModulePass):
     """Replaces each fusion with launches of kernels, by the skeleton that its schedule names.
 

@@ -35,7 +35,8 @@ def nest_body(kernel: Kernel, footprint: Footprint) -> Callable[[Index], None]:
             kernel[op.update, at], output, tuple(map(Expr.__add__, corner, at))
         )
     outputs = list(map(kernel.output_like, fusion.outputs))
-    kernel.may_overwrite(outputs, footprint.read_in_place())
+    if not set(map(count_of, outputs)).isdisjoint(map(count_of, fusion.op.operands)):
+        kernel.may_overwrite(outputs, footprint.read_in_place())
     return lambda at: store_elements(kernel, footprint.requests, outputs, at)
 
 

@@ -1,7 +1,5 @@
 """Replaces math functions with their formulas."""
 
-from dataclasses import dataclass
-
 from xdsl.context import Context
 from xdsl.dialects import func, math
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
@@ -83,7 +81,6 @@ def _function_of(op: Operation) -> AnyFunction:
     raise InvalidProgramError(failure, place_of(op))
 
 
-@dataclass(frozen=True)
 class ExpandMathPass(ModulePass):
     """Writes out each math function as arithmetic, or as a call of one shared copy.
 

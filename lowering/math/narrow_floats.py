@@ -1,6 +1,5 @@
 """Conversions to and from floats of under 32 bits, as arithmetic on their codes."""
 
-from dataclasses import dataclass
 from math import inf
 
 from xdsl.context import Context
@@ -104,7 +103,6 @@ def _convert(x: Scalar, to: Element, native: set[tuple[Element, Element]]) -> Sc
     return _convert(x.cast(F32) if (x.element, F32) in native else _widen(x), to, native)
 
 
-@dataclass(frozen=True)
 class LegalizeTypesPass(ModulePass):
     """Writes out the float conversions that the target has no instruction for.
 

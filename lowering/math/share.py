@@ -1,7 +1,6 @@
 """Keeps a kernel that calls one math function many times from holding as many formulas."""
 
 from collections import defaultdict
-from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects import func, math
@@ -22,7 +21,6 @@ _SHORT = math.FmaOp, math.RsqrtOp
 """Their formulas are hardly longer than a call."""
 
 
-@dataclass(frozen=True)
 class ShareMathPass(ModulePass):
     """Has many uses of a math function in one kernel call one copy, on the CPU.
 

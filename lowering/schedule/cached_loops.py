@@ -1,7 +1,7 @@
 """Keeps a loop on one thread where sharing it would only move its vectors from cache to cache."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import accumulate
 
 from xdsl.context import Context
@@ -24,7 +24,6 @@ CROSSING_WORK = 8
 """Operations on elements that a core could do while a byte comes from another's cache, on Zen 3."""
 
 
-@dataclass(frozen=True)
 class ScheduleLoopsPass(ModulePass):
     """Chooses the schedules in the body of a loop together, on the CPU.
 

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 from importlib import import_module
 from typing import Protocol, cast
 
@@ -23,7 +22,6 @@ from xhlo.lowering.kernel.parts import extract, feed
 from xhlo.machine.target import Target
 
 
-@dataclass(frozen=True)
 class ChooseSchedulesPass(ModulePass):
     """Writes on each fusion how it is to run. A schedule that is there already stays.
 

@@ -3,7 +3,6 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable
-from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple, TypeAlias
 
@@ -40,7 +39,6 @@ LEAST_GAIN = 0.03
 """Of a product's time. Less would not be worth the memory of a second copy."""
 
 
-@dataclass(frozen=True)
 class PackWeightsPass(ModulePass):
     """Packs a product's weights into panels, where the packing can be hoisted, shared or folded.
 

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
 from itertools import accumulate
 
 from xdsl.context import Context
@@ -26,7 +25,6 @@ SCALAR_ONLY = {loop.AllocOp, loop.OutlineOp, loop.TransposeOp, *_GPU_ONLY}
 """Ops that have no vector form. A buffer, for one, would be shared by all the lanes."""
 
 
-@dataclass(frozen=True)
 class VectorizePass(ModulePass):
     """Sets `lanes` on each vector loop that has none, from the registers and the loop's body.
 

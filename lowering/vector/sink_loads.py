@@ -1,7 +1,5 @@
 """Moves loads of scalars into a vector loop that has too few registers to hold them."""
 
-from dataclasses import dataclass
-
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
@@ -13,7 +11,6 @@ from xhlo.dialects.types.arrays import count_of
 from xhlo.machine.target import Target
 
 
-@dataclass(frozen=True)
 class SinkLoadsPass(ModulePass):
     """Has each step of a vector loop load its scalars, if they would take half of the registers.
 

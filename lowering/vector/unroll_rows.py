@@ -1,7 +1,6 @@
 """Unrolls the loops in which each lane walks along a row of its own."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from xdsl.context import Context
@@ -21,7 +20,6 @@ LONGEST_BODY = 48
 """The most ops in a body that is unrolled. In a longer one, the loads take little of the time."""
 
 
-@dataclass(frozen=True)
 class UnrollRowsPass(ModulePass):
     """Unrolls by four an inner loop that reads along rows, while the lanes lie across the rows.
 

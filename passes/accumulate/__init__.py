@@ -1,7 +1,5 @@
 """Keeps the gradient of a loop that reads `x[i]` linear: each step adds only its own slice."""
 
-from dataclasses import dataclass
-
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import BlockArgument, Operation, SSAValue
@@ -21,7 +19,6 @@ from xhlo.passes.accumulate.until_clean import add_until_clean, only_grows
 from xhlo.passes.simplify_loops import drop_unused_values, simplify_loops
 
 
-@dataclass(frozen=True)
 class AccumulateWindowsPass(ModulePass):
     """Where a loop adds to its state an array that is mostly zeros, updates only the rest.
 

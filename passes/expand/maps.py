@@ -1,7 +1,5 @@
 """Takes out of a `map` the ops that no kernel can hold."""
 
-from dataclasses import dataclass
-
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
@@ -17,7 +15,6 @@ from xhlo.errors import UnsupportedError
 _BETWEEN_KERNELS = hlo.RngOp, hlo.CustomCallOp, hlo.CollectiveOp, hlo.TransferOp
 
 
-@dataclass(frozen=True)
 class ExpandMapsPass(ModulePass):
     """Turns a `map` that holds `rng`, a custom call or a transfer into a loop over its elements.
 

@@ -1,7 +1,6 @@
 """What the passes that expand an op into simpler ones share."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
 
 from xdsl.context import Context
@@ -29,7 +28,6 @@ def expand(module: ModuleOp, kind: type[Operation], rule: Callable[..., Replacem
             replace(op, [x.value for x in ([results] if isinstance(results, Tensor) else results)])
 
 
-@dataclass(frozen=True)
 class Expansion(ModulePass):
     """A pass that replaces each op of one `kind` with what its `rule` builds."""
 

@@ -8,7 +8,6 @@ input features makes each of the 36 a matrix product.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import product
 from typing import Any, NamedTuple
@@ -43,7 +42,6 @@ MARGIN = 0.9
 """Of the plain convolution's time. A smaller gain is within the error of the estimate."""
 
 
-@dataclass(frozen=True)
 class WinogradPass(ModulePass):
     """Under `fast_math`, gives the CPU's convolutions with windows of 3 fewer multiplications.
 

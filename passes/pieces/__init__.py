@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import groupby
 
 from xdsl.context import Context
@@ -22,7 +21,6 @@ from xhlo.passes.pieces.pads import join_pads
 from xhlo.passes.pieces.stacking import odd_ones, stacked
 
 
-@dataclass(frozen=True)
 class JoinPiecesPass(ModulePass):
     """Keeps the code for many pieces of one array small, on the CPU.
 

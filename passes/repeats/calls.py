@@ -6,7 +6,6 @@ from functools import reduce
 from graphlib import TopologicalSorter
 from typing import NamedTuple
 
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
@@ -31,13 +30,13 @@ MOST_LEVELS = 4
 """In a chain of functions with one caller each, so many are weighed. Each takes in the last."""
 
 
-def inline_light_calls(module: ModuleOp) -> None:
+def inline_light_calls(inliner: Inliner, target: Target) -> None:
     """Inlines every call but those of a function that is heavy, and is called often.
 
     Such a function, as `jax.random.split` is, does much with few operands and results. So it loses
     little by being simplified and fused alone, once. Its calls are marked `pure`.
     """
-    inliner, heavy = Inliner(module), dict[str, _Heavy]()
+    heavy: dict[str, _Heavy] = {}
     inliner.drop_unreached()
     for name in [*_frequent(inliner), *inliner.roots]:
         inliner.inline_in(name, lambda call: _may_stay(call, heavy.get(call.callee)))
@@ -48,7 +47,7 @@ def inline_light_calls(module: ModuleOp) -> None:
             simplify_loops(function)
             simplify(function)
             inliner.recount(name)
-            if found := _weighed(function, heavy, Target.of(module)):
+            if found := _weighed(function, heavy, target):
                 heavy[name] = found
     inliner.drop_unreached()
     # A heavy function may have lost its callers to one that wraps it.

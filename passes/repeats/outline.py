@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects import func
@@ -28,7 +27,6 @@ LEAST_RATIO = 50
 """Of a piece's work to the cost of its boundary. Fusion cuts a long chain about as often."""
 
 
-@dataclass(frozen=True)
 class OutlineRepeatsPass(ModulePass):
     """Cuts ops that repeat back to back into equal pieces, which become calls of one function.
 

@@ -1,7 +1,6 @@
 """Undoes what XLA's passes did for its own back end, where that hides an op from ours."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from inspect import getmodule
 
 from xdsl.context import Context
@@ -16,7 +15,6 @@ from xhlo.passes.simplify import SimplifyPass, converts, folding, products, stru
 _HARMLESS = structure, folding, views, converts, products
 
 
-@dataclass(frozen=True)
 class RestoreOpsPass(ModulePass):
     """In a module that XLA has optimised, puts together again the ops that it took apart.
 

@@ -1,7 +1,6 @@
 """Local rewrites that change no value: a table of patterns, and the pass that applies them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -15,7 +14,6 @@ from xhlo.passes.simplify.driver import Driver
 from xhlo.passes.simplify.patterns import PATTERNS
 
 
-@dataclass(frozen=True)
 class SimplifyPass(ModulePass):
     """Applies rewrite patterns, computes equal ops once, and removes unused ones.
 

@@ -1,7 +1,5 @@
 """Common subexpression elimination alone, as `hlo-simplify` does it among its rewrites."""
 
-from dataclasses import dataclass
-
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
@@ -10,7 +8,6 @@ from xhlo.dialects import hlo
 from xhlo.passes.simplify.driver import Driver
 
 
-@dataclass(frozen=True)
 class CsePass(ModulePass):
     """Computes equal ops once, unless they have effects.
 

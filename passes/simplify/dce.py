@@ -1,7 +1,5 @@
 """Dead code elimination alone."""
 
-from dataclasses import dataclass
-
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
@@ -11,7 +9,6 @@ from xhlo.dialects.hlo.program import drop_unreached
 from xhlo.dialects.ir.dead_code import remove_dead_ops
 
 
-@dataclass(frozen=True)
 class DcePass(ModulePass):
     """Removes unused ops that have no effects, and the functions that are never called."""
 

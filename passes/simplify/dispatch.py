@@ -1,5 +1,6 @@
 """Finds the few patterns of a table that may match an op, so that the others cost it nothing."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import TypeAlias
@@ -14,13 +15,15 @@ class Dispatch(dict[tuple[type, ...], Attempts]):
     """The attempts, by the class of an op and those of what makes its first few operands."""
 
     def __init__(self, table: Sequence[type[Pattern]], fast_math: bool) -> None:
-        self.rows = [row for row in enumerate(table) if fast_math or not row[1].needs_fast_math]
-        self.of_class: dict[type, list[tuple[int, type[Pattern]]]] = {}
+        self.table, self.by_class = table, defaultdict[type, list[int]](list)
+        for position, pattern in enumerate(table):
+            for kind in pattern.matched if fast_math or not pattern.needs_fast_math else ():
+                self.by_class[kind].append(position)
 
     def __missing__(self, kinds: tuple[type, ...]) -> Attempts:
-        if (rows := self.of_class.get(kind := kinds[0])) is None:
-            rows = self.of_class[kind] = [r for r in self.rows if issubclass(kind, r[1].matched)]
-        self[kinds] = [(n, k) for n, pattern in rows for k in pattern.attempts(kinds[1:])]
+        kind, *makers = kinds
+        rows = sorted({n for base in kind.__mro__ for n in self.by_class.get(base, ())})
+        self[kinds] = [(n, k) for n in rows for k in self.table[n].attempts(makers)]
         return self[kinds]
 
 

@@ -15,6 +15,7 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.irdl import IRDLOperation
 from xdsl.passes import ModulePass
 
+from xhlo.analysis.demand import size_of
 from xhlo.dialects import context, hlo, loop
 from xhlo.dialects.hlo.program import fusions_of
 from xhlo.dialects.ir.graph import all_ops, body_of, insert_before, replacing_many, yielded
@@ -60,6 +61,8 @@ class Unit:
 _UNITS = Recent[Unit](32 << 20)
 
 _CONTEXT = context()
+
+_SKELETON_SIZES: dict[str, int] = {"loop": 0, "update": 0, "scan": 20, "sort": 200, "topk": 200}
 
 _CONTROL_FLOW = hlo.WhileOp, hlo.ConditionalOp
 
@@ -112,7 +115,7 @@ class UnitCompiler:
                 kernels |= unit.kernels
                 for op in fusions:
                     replace(op, _launch(unit, op))
-                collect_garbage()  # That is cheapest while the kernel's IR is still in the cache.
+                collect_garbage(0)
         return kernels
 
     def _kept(self, op: hlo.FusionOp, form: str) -> Unit:
@@ -150,7 +153,8 @@ class UnitCompiler:
 
 def _size_of(fusion: hlo.FusionOp) -> int:
     """A guess at its code. A skeleton adds as much as some dozens of ops do."""
-    return len(all_ops(fusion)) + 50 * (fusion.kind != hlo.FusionKind.LOOP)
+    size = sum(size_of(op) for stage in fusion.stages or [fusion] for op in stage.block.ops)
+    return size + _SKELETON_SIZES.get(fusion.kind, 50)
 
 
 def _step_of(op: Operation, numbers: Mapping[SSAValue, int]) -> Step:
