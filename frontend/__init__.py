@@ -31,10 +31,10 @@ def parse(source: str | bytes, filename: str = "<input>", format: str | None = N
 
 def print_hlo(module: ModuleOp) -> str:
     """The module as HLO text for XLA. It must be at a stage before `loops`."""
-    from xhlo.frontend.text import printer
+    from xhlo.frontend.export import text
 
     require_static(module)
-    return printer.print_hlo(module)
+    return text.print_hlo(module)
 
 
 def print_stablehlo(module: ModuleOp) -> str:

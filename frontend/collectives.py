@@ -1,5 +1,6 @@
 """What the collectives of HLO text and of StableHLO have in common."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -16,6 +17,24 @@ from xhlo.dialects.types.arrays import describe
 from xhlo.dialects.types.elements import F32, S32, Kind
 from xhlo.dialects.types.limits import MAX_EXPANSION, check_limit
 from xhlo.errors import UnsupportedError
+
+PAIRS = "_xla_send_recv_source_target_pairs"
+"""The frontend attribute of a send or a recv that says who sends to whom."""
+
+_PAIRS = re.compile(rf'{PAIRS}"?\s*=\s*"?\{{((?:[\s,]*\{{[^{{}}]*\}})*)')
+
+
+def device_numbers(text: str) -> list[int]:
+    """The numbers in a list that is part of a string."""
+    numbers = re.findall(r"-?[0-9]+", text)
+    require(all(len(number) <= 20 for number in numbers), "the number of a device is too large")
+    return [int(number) for number in numbers]
+
+
+def read_pairs(frontend_attributes: str) -> list[list[int]]:
+    found = _PAIRS.search(frontend_attributes)
+    pairs = re.findall(r"\{([^{}]*)\}", found[1] if found else "")
+    return [device_numbers(pair) for pair in pairs]
 
 
 def takes_global_ids(kind: type[hlo.HloOp]) -> bool:

@@ -14,12 +14,10 @@ from xhlo.dialects.hlo.builder import Builder, Tensor
 from xhlo.dialects.ir.graph import replace
 from xhlo.dialects.types.arrays import is_array
 from xhlo.errors import UnsupportedError
-from xhlo.frontend.annotations import device_numbers
+from xhlo.frontend.collectives import device_numbers
 
 _MAXIMAL = re.compile(r"\bmaximal\s+device\s*=\s*(\d+)|\bmaximal_mesh\[device_id=(\d+)")
 _LONE_DEVICE = re.compile(r"<\s*\[\s*\]\s*,\s*device_ids\s*=\s*\[\s*(\d+)")
-_MAXIMAL_PROTO = re.compile(r'\x08\x01\x1a\x01\x01"\x01([\0-\x7f])')
-"""TensorFlow writes the bytes of an `OpSharding`: its type, one tile, and that tile's device."""
 _MESH_NAME = re.compile(r"@([\w$.]+)")
 
 
@@ -41,7 +39,7 @@ def _sole_device(sharding: str, meshes: Mapping[str, str]) -> int | None:
     """The device of `{maximal device=1}`, or of a sharding of Shardy's whose mesh has no axes."""
     named = "".join(meshes.get(name, "") for name in _MESH_NAME.findall(sharding))
     found = [*map("".join, _MAXIMAL.findall(sharding)), *_LONE_DEVICE.findall(sharding + named)]
-    devices = {*device_numbers(" ".join(found)), *map(ord, _MAXIMAL_PROTO.findall(sharding))}
+    devices = set(device_numbers(" ".join(found)))
     if len(devices) > 1:
         raise UnsupportedError(f"the sharding of a side effect names the devices {sorted(devices)}")
     return min(devices, default=None)

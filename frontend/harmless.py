@@ -8,6 +8,8 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import NamedTuple
 
+from xhlo.dialects.ir.op import require
+from xhlo.dialects.types.elements import Element, Kind
 from xhlo.errors import ParseError, Place, UnsupportedError
 
 
@@ -116,3 +118,10 @@ def require_supported(names: Iterable[str]) -> None:
     for name in names:
         if name in UNSUPPORTED:
             raise UnsupportedError(f"{name} is not supported: xhlo has no {UNSUPPORTED[name]}")
+
+
+def require_order(order: str, element: Element) -> None:
+    """A comparison's `type` is harmless unless it ranks the elements otherwise than theirs does."""
+    misfits = {"SIGNED": Kind.UNSIGNED, "UNSIGNED": Kind.SIGNED, "TOTALORDER": Kind.COMPLEX}
+    fits = misfits.get(order) is not element.kind
+    require(fits, f"the comparison type {order} does not fit {element}")

@@ -14,8 +14,8 @@ from xhlo.dialects.hlo.devices import declared_devices
 from xhlo.dialects.ir.notes import NONE, Notes, Pairs, add_notes, attach, listed, shape_for
 from xhlo.dialects.ir.places import place_of
 from xhlo.dialects.types.arrays import is_array
-from xhlo.frontend.annotations import PAIRS
-from xhlo.frontend.text.opcodes import COMPOSITES
+from xhlo.frontend.collectives import PAIRS
+from xhlo.frontend.opcodes import COMPOSITES
 
 CONSTRAINTS = "Sharding", "LayoutConstraint", "xla.sdy.FuncResultSharding"
 """The custom calls that constrain a value. Each becomes a `copy` with notes."""

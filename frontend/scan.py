@@ -6,7 +6,7 @@ from xdsl.ir import Attribute
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.base import describe_all, require_dimensions
-from xhlo.dialects.hlo.builder import Builder, Tensor
+from xhlo.dialects.hlo.builder import Builder, Tensor, running_totals
 from xhlo.dialects.ir.graph import yielded
 from xhlo.dialects.ir.op import require
 from xhlo.dialects.types.arrays import shape_of, tensor
@@ -47,7 +47,7 @@ def scan(
     if is_associative and len(inputs) == len(inits) == 1:
         (x,), (init,) = inputs, inits
         if list(types) == [x.value.type, slice_type(x)] and init.value.type == types[1]:
-            totals = _running_totals(body, x, init, along, is_reverse)
+            totals = _in_parallel(body, x, init, along, is_reverse)
             if totals is not None:
                 last = [0 if is_reverse or d != along else length - 1 for d in range(len(x.shape))]
                 sizes = *x.shape[:along], 1, *x.shape[along + 1 :]
@@ -78,7 +78,7 @@ def scan(
     return builder.for_loop(length, step, *outputs, *inits)
 
 
-def _running_totals(
+def _in_parallel(
     body: Callable[[Sequence[Tensor]], Sequence[Tensor]],
     x: Tensor,
     init: Tensor,
@@ -89,7 +89,7 @@ def _running_totals(
 
     That is how JAX spells `cumsum` and its kin for a GPU, and as a `reduce_window` it is parallel.
     """
-    builder, source, rank = x.builder, init.value.owner, len(x.shape)
+    builder, source = x.builder, init.value.owner
     step = builder.region(lambda *items: body(items), [init.value.type] * 2)
     results, arguments = set(yielded(step)), set(step.block.args)
     op = results.pop().owner if len(results) == 1 and len(yielded(step)) == 2 else None
@@ -99,22 +99,4 @@ def _running_totals(
         init = Tensor(builder, source.operand)
     elif isinstance(source, hlo.ConstantOp) and source.is_splat and source.array.size:
         init = builder.constant(source.array.flat[0], x.element)
-    if kind is None or init.shape:
-        return None
-
-    def combine(a: Tensor, b: Tensor) -> Tensor:
-        return a.apply(kind, b)
-
-    ones, edge = [1] * rank, [(x.shape[d] - 1) * (d == along) for d in range(rank)]
-    return builder.emit(
-        hlo.ReduceWindowOp,
-        x,
-        init,
-        regions=[builder.region(combine, [init.value.type] * 2)],
-        window=[n + 1 for n in edge],
-        low=[0] * rank if is_reverse else edge,
-        high=edge if is_reverse else [0] * rank,
-        strides=ones,
-        base_dilations=ones,
-        window_dilations=ones,
-    )[0]
+    return None if kind is None or init.shape else running_totals(x, kind, init, along, is_reverse)

@@ -20,8 +20,7 @@ from xhlo.dialects.types.arrays import describe, tensor
 from xhlo.dialects.types.elements import PRED, S64
 from xhlo.dialects.types.limits import MAX_EXPANSION, MAX_RANK, check_limit
 from xhlo.errors import UnsupportedError
-from xhlo.frontend.annotations import device_numbers
-from xhlo.frontend.collectives import sum_over_devices
+from xhlo.frontend.collectives import device_numbers, sum_over_devices
 
 _AXIS = re.compile(r'"([^"]*)"\s*=\s*(\d{1,9})')
 _DEVICE_IDS = re.compile(r"device_ids\s*=\s*\[([^\]]*)\]")

@@ -11,8 +11,8 @@ from xhlo.dialects import hlo
 from xhlo.dialects.types import limits
 from xhlo.dialects.types.elements import BY_NAME, Kind
 from xhlo.frontend import parse
+from xhlo.frontend.opcodes import UNSUPPORTED
 from xhlo.frontend.text.importer import RULES
-from xhlo.frontend.text.opcodes import UNSUPPORTED
 
 PAGE = (Path(__file__).parents[1] / "docs/ops.md").read_text("utf-8")
 OPS = {op.name.removeprefix("hlo.").replace("_", "-"): op for op in hlo.HLO.operations}

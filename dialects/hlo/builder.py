@@ -378,3 +378,27 @@ def map_by_loop(body: Region, *inputs: Tensor) -> Tensor:
         rows = [x.reshape(count) for x in inputs]
         (result,) = builder.for_loop(count, step, result)
     return result.reshape(shape)
+
+
+def running_totals(
+    x: Tensor, kind: type[hlo.HloOp], init: Tensor, along: int, is_reverse: bool = False
+) -> Tensor:
+    """Folds each prefix along a dimension with a binary op, or each suffix."""
+
+    def combine(a: Tensor, b: Tensor) -> Tensor:
+        return a.apply(kind, b)
+
+    ones, zeros = [1] * len(x.shape), [0] * len(x.shape)
+    edge = [(size - 1) * (d == along) for d, size in enumerate(x.shape)]
+    return x.builder.emit(
+        hlo.ReduceWindowOp,
+        x,
+        init,
+        regions=[x.builder.region(combine, [init.value.type] * 2)],
+        window=[n + 1 for n in edge],
+        low=zeros if is_reverse else edge,
+        high=edge if is_reverse else zeros,
+        strides=ones,
+        base_dilations=ones,
+        window_dilations=ones,
+    )[0]

@@ -9,7 +9,7 @@ from xdsl.irdl import var_operand_def, var_result_def
 
 from xhlo.dialects.hlo.base import HloOp, describe_all, flattened
 from xhlo.dialects.ir.op import SettingAttr, operation, require, setting
-from xhlo.dialects.types.arrays import Dims, is_array, rank_of, shape_of
+from xhlo.dialects.types.arrays import Dims, is_array, rank_of, row_major, shape_of
 
 LAYOUTS = "hlo.layouts"
 """An attribute of a custom call that was made row-major: its operands' and results' old layouts."""
@@ -92,10 +92,10 @@ def _laid_out(
     name: str, types: Sequence[Attribute], layouts: Sequence[Dims]
 ) -> Iterator[tuple[Attribute, Dims]]:
     """Each array and token in `types`, with its layout."""
-    row_major = [tuple(range(rank_of(type))[::-1]) for type in flattened(types) if is_array(type)]
+    usual = [row_major(rank_of(type)) for type in flattened(types) if is_array(type)]
     require(
-        not layouts or list(map(sorted, layouts)) == list(map(sorted, row_major)),
+        not layouts or list(map(sorted, layouts)) == list(map(sorted, usual)),
         f"{name} must order the dimensions of each array in {describe_all(types)}",
     )
-    rest = iter(layouts or row_major)
+    rest = iter(layouts or usual)
     return ((type, next(rest) if is_array(type) else ()) for type in flattened(types))

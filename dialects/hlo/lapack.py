@@ -19,6 +19,7 @@ from xhlo.dialects.types.arrays import (
     element_of,
     is_array,
     rank_of,
+    row_major,
     shape_of,
     tensor,
 )
@@ -182,7 +183,7 @@ def _options_of(routine: str, target: str, config: str) -> dict[str, str | int]:
 
 def column_major(types: Sequence[Attribute], batch_rank: int) -> tuple[Dims, ...]:
     """The layouts that LAPACK wants."""
-    orders = (tuple(reversed(range(rank_of(type)))) for type in types)
+    orders = (row_major(rank_of(type)) for type in types)
     return tuple((*o[1::-1], *o[2:]) if len(o) == batch_rank + 2 else o for o in orders)
 
 

@@ -20,8 +20,9 @@ from xdsl.dialects.builtin import (
 )
 from xdsl.ir import Attribute, BuiltinAttribute, Operation
 from xdsl.printer import Printer
+from xdsl.utils.exceptions import VerifyException
 
-from xhlo.errors import Place
+from xhlo.errors import Error, InvalidProgramError, Place
 
 
 class _Origin(BuiltinAttribute):
@@ -85,6 +86,13 @@ def place_of(op: Operation | None) -> Place | None:
             return place
         op = op.parent_op()
     return None
+
+
+def placed(failure: VerifyException | Error, place: Place | None) -> Error:
+    """The error to raise for a failure at `place`, unless it has a place of its own."""
+    error = failure if isinstance(failure, Error) else InvalidProgramError(str(failure))
+    error.place = error.place or place
+    return error
 
 
 def source_of(op: Operation) -> Place | None:

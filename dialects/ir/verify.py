@@ -21,7 +21,7 @@ from xdsl.utils.hints import isa
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.base import describe_all, flattened, is_value_type
 from xhlo.dialects.ir.op import Op, SettingAttr, require
-from xhlo.dialects.ir.places import place_of
+from xhlo.dialects.ir.places import place_of, placed
 from xhlo.dialects.types.arrays import element_of, is_array, shape_of
 from xhlo.dialects.types.limits import MAX_EXPANSION, MAX_NESTING, check_limit, check_shape
 from xhlo.errors import Error, InvalidProgramError
@@ -73,11 +73,8 @@ class _Verifier:
             if op not in self.copies and (form := _form(op)) not in self.known:
                 self.check_op(op)
                 self.known.add(form)
-        except VerifyException as failure:
-            raise InvalidProgramError(str(failure), place_of(op)) from None
-        except Error as error:
-            error.place = error.place or place_of(op)
-            raise
+        except (VerifyException, Error) as failure:
+            raise placed(failure, place_of(op)) from None
         self.outline.size += 1
         if type(op) is hlo.CallOp:
             self.outline.calls.append((op, depth - 1))

@@ -85,6 +85,17 @@ def spell_shape(shape: Dims, bounded: Dims = ()) -> str:
     return ",".join("?" if n < 0 else "<=" * (d in bounded) + str(n) for d, n in enumerate(shape))
 
 
+def row_major(rank: int) -> Dims:
+    """The usual layout. A layout lists the dimensions from minor to major."""
+    return tuple(reversed(range(rank)))
+
+
+def spell_layout(layout: Sequence[int], even_row_major: bool = False) -> str:
+    """As in HLO text, where the usual one may be left out: `{0,1}`."""
+    is_implied = not even_row_major and tuple(layout) == row_major(len(layout))
+    return "" if is_implied else f"{{{','.join(map(str, layout))}}}"
+
+
 def is_array(type: Attribute) -> bool:
     """Whether `type` is a tensor or a buffer with a static shape and elements that we know."""
     fields = vars(type)

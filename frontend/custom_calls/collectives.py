@@ -16,7 +16,7 @@ from xhlo.dialects.ir.op import require
 from xhlo.errors import UnsupportedError
 from xhlo.frontend.collectives import mode_of, swap_pieces
 from xhlo.frontend.custom_calls.table import Call, target
-from xhlo.frontend.text.opcodes import OPS
+from xhlo.frontend.opcodes import OPS
 
 _HINT = "async_collective_config"
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Tensor
 from xhlo.frontend.custom_calls.table import Call, target
-from xhlo.frontend.text.opcodes import BEYOND_XLA, BEYOND_XLA_PREFIX, OPS
+from xhlo.frontend.opcodes import BEYOND_XLA, BEYOND_XLA_PREFIX, OPS
 
 _OF_MHLO = ("acos", "acosh", "asin", "asinh", "atanh", "cosh", "erf", "sinh", "tan")
 _OF_JAXLIB = ("digamma", "lgamma")

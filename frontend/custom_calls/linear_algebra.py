@@ -8,15 +8,14 @@ from xdsl.ir import Attribute
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Tensor
+from xhlo.dialects.hlo.lapack import column_major, target_of
 from xhlo.dialects.ir.op import require
-from xhlo.dialects.types.arrays import Dims, describe, rank_of, tensor
-from xhlo.dialects.types.elements import C64, C128, F32, F64, S32, Kind
+from xhlo.dialects.types.arrays import describe, tensor
+from xhlo.dialects.types.elements import F32, S32, Kind
 from xhlo.frontend.custom_calls.table import Call, target
 
 _EIGH_CONFIG = re.compile(r"\s*(\d)\s*,\s*\d\s*,\s*\d+\s*,\s*[-+.\deE]+\s*")
 """`lower,sort,iterations,tolerance`. LAPACK's values are always sorted, and converged."""
-
-_PRECISIONS = {F32: "s", F64: "d", C64: "c", C128: "z"}
 
 
 @target("Eigh")
@@ -27,7 +26,7 @@ def eigh(call: Call, a: Tensor) -> Sequence[Tensor]:
     require(a.shape[-1] == a.shape[-2], f"Eigh needs square matrices, not {describe(a.value)}")
     uplo = "U" if config and config[1] == "0" else "L"
     vectors, values, info = _lapack(
-        ("syevd", "heevd"),
+        "syevd",
         [wide],
         [tensor(a.shape[:-1], wide.element.part), tensor(a.shape[:-2], S32)],
         f"{{mode = {ord('V')} : ui8, uplo = {ord(uplo)} : ui8}}",
@@ -45,7 +44,7 @@ def qr(call: Call, a: Tensor) -> Sequence[Tensor]:
     call.entries()
     wide = _widened(a)
     scales = tensor((*a.shape[:-2], min(a.shape[-2:])), wide.element)
-    return [x.convert(a.element) for x in _lapack(("geqrf", "geqrf"), [wide], [scales])]
+    return [x.convert(a.element) for x in _lapack("geqrf", [wide], [scales])]
 
 
 @target("ProductOfElementaryHouseholderReflectors")
@@ -59,7 +58,7 @@ def householder_product(call: Call, a: Tensor, scales: Tensor) -> Sequence[Tenso
         and scales.shape[-1] <= a.shape[-1] <= a.shape[-2],
         f"{describe(a.value)} and {describe(scales.value)} are not Householder reflectors",
     )
-    (q,) = _lapack(("orgqr", "ungqr"), [wide, scales.convert(wide.element)], [])
+    (q,) = _lapack("orgqr", [wide, scales.convert(wide.element)], [])
     return [q.convert(a.element)]
 
 
@@ -67,31 +66,23 @@ def _widened(a: Tensor) -> Tensor:
     """LAPACK has no floats narrower than f32."""
     is_matrix = len(a.shape) >= 2 and a.element.kind in Kind.INEXACT
     require(is_matrix, f"expected matrices of real or complex numbers, found {describe(a.value)}")
-    return a if a.element in _PRECISIONS else a.convert(F32)
+    return a if a.element.bits >= 32 else a.convert(F32)
 
 
 def _lapack(
-    names: tuple[str, str],
-    operands: Sequence[Tensor],
-    others: Sequence[Attribute],
-    config: str = "",
+    routine: str, operands: Sequence[Tensor], others: Sequence[Attribute], config: str = ""
 ) -> list[Tensor]:
-    """Calls the real or the complex routine. It overwrites a matrix, and gives `others` too."""
+    """Calls a routine that overwrites a matrix, and gives `others` too."""
     a = operands[0]
-    types = [a.value.type, *others]
-
-    def layout(type: Attribute) -> Dims:
-        order = tuple(reversed(range(rank_of(type))))
-        return (order[1], order[0], *order[2:]) if len(order) == len(a.shape) else order
-
+    types, batch_rank = [a.value.type, *others], len(a.shape) - 2
     return a.builder.emit(
         hlo.CustomCallOp,
         *operands,
         types=types,
-        target=f"lapack_{_PRECISIONS[a.element]}{names[a.element.kind is Kind.COMPLEX]}_ffi",
+        target=target_of(routine, a.element),
         config=config,
-        operand_layouts=[layout(x.value.type) for x in operands],
-        result_layouts=[layout(type) for type in types],
+        operand_layouts=column_major([x.value.type for x in operands], batch_rank),
+        result_layouts=column_major(types, batch_rank),
         aliases=[(0, 0)],
         api_version=hlo.CustomCallOp.TYPED_FFI,
     )

@@ -1,6 +1,6 @@
 """The way back to XLA: rewrites a copy of a module until each op is one instruction of a format.
 
-The two printers then only spell the ops. See docs/export.md.
+The printers `text` and `stablehlo` then only spell the ops. See docs/export.md.
 """
 
 from xdsl.dialects.builtin import ModuleOp

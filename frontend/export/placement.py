@@ -26,7 +26,7 @@ from xhlo.dialects.ir.notes import (
 )
 from xhlo.dialects.ir.places import place_of
 from xhlo.dialects.ir.search import ops_in
-from xhlo.dialects.types.arrays import Dims, is_array
+from xhlo.dialects.types.arrays import is_array, row_major, spell_layout
 from xhlo.errors import InvalidProgramError
 from xhlo.frontend.notes import CONSTRAINTS, is_group
 from xhlo.frontend.shardings import mesh_size, tile_assignment
@@ -34,15 +34,10 @@ from xhlo.frontend.shardings import mesh_size, tile_assignment
 _SHARDING, _LAYOUT, _ = CONSTRAINTS
 
 
-def spelled_layout(layout: Dims) -> str:
-    """As in `Notes`."""
-    return "" if layout == tuple(sorted(layout)[::-1]) else f"{{{','.join(map(str, layout))}}}"
-
-
 def order_of(notes: Notes) -> Sequence[int]:
     """The dimensions in a layout, from minor to major."""
     listed = re.findall(r"\d{1,9}", notes.layout.partition(":")[0])
-    return [*map(int, listed)] or range(len(notes.shape))[::-1]
+    return [*map(int, listed)] or row_major(len(notes.shape))
 
 
 def layout_of(value: SSAValue) -> str:
@@ -53,7 +48,7 @@ def layout_of(value: SSAValue) -> str:
             (outer.results if isinstance(outer, hlo.WhileOp) else outer.operands)[value.index]
         )
     if isinstance(outer, hlo.BitcastOp):
-        return spelled_layout(outer.result_layout)
+        return spell_layout(outer.result_layout)
     return layout if (layout := notes_of(value).layout).startswith("{") else ""
 
 

@@ -10,26 +10,26 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint
 from xdsl.utils.hints import isa
 
 from xhlo.dialects import hlo
-from xhlo.dialects.hlo.builder import Builder, Tensor, concatenate
+from xhlo.dialects.hlo.builder import Builder, Tensor, concatenate, running_totals
 from xhlo.dialects.hlo.devices import declared_devices
 from xhlo.dialects.hlo.layouts import from_memory, logical_bitcast, reinterpreted, to_memory
 from xhlo.dialects.hlo.modules import function_of
-from xhlo.dialects.ir.graph import copy_before, replace
+from xhlo.dialects.ir.graph import body_of, copy_before, replace
 from xhlo.dialects.ir.notes import Notes, add_notes, notes_of
 from xhlo.dialects.ir.op import SettingAttr
 from xhlo.dialects.ir.places import place_of
-from xhlo.dialects.types.arrays import Dims, element_of, shape_of, tensor
+from xhlo.dialects.types.arrays import Dims, element_of, shape_of, spell_layout, tensor
 from xhlo.dialects.types.elements import PRED, S32, S64, U64, Kind
 from xhlo.errors import InvalidProgramError, UnsupportedError
 from xhlo.frontend.export.functions import FORMULAS, IN_CHLO
 from xhlo.frontend.export.maps import without_map
 from xhlo.frontend.export.names import Names
-from xhlo.frontend.export.placement import layout_of, spelled_layout
+from xhlo.frontend.export.placement import layout_of
 
 Results: TypeAlias = Tensor | Sequence[Tensor] | None
 Rule: TypeAlias = Callable[..., Results]
@@ -222,10 +222,17 @@ def _bounded(op: hlo.SizeOp, *operands: Tensor) -> Results:
     raise UnsupportedError("bounded dimensions are written after hlo-pad-bounded", place_of(op))
 
 
+@rule(hlo.ConditionalOp)
+def _check_of_a_size(op: hlo.ConditionalOp, selector: Tensor) -> Results:
+    """XLA has no way to fail. The size is clamped anyway."""
+    targets = [getattr(inner, "target", "") for x in op.branches for inner in body_of(x.block)]
+    return () if targets == [hlo.SIZE_ERROR] and not op.results else None
+
+
 @rule(hlo.CustomCallOp)
 def _call_of_our_runtime(op: hlo.CustomCallOp, *operands: Tensor) -> Results:
     if op.target == hlo.SIZE_ERROR:
-        return ()  # XLA has no way to fail. The size is clamped anyway.
+        return ()
     if not op.target.startswith("xhlo."):
         return None
     from xhlo.runtime import externs, feeds
@@ -277,14 +284,11 @@ def _segment_sum(op: hlo.SegmentSumOp, terms: Tensor, starts: Tensor) -> Results
     """A term belongs to the last segment that starts at or before it."""
     graph, (size, *columns) = terms.builder, terms.shape
 
-    def adding(x: Tensor) -> list[Region]:
-        return [graph.region(Tensor.__add__, [tensor((), x.element)] * 2)]
-
     def scattered(shape: Dims, places: Tensor, x: Tensor) -> Tensor:
         return graph.emit(
             hlo.ScatterOp,
             *(graph.constant(0, x.element, shape), places, x),
-            regions=adding(x),
+            regions=[graph.region(Tensor.__add__, [tensor((), x.element)] * 2)],
             update_window_dims=range(1, len(shape)),
             inserted_window_dims=[0],
             scatter_dims_to_operand_dims=[0],
@@ -292,9 +296,7 @@ def _segment_sum(op: hlo.SegmentSumOp, terms: Tensor, starts: Tensor) -> Results
         )[0]
 
     marks = scattered((size,), starts.maximum(0), graph.constant(1, S64, starts.shape))
-    window: dict[str, Any] = {"window": [size], "low": [size - 1], "high": [0], "strides": [1]}
-    window |= {"base_dilations": [1], "window_dilations": [1]}
-    (seen,) = graph.emit(hlo.ReduceWindowOp, marks, marks.like(0), regions=adding(marks), **window)
+    seen = running_totals(marks, hlo.AddOp, marks.like(0), 0)
     return scattered((starts.shape[0] - 1, *columns), seen - 1, terms)
 
 
@@ -398,7 +400,7 @@ def _broadcast(op: hlo.BroadcastOp, x: Tensor) -> Results:
 
 @rule(hlo.BitcastOp, only=Format.HLO)
 def _layout_under_a_bitcast(op: hlo.BitcastOp, x: Tensor) -> Results:
-    if layout_of(op.operand) == (needed := spelled_layout(op.operand_layout)):
+    if layout_of(op.operand) == (needed := spell_layout(op.operand_layout)):
         return None
     add_notes((copy := x.apply(hlo.CopyOp)).value, Notes(x.shape, layout=needed))
     return _copy(op, copy)

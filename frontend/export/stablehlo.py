@@ -17,27 +17,26 @@ from xhlo.dialects.ir.places import name_hint, op_name_of, place_of, source_of
 from xhlo.dialects.types.arrays import describe, element_of, shape_of
 from xhlo.dialects.types.elements import PRED
 from xhlo.errors import Error, Place
-from xhlo.frontend.annotations import device_numbers
-from xhlo.frontend.collectives import channel_and_global_ids
+from xhlo.frontend.collectives import channel_and_global_ids, device_numbers
 from xhlo.frontend.export import Format, prepared
 from xhlo.frontend.export.edges import bounded_in
 from xhlo.frontend.export.names import Names
 from xhlo.frontend.export.order import predecessors_in
 from xhlo.frontend.export.placement import joint_sharding, joint_shardy, notes_in, order_of
 from xhlo.frontend.export.stablehlo_ops import (
-    ATTRIBUTES,
     NAMES,
     UNIT,
     Attributes,
+    attributes_of,
     channel,
     checked,
     layout,
-    quoted,
     spelled,
     word,
 )
 from xhlo.frontend.precision import ELEMENTARY
 from xhlo.frontend.stablehlo.notes import ENTRY_LAYOUTS
+from xhlo.frontend.stablehlo.syntax.scanner import quoted
 
 
 def print_stablehlo(module: ModuleOp) -> str:
@@ -219,8 +218,7 @@ class _Printer:
 
     def spelling(self, op: hlo.HloOp) -> tuple[str, Attributes]:
         """The table's name and attributes, with what depends on the op's notes or on the module."""
-        kind, name = type(op), NAMES.get(type(op)) or f"stable{op.name}"
-        own = dict(ATTRIBUTES[kind](op) if kind in ATTRIBUTES else op.settings)
+        name, own = NAMES.get(type(op)) or f"stable{op.name}", dict(attributes_of(op))
         notes = notes_in(op) if NOTES in op.attributes else []
         hints = dict(pair for each in notes for pair in each.frontend_attributes)
         if isinstance(op, hlo.ConditionalOp) and element_of(op.selector) is PRED:

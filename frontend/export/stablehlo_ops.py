@@ -1,6 +1,6 @@
 """The name and the attributes that each op has in StableHLO.
 
-An op that is in neither table has its own name, and its settings are attributes as they stand.
+An op that is in neither table has its own name, and each of its settings is an attribute.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -12,15 +12,18 @@ from xdsl.ir import Attribute
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.base import flattened
 from xhlo.dialects.hlo.collectives import Groups
-from xhlo.dialects.types.arrays import Dims, element_of, is_array, rank_of
+from xhlo.dialects.types.arrays import Dims, element_of, is_array, rank_of, row_major
 from xhlo.dialects.types.elements import BY_NAME, Element, Kind
 from xhlo.errors import Error, UnsupportedError
 from xhlo.frontend.export.functions import IN_CHLO
+from xhlo.frontend.opcodes import RENAMED
 from xhlo.frontend.precision import Algorithm
 from xhlo.frontend.stablehlo.syntax.attributes import AttributeParser
+from xhlo.frontend.stablehlo.syntax.scanner import quoted
+from xhlo.frontend.stablehlo.syntax.structs import DOT_FIELDS
 from xhlo.frontend.text.aliases import paths_of
 from xhlo.frontend.text.literals import nested
-from xhlo.frontend.text.shapes import bundle, row_major, shape_of_type
+from xhlo.frontend.text.shapes import bundle, shape_of_type
 
 Attributes: TypeAlias = Mapping[str, object]
 """A string is an attribute's text, and a tuple an array of integers. None is left out."""
@@ -60,12 +63,6 @@ def spelled(value: object) -> str:
             return f"{{{', '.join(k if v is UNIT else f'{k} = {spelled(v)}' for k, v in given)}}}"
         case _:
             return str(value)
-
-
-def quoted(text: str) -> str:
-    data = text.encode(errors="surrogateescape")
-    plain = (chr(b) if 32 <= b < 127 and chr(b) not in '"\\' else f"\\{b:02X}" for b in data)
-    return f'"{"".join(plain)}"'
 
 
 def word(text: str) -> str:
@@ -160,13 +157,7 @@ def _algorithm(op: hlo.DotOp) -> str:
 
 
 def _dot(op: hlo.DotOp) -> Attributes:
-    numbers = _struct(
-        "dot",
-        lhs_batching_dimensions=op.lhs_batch_dims,
-        rhs_batching_dimensions=op.rhs_batch_dims,
-        lhs_contracting_dimensions=op.lhs_contracting_dims,
-        rhs_contracting_dimensions=op.rhs_contracting_dims,
-    )
+    numbers = _struct("dot", **{field: getattr(op, name) for name, field in DOT_FIELDS.items()})
     request = {"algorithm": _algorithm(op)} if op.algorithm else _precision(op)
     return {"dot_dimension_numbers": numbers, **request}
 
@@ -242,7 +233,13 @@ def _batch_norm(op: hlo.BatchNormOp) -> Attributes:
     return {"epsilon": f"{epsilon} : f32", "feature_index": op.feature_index}
 
 
-ATTRIBUTES: dict[type[hlo.HloOp], Callable[[Any], Attributes]] = {
+def attributes_of(op: hlo.HloOp) -> Attributes:
+    if special := _ATTRIBUTES.get(type(op)):
+        return special(op)
+    return {RENAMED.get(type(op), {}).get(name, name): v for name, v in op.settings.items()}
+
+
+_ATTRIBUTES: dict[type[hlo.HloOp], Callable[[Any], Attributes]] = {
     hlo.AllGatherOp: lambda op: _groups(op, all_gather_dim="dimension"),
     hlo.AllReduceOp: _groups,
     hlo.AllToAllOp: lambda op: _groups(
@@ -251,7 +248,6 @@ ATTRIBUTES: dict[type[hlo.HloOp], Callable[[Any], Attributes]] = {
     hlo.BatchNormGradOp: _batch_norm,
     hlo.BatchNormInferenceOp: _batch_norm,
     hlo.BatchNormTrainingOp: _batch_norm,
-    hlo.BroadcastOp: lambda op: {"broadcast_dimensions": op.dimensions},
     hlo.CollectiveBroadcastOp: _groups,
     hlo.CollectivePermuteOp: lambda op: {"source_target_pairs": _matrix(op.source_target_pairs, 2)},
     hlo.CompareOp: lambda op: {
@@ -262,15 +258,11 @@ ATTRIBUTES: dict[type[hlo.HloOp], Callable[[Any], Attributes]] = {
     hlo.ConvolutionOp: _convolution,
     hlo.CustomCallOp: _custom_call,
     hlo.DotOp: _dot,
-    hlo.DynamicSliceOp: lambda op: {"slice_sizes": op.sizes},
     hlo.ElidedConstantOp: lambda op: {"value": f"dense_resource<__elided__> : {op.result.type}"},
     hlo.FftOp: lambda op: op.settings | {"fft_type": _enum("fft_type", op.fft_type)},
     hlo.GatherOp: lambda op: _indexed(op, "dimension_numbers", "slice_sizes"),
     hlo.GetTupleElementOp: lambda op: {"index": f"{op.index} : i32"},
     hlo.MapOp: lambda op: {"dimensions": tuple(range(rank_of(op.result)))},
-    hlo.PadOp: lambda op: _renamed(
-        op, edge_padding_low="low", edge_padding_high="high", interior_padding="interior"
-    ),
     hlo.PartitionIdOp: lambda op: {},
     hlo.RecvOp: _message,
     hlo.ReducePrecisionOp: lambda op: {k: f"{bits} : i32" for k, bits in op.settings.items()},
@@ -286,12 +278,8 @@ ATTRIBUTES: dict[type[hlo.HloOp], Callable[[Any], Attributes]] = {
     hlo.ScatterOp: lambda op: _indexed(op, "scatter_dimension_numbers", "unique_indices"),
     hlo.SelectAndScatterOp: lambda op: _window(op, window_dimensions="window"),
     hlo.SendOp: _message,
-    hlo.SliceOp: lambda op: _renamed(
-        op, start_indices="starts", limit_indices="limits", strides="strides"
-    ),
     hlo.SortOp: lambda op: op.settings | {"is_stable": True},
     hlo.TopKOp: lambda op: {"k": op.k},
-    hlo.TransposeOp: lambda op: {"permutation": op.dimensions},
     hlo.TriangularSolveOp: lambda op: (
         op.settings | {"transpose_a": _enum("transpose", op.transpose_a)}
     ),

@@ -15,7 +15,7 @@ from xhlo.dialects.hlo.devices import declare_devices
 from xhlo.dialects.hlo.modules import function_of
 from xhlo.dialects.ir.graph import all_ops
 from xhlo.dialects.ir.op import SettingAttr, require
-from xhlo.dialects.ir.places import location_at, name_hint, place_of
+from xhlo.dialects.ir.places import location_at, name_hint, place_of, placed
 from xhlo.dialects.ir.verify import verify
 from xhlo.errors import Error, InvalidProgramError, ParseError, Place, UnsupportedError
 from xhlo.frontend.bounds import pass_sizes
@@ -27,7 +27,7 @@ from xhlo.frontend.stablehlo.donation import donated_pairs, listed_aliases
 from xhlo.frontend.stablehlo.erasure import Eraser
 from xhlo.frontend.stablehlo.notes import hints_in, note_entry, unwrap_names
 from xhlo.frontend.stablehlo.rules.shapes import WITHIN
-from xhlo.frontend.stablehlo.rules.statement_import import Sizes, StatementImport
+from xhlo.frontend.stablehlo.rules.statement_import import Context, StatementImport
 from xhlo.frontend.stablehlo.symbolic.waiting import defer, waits
 from xhlo.frontend.stablehlo.syntax.attributes import AttributeParser, Dictionary
 from xhlo.frontend.stablehlo.syntax.bounds import bounded_dimensions, bounds_of
@@ -39,18 +39,16 @@ from xhlo.frontend.stablehlo.translation import translate
 _TERMINATORS = ("return", "func.return", "sdy.return", "shape.assuming_yield")
 
 
-class Importer:
+class Importer(Context):
     def __init__(self, parser: AttributeParser) -> None:
+        super().__init__(has_bounds=parser.has_bounds and parser.pads_to_bounds)
         self._parser = parser
         self._sources = Sources(parser.aliases)
         self._values: dict[str, SSAValue] = {}
         """What is in scope, from the outermost name to the innermost."""
-        self._meshes: dict[str, str] = {}
-        self._devices = 1, 1
         self._header: Mapping[str, object] = {}
         """The module's attributes."""
-        self._repeats, self._sizes = Repeats(), Sizes()
-        self._sizes.has_bounds = parser.has_bounds and parser.pads_to_bounds
+        self._repeats = Repeats()
         self._is_symbolic = False
         self._known: list[int] = []
         """The entry's parameters that JAX marks as known to the compiler."""
@@ -67,7 +65,7 @@ class Importer:
         for statement in statements:
             if statement.kind == "sdy.mesh":
                 name, mesh = (str(statement.attributes.get(key)) for key in ("sym_name", "mesh"))
-                self._meshes[name] = mesh
+                self.meshes[name] = mesh
                 self._require_read(statement, "sdy.mesh")
                 # A module that was lowered for an abstract mesh tells its size only here.
                 partitions = max(partitions, mesh_size(mesh))
@@ -82,7 +80,7 @@ class Importer:
             eraser = Eraser(functions, self._fail)
             functions = {name: eraser.function(each) for name, each in functions.items()}
         roots = {hlo.ENTRY} if hlo.ENTRY in functions else _public(functions)
-        self._devices, self._header = (replicas, partitions), header
+        self.devices, self._header = (replicas, partitions), header
         declared = {k: f for k, f in functions.items() if k not in roots and not _has_body(f)}
         defined = [(name, each) for name, each in functions.items() if name not in declared]
         module = ModuleOp([self._function(name, each, name in roots) for name, each in defined])
@@ -92,7 +90,7 @@ class Importer:
         module.location = location_at(self._parser.lines.place(0))
         declare_devices(module, replicas, partitions)
         title = str(header.get("sym_name", ""))
-        note_module(module, title, hints_in(header), self._meshes, self._parser.text)
+        note_module(module, title, hints_in(header), self.meshes, self._parser.text)
         if self._is_symbolic or self._parser.has_open_types or self._known:
             module.attributes[hlo.SYMBOLIC] = SettingAttr(tuple(self._known))
         verify(module, self._repeats.copies)
@@ -129,7 +127,7 @@ class Importer:
         try:
             block = Block(arg_types=signature.inputs)
             self._check_bounds(block.args, signature.inputs, block, self._location(statement))
-            results = self._inline(body, block.args, block)
+            results = self.inline(body, block.args, block)
             require_types("the function returns", results, signature.outputs)
             function, types = function_of(name, block, results, is_root), [x.type for x in results]
             function.location = self._location(statement)
@@ -140,18 +138,17 @@ class Importer:
                     function.attributes[hlo.DONATED] = SettingAttr(pairs)
                 musts = {argument for (argument, _), must in aliases.items() if must}
                 note_entry(function, (marks, result_marks), self._header, self._sources, musts)
-                if self._sizes.has_bounds:
+                if self.has_bounds:
                     pass_sizes(
                         function, *([*map(bounded_dimensions, flattened(x))] for x in signature)
                     )
         except (VerifyException, Error) as reason:
-            self._report(statement, reason)
+            raise placed(reason, self._place(statement)) from None
         assert block.last_op is not None
         block.last_op.location = self._location(body.statements[-1])
         return function
 
-    def _inline(self, body: Body, arguments: Sequence[SSAValue], block: Block) -> list[SSAValue]:
-        """Appends the ops of `body` to `block`, and returns what its terminator is given."""
+    def inline(self, body: Body, arguments: Sequence[SSAValue], block: Block) -> list[SSAValue]:
         ends_well = body.statements and body.statements[-1].kind in _TERMINATORS
         require(ends_well, "a region must end with a return")
         require_types("the region is given", arguments, [type for _, type in body.arguments])
@@ -171,7 +168,7 @@ class Importer:
                 else:
                     self._add(statement, operands, block)
             except (VerifyException, Error) as reason:
-                self._report(statement, reason)
+                raise placed(reason, self._place(statement)) from None
         while len(self._values) > outer:
             self._values.popitem()
         return operands
@@ -196,8 +193,7 @@ class Importer:
     ) -> list[SSAValue]:
         self._require_operands(statement, operands)
         require(statement.kind not in _TERMINATORS, "a return must be the last op of its region")
-        context = self._inline, self._meshes, self._devices, self._sizes
-        imported = StatementImport(statement, block, location, *context)
+        imported = StatementImport(statement, block, location, self)
         if waits(statement, operands, self._parser.has_open_types):
             self._is_symbolic, results = True, defer(imported, operands)
         else:
@@ -238,13 +234,6 @@ class Importer:
         if not (location := statement.location):
             return location_at(place)
         return location_at(place, self._sources.of(location), self._sources.op_name(location))
-
-    def _report(self, statement: Statement, reason: Exception) -> NoReturn:
-        """Gives the failure of a rule the place of its op, unless an op inside it is to blame."""
-        if isinstance(reason, Error):
-            reason.place = reason.place or self._place(statement)
-            raise reason
-        self._fail(statement, str(reason))
 
     def _fail(
         self, statement: Statement, message: str, error: type[Error] = InvalidProgramError

@@ -10,6 +10,7 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.base import flattened
 from xhlo.dialects.ir.notes import ARGUMENTS, RESULTS, Notes, attach
+from xhlo.dialects.types.arrays import row_major, spell_layout
 from xhlo.frontend.notes import note_results, read_notes
 from xhlo.frontend.stablehlo.syntax.attributes import Dictionary
 from xhlo.frontend.stablehlo.syntax.literals import Dense
@@ -40,12 +41,22 @@ def hints_in(attributes: Mapping[str, object]) -> dict[str, str]:
     return {k: str(v).lower() if isinstance(v, bool) else str(v) for k, v in entries}
 
 
+def sharding_in(attributes: Mapping[str, object]) -> str:
+    """`mhlo.sharding`, as HLO text has it."""
+    sharding = attributes.get("mhlo.sharding")
+    if isinstance(sharding, str) and not sharding.startswith("{"):
+        from xhlo.frontend.stablehlo.sharding_protos import spelled
+
+        return spelled(sharding)
+    return str(sharding or "")
+
+
 def _unless_row_major(layout: object) -> str:
     """A layout as `Notes` has it, from HLO's syntax or from a literal."""
     if isinstance(layout, Dense) and layout.values is not None:
-        layout = f"{{{','.join(map(str, layout.values.tolist()))}}}"
+        return spell_layout(layout.values.tolist())
     text = layout if isinstance(layout, str) and layout != "default" else ""
-    return "" if text == f"{{{','.join(map(str, range(text.count(','), -1, -1)))}}}" else text
+    return "" if text == spell_layout(row_major(text.count(",") + 1), True) else text
 
 
 def _items(value: object) -> Sequence[object]:
@@ -55,11 +66,6 @@ def _items(value: object) -> Sequence[object]:
 def _said(
     attributes: Mapping[str, object], types: Sequence[Attribute], layouts: Sequence[object]
 ) -> list[Notes]:
-    sharding = attributes.get("mhlo.sharding")
-    if isinstance(sharding, str) and not sharding.startswith("{"):
-        from xhlo.frontend.stablehlo.sharding_protos import spelled
-
-        sharding = spelled(sharding)
     shardy = str(attributes.get("sdy.sharding") or attributes.get("sharding") or "")
     hints = hints_in(attributes)
     if "decomposition" in attributes:  # As XLA keeps a composite.
@@ -67,7 +73,9 @@ def _said(
         hints["composite.attributes"] = own.text if isinstance(own, Dictionary) else "{}"
         hints["composite.name"] = str(attributes.get("name"))
         hints["composite.version"] = str(attributes.get("version", 0))
-    return read_notes(types, str(sharding or ""), shardy, [*map(_unless_row_major, layouts)], hints)
+    return read_notes(
+        types, sharding_in(attributes), shardy, [*map(_unless_row_major, layouts)], hints
+    )
 
 
 def note_statement(

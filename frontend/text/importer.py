@@ -20,7 +20,7 @@ from xhlo.dialects.hlo.devices import declare_devices
 from xhlo.dialects.hlo.modules import function_of
 from xhlo.dialects.hlo.program import OPTIMIZED
 from xhlo.dialects.ir.op import SettingAttr
-from xhlo.dialects.ir.places import location_at, name_hint
+from xhlo.dialects.ir.places import location_at, name_hint, placed
 from xhlo.dialects.ir.search import ops_in
 from xhlo.dialects.ir.verify import verify
 from xhlo.dialects.types.arrays import is_array, rank_of
@@ -29,6 +29,7 @@ from xhlo.errors import Error, InvalidProgramError, ParseError, Place, Unsupport
 from xhlo.frontend.bounds import NEEDING_FULL, full, pass_sizes
 from xhlo.frontend.harmless import require_harmless
 from xhlo.frontend.notes import MESHES, named_meshes, note_module
+from xhlo.frontend.opcodes import UNSUPPORTED
 from xhlo.frontend.repeats import Repeats
 from xhlo.frontend.shardings import mesh_size
 from xhlo.frontend.text.aliases import read_aliases
@@ -41,7 +42,6 @@ from xhlo.frontend.text.instruction_import import (
     types_in,
 )
 from xhlo.frontend.text.notes import CONTROL, note_control, note_entry, note_instruction, read_hints
-from xhlo.frontend.text.opcodes import UNSUPPORTED
 from xhlo.frontend.text.rules import asynchronous
 from xhlo.frontend.text.rules.requests import obeying_requests
 from xhlo.frontend.text.rules.table import RULES, Rule
@@ -272,11 +272,8 @@ class Importer:
             if self.may_have_bounds and b.opcode.replace("-", "_") in NEEDING_FULL:
                 b.operands = [full(x).value for x in b.tensors(b.arrays())]
             value = obeying_requests(_rule_for(b), b)
-        except VerifyException as failure:
-            b.fail(str(failure))
-        except Error as error:
-            error.place = error.place or self._place(instruction)
-            raise
+        except (VerifyException, Error) as failure:
+            raise placed(failure, self._place(instruction)) from None
         self._refuse_unknown(instruction, b.unread)
         if instruction.shape is not None:
             self._check_shape(instruction, value, instruction.shape, "the result")

@@ -13,7 +13,15 @@ from xdsl.ir import Attribute
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.base import tuple_type
-from xhlo.dialects.types.arrays import Dims, describe, is_array, rank_of, tensor
+from xhlo.dialects.types.arrays import (
+    Dims,
+    describe,
+    is_array,
+    rank_of,
+    row_major,
+    spell_layout,
+    tensor,
+)
 from xhlo.dialects.types.elements import BY_NAME
 from xhlo.dialects.types.limits import MAX_NESTING
 from xhlo.errors import Error, ParseError, UnsupportedError
@@ -63,10 +71,6 @@ class Leaf:
 Shape: TypeAlias = Tree[Leaf]
 
 
-def row_major(rank: int) -> Dims:
-    return tuple(reversed(range(rank)))
-
-
 def type_of(shape: Shape) -> Attribute:
     if isinstance(shape, Leaf):
         return shape.type
@@ -89,7 +93,7 @@ def write_shape(types: Sequence[Attribute], layouts: Iterable[Dims]) -> str:
         if isinstance(type, TupleType):
             return f"({', '.join(map(write, type.types))})"
         layout = next(rest, row_major(rank_of(type))) if is_array(type) else ()
-        return describe(type) + (f"{{{','.join(map(str, layout))}}}" if layout else "")
+        return describe(type) + spell_layout(layout, bool(layout))
 
     return ", ".join(map(write, types))
 

@@ -17,7 +17,7 @@ from xhlo.driver import compiler
 from xhlo.driver.options import resolve_target
 from xhlo.driver.stages import advance
 from xhlo.extend import build_module, hlo, tensor
-from xhlo.frontend.text.printer import print_hlo
+from xhlo.frontend import print_hlo
 from xhlo.pipelines import pipeline
 
 TYPES = "FFT", "IFFT", "RFFT", "IRFFT"

@@ -11,7 +11,7 @@ from schedules.drawing import pipeline_drawing
 import xhlo
 from xhlo.dialects import loop
 from xhlo.driver.stages import advance
-from xhlo.frontend.text.printer import print_hlo
+from xhlo.frontend import print_hlo
 
 SIZE = 50
 

@@ -12,9 +12,9 @@ import xhlo
 from xhlo.dialects.ir.notes import ARGUMENTS, NOTES, RESULTS
 from xhlo.frontend import parse
 from xhlo.frontend.harmless import HARMLESS, is_harmless
+from xhlo.frontend.opcodes import OPS
 from xhlo.frontend.stablehlo.rules.table import RULES
 from xhlo.frontend.stablehlo.syntax.statements import kind_of
-from xhlo.frontend.text.opcodes import OPS
 
 # What stands between « and » may be left out.
 IN_HLO = """HloModule m«, entry_computation_layout={(f32[2]{0})->f32[2]{0}},

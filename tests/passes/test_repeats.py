@@ -14,7 +14,7 @@ from xhlo.dialects.hlo.program import fusions_of, host_ops
 from xhlo.dialects.ir.search import ops_in
 from xhlo.dialects.ir.verify import verify
 from xhlo.driver.options import resolve_target
-from xhlo.frontend.text.printer import print_hlo
+from xhlo.frontend import print_hlo
 from xhlo.passes.inline import InlinePass
 from xhlo.passes.repeats.late import InlineLatePass
 from xhlo.passes.repeats.outline import OutlineRepeatsPass

@@ -13,7 +13,7 @@ from xhlo.dialects.types.elements import S32, S64
 from xhlo.errors import UnsupportedError
 from xhlo.frontend.bounds import NEEDING_FULL, full, reshaped, size_of, with_size
 from xhlo.frontend.stablehlo.rules.constraints import require_constraints
-from xhlo.frontend.stablehlo.rules.dynamic import entries, pad_along
+from xhlo.frontend.stablehlo.rules.dynamic import entries, pad_at_run_time, slice_at_run_time
 from xhlo.frontend.stablehlo.rules.elementwise import ELEMENTWISE
 from xhlo.frontend.stablehlo.rules.movement import iota_of
 from xhlo.frontend.stablehlo.rules.requests import obeying_requests
@@ -67,6 +67,10 @@ def _narrowed(size: Tensor) -> Tensor:
     return size.maximum(S32.limits[0]).minimum(S32.limits[1]).convert(S32)
 
 
+def _sizes_of(x: Tensor) -> list[Tensor]:
+    return [size_of(x, d).convert(S64) for d in range(len(x.shape))]
+
+
 def _with_sizes(op: StatementImport, x: Tensor, sizes: Sequence[Tensor]) -> Tensor:
     """`sizes` has an s64 for each dimension."""
     for d in _bounded(op):
@@ -94,9 +98,8 @@ def _dynamic_reshape(op: StatementImport, x: Tensor, shape: Tensor) -> Tensor:
 
 
 def _constant_like(op: StatementImport, x: Tensor) -> Tensor:
-    sizes = [size_of(x, d).convert(S64) for d in range(len(x.shape))]
-    hlo.require_lengths(op.rank, **{"the operand's shape": sizes})
-    return _with_sizes(op, obeying_requests(op, [x])[0], sizes)
+    hlo.require_lengths(op.rank, **{"the operand's shape": x.shape})
+    return _with_sizes(op, obeying_requests(op, [x])[0], _sizes_of(x))
 
 
 def _dynamic_iota(op: StatementImport, shape: Tensor) -> Tensor:
@@ -119,24 +122,19 @@ def _dynamic_broadcast_in_dim(op: StatementImport, x: Tensor, shape: Tensor) -> 
     return _with_sizes(op, x.broadcast(op.shape, dimensions), entries(shape, op.rank))
 
 
-def _real_dynamic_slice(op: StatementImport, x: Tensor, *lists: Tensor) -> Tensor:
-    hlo.require_lengths(len(x.shape), **{"the result's shape": op.shape})
-    sizes: list[Tensor] = []
-    for d, (start, limit, stride) in enumerate(
-        zip(*(entries(k, op.rank) for k in lists), strict=True)
-    ):
-        x = take(x, start + op.iota(op.shape[d], S64) * stride, d)
-        sizes.append((limit - start + stride - 1) / stride)
-    return _with_sizes(op, x, sizes)
+def _real_dynamic_slice(
+    op: StatementImport, x: Tensor, starts: Tensor, limits: Tensor, strides: Tensor
+) -> Tensor:
+    y = slice_at_run_time(op, x, starts, strides)
+    spans = zip(*(entries(k, op.rank) for k in (starts, limits, strides)), strict=True)
+    return _with_sizes(op, y, [(limit - start + step - 1) / step for start, limit, step in spans])
 
 
 def _dynamic_pad(op: StatementImport, x: Tensor, fill: Tensor, *lists: Tensor) -> Tensor:
-    hlo.require_lengths(len(x.shape), **{"the result's shape": op.shape})
-    sizes: list[Tensor] = []
-    for d, (low, high, gap) in enumerate(zip(*(entries(k, op.rank) for k in lists), strict=True)):
-        sizes.append(low + ((size_of(x, d).convert(S64) - 1) * (gap + 1) + 1).maximum(0) + high)
-        x = pad_along(op, x, fill, d, op.shape[d], low, gap + 1)
-    return _with_sizes(op, x, sizes)
+    y = pad_at_run_time(op, x, fill, lists[0], lists[2])
+    edges = zip(_sizes_of(x), *(entries(k, op.rank) for k in lists), strict=True)
+    sizes = [low + ((n - 1) * (gap + 1) + 1).maximum(0) + high for n, low, high, gap in edges]
+    return _with_sizes(op, y, sizes)
 
 
 def _with_constant_sizes(op: StatementImport, *operands: Tensor) -> Tensor:

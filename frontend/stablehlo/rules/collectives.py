@@ -12,11 +12,11 @@ from xhlo.dialects.ir.op import require
 from xhlo.dialects.types.arrays import count_of, shape_of
 from xhlo.dialects.types.elements import S32
 from xhlo.errors import InvalidProgramError
-from xhlo.frontend.annotations import read_pairs
 from xhlo.frontend.collectives import (
     broadcast_from_roots,
     mark_asynchronous,
     mode_of,
+    read_pairs,
     reduce_to_roots,
     sum_over_devices,
     swap_operands,
@@ -41,8 +41,8 @@ def _mesh(op: StatementImport, mesh: object) -> Mesh:
         ids = op.as_integers("device_ids", mesh.get("device_ids", ()))
         return Mesh.of(sizes, ids or None)
     text = str(mesh)
-    require(text in op.meshes or text.startswith("#sdy.mesh<"), f"there is no mesh @{text}")
-    return Mesh.parse(op.meshes.get(text, text))
+    require(text in op.context.meshes or text.startswith("#sdy.mesh<"), f"there is no mesh @{text}")
+    return Mesh.parse(op.context.meshes.get(text, text))
 
 
 def _axis(axis: object) -> Axis:
@@ -128,7 +128,7 @@ def all_to_all(op: StatementImport, *operands: Tensor) -> Results:
 def collective_broadcast(op: StatementImport, *operands: Tensor) -> Results:
     among = _among(op, hlo.CollectiveBroadcastOp)
     if op.get("has_dynamic_root", bool, False):
-        return broadcast_from_roots(operands, op.devices, **among)
+        return broadcast_from_roots(operands, op.context.devices, **among)
     return [op.emit(hlo.CollectiveBroadcastOp, x, **among)[0] for x in operands]
 
 
@@ -139,7 +139,7 @@ def collective_reduce(op: StatementImport, *operands: Tensor) -> Results:
 
     if not op.get("has_dynamic_root", bool, False):
         operands = *operands, op.constant(0, S32, (len(operands),))
-    return reduce_to_roots(operands, op.devices, reduce, **_among(op, hlo.AllReduceOp))
+    return reduce_to_roots(operands, op.context.devices, reduce, **_among(op, hlo.AllReduceOp))
 
 
 @rule("collective_permute")
@@ -186,7 +186,7 @@ def manual_computation(op: StatementImport, *arguments: Tensor) -> Results:
     manual = axes.text if isinstance(axes, Dictionary) else str(axes)
 
     def shardings(name: str, count: int) -> Sequence[Sharding]:
-        return read_shardings(str(op.attributes.get(name)), manual, op.meshes, count)
+        return read_shardings(str(op.attributes.get(name)), manual, op.context.meshes, count)
 
     pieces = map(Sharding.piece, shardings("in_shardings", len(arguments)), arguments)
     results = op.inline(op.bodies[0], list(pieces))

@@ -7,7 +7,7 @@ type of the input (I3) of `rng`. A bare op stands for a rule that only StableHLO
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias, cast
+from typing import NamedTuple, TypeAlias
 
 from xdsl.dialects.builtin import TupleType
 from xdsl.ir import Attribute
@@ -148,10 +148,6 @@ _demand(
 # Products.
 
 
-def _listed(op: StatementImport, name: str) -> Sequence[object]:
-    return cast(Sequence[object], op.get(name, tuple, ()))
-
-
 def _algorithm(op: StatementImport) -> Record:
     return op.get("algorithm", Record, Record())
 
@@ -159,14 +155,12 @@ def _algorithm(op: StatementImport) -> Record:
 _demand(
     "dot_general_c11 convolution_c24 dynamic_conv_c24 dot",
     "precision_config must have at most two entries",
-    lambda op, xs: len(_listed(op, "precision_config")) <= 2,
+    lambda op, xs: len(op.listed("precision_config")) <= 2,
 )
 _demand(
     "dot_general_c21",
     "with an algorithm, each precision must be DEFAULT",
-    lambda op, xs: (
-        not _algorithm(op) or all(p == "DEFAULT" for p in _listed(op, "precision_config"))
-    ),
+    lambda op, xs: not _algorithm(op) or all(p == "DEFAULT" for p in op.listed("precision_config")),
 )
 for _k, _field in enumerate(("lhs_precision_type", "rhs_precision_type", "accumulation_type"), 8):
     _demand(
@@ -283,7 +277,7 @@ def _is_laid_out(op: StatementImport, name: str, types: Sequence[Attribute]) -> 
     ranks = [len(shape_of(type)) if type.name == "tensor" else 0 for type in types]
     return name not in op.attributes or (
         not any(isinstance(type, TupleType) for type in types)
-        and ranks == [len(op.as_integers(name, each)) for each in _listed(op, name)]
+        and ranks == [len(op.as_integers(name, each)) for each in op.listed(name)]
     )
 
 

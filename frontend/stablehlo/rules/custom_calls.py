@@ -14,6 +14,7 @@ from xhlo.dialects.ir.op import require
 from xhlo.dialects.types.arrays import Dims
 from xhlo.errors import UnsupportedError
 from xhlo.frontend.custom_calls import TARGETS, Call, expand, flat_aliases
+from xhlo.frontend.stablehlo.notes import hints_in
 from xhlo.frontend.stablehlo.rules.dynamic_calls import NEED_SIZES, without_shape_operands
 from xhlo.frontend.stablehlo.rules.statement_import import StatementImport, filled, types_of
 from xhlo.frontend.stablehlo.rules.table import Results, apply_rule, rule
@@ -42,7 +43,7 @@ def custom_call(op: StatementImport, *arguments: Tensor) -> Results:
     if op.is_open and target in TARGETS and arguments and arguments[0].value.type.name == "tensor":
         # These work element by element or row by row, and `expand` checks the outcome.
         op.declare_shapes([filled(shape, arguments[0].shape) for shape in op.open_shapes])
-    called = [partial(_region, op, str(name)) for name in _listed(op, "called_computations")]
+    called = [partial(_region, op, str(name)) for name in op.listed("called_computations")]
     is_typed = "mhlo.backend_config" in op.attributes
     settings = {
         "has_side_effect": op.get("has_side_effect", bool, False),
@@ -57,7 +58,8 @@ def custom_call(op: StatementImport, *arguments: Tensor) -> Results:
         op.attributes |= op.get("mhlo.attributes", Dictionary, Dictionary())
         return apply_rule(kind, op, arguments)
     if target in TARGETS:
-        call = Call(op, target, config, list(flattened(op.types)), called, _hints(op), op.meshes)
+        types, hints = list(flattened(op.types)), hints_in(op.attributes)
+        call = Call(op, target, config, types, called, hints, op.context.meshes)
         results = iter(expand(call, [leaf for x in arguments for leaf in x.leaves()]))
         return [op.nested(type, results) for type in op.types]
     for name in _FOR_THE_CALLEE:
@@ -66,11 +68,6 @@ def custom_call(op: StatementImport, *arguments: Tensor) -> Results:
     return op.emit(
         hlo.CustomCallOp, *arguments, types=op.types, target=target, config=config, **settings
     )
-
-
-def _hints(op: StatementImport) -> dict[str, str]:
-    hints = op.get("mhlo.frontend_attributes", Dictionary, Dictionary())
-    return {name: str(value) for name, value in hints.items()}
 
 
 def _region(
@@ -90,16 +87,10 @@ def _config(op: StatementImport) -> str:
     return "".join(configs)
 
 
-def _listed(op: StatementImport, name: str) -> Sequence[object]:
-    return cast(Sequence[object], op.get(name, tuple, ()))
-
-
 def _layouts(op: StatementImport, name: str, types: Sequence[Attribute]) -> list[Dims]:
     """StableHLO gives a token an empty layout, and `hlo` none."""
     tokens = {k for k, type in enumerate(flattened(types)) if isinstance(type, hlo.TokenType)}
-    return [
-        op.as_integers(name, each) for k, each in enumerate(_listed(op, name)) if k not in tokens
-    ]
+    return [op.as_integers(name, each) for k, each in enumerate(op.listed(name)) if k not in tokens]
 
 
 def _aliases(op: StatementImport, arguments: Sequence[Tensor]) -> list[Dims]:
@@ -110,7 +101,7 @@ def _aliases(op: StatementImport, arguments: Sequence[Tensor]) -> list[Dims]:
         return _numbers(into_result), _numbers(",".join(into_operands))
 
     result = op.types[0] if len(op.types) == 1 else tuple_type(op.types)
-    listed = _listed(op, "output_operand_aliases")
+    listed = op.listed("output_operand_aliases")
     return flat_aliases(map(paths, listed), result, types_of(arguments))
 
 

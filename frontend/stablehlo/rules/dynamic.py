@@ -97,13 +97,17 @@ def real_dynamic_slice(
     if None not in known.values():
         return op.emit(hlo.SliceOp, operand, **known)
     rank = len(operand.shape)
-    corner = entries(starts, rank)
     if known["strides"] == (1,) * rank:
-        return op.emit(hlo.DynamicSliceOp, operand, *corner, sizes=op.shape)
-    require_lengths(rank, **{"the result's shape": op.shape})
-    for d, (size, stride) in enumerate(zip(op.shape, entries(strides, rank), strict=True)):
-        operand = take(operand, corner[d] + op.iota(size, S64) * stride, d)
-    return operand
+        return op.emit(hlo.DynamicSliceOp, operand, *entries(starts, rank), sizes=op.shape)
+    return slice_at_run_time(op, operand, starts, strides)
+
+
+def slice_at_run_time(op: StatementImport, x: Tensor, starts: Tensor, strides: Tensor) -> Tensor:
+    require_lengths(len(x.shape), **{"the result's shape": op.shape})
+    steps = zip(op.shape, entries(starts, op.rank), entries(strides, op.rank), strict=True)
+    for d, (size, start, stride) in enumerate(steps):
+        x = take(x, start + op.iota(size, S64) * stride, d)
+    return x
 
 
 def _spans(op: StatementImport, starts: Tensor, limits: Tensor) -> Dims | None:
@@ -125,7 +129,7 @@ def _are_same(x: SSAValue, y: SSAValue, depth: int = 4) -> bool:
     return forms[0] == forms[1] and not a.regions and all(_are_same(*p, depth - 1) for p in pairs)
 
 
-def pad_along(
+def _pad_along(
     op: StatementImport, x: Tensor, fill: Tensor, d: int, size: int, low: Tensor, spacing: Tensor
 ) -> Tensor:
     """Pads dimension `d` to `size`: element `k` moves to `low + k * spacing`."""
@@ -147,12 +151,17 @@ def dynamic_pad(
     known = {"low": _known(op, low), "high": _known(op, high), "interior": _known(op, interior)}
     if None not in known.values():
         return op.emit(hlo.PadOp, operand, fill, **known)
-    rank = len(operand.shape)
-    require_lengths(rank, **{"the result's shape": op.shape})
-    starts, gaps = entries(low, rank), entries(interior, rank)
-    for d, size in enumerate(op.shape):
-        operand = pad_along(op, operand, fill, d, size, starts[d], gaps[d] + 1)
-    return operand
+    return pad_at_run_time(op, operand, fill, low, interior)
+
+
+def pad_at_run_time(
+    op: StatementImport, x: Tensor, fill: Tensor, low: Tensor, interior: Tensor
+) -> Tensor:
+    require_lengths(len(x.shape), **{"the result's shape": op.shape})
+    steps = zip(op.shape, entries(low, op.rank), entries(interior, op.rank), strict=True)
+    for d, (size, start, gap) in enumerate(steps):
+        x = _pad_along(op, x, fill, d, size, start, gap + 1)
+    return x
 
 
 @rule("dynamic_conv")
@@ -170,6 +179,6 @@ def dynamic_conv(op: StatementImport, lhs: Tensor, rhs: Tensor, padding: Tensor)
         span = padded_size(rhs.shape[taps[k]], 0, 0, settings["window_dilations"][k])
         size = padded_size(op.shape[windows[k]], 0, span - 1, settings["strides"][k])
         spacing = op.constant(settings["base_dilations"][k], S64)
-        lhs = pad_along(op, lhs, lhs.like(0), d, max(size, 0), low[k], spacing)
+        lhs = _pad_along(op, lhs, lhs.like(0), d, max(size, 0), low[k], spacing)
     settings |= edges((0, 0) * len(spatial)) | {"base_dilations": (1,) * len(spatial)}
     return product(op, hlo.ConvolutionOp, lhs, rhs, **settings)

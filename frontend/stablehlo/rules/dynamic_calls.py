@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from typing import cast
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.base import require_lengths
@@ -32,7 +31,7 @@ def without_shape_operands(op: StatementImport, arguments: Sequence[Tensor]) -> 
     is_valid = all(k in integers for k in positions)
     require(is_valid, "indices_of_shape_operands must be positions of operands that are integers")
     op.declare_shapes([op.sizes(arguments[k]) for k in positions])
-    layouts = op.get("operand_layouts", tuple, ())
+    layouts = op.listed("operand_layouts")
     op.attributes["operand_layouts"] = (*(x for k, x in enumerate(layouts) if k not in positions),)
     return [x for k, x in enumerate(arguments) if k not in positions]
 
@@ -73,7 +72,7 @@ def dynamic_reduce_window(op: StatementImport, *operands: Tensor) -> Results:
     require(len(operands) >= 7 and len(operands) % 2, "expected inputs, inits and five lists")
     *others, padding = list(operands)
     values, lists = others[:-4], others[-4:]
-    callees = cast(Sequence[object], op.get("called_computations", tuple))
+    callees = op.listed("called_computations")
     require_lengths(1, called_computations=callees)
     scalars = [tensor((), x.element) for x in values[len(values) // 2 :]]
     reducer = op.region(lambda *xs: op.call(str(callees[0]), xs, scalars), scalars * 2)

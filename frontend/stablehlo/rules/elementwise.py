@@ -37,7 +37,7 @@ def _spread(operand: Tensor, like: Tensor) -> Tensor:
     return operand if operand.shape else operand.broadcast(like.shape)
 
 
-@rule("select")
+@rule("select", "arith.select")
 def select(op: StatementImport, pred: Tensor, on_true: Tensor, on_false: Tensor) -> Results:
     return op.emit(hlo.SelectOp, _spread(pred, on_true), on_true, on_false)
 

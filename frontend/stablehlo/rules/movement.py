@@ -12,12 +12,12 @@ from xhlo.frontend.stablehlo.rules.statement_import import StatementImport
 from xhlo.frontend.stablehlo.rules.table import Results, namesake, rule
 from xhlo.frontend.stablehlo.syntax.literals import Dense
 
-namesake(hlo.TransposeOp, dimensions="permutation")
+namesake(hlo.TransposeOp)
 namesake(hlo.ReverseOp)
 namesake(hlo.ConcatenateOp)
-namesake(hlo.SliceOp, starts="start_indices", limits="limit_indices")
-namesake(hlo.PadOp, low="edge_padding_low", high="edge_padding_high", interior="interior_padding")
-namesake(hlo.DynamicSliceOp, sizes="slice_sizes")
+namesake(hlo.SliceOp)
+namesake(hlo.PadOp)
+namesake(hlo.DynamicSliceOp)
 namesake(hlo.DynamicUpdateSliceOp)
 
 

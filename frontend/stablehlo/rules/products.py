@@ -17,7 +17,7 @@ from xhlo.frontend.stablehlo.rules.folds import edges
 from xhlo.frontend.stablehlo.rules.statement_import import StatementImport, field_of, types_of
 from xhlo.frontend.stablehlo.rules.table import Results, rule
 from xhlo.frontend.stablehlo.syntax.attributes import Record
-from xhlo.frontend.stablehlo.syntax.structs import CONVOLUTION_ROLES
+from xhlo.frontend.stablehlo.syntax.structs import CONVOLUTION_ROLES, DOT_FIELDS
 
 _EINSUM = re.compile(r"([a-zA-Z,]*)(?:->([a-zA-Z]*))?")
 
@@ -58,11 +58,7 @@ def algorithm_in(fields: Record) -> Algorithm:
 
 
 def _dot_dimensions(op: StatementImport) -> dict[str, Dims]:
-    return {
-        f"{side}_{role}_dims": op.integers(f"{side}_{spelling}_dimensions", ())
-        for side in ("lhs", "rhs")
-        for role, spelling in (("batch", "batching"), ("contracting", "contracting"))
-    }
+    return {name: op.integers(field, ()) for name, field in DOT_FIELDS.items()}
 
 
 @rule("dot_general")

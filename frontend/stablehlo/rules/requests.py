@@ -1,14 +1,13 @@
 """The attributes that several ops share, and that change how an op is carried out."""
 
 from collections.abc import Sequence
-from typing import cast
 
 from xhlo.dialects.hlo.builder import Tensor
 from xhlo.dialects.ir.op import require
-from xhlo.frontend.comparisons import require_order
 from xhlo.frontend.effects import place_effects
-from xhlo.frontend.harmless import require_supported
+from xhlo.frontend.harmless import require_order, require_supported
 from xhlo.frontend.precision import ELEMENTARY, Accuracy, keep_requests, plain_precisions
+from xhlo.frontend.stablehlo.notes import sharding_in
 from xhlo.frontend.stablehlo.rules.products import algorithm_in
 from xhlo.frontend.stablehlo.rules.statement_import import StatementImport, field_of
 from xhlo.frontend.stablehlo.rules.table import apply_rule
@@ -23,7 +22,7 @@ def obeying_requests(op: StatementImport, operands: Sequence[Tensor]) -> Sequenc
         return apply_rule(op.kind, op, operands)
     last = op.point.block.last_op
     require_supported(op.attributes)
-    precisions = list(map(str, cast(Sequence[object], op.get("precision_config", tuple, ()))))
+    precisions = list(map(str, op.listed("precision_config")))
     for precision in precisions:
         require(precision.upper() in _PRECISIONS, f"there is no precision {precision}")
     levels = plain_precisions(precisions)
@@ -34,9 +33,9 @@ def obeying_requests(op: StatementImport, operands: Sequence[Tensor]) -> Sequenc
     keep_requests(last, op.point.block, levels, _algorithm_name(op))
     if "compare_type" in op.attributes and op.kind.endswith("compare"):
         require_order(op.get("compare_type", str), operands[0].element)
-    sharding = " ".join(str(op.attributes.get(f"{d}.sharding", "")) for d in ("mhlo", "sdy"))
-    if sharding.strip():
-        shared = place_effects(last, op.point.block, sharding, op.meshes, op.devices[1] > 1)
+    if sharding := sharding_in(op.attributes) + str(op.attributes.get("sdy.sharding", "")):
+        meshes, (_, partitions) = op.context.meshes, op.context.devices
+        shared = place_effects(last, op.point.block, sharding, meshes, partitions > 1)
         return [Tensor(op, shared.get(x.value, x.value)) for x in results]
     return results
 

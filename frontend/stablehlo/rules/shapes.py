@@ -119,11 +119,6 @@ def compare(op: StatementImport, lhs: Tensor, rhs: Tensor) -> Results:
     return op.emit(hlo.CompareOp, lhs, rhs, direction=str(name)[-2:].upper())
 
 
-@rule("arith.select")
-def select(op: StatementImport, pred: Tensor, on_true: Tensor, on_false: Tensor) -> Results:
-    return on_true.where(pred if pred.shape else pred.broadcast(on_true.shape), on_false)
-
-
 @rule("shape.num_elements")
 def num_elements(op: StatementImport, shape: Tensor) -> Results:
     require(abs(count := math.prod(op.sizes(shape))) < 1 << 63, "there are too many elements")

@@ -1,6 +1,7 @@
 """What a rule sees of the op that it translates: attributes, declared types and regions."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -53,7 +54,7 @@ def types_of(values: Sequence[Tensor]) -> list[Attribute]:
     return [each.value.type for each in values]
 
 
-def listed(values: NDArray[Any], count: int) -> Dims:
+def _integers_in(values: NDArray[Any], count: int) -> Dims:
     """The integers of a literal of `count` elements, which may be a splat."""
     require(count <= _LONGEST_LIST, f"a list of {count} dimensions is too long")
     return tuple(map(int, np.broadcast_to(values.ravel(), count)))
@@ -68,11 +69,19 @@ def field_of(fields: Mapping[str, object], name: str, kind: type[T], default: T 
     return cast(T, value)
 
 
-class Sizes:
-    """What is known of the values around a statement. Refinement knows more than the importer."""
+@dataclass(eq=False)
+class Context:
+    """What a rule may know of the module around its statement. Refinement knows more of it."""
 
-    has_bounds = False
+    meshes: dict[str, str] = field(default_factory=dict[str, str])
+    devices: tuple[int, int] = (1, 1)
+    """The numbers of replicas and of partitions that the module declares."""
+    has_bounds: bool = False
     """Whether the module has bounded types. Then a value's shape may not be its true one."""
+
+    def inline(self, body: Body, arguments: Sequence[SSAValue], block: Block) -> list[SSAValue]:
+        """Appends the ops of `body` to `block`, and returns what its terminator is given."""
+        raise NotImplementedError
 
     def known(self, value: SSAValue, insist: bool) -> NDArray[Any] | None:
         """To `insist` is to ask for the values of the program's arguments, if need be."""
@@ -94,14 +103,7 @@ class StatementImport(Builder):
     """Emits the ops that stand for one statement, all with its location."""
 
     def __init__(
-        self,
-        statement: Statement,
-        block: Block,
-        location: LocationAttr,
-        inline: Callable[[Body, Sequence[SSAValue], Block], Sequence[SSAValue]],
-        meshes: Mapping[str, str],
-        devices: tuple[int, int],
-        context: Sizes,
+        self, statement: Statement, block: Block, location: LocationAttr, context: Context
     ) -> None:
         super().__init__(InsertPoint.at_end(block), location)
         self.statement, self.context = statement, context
@@ -110,16 +112,8 @@ class StatementImport(Builder):
         self.attributes = statement.attributes
         self.bodies = statement.bodies
         self.quantized = statement.quantized
-        self.meshes = meshes
-        self.devices = devices
-        """The numbers of replicas and of partitions that the module declares."""
         self.declared = statement.result_types
         """The result types, whose sizes may be open."""
-        self._inline = inline
-
-    def for_statement(self, statement: Statement, block: Block) -> "StatementImport":
-        around = self._inline, self.meshes, self.devices, self.context
-        return StatementImport(statement, block, self.location, *around)
 
     def emit(self, kind: type[hlo.HloOp], *operands: Tensor, **settings: Any) -> list[Tensor]:
         """Checks the op at once, even if its `types` are given, so that rules can trust shapes."""
@@ -140,7 +134,7 @@ class StatementImport(Builder):
         is_whole = sizes.element.kind not in Kind.INEXACT
         require(is_whole, f"sizes are {describe(sizes.value)}, not integers")
         values = self.context.known(sizes.value, insist)
-        return None if values is None else listed(values, count_of(sizes.value))
+        return None if values is None else _integers_in(values, count_of(sizes.value))
 
     def sizes(self, sizes: Tensor) -> Dims:
         """`known`, for an op that cannot do without them."""
@@ -154,6 +148,10 @@ class StatementImport(Builder):
 
     def get(self, name: str, kind: type[T], default: T | None = None) -> T:
         return field_of(self.attributes, name, kind, default)
+
+    def listed(self, name: str) -> Sequence[object]:
+        """A list of anything, which may be left out."""
+        return cast(Sequence[object], self.get(name, tuple, ()))
 
     def integers(self, name: str, default: Sequence[int] | None = None) -> Dims:
         """A list, an `array<i64>` or a dense literal; flat, if it has two dimensions."""
@@ -185,7 +183,7 @@ class StatementImport(Builder):
     def as_integers(self, name: str, value: object) -> Dims:
         if isinstance(value, Dense) and value.values is not None:
             require(element_of(value.type).kind not in Kind.INEXACT, f"{name} must hold integers")
-            return listed(value.values, count_of(value.type))
+            return _integers_in(value.values, count_of(value.type))
         items = [item for row in _entries(value) for item in _entries(row)]
         integers = tuple(int(item) for item in items if isinstance(item, int))
         is_list = isinstance(value, tuple) and len(integers) == len(items)
@@ -247,7 +245,7 @@ class StatementImport(Builder):
         return element_of(self._tensor)
 
     def inline(self, body: Body, arguments: Sequence[Tensor]) -> list[Tensor]:
-        results = self._inline(body, [each.value for each in arguments], self.point.block)
+        results = self.context.inline(body, [each.value for each in arguments], self.point.block)
         return [Tensor(self, result) for result in results]
 
     def computation(self, body: Body, types: Sequence[Attribute] | None = None) -> Region:

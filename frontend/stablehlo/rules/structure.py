@@ -5,9 +5,9 @@ from xhlo.dialects.hlo.builder import Tensor
 from xhlo.dialects.ir.op import require
 from xhlo.dialects.types.elements import PRED, S32
 from xhlo.frontend.notes import constrained
+from xhlo.frontend.opcodes import COMPOSITES
 from xhlo.frontend.stablehlo.rules.statement_import import StatementImport, types_of
 from xhlo.frontend.stablehlo.rules.table import Results, namesake, rule
-from xhlo.frontend.text.opcodes import COMPOSITES
 
 namesake(hlo.TupleOp, only_tensors=False)
 namesake(hlo.GetTupleElementOp, only_tensors=False)

@@ -6,7 +6,7 @@
 
 Its parameters say how many operands the op takes. An op that `hlo` has too needs only a line:
 
-    namesake(hlo.TransposeOp, dimensions="permutation")
+    namesake(hlo.TransposeOp)
 """
 
 import inspect
@@ -20,6 +20,7 @@ from xhlo.dialects.hlo.builder import Tensor
 from xhlo.dialects.ir.op import require
 from xhlo.dialects.types.arrays import describe
 from xhlo.errors import UnsupportedError
+from xhlo.frontend.opcodes import RENAMED
 from xhlo.frontend.stablehlo.rules.constraints import require_constraints
 from xhlo.frontend.stablehlo.rules.statement_import import StatementImport
 
@@ -38,11 +39,6 @@ class Rule(NamedTuple):
 
 RULES: dict[str, Rule] = {}
 
-_REFUSED = {
-    "probes to compare with": ("check.expect_serialized_eq",),
-}
-"""Ops without a rule, by what they would need."""
-
 
 def rule(
     *kinds: str, regions: int | None = 0, only_tensors: bool = True
@@ -59,12 +55,12 @@ def rule(
     return enter
 
 
-def namesake(kind: type[hlo.HloOp], *, only_tensors: bool = True, **attributes: str) -> None:
+def namesake(kind: type[hlo.HloOp], *, only_tensors: bool = True) -> None:
     """Enters the rule for the op that has the name and the operands of `kind`.
 
-    Each setting is a required attribute, of the same name unless `attributes` gives another.
+    Each setting is a required attribute, of the same name unless `RENAMED` has another.
     """
-    declared = kind.declared_settings().items()
+    declared, attributes = kind.declared_settings().items(), RENAMED.get(kind, {})
     sources = {name: (attributes.get(name, name), setting.kind) for name, setting in declared}
 
     def translate(op: StatementImport, *operands: Tensor) -> Results:
@@ -86,8 +82,8 @@ def apply_rule(kind: str, op: StatementImport, operands: Sequence[Tensor]) -> Se
 def rule_for(kind: str, op: StatementImport, operands: Sequence[Tensor]) -> Rule:
     """Checks that there is one, and that it takes such operands and so many regions."""
     if (entry := RULES.get(kind)) is None:
-        needs = [f": xhlo has no {what}" for what, kinds in _REFUSED.items() if kind in kinds]
-        raise UnsupportedError(f"{op.name} is not supported{''.join(needs)}")
+        reason = ": xhlo has no probes to compare with" * (kind == "check.expect_serialized_eq")
+        raise UnsupportedError(f"{op.name} is not supported{reason}")
     if len(operands) < entry.operands or (len(operands) > entry.operands and not entry.is_variadic):
         expected = f"{entry.operands}{' or more' * entry.is_variadic}"
         require(False, f"{op.name} has {len(operands)} operands, expected {expected}")

@@ -11,9 +11,11 @@ from xhlo.dialects import hlo
 from xhlo.dialects.ir.op import require
 from xhlo.dialects.types.arrays import count_of, element_of, shape_of
 from xhlo.dialects.types.elements import Kind
+from xhlo.errors import Error
 from xhlo.frontend.stablehlo.syntax.attributes import AttributeParser, Dictionary
 from xhlo.frontend.stablehlo.syntax.literals import Dense
 from xhlo.frontend.stablehlo.syntax.quantization import read_quantization
+from xhlo.frontend.stablehlo.syntax.scanner import quoted
 from xhlo.frontend.stablehlo.syntax.statements import Body, Quantized, Statement
 
 _TEXT = "#"
@@ -54,7 +56,11 @@ def _plain(value: object) -> Any:
 def _attribute(value: Any) -> object:
     match value:
         case (str(mark), str(text)) if mark == _TEXT:
-            return AttributeParser(text, "<attribute>").attribute()
+            try:
+                return AttributeParser(text, "").attribute()
+            except Error as error:
+                error.place = None  # It is the op's.
+                raise
         case tuple():
             return tuple(map(_attribute, cast(Any, value)))
         case _:
@@ -65,9 +71,7 @@ def _spelled(value: Any) -> str:
     """In StableHLO's syntax."""
     match value:
         case str():
-            data = value.encode(errors="surrogateescape")
-            plain = (chr(b) if 32 <= b < 127 and b not in b'"\\' else f"\\{b:02X}" for b in data)
-            return f'"{"".join(plain)}"'
+            return quoted(value)
         case int():
             return str(value).lower()
         case float():

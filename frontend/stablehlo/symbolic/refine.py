@@ -19,13 +19,13 @@ from xhlo.dialects.ir.dead_code import remove_dead_ops
 from xhlo.dialects.ir.graph import yielded
 from xhlo.dialects.ir.notes import listed
 from xhlo.dialects.ir.op import SettingAttr, require
-from xhlo.dialects.ir.places import place_of
+from xhlo.dialects.ir.places import place_of, placed
 from xhlo.dialects.ir.shortcuts import new_op
 from xhlo.dialects.ir.verify import verify
 from xhlo.dialects.types.arrays import describe
 from xhlo.dialects.types.limits import MAX_EXPANSION, MAX_NESTING, check_limit
-from xhlo.errors import ArgumentError, Error, InvalidProgramError
-from xhlo.frontend.stablehlo.rules.statement_import import Sizes, StatementImport
+from xhlo.errors import ArgumentError, Error
+from xhlo.frontend.stablehlo.rules.statement_import import Context, StatementImport
 from xhlo.frontend.stablehlo.symbolic.deferral import statement_of
 from xhlo.frontend.stablehlo.symbolic.known import Known, Parameters, Value
 from xhlo.frontend.stablehlo.syntax.statements import Body, kind_of
@@ -124,7 +124,7 @@ class _Refinement:
 
         self._callers.append(name)
         copier = _Copier(self, Known(body, parameter, self.functions))
-        results = copier.inline(function.body, body.args, body)
+        results = copier.copy_region(function.body, body.args, body)
         self._callers.pop()
         is_taken = name in self.functions or name in hlo.roots_of(self.module)
         title, number = name, len(self.functions)
@@ -137,11 +137,14 @@ class _Refinement:
         return copy, asked
 
 
-class _Copier(Sizes):
+class _Copier(Context):
     """Copies the ops of one function, and takes each symbolic one through its rule."""
 
     def __init__(self, refinement: _Refinement, known: Known) -> None:
+        super().__init__(refinement.meshes, refinement.devices)
         self._refinement, self._known = refinement, known
+        self._regions: dict[int, Region] = {}
+        """Those of symbolic ops, by the `id` of the `Body` that stands for each."""
         self._values: dict[SSAValue, SSAValue] = {}
         self._invariant: dict[SSAValue, SSAValue] = {}
         """For the state that a loop only hands on, its initial value, which may be a size."""
@@ -163,8 +166,12 @@ class _Copier(Sizes):
             arguments, copy.function_type.outputs.data, callee=copy.sym_name.data
         )
 
-    def inline(self, region: Region, arguments: Sequence[SSAValue], block: Block) -> list[SSAValue]:
-        """Appends the ops of `region` to `block`, and returns what its terminator is given."""
+    def inline(self, body: Body, arguments: Sequence[SSAValue], block: Block) -> list[SSAValue]:
+        return self.copy_region(self._regions[id(body)], arguments, block)
+
+    def copy_region(
+        self, region: Region, arguments: Sequence[SSAValue], block: Block
+    ) -> list[SSAValue]:
         require_types("the region is given", arguments, region.block.arg_types)
         self._rename(region.block.args, arguments)
         *ops, last = region.block.ops
@@ -173,12 +180,8 @@ class _Copier(Sizes):
         for op in ops:
             try:
                 self._rename(op.results, self._copy(op, block))
-            except VerifyException as reason:
-                raise InvalidProgramError(str(reason), place_of(op)) from None
-            except Error as error:
-                is_placed = error.place and error.place.file != "<attribute>"
-                error.place = error.place if is_placed else place_of(op)
-                raise
+            except (VerifyException, Error) as reason:
+                raise placed(reason, place_of(op)) from None
         return [self._values[x] for x in last.operands]
 
     def _rename(self, old: Sequence[SSAValue], new: Sequence[SSAValue]) -> None:
@@ -192,11 +195,13 @@ class _Copier(Sizes):
         if isinstance(op, hlo.WhileOp) or _is_named(op, "while"):
             self._note_invariants(op, operands)
         if branch := self._branch_taken(op, operands):
-            results = self.inline(branch, (), block)
+            results = self.copy_region(branch, (), block)
             require_types("the result is", results, op.result_types)
             return results
         if isinstance(op, hlo.SymbolicOp):
-            return self._translate(op, operands, block)
+            statement = statement_of(op)
+            self._regions.update(zip(map(id, statement.bodies), op.regions, strict=True))
+            return translate(StatementImport(statement, block, op.location, self), operands)
         if isinstance(op, hlo.CallOp):
             copy = self.call(op.callee, operands, op.result_types)
         else:
@@ -216,7 +221,7 @@ class _Copier(Sizes):
 
     def _region(self, region: Region) -> Region:
         block = Block(arg_types=region.block.arg_types)
-        block.add_op(hlo.ReturnOp.make(self.inline(region, block.args, block)))
+        block.add_op(hlo.ReturnOp.make(self.copy_region(region, block.args, block)))
         return Region(block)
 
     def _branch_taken(self, op: Operation, operands: Sequence[SSAValue]) -> Region | None:
@@ -228,15 +233,3 @@ class _Copier(Sizes):
             return None
         number = int(not selector) if selector.dtype == bool else int(selector)
         return op.regions[number if 0 <= number < len(op.regions) else -1]
-
-    def _translate(
-        self, op: hlo.SymbolicOp, operands: list[SSAValue], block: Block
-    ) -> list[SSAValue]:
-        statement, whole = statement_of(op), self._refinement
-        regions = dict(zip(map(id, statement.bodies), op.regions, strict=True))
-
-        def inline(body: Body, arguments: Sequence[SSAValue], block: Block) -> list[SSAValue]:
-            return self.inline(regions[id(body)], arguments, block)
-
-        context = inline, whole.meshes, whole.devices, self
-        return translate(StatementImport(statement, block, op.location, *context), operands)

@@ -95,7 +95,7 @@ def _require_some_sizes(op: StatementImport, types: Sequence[Attribute]) -> None
         try:
             filled = ([next(filling) if n < 0 else n for n in shape_of(type)] for type in types)
             block = Block(arg_types=map(tensor, filled, map(element_of, types)))
-            translate(op.for_statement(statement, block), block.args)
+            translate(StatementImport(statement, block, op.location, op.context), block.args)
             return
         except VerifyException as reason:
             failures.append(str(reason))

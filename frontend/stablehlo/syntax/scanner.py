@@ -13,6 +13,12 @@ _COUNT = re.compile(r"[0-9]{1,18}\b")
 _BRACKET = re.compile(rf"{STRING}|->|[][<>(){{}}]")
 
 
+def quoted(text: str) -> str:
+    data = text.encode(errors="surrogateescape")
+    plain = (chr(b) if 32 <= b < 127 and chr(b) not in '"\\' else f"\\{b:02X}" for b in data)
+    return f'"{"".join(plain)}"'
+
+
 def unquote(literal: str) -> str:
     """The text of a string literal."""
     if "\\" not in literal:

@@ -11,7 +11,12 @@ CONVOLUTION_ROLES = {
 }
 """For each tensor of a convolution, the labels and the names of its dimensions but the spatial."""
 
-_DOT = [f"{x}_{role}_dimensions" for x in ("lhs", "rhs") for role in ("batching", "contracting")]
+DOT_FIELDS = {
+    f"{side}_{role}_dims": f"{side}_{spelling}_dimensions"
+    for role, spelling in (("batch", "batching"), ("contracting", "contracting"))
+    for side in ("lhs", "rhs")
+}
+"""The field for each setting of `hlo.dot`."""
 
 FIELDS: dict[str, tuple[str, ...]] = {
     "channel_handle": ("handle", "type"),
@@ -23,12 +28,17 @@ FIELDS: dict[str, tuple[str, ...]] = {
         ),
         *(f"{x}_spatial_dimensions" for x in CONVOLUTION_ROLES),
     ),
-    "dot": tuple(_DOT),
+    "dot": tuple(DOT_FIELDS.values()),
     "gather": (
         *("offset_dims", "collapsed_slice_dims", "start_index_map", "index_vector_dim"),
         *("operand_batching_dims", "start_indices_batching_dims"),
     ),
-    "ragged_dot": (*_DOT, "dot_dimension_numbers", "lhs_ragged_dimensions", "rhs_group_dimensions"),
+    "ragged_dot": (
+        *DOT_FIELDS.values(),
+        "dot_dimension_numbers",
+        "lhs_ragged_dimensions",
+        "rhs_group_dimensions",
+    ),
     "scatter": (
         *("update_window_dims", "inserted_window_dims", "scatter_dims_to_operand_dims"),
         *("index_vector_dim", "input_batching_dims", "scatter_indices_batching_dims"),

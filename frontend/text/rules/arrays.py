@@ -8,17 +8,17 @@ from xdsl.ir import Region, SSAValue
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Tensor
-from xhlo.dialects.types.arrays import Dims, element_of, rank_of, shape_of, tensor
+from xhlo.dialects.types.arrays import Dims, element_of, rank_of, row_major, shape_of, tensor
 from xhlo.dialects.types.elements import BF16, F32, Kind
 from xhlo.errors import Error, UnsupportedError
 from xhlo.frontend.bounds import reshaped, size_of
+from xhlo.frontend.opcodes import OPS
 from xhlo.frontend.text.attributes import read_dimension
 from xhlo.frontend.text.instruction_import import InstructionImport, Value, arranged
 from xhlo.frontend.text.literals import read_literal
-from xhlo.frontend.text.opcodes import OPS
 from xhlo.frontend.text.rules.table import RULES, rule
 from xhlo.frontend.text.scanner import Scanner
-from xhlo.frontend.text.shapes import Leaf, leaves, row_major
+from xhlo.frontend.text.shapes import Leaf, leaves
 from xhlo.frontend.text.syntax import Span
 
 _OPEN_RESULT = {

@@ -14,12 +14,17 @@ from xhlo.dialects.ir.op import require
 from xhlo.dialects.types.arrays import element_of, shape_of, tensor
 from xhlo.dialects.types.limits import MAX_EXPANSION, MAX_RANK, check_limit
 from xhlo.errors import UnsupportedError
-from xhlo.frontend.annotations import read_pairs
-from xhlo.frontend.collectives import broadcast_from_roots, mode_of, sum_over_devices, swap_operands
+from xhlo.frontend.collectives import (
+    broadcast_from_roots,
+    mode_of,
+    read_pairs,
+    sum_over_devices,
+    swap_operands,
+)
+from xhlo.frontend.opcodes import OPS
 from xhlo.frontend.shardings import Axis, Mesh
 from xhlo.frontend.text.attributes import read_dimension
 from xhlo.frontend.text.instruction_import import InstructionImport, Value, arranged, types_in
-from xhlo.frontend.text.opcodes import OPS
 from xhlo.frontend.text.rules.structure import item_of
 from xhlo.frontend.text.rules.table import rule
 from xhlo.frontend.text.scanner import Scanner, token

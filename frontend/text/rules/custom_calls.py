@@ -6,14 +6,14 @@ from functools import partial
 from xdsl.ir import Attribute, Block, Region
 
 from xhlo.dialects import hlo
-from xhlo.dialects.types.arrays import Dims, is_array, rank_of
+from xhlo.dialects.types.arrays import Dims, is_array, rank_of, row_major
 from xhlo.errors import UnsupportedError
 from xhlo.frontend.text.aliases import read_alias
 from xhlo.frontend.text.instruction_import import InstructionImport, Value, arranged, types_in
 from xhlo.frontend.text.notes import read_hints
 from xhlo.frontend.text.rules.table import rule
 from xhlo.frontend.text.scanner import Scanner, token
-from xhlo.frontend.text.shapes import Leaf, Shape, leaves, read_shape, row_major, type_of
+from xhlo.frontend.text.shapes import Leaf, Shape, leaves, read_shape, type_of
 from xhlo.frontend.text.syntax import Computation
 
 _API_VERSION = token(rf"(?i:API_VERSION_({'|'.join(hlo.CustomCallOp.API_VERSIONS)}))\b")

@@ -3,9 +3,8 @@
 from xhlo.dialects import hlo
 from xhlo.dialects.types.arrays import element_of, shape_of, tensor
 from xhlo.dialects.types.elements import BF16, F32
-from xhlo.frontend.comparisons import require_order
 from xhlo.frontend.effects import place_effects
-from xhlo.frontend.harmless import require_supported
+from xhlo.frontend.harmless import require_order, require_supported
 from xhlo.frontend.precision import ELEMENTARY, Accuracy, Algorithm, keep_requests, plain_precisions
 from xhlo.frontend.text.instruction_import import InstructionImport, Value
 from xhlo.frontend.text.rules.table import Rule

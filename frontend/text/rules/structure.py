@@ -5,6 +5,7 @@ from xdsl.ir import SSAValue
 from xhlo.dialects import hlo
 from xhlo.dialects.types.arrays import element_of, shape_of, tensor
 from xhlo.dialects.types.limits import MAX_EXPANSION, MAX_NESTING, check_limit
+from xhlo.frontend.opcodes import COMPOSITES
 from xhlo.frontend.text.instruction_import import (
     InstructionImport,
     Value,
@@ -14,7 +15,6 @@ from xhlo.frontend.text.instruction_import import (
     types_in,
 )
 from xhlo.frontend.text.notes import read_hints
-from xhlo.frontend.text.opcodes import COMPOSITES
 from xhlo.frontend.text.rules.table import rule
 from xhlo.frontend.text.scanner import Scanner
 from xhlo.frontend.text.shapes import describe_shape, leaves, map_tree

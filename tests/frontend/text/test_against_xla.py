@@ -16,7 +16,7 @@ from xhlo.dialects.ir.places import source_of
 from xhlo.dialects.types.arrays import element_of, is_array, shape_of
 from xhlo.errors import Place
 from xhlo.frontend import parse, print_hlo
-from xhlo.frontend.text.opcodes import UNSUPPORTED
+from xhlo.frontend.opcodes import UNSUPPORTED
 from xhlo.frontend.text.rules.table import RULES
 from xhlo.reference import interpret
 

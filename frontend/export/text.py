@@ -14,17 +14,23 @@ from xhlo.dialects.hlo.program import OPTIMIZED, donations_of
 from xhlo.dialects.ir.graph import yielded
 from xhlo.dialects.ir.notes import ARGUMENTS, RESULTS, Notes, listed
 from xhlo.dialects.ir.places import place_of
-from xhlo.dialects.types.arrays import is_array
-from xhlo.frontend.export import Format, prepared
+from xhlo.dialects.types.arrays import row_major, spell_layout
+from xhlo.frontend.export import Format, prepared, text_ops
 from xhlo.frontend.export.placement import joint_sharding, notes_in
+from xhlo.frontend.export.text_lines import (
+    Printer,
+    Writer,
+    laid_out,
+    spell,
+    write_hints,
+    write_metadata,
+)
 from xhlo.frontend.notes import MESHES, SHARDY
-from xhlo.frontend.text import instructions
 from xhlo.frontend.text.aliases import write_aliases, write_donors
 from xhlo.frontend.text.attributes import braced
-from xhlo.frontend.text.shapes import bundle, row_major, shape_of_type
-from xhlo.frontend.text.writer import Printer, Writer, laid_out, spell, write_hints, write_metadata
+from xhlo.frontend.text.shapes import bundle, shape_of_type
 
-del instructions  # Importing it registers how each op is written.
+del text_ops  # Importing it registers how each op is written.
 
 
 def print_hlo(module: ModuleOp) -> str:
@@ -90,8 +96,8 @@ def _header(module: ModuleOp, entry: FuncOp) -> Iterator[str]:
 
 
 def _with_layouts(type: Attribute, notes: Sequence[Notes]) -> str:
-    def layout(leaf: Attribute, said: Notes) -> str:
-        plain = braced(row_major(len(said.shape))) if is_array(leaf) and said.shape else ""
+    def layout(said: Notes) -> str:
+        plain = spell_layout(row_major(len(said.shape)), bool(said.shape))
         return said.layout if said.layout.startswith("{") else plain
 
-    return laid_out(type, map(layout, flattened([type]), notes))
+    return laid_out(type, map(layout, notes))

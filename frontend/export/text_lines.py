@@ -103,7 +103,7 @@ def write_annotations(op: Operation, /, **hints: str) -> list[str]:
 
 @singledispatch
 def write_instruction(op: Operation, w: Writer) -> None:
-    """Writes the lines for one op, by the function that `instructions` registers for its kind."""
+    """Writes the lines for one op, by the function that `text_ops` registers for its kind."""
     raise NotImplementedError
 
 

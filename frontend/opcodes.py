@@ -1,4 +1,4 @@
-"""The opcodes of HLO text that are ops of the dialect, and those that we know but refuse."""
+"""What XLA and StableHLO call the ops of the dialect, and the opcodes that we know but refuse."""
 
 from xhlo.dialects import hlo
 
@@ -25,3 +25,16 @@ COMPOSITES: dict[str, type[hlo.HloOp]] = {
 
 UNSUPPORTED = frozenset({"collective-reduce", "dot-general", "ragged-all-to-all"})
 """With their `-start` and `-done` forms. To support one, give it a rule and take it out here."""
+
+RENAMED: dict[type[hlo.HloOp], dict[str, str]] = {
+    hlo.BroadcastOp: {"dimensions": "broadcast_dimensions"},
+    hlo.DynamicSliceOp: {"sizes": "slice_sizes"},
+    hlo.PadOp: {
+        "low": "edge_padding_low",
+        "high": "edge_padding_high",
+        "interior": "interior_padding",
+    },
+    hlo.SliceOp: {"starts": "start_indices", "limits": "limit_indices"},
+    hlo.TransposeOp: {"dimensions": "permutation"},
+}
+"""The attribute for each setting that has another name in StableHLO, and is otherwise the same."""

@@ -1,4 +1,4 @@
-"""The instructions of HLO text for each op. Most need only the table in `attributes`.
+"""The instructions of HLO text for each op. Most need only the table in `text/attributes.py`.
 
 A computation of HLO sees only its parameters, so what a loop uses from outside joins its state, and
 what a branch uses is its argument.
@@ -13,13 +13,13 @@ from xhlo.dialects.ir.places import place_of
 from xhlo.dialects.types.arrays import count_of, element_of, is_array, rank_of
 from xhlo.dialects.types.elements import PRED
 from xhlo.errors import UnsupportedError
+from xhlo.frontend.collectives import PAIRS, channel_and_global_ids
+from xhlo.frontend.export.text_lines import Writer, spell, write_annotations, write_instruction
 from xhlo.frontend.precision import ELEMENTARY
 from xhlo.frontend.text.aliases import write_aliases
 from xhlo.frontend.text.attributes import braced, quoted, spellings_of
-from xhlo.frontend.text.collective_instructions import write_collective, write_transfer
 from xhlo.frontend.text.literals import write_literal
 from xhlo.frontend.text.shapes import bundle, shape_of_type, write_shape
-from xhlo.frontend.text.writer import Writer, write_instruction
 
 
 def _settings(op: hlo.HloOp, **changed: object) -> list[str]:
@@ -37,10 +37,6 @@ def _called(op: hlo.HloOp, w: Writer, **names: str) -> list[str]:
         f"{names.get(name, 'to_apply')}={w.printer.computation(name, each, each.block.args)}"
         for (name, _), each in regions
     ]
-
-
-write_instruction.register(write_collective)
-write_instruction.register(write_transfer)
 
 
 @write_instruction.register
@@ -204,3 +200,47 @@ def _aliases(op: hlo.CustomCallOp) -> str:
     pairs = [(operand, result) for result, operand in op.aliases]
     result = bundle([shape_of_type(type) for type in op.result_types])
     return write_aliases(pairs, tuple(map(shape_of_type, op.operand_types)), result)
+
+
+# Collectives and transfers. All are written as blocking.
+
+
+def _listed(groups: hlo.Groups) -> str:
+    return f"{{{','.join(map(braced, groups))}}}"
+
+
+@write_instruction.register
+def _collective(op: hlo.CollectiveOp, w: Writer) -> None:
+    has_channel, has_global_ids = channel_and_global_ids(op)
+    attributes = [f"channel_id={next(w.printer.channels)}"] if has_channel else []
+    for name, value in op.settings.items():
+        if name in ("replica_groups", "source_target_pairs"):
+            attributes.append(f"{name}={_listed(value)}")
+        elif name == "dimension":
+            attributes.append(f"dimensions={braced((value,))}")
+    if has_global_ids:
+        attributes.append("use_global_device_ids=true")
+    for region in op.regions:
+        attributes.append(f"to_apply={w.printer.computation('combiner', region, op.block.args)}")
+    w.instruction(op, attributes)
+
+
+@write_instruction.register
+def _transfer(op: hlo.TransferOp, w: Writer) -> None:
+    *inputs, token = op.operands
+    *outputs, done = op.results
+    is_inward, payload = isinstance(op, hlo.InwardOp), bundle([*inputs, *outputs])
+    operands = [w.use(token)] if is_inward else [w.use(payload), w.use(token)]
+    results = (payload, done) if is_inward else done
+    if not isinstance(op, hlo.ChannelOp):
+        attributes = [] if is_inward else [f"outfeed_shape={spell(payload)}"]
+        return w.instruction(op, attributes, operands, results=results)
+    channel = [f"channel_id={op.channel_id}", *["is_host_transfer=true"] * op.is_host_transfer]
+    hints = {} if op.is_host_transfer else {PAIRS: _listed(op.source_target_pairs)}
+    shape, attributes = (
+        f"({spell(payload)}, u32[], token[])",
+        channel + write_annotations(op, **hints),
+    )
+    start = w.line(shape, op.opcode, *operands, attributes=attributes)
+    start.sharding = listed(op)[0].sharding if "maximal" in listed(op)[0].sharding else ""
+    w.instruction(op, channel, [start], opcode=f"{op.opcode}-done", results=results, hints=hints)
