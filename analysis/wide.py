@@ -10,13 +10,12 @@ import math
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
 
 from xhlo.analysis.demand import UNROLLED_STEPS
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.program import host_ops
 from xhlo.dialects.types.arrays import count_of, element_of, shape_of
-from xhlo.dialects.types.elements import BF16, F16, F32, Element, Kind
+from xhlo.dialects.types.elements import BF16, F16, F32, Kind
 from xhlo.machine.target import Target
 
 DEEPEST = 256
@@ -60,15 +59,9 @@ class Extents(NamedTuple):
 
 
 def suits_machine(op: hlo.DotOp, target: Target) -> bool:
-    """A GPU makes a wide value again for each pass over it, which only tensor cores can afford."""
-
-    def narrowest(value: SSAValue) -> Element:
-        if isinstance(maker := value.owner, hlo.ConvertOp) and element_of(value) is F32:
-            return element_of(maker.operand)
-        return element_of(value)
-
-    is_narrow = set(map(narrowest, op.operands)) in ({F16}, {BF16})
-    return not target.is_gpu or (is_narrow and element_of(op.result).bits <= 32)
+    """A GPU's sweeps sum in f32."""
+    elements = {element_of(value) for value in (*op.operands, op.result)}
+    return not target.is_gpu or elements <= {F16, BF16, F32}
 
 
 def widening_dots(module: ModuleOp) -> list[hlo.DotOp]:

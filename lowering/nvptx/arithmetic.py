@@ -10,11 +10,9 @@ from xhlo.lowering.llvm import arithmetic
 from xhlo.lowering.llvm.text import Value, integer
 from xhlo.lowering.llvm.translator import Rules, Translator
 from xhlo.lowering.vector.vectorizer import Vectorizer
+from xhlo.runtime.cuda.abi import DYNAMIC_SHARED
 
 RULES, VECTOR_RULES = Rules(), Rules()
-
-FEWEST_DIVISIONS = 16
-"""Shorter vectors are those of kernels that wait for memory anyway."""
 
 DIVISORS, LEAST_QUOTIENT = (2.0**-10, 2.0**100), 2.0**-90
 """Within these, no step of a division underflows."""
@@ -48,7 +46,8 @@ def divide(op: arith.DivfOp, v: Vectorizer) -> Value:
     reciprocal from being shared, and it calls a slow routine for each zero, as under a mask.
     """
     code, a, b = v.code, v[op.lhs], v[op.rhs]
-    if a.lanes < FEWEST_DIVISIONS or a.scalar != "float" or v.mask:
+    # Only kernels with products have dynamic shared memory. The others wait for memory anyway.
+    if DYNAMIC_SHARED not in v.unit.module.parts or a.lanes < 4 or a.scalar != "float" or v.mask:
         return arithmetic.binary(op, v)
     fma = partial(code.intrinsic, "fma")
 

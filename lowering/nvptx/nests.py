@@ -19,6 +19,7 @@ from xhlo.dialects.types.counts import ceil_div
 from xhlo.lowering.kernel.fusion import FusionLowering, Tensors
 from xhlo.lowering.kernel.nests import launch_nest, nest_body
 from xhlo.lowering.nvptx.grid import BLOCK, GpuKernel
+from xhlo.runtime.cuda.abi import BANK_BYTES, BANKS
 
 SHORTEST_SIDE = 16
 
@@ -65,11 +66,11 @@ class Tiling:
             with self._points(corner, thread, v, u, is_guarded=False) as (at, row, column):
                 for tile in tiles:
                     element = kernel[tile.load.value, self.footprint.index_of(tile.load, at)]
-                    kernel.store(element, tile.buffer, row * tile.pitch + column)
+                    kernel.store(element, tile.buffer, tile.place(row, column))
             kernel.barrier()
             with self._points(corner, thread, u, v, is_guarded=True) as (at, column, row):
                 for tile in tiles:
-                    element = kernel.load(tile.buffer, row * tile.pitch + column)
+                    element = kernel.load(tile.buffer, tile.place(row, column))
                     kernel.cache(tile.load.value, element, self.footprint.index_of(tile.load, at))
                 body(self.footprint.point(at))
 
@@ -97,8 +98,23 @@ class Tiling:
 
 
 class _Tile:
+    """Shared memory for a tile of one input, padded so that neither side meets a conflict.
+
+    A row is an odd number of banks long. As a thread takes several neighbours, a warp spans more
+    than all the banks in either direction, so each further turn round them starts two banks on.
+    """
+
     def __init__(self, kernel: GpuKernel, load: Load, width: int, height: int) -> None:
-        element = element_of(load.value)
-        self.load, self.pitch = load, width + max(4 // element.size, 1)
-        """A row is one bank longer than its elements, so that a column lies in many banks."""
-        self.buffer = kernel.alloc(height * self.pitch, element, "shared")
+        self.load, element = load, element_of(load.value)
+        word = max(element.size, BANK_BYTES)
+        self._rows_in_turn = BANKS * BANK_BYTES // word
+        self._columns_in_turn = BANKS * BANK_BYTES // element.size
+        self._shift = ceil_div(2 * BANK_BYTES, element.size)
+        self._pitch = width + (width - 1) // self._columns_in_turn * self._shift
+        self._pitch += word // element.size * (self._pitch * element.size // word % 2 == 0)
+        count = self.place(Expr(height - 1), Expr(width - 1)).constant + 1
+        self.buffer = kernel.alloc(count, element, "shared")
+
+    def place(self, row: Expr, column: Expr) -> Expr:
+        turns = row // self._rows_in_turn + column // self._columns_in_turn
+        return row * self._pitch + column + turns * self._shift

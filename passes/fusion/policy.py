@@ -97,6 +97,10 @@ class FusionPolicy:
         """Whether an op may be in a row fusion that cuts its result into that many rows."""
         return rows >= self.fewest_rows
 
+    def suits_traffic(self, moved_bytes: int, rows: int) -> bool:
+        """Whether a row fusion with so many rows may read and write that much."""
+        return True
+
     def wide_side(self, op: Operation) -> int:
         """The size of the value through which a dot may join a row fusion, or else 0."""
         return wide_side(op, self.machine) if self.machine and isinstance(op, hlo.DotOp) else 0
@@ -190,6 +194,10 @@ class GpuFusionPolicy(FusionPolicy):
         if self.has_cublas and isinstance(product, hlo.DotOp) and length > LONGEST_FUSED:
             return True
         return count_of(product.result) * length > GPU_TILE * count_of(producer.results[0])
+
+    def suits_traffic(self, moved_bytes: int, rows: int) -> bool:
+        """Where most of the GPU idles, a block moves no more than a short row of f32 in and out."""
+        return rows >= self.fewest_rows or moved_bytes <= 8 * self.short_row * rows
 
     def suits_sums(self, op: hlo.ReduceOp, rows: int) -> bool:
         """Each thread keeps its share of the columns in registers."""

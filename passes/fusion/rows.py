@@ -90,6 +90,10 @@ def _join(
     rows = {count for count in rows if sum(map(bytes_of, passed)) <= room * count}
     if not rows:
         return "its rows are too long to stay in cache"
+    moved = {value for stage in stages for value in (*stage.reads, *stage.results)} - passed
+    rows = {count for count in rows if policy.suits_traffic(sum(map(bytes_of, moved)), count)}
+    if not rows:
+        return "its few rows would leave most of the GPU idle"
     return replace(union("row", producer, consumer), stages=stages, rows=rows)
 
 

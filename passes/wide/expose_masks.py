@@ -38,8 +38,10 @@ class ExposeMasksPass(ModulePass):
     name = "hlo-expose-masks"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for dot in () if Target.of(op).is_gpu else widening_dots(op):
-            if Extents.of(dot).columns >= NARROWEST:
+        for dot in widening_dots(op):
+            # Tensor cores are through a tile too soon to make up for the kernels of `is_tame`.
+            is_dear = not Target.of(op).is_gpu or element_of(dot.lhs) is F32
+            if is_dear and Extents.of(dot).columns >= NARROWEST:
                 _expose(dot)
 
 

@@ -24,6 +24,13 @@ DYNAMIC_SHARED = "dynamic_shared"
 """The symbol of the shared memory whose size a launch gives."""
 
 WARP_SIZE = 32
+
+SECTOR_BYTES = 32
+"""What global memory moves at once."""
+
+BANKS, BANK_BYTES = 32, 4
+"""In one pass, shared memory serves a word from each of its banks."""
+
 SCALAR = -1
 """In `Kernel.parameters`, an i64 that is passed by value."""
 

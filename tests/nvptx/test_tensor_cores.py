@@ -114,7 +114,7 @@ def convolve(x, w):
 
 
 def attention_gradient(q, k, v):
-    return jax.vjp(jax.nn.dot_product_attention, q, k, v)[1](q)
+    return jax.vjp(partial(jax.nn.dot_product_attention, is_causal=True), q, k, v)[1](q)
 
 
 @both_kinds_of_tensor_cores
@@ -125,6 +125,7 @@ def attention_gradient(q, k, v):
         (partial(jnp.matmul, preferred_element_type=np.int32), np.int8, [(64, 256), (256, 64)]),
         (convolve, np.float16, [(1, 8, 8, 64), (3, 3, 64, 64)]),
         (attention_gradient, BF16, [(1, 192, 1, 64)] * 3),
+        (attention_gradient, np.float32, [(1, 192, 1, 64)] * 3),
     ],
 )
 def test_no_conflict_no_wasted_sector_and_no_spill(function, dtype, shapes, arch):

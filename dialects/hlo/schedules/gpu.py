@@ -158,6 +158,7 @@ class BlockTiled(Tiles, name="block_tiled"):
 
 
 TensorSide: TypeAlias = Annotated[int, powers_of_two(64, 256)]
+SweptTile: TypeAlias = tuple[Annotated[int, powers_of_two(64, 128)], TileSide]
 Stages: TypeAlias = Annotated[int, range(2, 9)]
 
 
@@ -189,8 +190,10 @@ class Sweeps(GpuSchedule, name="sweeps"):
 
     kinds = (FusionKind.ROW,)
 
-    tile: tuple[Annotated[int, powers_of_two(64, 128)], Annotated[int, powers_of_two(64, 128)]]
+    tile: SweptTile
     """A block's own rows, of which each warp has 16, and the columns that it takes at a step."""
+    turned_tile: SweptTile = (64, 64)
+    """Its own columns and the rows of a step, in the kernel for dots that sum over the rows."""
     stages: Stages
 
     def check(self, fusion: FusionOp) -> None:

@@ -8,13 +8,13 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Generator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
 from xhlo.dialects import loop
-from xhlo.dialects.index import Expr, delinearize
+from xhlo.dialects.index import ZERO, Expr, delinearize
 from xhlo.dialects.types.arrays import element_of
 from xhlo.dialects.types.counts import ceil_div
 from xhlo.dialects.types.elements import Element
@@ -128,8 +128,9 @@ class Panel:
         self.reads_along_k, self.lanes = operand.access
         self.runs_along_k = self.reads_along_k
         """The direction of a thread's vectors. Neighbouring threads follow the operand's memory."""
-        if isinstance(layout, Swizzled) and layout.is_along_k and not self.reads_along_k:
-            self.runs_along_k, self.lanes = True, math.gcd(operand.shape[2], layout.chunk)
+        if isinstance(layout, Swizzled) and layout.is_along_k != self.reads_along_k:
+            self.runs_along_k = layout.is_along_k
+            self.lanes = math.gcd(operand.shape[2 if layout.is_along_k else 1], layout.chunk)
         self.lanes = min(self.lanes, layout.chunk)
         self.vectors = layout.width * layout.depth // self.lanes
         self.turns = ceil_div(self.vectors, thread.high + 1)
@@ -203,3 +204,34 @@ class Panel:
             else:
                 k, i = delinearize(number, (down, across))
             yield turn * lanes, i * group, k * run
+
+
+class Matrix(NamedTuple):
+    """One stage of a swizzled panel, as a product reads it."""
+
+    shared: SSAValue
+    layout: Swizzled
+    stage: Expr = ZERO
+
+    @staticmethod
+    def of(panel: Panel) -> "Matrix":
+        assert isinstance(panel.layout, Swizzled)
+        return Matrix(panel.shared, panel.layout)
+
+    @property
+    def transposed(self) -> "Matrix":
+        """The same memory, with k along its other side."""
+        old = self.layout
+        new = replace(old, width=old.depth, depth=old.width, is_along_k=not old.is_along_k)
+        return self._replace(layout=new)
+
+    @property
+    def stride(self) -> int:
+        """As `loop.group_mma` takes it."""
+        return 0 if self.layout.is_along_k else self.layout.lines * self.layout.piece
+
+    def corner(self, i: Expr, k: Expr) -> Expr:
+        return self.stage * self.layout.area + self.layout.corner(i, k)
+
+    def place(self, kernel: GpuKernel, i: Expr, k: Expr) -> Expr:
+        return self.stage * self.layout.area + self.layout.place(kernel, i, k)

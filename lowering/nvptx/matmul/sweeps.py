@@ -1,7 +1,7 @@
 """A GPU's skeleton for row fusions with dots, such as attention and its gradient.
 
 Wide values are never stored. A block takes some rows, and *sweeps* along them a tile at a time:
-the tensor cores make the tile, each thread takes its elements through the other stages in
+a dot makes the tile, each thread takes its elements through the other stages in
 registers, and they end in a fold or as the left operand of another dot. What needs a fold's result
 waits for another sweep, which makes the tiles again. So every op rounds as it would alone.
 
@@ -11,11 +11,14 @@ waits for another sweep, which makes the tiles again. So every op rounds as it w
 
 Dots that sum over the rows get a second kernel, in which a block takes some columns and sweeps
 down the rows. It loads the results of the folds, and needs no atomics.
+
+Dots of 16-bit floats run on the tensor cores, and those of f32 with FMAs.
 """
 
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from functools import partial, reduce
 from itertools import chain, product
 from typing import TypeVar
 
@@ -25,35 +28,35 @@ from xhlo.analysis.fusion import RowStage
 from xhlo.dialects.hlo.schedules.gpu import Sweeps
 from xhlo.dialects.index import ZERO, Expr, Guard, Index, delinearize, reshape_index
 from xhlo.dialects.ir.op import require
-from xhlo.dialects.types.arrays import element_of
+from xhlo.dialects.types.arrays import element_of, shape_of
 from xhlo.dialects.types.counts import ceil_div
-from xhlo.dialects.types.elements import F32
+from xhlo.dialects.types.elements import F32, PRED
 from xhlo.lowering.elemental.arithmetic import convert
 from xhlo.lowering.kernel.fusion import FusionLowering, Tensors
 from xhlo.lowering.kernel.joint import JointFold
 from xhlo.lowering.kernel.parts import feed
 from xhlo.lowering.kernel.records import Records
 from xhlo.lowering.nvptx.grid import GpuKernel
-from xhlo.lowering.nvptx.matmul.panels import Panel, Source, swizzled
+from xhlo.lowering.nvptx.matmul.fma import FmaSums
+from xhlo.lowering.nvptx.matmul.panels import Matrix, Panel, Source, Swizzled, swizzled
 from xhlo.lowering.nvptx.matmul.pipeline import Pipeline, Step, Stream
-from xhlo.lowering.nvptx.matmul.product import FlatOperand
+from xhlo.lowering.nvptx.matmul.product import FlatOperand, FlatProduct
 from xhlo.lowering.nvptx.matmul.sweep_plan import Sweep, SweepPlan
-from xhlo.lowering.nvptx.matmul.tensor_cores import Matrix, TensorSums
+from xhlo.lowering.nvptx.matmul.tensor_cores import TensorSums
+from xhlo.lowering.nvptx.matmul.warp_sums import BAND, WarpSums
 from xhlo.lowering.nvptx.serial import before, either
-from xhlo.lowering.scalar.values import Scalars
+from xhlo.lowering.scalar.values import Scalar, Scalars
 from xhlo.runtime.cuda.abi import WARP_SIZE
 
 T = TypeVar("T")
 
-HALVES = ZERO, Expr(1)
-
-SPARE_REGISTERS = 48
+SPARE_REGISTERS = 56
 """What a thread needs beside tiles and sums."""
 
 
 def sweeps_skeleton(fusion: FusionLowering, schedule: Sweeps) -> Tensors:
     plan = SweepPlan(fusion)
-    require(plan.is_whole, "the stages are not 16-bit dots, folds and loops along one wide side")
+    require(plan.is_whole, "the stages are not dots, folds and loops along one wide side")
     across = [stage for stage in plan.stages if stage not in plan.column_sums]
     taken = {value for stage in plan.repeated_for(plan.column_sums) for value in stage.op.operands}
     for stages, is_turned in ((across, False), (plan.column_sums, True)):
@@ -78,56 +81,69 @@ class Sweeper:
     def __init__(
         self, fusion: FusionLowering, plan: SweepPlan, schedule: Sweeps, is_turned: bool
     ) -> None:
-        self.kernel, self.plan, self.schedule = GpuKernel(fusion, "sweep"), plan, schedule
+        self.kernel, self.plan = GpuKernel(fusion, "sweep"), plan
+        self.side, self.columns = schedule.turned_tile if is_turned else schedule.tile
         self.is_turned, self.group = is_turned, fusion.group
         self.own, self.swept = _swapped(is_turned, self.group, plan.width)
-        self.steps = ceil_div(self.swept, schedule.tile[1])
+        self.steps = ceil_div(self.swept, self.columns)
         self.stages = min(schedule.stages, self.steps)
         self.outputs: dict[SSAValue, SSAValue] = {}
         self.resident: dict[RowStage, Matrix] = {}
         """Of each maker, the operand that belongs to the block's own lines."""
 
     def launch(self, results: Sequence[SSAValue]) -> Tensors:
-        kernel, plan, (side, _) = self.kernel, self.plan, self.schedule.tile
+        kernel, plan, side = self.kernel, self.plan, self.side
         self.outputs = {result: kernel.output_like(result) for result in results}
         stored = [stage for stage in plan.stages if self._stores(stage)]
         wide = [stage for stage in stored if stage in plan.makers + plan.loops and stage.width > 1]
         sinks = plan.column_sums if self.is_turned else plan.folds + plan.sums + wide
         grid = kernel.fusion.op.rows // self.group, ceil_div(self.own, side)
-        with kernel.grid(math.prod(grid), side // 16 * WARP_SIZE) as (block, self.thread):
+        with kernel.grid(math.prod(grid), side // BAND * WARP_SIZE) as (block, self.thread):
             self.batch, number = delinearize(block, grid)
             self.first = number * side
-            self.tile = self.sums(self.schedule.tile[1])
-            lines = ((half, self.first + self.tile.row(ZERO, half)) for half in HALVES)
-            self.lines = {h: (kernel.clamped(i, self.own), before(i, self.own)) for h, i in lines}
-            """The thread's two, each with what holds if it exists."""
+            self.tile = tile = self.sums(plan.makers[0])
+            lines = ((n, self.first + tile.row(ZERO, n)) for n in map(Expr, range(tile.rows)))
+            self.lines = {n: (kernel.clamped(i, self.own), before(i, self.own)) for n, i in lines}
+            """The thread's, by their numbers, each with what holds if it exists."""
             for maker in plan.makers_of(sinks):
                 dot = plan.products[maker]
                 operand = dot.right if self.is_turned else dot.left
-                panel = self.panel(operand, side, plan.narrow_side(maker), 1)
+                panel = self.panel(maker, operand, side, 1)
                 panel.fetch(Source(operand, self.batch, self.first, ZERO), ZERO)
                 if not panel.is_copied:
                     panel.stash(ZERO)
                 self.resident[maker] = Matrix.of(panel)
-            runs = [SweepRun(self, sweep) for sweep in plan.sweeps(sinks, self.steps)]
-            for run in runs:
-                run.emit()
+            for sweep in plan.sweeps(sinks, self.steps):
+                SweepRun(self, sweep).emit()
             for stage in (stage for stage in stored if stage.width == 1):
                 for i, exists in self.lines.values():
-                    is_first = before(self.thread % 4, 1)
+                    is_first = before(self.thread % tile.sharing, 1)
                     self.store(stage, stage.index(self.row(i), ZERO), exists + is_first)
-        kernel.fit_blocks(max((run.registers for run in runs), default=0) + SPARE_REGISTERS)
+        kernel.fit_blocks(plan.registers(self.columns, self.is_turned) + SPARE_REGISTERS)
         return kernel.launch()
 
     def row(self, i: Expr) -> Expr:
         return self.batch * self.group + i
 
-    def sums(self, columns: int) -> TensorSums:
-        side = self.schedule.tile[0]
-        return TensorSums(self.kernel, self.thread, (side // 16, 1), (side, columns), F32)
+    def index(self, maker: FlatProduct, own: Expr, swept: Expr) -> Index:
+        return maker.result_index(self.batch, *_swapped(self.is_turned, own, swept))
 
-    def panel(self, operand: FlatOperand, width: int, depth: int, stages: int) -> Panel:
-        layout = swizzled(operand, width, depth)
+    def sums(self, dot: RowStage) -> WarpSums:
+        """Registers for a block's part of a dot's result."""
+        plan, side = self.plan, self.side
+        tile = side, self.columns if dot in plan.makers else plan.narrow_side(dot)
+        common = self.kernel, self.thread, (side // BAND, 1), tile, F32, plan.arrangement(dot)
+        if plan.products[dot].is_narrow:
+            return TensorSums(*common)
+        return FmaSums(*common, held_left=plan.wide)
+
+    def panel(self, dot: RowStage, operand: FlatOperand, lines: int, stages: int) -> Panel:
+        """Shared memory for so many lines of a dot's operand, each as long as its narrow side."""
+        is_maker = dot in self.plan.makers
+        width, depth = _swapped(not is_maker, lines, self.plan.narrow_side(dot))
+        layout = Swizzled(self.plan.element(dot), width, depth, is_along_k=is_maker)
+        if self.plan.products[dot].is_narrow and lines >= layout.piece:
+            layout = swizzled(operand, width, depth)
         shared = self.kernel.dynamic(stages * layout.area, layout.element)
         return Panel(self.kernel, self.thread, operand, layout, shared)
 
@@ -150,35 +166,33 @@ class SweepRun:
 
     def __init__(self, block: Sweeper, sweep: Sweep) -> None:
         self.block, self.kernel, self.plan, self.sweep = block, block.kernel, block.plan, sweep
-        self.stages, columns = list(chain(*sweep)), block.schedule.tile[1]
-        self.lanes = columns // 4
+        self.stages, columns = list(chain(*sweep)), block.columns
+        self.lanes = columns // block.tile.sharing
         """A thread's elements in a line of the tile. They are one vector."""
-        self.tiles = {maker: block.sums(columns) for maker in self.plan.makers_of(self.stages)}
+        self.tiles = {maker: block.sums(maker) for maker in self.plan.makers_of(self.stages)}
         self.sums = {
-            stage: block.sums(self.plan.narrow_side(stage))
+            stage: block.sums(stage)
             for stage in self.stages
             if stage.dot and stage not in self.plan.makers
         }
         self.fragments = {
-            stage: self.kernel.alloc(columns // 2, element_of(self.plan.products[stage].left.value))
+            stage: self.kernel.alloc(block.tile.count, self.plan.element(stage))
             for stage in self.sums
         }
         self.folds = {s: JointFold(self.kernel, s) for s in self.stages if s in self.plan.folds}
         self.partials = {
-            stage: Records.scratch(self.kernel, 2, joint.folder.accumulators)
+            stage: Records.scratch(self.kernel, len(block.lines), joint.folder.accumulators)
             for stage, joint in self.folds.items()
         }
-        """For each of a thread's two lines."""
-        held = (*self.tiles.values(), *self.sums.values())
-        self.registers = sum(each.count for each in held) + len(self.sums) * columns // 4
+        """For each of a thread's lines."""
 
     def emit(self) -> None:
         block, kernel = self.block, self.kernel
         for sums in self.sums.values():
             sums.clear()
         for stage, partials in self.partials.items():
-            for half in HALVES:
-                partials[half] = self.folds[stage].folder.identities
+            for line in block.lines:
+                partials[line] = self.folds[stage].folder.identities
         with kernel.borrowing():
             streams, matrices = self._streams()
             with Pipeline(kernel, streams, block.steps, block.stages).run() as step:
@@ -190,7 +204,7 @@ class SweepRun:
 
     def _streams(self) -> tuple[list[Stream], dict[RowStage, Matrix]]:
         """The panels that pass by, and each dot's view of one."""
-        block, columns = self.block, self.block.schedule.tile[1]
+        block, columns = self.block, self.block.columns
         streams: list[Stream] = []
         matrices: dict[RowStage, Matrix] = {}
         known: dict[Hashable, Matrix] = {}
@@ -199,8 +213,7 @@ class SweepRun:
             is_along = stage in self.sums
             operand, key = self.plan.passing(stage, block.is_turned)
             if key not in known:
-                width, depth = _swapped(is_along, columns, self.plan.narrow_side(stage))
-                panel = block.panel(operand, width, depth, block.stages)
+                panel = block.panel(stage, operand, columns, block.stages)
                 source = Source(operand, block.batch, ZERO, ZERO)
                 streams.append(Stream(panel, source, _swapped(is_along, columns, 0)))
                 known[key] = Matrix.of(panel).transposed if is_along else Matrix.of(panel)
@@ -208,18 +221,16 @@ class SweepRun:
         return streams, matrices
 
     def _step(self, step: Step, matrices: dict[RowStage, Matrix]) -> None:
-        block, products = self.block, self.plan.products
+        block = self.block
         for maker, tile in self.tiles.items():
-            tile.multiply(
-                block.resident[maker], matrices[maker], products[maker].length, adds=False
-            )
+            self._make(maker, tile, matrices[maker], step.number)
         step.fetch_ahead()
         for tile in self.tiles.values():
             tile.wait()
         for stages in self.sweep:
-            for half, stage in product(HALVES, stages):
+            for line, stage in product(block.lines, stages):
                 take = self._fold if stage in self.folds else self._compute
-                take(stage, half, step.number)
+                take(stage, line, step.number)
             dots = [stage for stage in stages if stage in self.sums]
             for dot in dots:
                 self.sums[dot].multiply(self.fragments[dot], matrices[dot], block.swept, adds=True)
@@ -228,59 +239,88 @@ class SweepRun:
             if stages is not self.sweep[-1]:
                 self._finish(stages)
 
-    def _element(self, half: Expr, step: Expr, lane: Expr) -> tuple[Expr, list[Guard], Expr]:
+    def _make(self, maker: RowStage, tile: WarpSums, passing: Matrix, step: Expr) -> None:
+        """Multiplies for a tile. A warp skips that if masks drop all of its part."""
+        block, kernel, dot = self.block, self.kernel, self.plan.products[maker]
+        multiply = partial(tile.multiply, block.resident[maker], passing, dot.length)
+        # With `wgmma`, four warps would have to agree.
+        if tile.uses_groups or block.steps == 1 or not (masks := self.plan.masks(maker)):
+            return multiply(adds=False)
+
+        def is_kept(lane: Expr) -> Scalars:
+            j = kernel.clamped(self._position(step, lane), block.swept)
+            points = (block.index(dot, i, j) for i, _ in block.lines.values())
+            bits = (
+                kernel[mask, reshape_index(at, dot.shape, shape_of(mask))].eq(keeps)
+                for at, (mask, keeps) in product(points, masks)
+            )
+            return [reduce(Scalar.__or__, bits)]
+
+        no = [kernel.constant(False, PRED)]
+        (is_needed,) = kernel.fold(
+            self.lanes, no, lambda n, so_far: [so_far[0] | is_kept(n)[0]], "unrolled"
+        )
+        tile.clear()
+        with kernel.when(kernel.ballot(is_needed).ne(0)):
+            return multiply(adds=True)
+
+    def _position(self, step: Expr, lane: Expr) -> Expr:
+        """Where a thread's element number `lane` of a line lies along the sweep."""
+        tile = self.block.tile
+        return step * self.block.columns + tile.column(lane // tile.run) + lane % tile.run
+
+    def _element(self, line: Expr, step: Expr, lane: Expr) -> tuple[Expr, list[Guard], Expr]:
         """Makes the tiles' values known, for a thread's element number `lane` in one of its lines.
 
         Gives its position, or beyond the end the last one; what holds if it exists; and its slot.
         """
         block, kernel, tile = self.block, self.kernel, self.block.tile
-        position = step * tile.tile[1] + tile.column(lane // 2) + lane % 2
-        i, j = block.lines[half][0], kernel.clamped(position, block.swept)
-        slot = tile.slot(ZERO, half, lane // 2) + lane % 2
+        position = self._position(step, lane)
+        i, j = block.lines[line][0], kernel.clamped(position, block.swept)
+        slot = tile.slot(ZERO, line, lane // tile.run) + lane % tile.run
         for maker, sums in self.tiles.items():
             dot = self.plan.products[maker]
             value = convert(kernel.load(sums.sums, slot), element_of(dot.op.result))
-            kernel.cache(
-                dot.op.result,
-                value,
-                dot.result_index(block.batch, *_swapped(block.is_turned, i, j)),
-            )
+            kernel.cache(dot.op.result, value, block.index(dot, i, j))
         return j, before(position, block.swept), slot
 
-    def _fold(self, stage: RowStage, half: Expr, step: Expr) -> None:
+    def _fold(self, stage: RowStage, line: Expr, step: Expr) -> None:
         block, joint, partials = self.block, self.folds[stage], self.partials[stage]
-        at, folder = stage.index(block.row(block.lines[half][0]), ZERO), joint.folder
+        at, folder = stage.index(block.row(block.lines[line][0]), ZERO), joint.folder
 
         def element(lane: Expr) -> Scalars:
-            j, exists, _ = self._element(half, step, lane)
+            j, exists, _ = self._element(line, step, lane)
             return either(exists, joint.element(at, j), folder.identities)
 
-        partials[half] = replace(folder, lanes=self.lanes).along(
-            self.lanes, partials[half], element
+        partials[line] = replace(folder, lanes=self.lanes).along(
+            self.lanes, partials[line], element
         )
 
-    def _compute(self, stage: RowStage, half: Expr, step: Expr) -> None:
+    def _compute(self, stage: RowStage, line: Expr, step: Expr) -> None:
         """The wide operand of a dot, or a stage's wide results."""
-        block, kernel, (i, is_own) = self.block, self.kernel, self.block.lines[half]
+        block, kernel, (i, is_own) = self.block, self.kernel, self.block.lines[line]
         with kernel.lanes(self.lanes) as lane:
-            j, exists, slot = self._element(half, step, lane)
+            j, exists, slot = self._element(line, step, lane)
             if stage in self.sums:
                 value = kernel[self.plan.products[stage].left.read(block.batch, i, j)[:2]]
+                value = convert(value, self.plan.element(stage))
                 (value,) = either(exists, [value], [value.like(0)])
                 kernel.store(value, self.fragments[stage], slot)
             else:
                 block.store(stage, stage.index(block.row(i), j), exists + is_own)
 
     def _finish(self, stages: Sequence[RowStage]) -> None:
-        """Joins the parts of each fold. Four neighbouring threads share a line."""
-        for half, stage in product(HALVES, (stage for stage in stages if stage in self.folds)):
-            joint, totals = self.folds[stage], self.partials[stage][half]
-            for distance in (Expr(1), Expr(2)):
-                others = [self.kernel.shuffle(total, "bfly", distance) for total in totals]
+        """Joins the parts of each fold, which the threads that share a line have."""
+        for line, stage in product(
+            self.block.lines, (stage for stage in stages if stage in self.folds)
+        ):
+            joint, totals = self.folds[stage], self.partials[stage][line]
+            for level in range(self.block.tile.sharing.bit_length() - 1):
+                others = [self.kernel.shuffle(total, "bfly", Expr(1 << level)) for total in totals]
                 totals = joint.folder.combine(totals, others)
-            joint.finish(stage.index(self.block.row(self.block.lines[half][0]), ZERO), totals)
+            joint.finish(stage.index(self.block.row(self.block.lines[line][0]), ZERO), totals)
 
-    def _store_sums(self, stage: RowStage, sums: TensorSums) -> None:
+    def _store_sums(self, stage: RowStage, sums: WarpSums) -> None:
         block, dot = self.block, self.plan.products[stage]
         followers = [each for each, source in self.plan.followers.items() if source is stage]
         with sums.results(dot, (block.first, ZERO), element_of(dot.op.result)) as (i, j, total):

@@ -25,10 +25,10 @@ from xhlo.lowering.kernel.fusion import FusionLowering, Tensors
 from xhlo.lowering.kernel.nests import store_elements
 from xhlo.lowering.nvptx.grid import GpuKernel
 from xhlo.lowering.nvptx.matmul.outer_products import SIDE, ScalarSums
-from xhlo.lowering.nvptx.matmul.panels import Padded, Panel, Source, swizzled
+from xhlo.lowering.nvptx.matmul.panels import Matrix, Padded, Panel, Source, swizzled
 from xhlo.lowering.nvptx.matmul.pipeline import Pipeline, Stream
 from xhlo.lowering.nvptx.matmul.product import FlatProduct
-from xhlo.lowering.nvptx.matmul.tensor_cores import Matrix, TensorSums
+from xhlo.lowering.nvptx.matmul.tensor_cores import TensorSums
 from xhlo.lowering.nvptx.reductions import combine
 from xhlo.lowering.scalar.values import Scalar
 from xhlo.runtime.cuda.abi import WARP_SIZE

@@ -13,10 +13,10 @@ from xhlo.lowering.kernel.records import Records
 from xhlo.lowering.nvptx.grid import GpuKernel
 from xhlo.lowering.nvptx.serial import before, either
 from xhlo.lowering.scalar.values import Scalars, where_each
-from xhlo.runtime.cuda.abi import WARP_SIZE
+from xhlo.runtime.cuda.abi import SECTOR_BYTES, WARP_SIZE
 
-SECTOR = 8
-"""Counts in the 32 bytes that memory moves at once."""
+SECTOR = SECTOR_BYTES // S32.size
+"""The counts that memory moves at once."""
 
 IN_FLIGHT = 16
 

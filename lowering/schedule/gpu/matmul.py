@@ -17,6 +17,7 @@ from xhlo.lowering.nvptx.matmul.cublas import needs_kernels, suits_cublas
 from xhlo.lowering.nvptx.matmul.panels import Padded
 from xhlo.lowering.nvptx.matmul.product import FlatOperand, FlatProduct
 from xhlo.lowering.nvptx.matmul.sweep_plan import SweepPlan
+from xhlo.lowering.nvptx.matmul.sweeps import SPARE_REGISTERS
 from xhlo.lowering.nvptx.matmul.tiled import SCALAR_STAGES
 from xhlo.lowering.schedule.gpu.reductions import choose_reduce
 from xhlo.machine.target import Target
@@ -27,6 +28,11 @@ SMALLEST_MATRIX = 128
 
 MOST_REPEATED_WORK = 60
 """Instructions for an element. A producer that tiles would repeat for more is computed first."""
+
+MOST_REGISTERS = 256
+"""Of a thread."""
+
+SWEPT_STAGES = 2
 
 
 def choose_product(fusion: Fusion) -> Schedule | None:
@@ -105,18 +111,31 @@ def _choose_tensor_tiles(product: FlatProduct) -> TensorTiled:
 
 
 def choose_sweeps(fusion: Fusion) -> Sweeps | None:
-    """The largest block that fills the GPU and fits in shared memory."""
-    plan, target = SweepPlan(fusion), fusion.target
-    if not plan.is_whole:
+    plan = SweepPlan(fusion)
+    if not (plan.is_whole and (tile := _swept_tile(plan, is_turned=False))):
         return None
-    is_full = fusion.op.rows // 128 >= 2 * target.gpu_processors and fusion.group >= 128
+    turned = _swept_tile(plan, is_turned=True) if plan.column_sums else tile
+    return turned and Sweeps(tile=tile, turned_tile=turned, stages=SWEPT_STAGES)
+
+
+def _swept_tile(plan: SweepPlan, is_turned: bool) -> tuple[int, int] | None:
+    """The largest that fills the GPU, and fits in shared memory and if possible in registers."""
+    fusion, target = plan.fusion, plan.fusion.target
+    own, batch = plan.swept(not is_turned), fusion.op.rows // fusion.group
+    is_full = own >= 128 and batch * own // 128 >= 2 * target.gpu_processors
     # A row that is one tile needs only one sweep.
-    for columns in (128, 64) if 64 < plan.width <= 128 else (64,):
-        for rows in (128, 64) if is_full else (64,):
-            schedule = Sweeps(tile=(rows, columns), stages=2)
-            if plan.shared_bytes(schedule) <= target.gpu_dynamic_bytes:
-                return schedule
-    return None
+    is_one_tile = 64 < plan.width <= 128 and not is_turned
+    tiles = [
+        (lines, columns)
+        for columns in [128] * is_one_tile + [64, 32, 16]
+        for lines in [128] * is_full + [64]
+        if plan.shared_bytes((lines, columns), SWEPT_STAGES, is_turned) <= target.gpu_dynamic_bytes
+    ]
+
+    def spilled(tile: tuple[int, int]) -> int:
+        return max(plan.registers(tile[1], is_turned) + SPARE_REGISTERS - MOST_REGISTERS, 0)
+
+    return min(tiles, key=spilled, default=None)
 
 
 def _is_costly(operand: FlatOperand, uses: int) -> bool:

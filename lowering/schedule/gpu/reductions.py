@@ -23,7 +23,7 @@ from xhlo.lowering.schedule.gpu.access import (
     wide_lanes,
 )
 from xhlo.machine.target import Target
-from xhlo.runtime.cuda.abi import WARP_SIZE
+from xhlo.runtime.cuda.abi import BUFFER_ALIGNMENT, SECTOR_BYTES, WARP_SIZE
 
 LARGEST_BLOCK = 1024
 
@@ -98,6 +98,10 @@ def _by_columns(fusion: Fusion, length: int, lanes: int, run: int) -> gpu.Column
     height = min(ceil_div(threads, width), power_of_two_above(ceil_div(length, 8)))
     width = min(threads // height, power_of_two_above(count // lanes))
     split = _parts(length, ceil_div(count // lanes, width), width * lanes, height * 8, target)
+    # Few blocks share out their columns further, until a row of a tile is one sector.
+    fewest = ceil_div(lanes * SECTOR_BYTES, width * BUFFER_ALIGNMENT) if split == 1 else lanes
+    while lanes > fewest and 2 * count < width * lanes * target.gpu_processors:
+        lanes //= 2
     return gpu.ColumnReduce(block=(height, width), lanes=lanes, split=split)
 
 

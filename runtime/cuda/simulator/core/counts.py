@@ -8,7 +8,7 @@ Code is laid out in the order of the program, so threads that part at a branch m
 from enum import IntEnum
 from typing import Annotated, cast
 
-from xhlo.runtime.cuda.abi import WARP_SIZE
+from xhlo.runtime.cuda.abi import BANK_BYTES, BANKS, SECTOR_BYTES, WARP_SIZE
 from xhlo.runtime.cuda.simulator.core import accesses
 from xhlo.runtime.cuda.simulator.core.accesses import GLOBAL, SHARED, region_of
 from xhlo.runtime.cuda.simulator.core.threads import MOST_THREADS, Stop, give_way, state
@@ -16,9 +16,8 @@ from xhlo.runtime.language.definitions import inlined, native, on_stack, variabl
 from xhlo.runtime.language.layouts import Address, Items, Struct
 from xhlo.runtime.native.libraries import libc
 
-SECTOR, BANKS, WORD, WIDEST = 32, 32, 4, 16
-"""The bytes that global memory moves at once, the banks of shared memory, the bytes of each, and
-the most bytes that a thread's instruction takes."""
+WIDEST = 16
+"""The most bytes that a thread's instruction takes."""
 
 _NOTED = 256
 """Steps that a thread may be ahead of the replay."""
@@ -147,10 +146,12 @@ def replay(first: int, lanes: int) -> None:
                 values[lane], size = step.value, step.size
                 trace.replayed += 1
         if instruction % _Kind.COUNT == _Kind.GLOBAL:
-            counts.sectors += _distinct(values, SECTOR)
-            counts.needed_sectors += (_distinct(values, 1) * size + SECTOR - 1) // SECTOR
+            counts.sectors += _distinct(values, SECTOR_BYTES)
+            counts.needed_sectors += (
+                _distinct(values, 1) * size + SECTOR_BYTES - 1
+            ) // SECTOR_BYTES
         elif instruction % _Kind.COUNT == _Kind.SHARED:
-            together = BANKS * WORD // max(size, WORD)
+            together = BANKS * BANK_BYTES // max(size, BANK_BYTES)
             for start in range(0, WARP_SIZE, together):
                 _count_pass(counts, values, start, start + together)
         elif traces.diverged[first // WARP_SIZE] != state.block_began and _distinct(values, 1) > 1:
@@ -193,8 +194,8 @@ def _count_pass(counts: Counts, pointers: Items[int], start: int, stop: int) -> 
     words, most = on_stack(int, BANKS), 0
     libc.memset(words, 0, 8 * BANKS)
     for lane in range(start, stop):
-        if _is_first(pointers, start, lane, WORD):
-            bank = pointers[lane] // WORD % BANKS
+        if _is_first(pointers, start, lane, BANK_BYTES):
+            bank = pointers[lane] // BANK_BYTES % BANKS
             words[bank] += 1
             most = max(most, words[bank])
     if most:
