@@ -112,11 +112,12 @@ def counts_of(program, *arguments):
     return counts
 
 
-def test_a_transpose_moves_only_what_it_needs():
-    x = random(np.float32, 128, 256)
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_a_transpose_moves_only_what_it_needs(dtype):
+    x = random(dtype, 128, 256)
     (counts,) = counts_of(lambda x: x.T + 1, x).values()
     assert counts.sectors == counts.needed_sectors == 2 * x.nbytes // 32
-    assert counts.shared_passes and not counts.divergent_warps
+    assert counts.shared_passes and not (counts.bank_conflicts or counts.divergent_warps)
 
 
 def test_each_launch_of_a_loop_counts_and_none_after_the_end():

@@ -157,6 +157,19 @@ def test_a_few_long_rows_are_left_to_kernels_that_fill_the_gpu():
     check(lambda x: x - x.max(1, keepdims=True), x, kernels="reduce combine loop")
 
 
+@pytest.mark.parametrize(("arrays", "kernels"), [(1, "row"), (4, "reduce loop")])
+def test_one_block_takes_a_row_only_if_that_moves_little(arrays, kernels):
+    def centred(x, *others):
+        return sum(others, x - x.max())
+
+    check(centred, *(random(np.int32, 20_000, seed=k) for k in range(arrays)), kernels=kernels)
+
+
+def test_few_columns_are_shared_out_in_whole_sectors():
+    text = text_of(lambda x: x.sum(0), [random(np.float32, 512, 384)])
+    assert [kernel.blocks for kernel in lowered(text).device_kernels] == [384 // 8]
+
+
 CENTRED = """
 add {
   ROOT sum = s32[] add(s32[] parameter(0), s32[] parameter(1))

@@ -59,8 +59,8 @@ def attention(rng, dtype=np.float32):
     return traced(function, (queries, heads, width), *[(keys, heads, width)] * 2, dtype=dtype)
 
 
-def narrow_attention(rng):
-    return attention(rng, rng.choice([jnp.bfloat16, np.float16]))
+def swept_attention(rng):
+    return attention(rng, rng.choice([jnp.bfloat16, np.float16, np.float32]))
 
 
 def narrow_product(rng):
@@ -117,7 +117,7 @@ PROGRAMS = {
     convolution: (cpu.Tiled, gpu.BlockTiled),
     special_product: (cpu.Tiled, gpu.BlockTiled),
     narrow_product: (gpu.TensorTiled,),
-    narrow_attention: (gpu.Sweeps,),
+    swept_attention: (gpu.Sweeps,),
     siblings: (cpu.Tiled,),
     reduction: (cpu.Nest, gpu.RowReduce, gpu.ColumnReduce),
     rows: (cpu.Rows, gpu.TeamRows),
