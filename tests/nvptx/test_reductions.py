@@ -160,9 +160,9 @@ def test_a_few_long_rows_are_left_to_kernels_that_fill_the_gpu():
 @pytest.mark.parametrize(("arrays", "kernels"), [(1, "row"), (4, "reduce loop")])
 def test_one_block_takes_a_row_only_if_that_moves_little(arrays, kernels):
     def centred(x, *others):
-        return sum(others, x - x.max())
+        return sum(others, x - x.max(1, keepdims=True))
 
-    check(centred, *(random(np.int32, 20_000, seed=k) for k in range(arrays)), kernels=kernels)
+    check(centred, *(random(np.int32, 2, 20_000, seed=k) for k in range(arrays)), kernels=kernels)
 
 
 def test_few_columns_are_shared_out_in_whole_sectors():
