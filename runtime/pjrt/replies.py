@@ -109,8 +109,20 @@ def destroy(call: Question) -> Address:
 
 @cold
 def release(owner: Address) -> None:
-    """jaxlib destroys some things only after Python has shut down."""
-    if python.Py_IsInitialized():
+    """jaxlib destroys some things while Python shuts down, or afterwards.
+
+    A thread of jaxlib's that waits for the GIL then would be ended in a destructor, which aborts
+    the process. So it leaves the work to the main thread, as long as that one's queue has room.
+    """
+    if not python.Py_IsInitialized():
+        return
+    if python.PyGILState_GetThisThreadState() or python.Py_AddPendingCall(_drop, owner):
         gil = python.PyGILState_Ensure()
         python.Py_DecRef(owner)
         python.PyGILState_Release(gil)
+
+
+@cold
+def _drop(owner: Address) -> Int32:
+    python.Py_DecRef(owner)
+    return 0

@@ -36,6 +36,24 @@ print(jax.devices(), x.sum())"""
     assert (done.stdout, done.stderr) == ("[XhloDevice(id=0), XhloDevice(id=1)] 3.0\n", "")
 
 
+def test_a_thread_of_jaxlibs_lets_go_of_an_executable_without_the_gil():
+    """It would abort the process if Python shut down meanwhile."""
+    script = """
+import ctypes, jax, weakref
+from xhlo.runtime.pjrt import replies, table
+jax.devices()
+subject, thread = replies.Subject(replies.Handle()), ctypes.c_void_p()
+owner, watched = ctypes.c_void_p(id(subject)), weakref.ref(subject)
+subject.hand_over()
+del subject
+holding_gil, release = ctypes.PyDLL(None), ctypes.c_void_p(table.PLUGIN.address(replies.release))
+holding_gil.pthread_create(ctypes.byref(thread), None, release, owner)
+holding_gil.pthread_join(thread, None)
+ctypes.pythonapi.Py_MakePendingCalls()
+print(watched())"""
+    assert python("-c", script).stdout == "None\n"
+
+
 def test_a_wrong_setting_is_named():
     done = python("-c", "import jax; jax.devices()", status=1, XHLO_PLATFORM="tpu")
     assert "'tpu' is not a platform" in done.stderr
