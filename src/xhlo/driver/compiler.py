@@ -234,7 +234,7 @@ def emit(
     target: Target,
     passes: Sequence[ModulePass] | None = None,
 ) -> Executable:
-    """Uses a module up to make machine code. Its signature and survey may be of earlier stages."""
+    """Lowers a module to machine code. Its signature and its survey may be from earlier stages."""
     from xhlo.driver.platforms import PLATFORMS
     from xhlo.lowering.llvm.generator import ending_workers_on_error
 
@@ -248,7 +248,6 @@ def emit(
             program = compile_by_units(module, target)
         if target.platform != "cuda":
             require_memory(signature, module, program.arena_bytes)
-        module.body.detach_block(0)  # So the collector can free its ops while LLVM works.
         status.report("generating code")
         code = PLATFORMS[target.platform].emit(program, target)
     return Executable(

@@ -62,7 +62,7 @@ class Cpu:
         generator, pieces = generator_for(target), program.entry.linked()
         generator.begin(pieces)
         # Python would only wait meanwhile.
-        collect_garbage(1)
+        collect_garbage()
         prepare_linker()
         return tuple(generator.compile(pieces)), b""
 

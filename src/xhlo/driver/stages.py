@@ -152,9 +152,6 @@ def require_interpretable(module: ModuleOp) -> None:
 
 _pauses: set[object] = set()
 
-_FEW_OBJECTS = 10_000
-"""So many still lie in the processor's cache, where they are cheapest to collect."""
-
 
 @contextmanager
 def collector_paused() -> Generator[None]:
@@ -171,10 +168,10 @@ def collector_paused() -> Generator[None]:
             _pauses.discard(pause)
 
 
-def collect_garbage(generation: int) -> None:
+def collect_garbage() -> None:
     """Does now what the collector would do when its pause ends."""
-    if _pauses and (generation or gc.get_count()[0] > _FEW_OBJECTS):
-        gc.collect(generation)
+    if _pauses:
+        gc.collect(0)
 
 
 def _end_pauses() -> None:

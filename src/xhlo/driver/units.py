@@ -115,7 +115,7 @@ class UnitCompiler:
                 kernels |= unit.kernels
                 for op in fusions:
                     replace(op, _launch(unit, op))
-                collect_garbage(0)
+                collect_garbage()  # That is cheapest while the kernel's IR is still in the cache.
         return kernels
 
     def _kept(self, op: hlo.FusionOp, form: str) -> Unit:
