@@ -72,8 +72,8 @@ HARMLESS = (
     ),
     Harmless(
         "sym_name sym_visibility name version is_composite composite_attributes",
-        "module function call composite sdy.named-computation",
-        "It names or describes a computation, whose body says what it does.",
+        "module function call composite sdy.named-computation sdy.mesh",
+        "It names or describes a mesh or a computation, whose body says what it does.",
     ),
     Harmless(
         "mode type all_reduce_id barrier",

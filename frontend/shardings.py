@@ -164,25 +164,42 @@ def read_shardings(text: str, manual: str, meshes: Mapping[str, str], count: int
     return shardings
 
 
-def tile_assignment(sharding: str, meshes: Mapping[str, str]) -> str:
-    """A sharding in the notation of HLO text: `<@mesh, [{"a"}, {}]>` is `{devices=[2,1]<=[2]}`."""
-    found = _SHARDING.match(sharding)
-    require(found and (found[2] or found[1] in meshes), f"the sharding {sharding} has no mesh")
-    assert found is not None
-    text = found[2] or meshes[found[1]]
-    if not _AXIS.search(text):
-        listed = _DEVICE_IDS.search(text)
-        return f"{{maximal device={listed[1].strip()}}}" if listed else "{replicated}"
-    mesh = Mesh.parse(text)
+def device_grid(sharding: str, meshes: Mapping[str, str]) -> NDArray[np.int64]:
+    """The devices of `<@mesh, [{"a"}, {}]>`, by tile, by term of an unreduced sum, and by copy."""
+    mesh, dimensions, rest = _parts_of(sharding, meshes)
+    unreduced = found[2] if (found := _UNREDUCED.search(rest)) else ""
     cuts = [
         [Axis(name, (int(before), int(size)) if size else None) for name, before, size in axes]
-        for axes in map(_PART.findall, _DIMENSION.findall(found[3]))
+        for axes in map(_PART.findall, [*_DIMENSION.findall(dimensions), unreduced])
     ]
-    groups = mesh.groups([axis for axes in cuts for axis in axes])
-    (copies, tiles), devices = groups.shape, groups.T.ravel().tolist()
-    if tiles == 1:
-        return "{replicated}"
-    sizes = [mesh.groups(axes).shape[1] for axes in cuts] + [copies] * (copies > 1)
+    groups = (devices := Mesh.parse(mesh)).groups([axis for axes in cuts for axis in axes])
+    return groups.T.reshape(*(devices.groups(axes).shape[1] for axes in cuts), -1)
+
+
+def grid_text(grid: NDArray[np.int64]) -> str:
+    """A `device_grid` in the notation of HLO text, such as `{devices=[2,1]<=[2]}`."""
+    *tiles, terms, copies = grid.shape
+    if grid.size in (copies, terms):
+        return "{replicated}" if terms == 1 else "{unreduced}"
+    kinds = {kind: n for kind, n in (("unreduced", terms), ("replicated", copies)) if n > 1}
+    devices, sizes = grid.ravel().tolist(), ",".join(map(str, [*tiles, *kinds.values()]))
     order = f"<=[{len(devices)}]" if devices == sorted(devices) else ",".join(map(str, devices))
     last = " last_tile_dim_replicate" * (copies > 1)
-    return f"{{devices=[{','.join(map(str, sizes))}]{order}{last}}}"
+    last = f" last_tile_dims={{{', '.join(kinds)}}}" if terms > 1 else last
+    return f"{{devices=[{sizes}]{order}{last}}}"
+
+
+def tile_assignment(sharding: str, meshes: Mapping[str, str]) -> str:
+    """From Shardy's notation to that of HLO text. A mesh with no axes may name one device."""
+    mesh, _, _ = _parts_of(sharding, meshes)
+    if not _AXIS.search(mesh) and (listed := _DEVICE_IDS.search(mesh)):
+        return f"{{maximal device={listed[1].strip()}}}"
+    return grid_text(device_grid(sharding, meshes))
+
+
+def _parts_of(sharding: str, meshes: Mapping[str, str]) -> tuple[str, str, str]:
+    """The texts of its mesh, of its dimensions, and of what follows them."""
+    found = _SHARDING.search(sharding)
+    require(found and (found[2] or found[1] in meshes), f"the sharding {sharding} has no mesh")
+    assert found is not None
+    return found[2] or meshes[found[1]], found[3], found[4]

@@ -272,10 +272,11 @@ def _call_in_place(
     function: Callable[..., object], call: Extern, *operands: NDArray[Any]
 ) -> list[NDArray[Any]]:
     """Calls `function` on copies of the operands and then on the results, which it fills."""
-    copies = [np.array(operand, order="C") for operand in operands]
+    copies = list(map(_read_only_copy, operands))
     results = [np.zeros(result.shape, result.dtype) for result in call.results]
     for result, operand in call.aliases:
         results[result] = copies[operand]
+        results[result].flags.writeable = True
     function(*copies, *results)
     return results
 

@@ -126,15 +126,13 @@ def test_a_map_over_one_device_runs():
 
 
 def test_a_sum_that_is_left_unreduced():
-    """A later JAX gives the terms a dimension of their own, and then any back end can."""
     x = spread(X, EXPLICIT, None, "a")
     product = xhlo.jit(lambda x: jnp.dot(x, x.T, out_sharding=P(unreduced={"a"})))
     with jax.set_mesh(EXPLICIT):
-        if "unreduced" in product.lower(x).as_text():
-            with pytest.raises(xhlo.UnsupportedError, match="take or return"):
-                product(x)
-        else:
-            np.testing.assert_array_equal(jax.reshard(product(x), P()), X @ X.T)
+        np.testing.assert_array_equal(jax.reshard(product(x), P()), X @ X.T)
+        terms = jnp.dot(x, x.T, out_sharding=P(unreduced={"a"}))
+        doubled = xhlo.jit(lambda y: jax.reshard(y + y, P()))(terms)
+        np.testing.assert_array_equal(doubled, 2 * X @ X.T)
 
 
 def test_constants_among_tokens_references_and_donations(capsys):

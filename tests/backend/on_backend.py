@@ -247,6 +247,21 @@ def test_a_mesh_may_have_the_devices_in_any_order():
     assert_array_equal(jax.jit(lambda x: x[::-1], out_shardings=x.sharding)(x), X[2::-1])
 
 
+def test_a_sum_may_be_left_unreduced():
+    with jax.set_mesh(jax.make_mesh((2, 2), ("a", "b"), (AxisType.Explicit,) * 2)):
+        x, y = jax.device_put(X, P("a", "b")), jax.device_put(X.T, P("b"))
+        terms = jnp.dot(x, y, out_sharding=P("a", unreduced={"b"}))
+        assert terms.sharding.spec.unreduced == {"b"}
+        parts = [jax.device_put(np.asarray(s.data) + 1, s.device) for s in terms.addressable_shards]
+        shifted = jax.make_array_from_single_device_arrays(terms.shape, terms.sharding, parts)
+        assert_array_equal(jax.reshard(shifted, P()), X @ X.T + 2)
+
+
+def test_an_export_with_shardings_is_called():
+    x = jax.device_put(X, NamedSharding(MESH, P("a", "b")))
+    assert_array_equal(jax.export.export(jax.jit(jnp.negative))(x).call(x), -X)
+
+
 def test_pmap_and_its_collectives():
     def function(x):
         ring = [(k, (k + 1) % 4) for k in range(4)]

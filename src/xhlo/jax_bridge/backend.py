@@ -124,7 +124,10 @@ def _loadable(
         list(zip(boundary.results, function.signature.flat_results, strict=True)),
     ]
     inputs, outputs = (
-        [Tiling.of(value.attributes, boundary.meshes, len(type.shape)) for value, type in side]
+        [
+            Tiling.of(x.attributes, boundary.meshes, len(type.shape), len(devices))
+            for x, type in side
+        ]
         for side in sides
     )
     if len(devices) > 1:

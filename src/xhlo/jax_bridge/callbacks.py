@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from importlib import import_module
-from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from xhlo.dialects.ir.configs import read_config
+from xhlo.jax_bridge.jax_internals import jax
 from xhlo.runtime import custom_calls
 from xhlo.runtime.custom_calls import FfiHandler, InPlace, Registered
 
@@ -32,12 +35,31 @@ def _callback_targets(callbacks: Sequence[Callable[..., Any]]) -> dict[str, Regi
     def call_back(*operands: Any, config: str) -> Any:
         return callbacks[int(read_config("a callback", config, ["index"])["index"])](*operands)
 
-    def call_back_on_buffers(*buffers: Any, config: str) -> None:
-        stage = import_module("jax.experimental.buffer_callback").ExecutionStage.EXECUTE
-        call_back(SimpleNamespace(stage=stage), *buffers, config=config)
+    def call_back_on_buffers(*arrays: NDArray[Any], config: str) -> None:
+        call_back(_Context(), *(array.view(_Buffer) for array in arrays), config=config)
 
     return {
         "xla_ffi_python_cpu_callback": call_back,
         "xla_ffi_partitioned_python_cpu_callback": call_back,
         "xla_buffer_python_cpu_callback": InPlace(call_back_on_buffers),
     }
+
+
+class _Buffer(np.ndarray[Any, Any]):
+    """An operand or a result, as `buffer_callback` presents it."""
+
+    @property
+    def writeable(self) -> bool:
+        return self.flags.writeable
+
+
+class _Context:
+    """What `buffer_callback` tells of the execution."""
+
+    @property
+    def stage(self) -> object:
+        return import_module("jax.experimental.buffer_callback").ExecutionStage.EXECUTE
+
+    @property
+    def stream(self) -> int:
+        raise jax.errors.JaxRuntimeError("XLA FFI GPU context is not available on the host")

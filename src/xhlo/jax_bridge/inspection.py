@@ -6,13 +6,13 @@ partitions a module. We partition none, and go by a copy in which Shardy has cho
 
 import re
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from xhlo.jax_bridge import jax_internals
 from xhlo.jax_bridge.printing import walk
 from xhlo.jax_bridge.shardings import Tiling
-from xhlo.runtime.abi import Array
+from xhlo.jax_bridge.stub import Boundary
 
 INSPECTORS = weakref.WeakValueDictionary[bytes, Callable[[Any], None]]()
 """By the config of their custom calls. Each takes an `HloSharding`."""
@@ -20,15 +20,15 @@ INSPECTORS = weakref.WeakValueDictionary[bytes, Callable[[Any], None]]()
 _ONE_SHARDING = re.compile(r"<(?:@|mesh<[^<>]*>)[^<>]*>")
 
 
-def tell_inspectors(sharded: Any, meshes: Mapping[str, str]) -> None:
-    for op, (tiling,) in _calls(sharded, "InspectSharding", meshes):
+def tell_inspectors(sharded: Any, boundary: Boundary) -> None:
+    for op, (tiling,) in _calls(sharded, "InspectSharding", boundary):
         if inspector := INSPECTORS.get(op.attributes["backend_config"].value_bytes):
             inspector(jax_internals.hlo_sharding(str(tiling)))
 
 
-def partitioned_callbacks(sharded: Any, meshes: Mapping[str, str]) -> dict[int, list[Tiling]]:
+def partitioned_callbacks(sharded: Any, boundary: Boundary) -> dict[int, list[Tiling]]:
     """For the position of each callback that wants to see tiles, how its operands are cut."""
-    calls = _calls(sharded, "xla_ffi_partitioned_python_cpu_callback", meshes)
+    calls = _calls(sharded, "xla_ffi_partitioned_python_cpu_callback", boundary)
     return {op.attributes["mhlo.backend_config"]["index"].value: tilings for op, tilings in calls}
 
 
@@ -36,18 +36,18 @@ def for_each_device(
     callback: Callable[..., Any], tilings: Sequence[Tiling], count: int, *operands: Any
 ) -> None:
     """Such a callback has no results."""
-    types = [Array("", operand.shape) for operand in operands]
-    indices = [tiling.indices(type, count) for tiling, type in zip(tilings, types, strict=True)]
+    parts = list(map(Tiling.cut, tilings, operands))
     for device in range(count):
-        callback(*(x[each[device]] for x, each in zip(operands, indices, strict=True)))
+        callback(*(each[device] for each in parts))
 
 
-def _calls(sharded: Any, target: str, meshes: Mapping[str, str]) -> Iterator[tuple[Any, Any]]:
+def _calls(sharded: Any, target: str, boundary: Boundary) -> Iterator[tuple[Any, Any]]:
     """Each custom call of `target`, with the tilings of its operands."""
+    meshes, count = boundary.meshes, boundary.device_count
     for op in walk(sharded):
         if op.name == "stablehlo.custom_call" and op.attributes["call_target_name"].value == target:
             notes = [({"sdy.sharding": _sharding_of(x)}, x.type.rank) for x in op.operands]
-            yield op, [Tiling.of(attributes, meshes, rank) for attributes, rank in notes]
+            yield op, [Tiling.of(attributes, meshes, rank, count) for attributes, rank in notes]
 
 
 def _sharding_of(value: Any) -> str:

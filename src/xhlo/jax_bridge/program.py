@@ -95,10 +95,10 @@ def _knowing_shardings(
     callbacks: Sequence[Callable[..., Any]], source: Source, sharded: Any
 ) -> Sequence[Callable[..., Any]]:
     """Where devices have threads, each calls a partitioned callback by itself."""
-    meshes, count, knowing = source.boundary.meshes, source.boundary.device_count, [*callbacks]
-    inspection.tell_inspectors(sharded, meshes)
+    count, knowing = source.boundary.device_count, [*callbacks]
+    inspection.tell_inspectors(sharded, source.boundary)
     if not source.ranks:
-        for k, tilings in inspection.partitioned_callbacks(sharded, meshes).items():
+        for k, tilings in inspection.partitioned_callbacks(sharded, source.boundary).items():
             knowing[k] = partial(inspection.for_each_device, callbacks[k], tilings, count)
     return knowing
 

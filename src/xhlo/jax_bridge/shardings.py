@@ -1,85 +1,76 @@
 """Which part of an array each device has, and a function that takes and gives those parts."""
 
-import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from xhlo.frontend.shardings import Axis, Mesh
+from xhlo.driver import compiler
+from xhlo.frontend.shardings import device_grid, grid_text
 from xhlo.jax_bridge import jax_internals
 from xhlo.runtime.abi import Array
 from xhlo.runtime.function import CompiledFunction
 from xhlo.runtime.signature import Signature
 
-_SHARDING = re.compile(r"<\s*(?:@([\w$.]+)|mesh(<[^<>]*>))\s*,\s*\[([^\[\]]*)\]")
-_DIMENSION = re.compile(r"\{([^{}]*)\}")
-_AXIS = re.compile(r'"([^"]*)"(?::\((\d+)\)(\d+))?')
 
-
-@dataclass(frozen=True)
 class Tiling:
-    """An array cut into a grid of equal tiles."""
+    """An array cut into a grid of equal tiles. If it is unreduced, each tile is a sum of terms."""
 
-    counts: tuple[int, ...] = ()
-    """Of the tiles along each dimension. With none, every device has the whole array."""
-    devices: tuple[int, ...] = ()
-    """Those that have each tile, in the row-major order of the tiles."""
+    def __init__(self, devices: NDArray[np.int64]) -> None:
+        """The `devices` have an axis for each of the array's, then the terms, then the copies."""
+        self._devices, self._counts = devices, devices.shape[:-2]
+        places = np.unravel_index(np.argsort(devices, None), devices.shape)
+        self._places: list[list[int]] = np.transpose(places).tolist()
 
     @staticmethod
-    def of(attributes: Mapping[str, str], meshes: Mapping[str, str], rank: int) -> "Tiling":
+    def of(
+        attributes: Mapping[str, str], meshes: Mapping[str, str], rank: int, device_count: int
+    ) -> "Tiling":
         """From those of a parameter or a result, in Shardy's notation or in HLO's."""
-        if "mhlo.sharding" in attributes:
-            counts, devices = jax_internals.sharding_tiles(attributes["mhlo.sharding"].strip('"'))
-            return Tiling(tuple(counts[:rank]), tuple(devices))
-        if not (found := _SHARDING.search(attributes.get("sdy.sharding", ""))):
-            return Tiling()
-        name, inline, dimensions = found.groups()
-        cuts = [list(map(_axis, _AXIS.findall(x))) for x in _DIMENSION.findall(dimensions)]
-        if not any(cuts):
-            return Tiling()
-        mesh = Mesh.parse(inline or meshes[name])
-        copies = mesh.groups([axis for axes in cuts for axis in axes])
-        counts = tuple(mesh.groups(axes).shape[1] for axes in cuts)
-        return Tiling(counts, tuple(copies.T.ravel().tolist()))
-
-    @property
-    def is_whole(self) -> bool:
-        return max(self.counts, default=1) == 1
+        grid = np.zeros(1, np.int64)
+        if text := attributes.get("mhlo.sharding"):
+            counts, devices = jax_internals.sharding_tiles(text.strip('"'))
+            grid = np.reshape(devices, (*counts[:rank], 1, -1)) if counts else grid
+        elif text := attributes.get("sdy.sharding"):
+            grid = device_grid(text, meshes)
+        is_spread = grid.size == device_count and grid.ndim == rank + 2
+        return Tiling(grid if is_spread else np.arange(device_count).reshape(*[1] * rank, 1, -1))
 
     def tile_of(self, whole: Array) -> Array:
-        if self.is_whole:
-            return whole
-        return Array(whole.element, tuple(map(int.__floordiv__, whole.shape, self.counts)))
+        return Array(whole.element, tuple(map(int.__floordiv__, whole.shape, self._counts)))
 
-    def indices(self, whole: Array, device_count: int) -> list[tuple[Any, ...]]:
-        """For each device, where its tile lies."""
-        if self.is_whole:
-            return [(...,)] * device_count
-        places = np.unravel_index(np.argsort(self.devices), self._grid)[:-1]
-        sizes = self.tile_of(whole).shape
-        return [
-            tuple(slice(k * size, (k + 1) * size) for k, size in zip(place, sizes, strict=True))
-            for place in np.transpose(places).tolist()
-        ]
+    def cut(self, whole: NDArray[Any]) -> list[NDArray[Any]]:
+        """The part of each device. As under XLA, the first term of a sum has all of it."""
+        tiles = [(whole[self._index(whole.shape, place)], place[-2]) for place in self._places]
+        return [np.zeros_like(tile) if term else tile for tile, term in tiles]
 
-    @property
-    def _grid(self) -> tuple[int, ...]:
-        return np.reshape(self.devices, (*self.counts, -1)).shape
+    def join(self, type: Array, parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
+        """The array of which each device has the given part."""
+
+        def tile_at(place: tuple[int, ...]) -> NDArray[Any]:
+            terms = (parts[device] for device in self._devices[place][:, 0])
+            return reduce(lambda x, y: _addition(self.tile_of(type))(x, y), terms)
+
+        if parts[0].shape == type.shape:
+            return tile_at((0,) * len(self._counts))
+        whole = np.empty(type.shape, type.dtype)
+        for place in np.ndindex(*self._counts):
+            whole[self._index(type.shape, place)] = tile_at(place)
+        return whole
+
+    def _index(self, shape: Sequence[int], place: Sequence[int]) -> tuple[Any, ...]:
+        sizes = map(int.__floordiv__, shape, self._counts)
+        return *(slice(k * n, (k + 1) * n) for k, n in zip(place, sizes, strict=False)), ...
 
     def __str__(self) -> str:
-        """In HLO's notation."""
-        if self.is_whole:
-            return "{replicated}"
-        grid, devices = (",".join(map(str, numbers)) for numbers in (self._grid, self.devices))
-        return f"{{devices=[{grid}]{devices} last_tile_dim_replicate}}"
+        return grid_text(self._devices)
 
 
-def _axis(found: tuple[str, str, str]) -> Axis:
-    name, before, size = found
-    return Axis(name, (int(before), int(size)) if size else None)
+@lru_cache(maxsize=64)
+def _addition(type: Array) -> CompiledFunction:
+    return compiler.compile(f"x = {type} parameter(0)\ny = {type} parameter(1)\nz = add(x, y)")
 
 
 class TiledFunction(CompiledFunction):
@@ -92,7 +83,7 @@ class TiledFunction(CompiledFunction):
         inputs: Sequence[Tiling],
         outputs: Sequence[Tiling],
     ) -> None:
-        self._whole, self._count, own = whole, count, whole.signature
+        self._whole, own = whole, whole.signature
         taken = tuple(map(Tiling.tile_of, inputs, own.flat_parameters))
         given = tuple(map(Tiling.tile_of, outputs, own.flat_results))
         donated = [
@@ -102,28 +93,13 @@ class TiledFunction(CompiledFunction):
             if taken[argument] == given[result]
         ]
         super().__init__(Signature(taken * count, given * count, tuple(donated)))
-        counts = [count] * max(len(inputs), len(outputs))
-        self._inputs = list(map(Tiling.indices, inputs, own.flat_parameters, counts))
-        self._outputs = list(map(Tiling.indices, outputs, own.flat_results, counts))
+        self._inputs, self._outputs = inputs, outputs
 
     def run(self, arrays: tuple[NDArray[Any], ...]) -> Sequence[NDArray[Any]]:
         types, width = self._whole.signature.flat_parameters, len(self._inputs)
-        joined = (_join(types[k], self._inputs[k], arrays[k::width]) for k in range(width))
-        results = self._whole.run(tuple(joined))
-        return [
-            result[indices[device]]
-            for device in range(self._count)
-            for result, indices in zip(results, self._outputs, strict=True)
-        ]
-
-
-def _join(type: Array, indices: Sequence[Any], tiles: Sequence[NDArray[Any]]) -> NDArray[Any]:
-    if tiles[0].shape == type.shape:
-        return tiles[0]
-    whole = np.empty(type.shape, type.dtype)
-    for index, tile in zip(indices, tiles, strict=True):
-        whole[index] = tile
-    return whole
+        joined = (self._inputs[k].join(types[k], arrays[k::width]) for k in range(width))
+        parts = map(Tiling.cut, self._outputs, self._whole.run(tuple(joined)))
+        return [part for of_device in zip(*parts, strict=True) for part in of_device]
 
 
 class MappedFunction(CompiledFunction):

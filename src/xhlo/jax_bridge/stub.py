@@ -7,7 +7,6 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
-from xhlo.errors import UnsupportedError
 from xhlo.jax_bridge import jax_internals
 
 TOKEN = "!stablehlo.token"
@@ -66,8 +65,6 @@ class Boundary:
             elif op.attributes["sym_name"].value == "main":
                 type = op.attributes["function_type"].value
                 sides = [_values(op, type.inputs, "arg"), _values(op, type.results, "res")]
-        if any("unreduced=" in x.attributes.get("sdy.sharding", "") for xs in sides for x in xs):
-            raise UnsupportedError("xhlo cannot take or return a sum that is left unreduced")
         name = header.get("sym_name", "main").strip('"')
         return Boundary(name, count, meshes, *sides), sharded
 

@@ -238,6 +238,8 @@ def test_equal_ops_with_other_precisions_stay_apart():
         ('<@m, [{"b"}, {"a", ?}]>', "{devices=[4,2]0,4,1,5,2,6,3,7}"),
         ('<@m, [{}, {"b":(2)2}]>', "{devices=[1,2,4]0,2,4,6,1,3,5,7 last_tile_dim_replicate}"),
         ("<@m, [{}, {}]>", "{replicated}"),
+        ('<@m, [{}], unreduced={"a", "b"}>', "{unreduced}"),
+        ('<@m, [{"a"}], unreduced={"b"}>', "{devices=[2,4]<=[8] last_tile_dims={unreduced}}"),
         ("<mesh<[], device_ids=[3]>, []>", "{maximal device=3}"),
     ],
 )
