@@ -15,7 +15,7 @@ from xdsl.rewriter import InsertPoint
 from xdsl.utils.hints import isa
 
 from xhlo.dialects import hlo
-from xhlo.dialects.hlo.builder import Builder, Tensor, concatenate, running_totals
+from xhlo.dialects.hlo.builder import Builder, Tensor, concatenate, inlined, running_totals
 from xhlo.dialects.hlo.devices import declared_devices
 from xhlo.dialects.hlo.layouts import from_memory, logical_bitcast, reinterpreted, to_memory
 from xhlo.dialects.hlo.modules import function_of
@@ -24,7 +24,7 @@ from xhlo.dialects.ir.notes import Notes, add_notes, notes_of
 from xhlo.dialects.ir.op import SettingAttr
 from xhlo.dialects.ir.places import place_of
 from xhlo.dialects.types.arrays import Dims, element_of, shape_of, spell_layout, tensor
-from xhlo.dialects.types.elements import PRED, S32, S64, U64, Kind
+from xhlo.dialects.types.elements import F32, F64, PRED, S32, S64, U64, Kind
 from xhlo.errors import InvalidProgramError, UnsupportedError
 from xhlo.frontend.export.functions import FORMULAS, IN_CHLO
 from xhlo.frontend.export.maps import without_map
@@ -353,6 +353,29 @@ def _starts_of_several_types(
         return None
     clamped = (x.minimum(S64.limits[1]) if x.element is U64 else x for x in starts)
     return _copy(op, *data, *(x.convert(S64) for x in clamped))
+
+
+@rule(hlo.SelectAndScatterOp)
+def _source_of_another_type(op: hlo.SelectAndScatterOp, *operands: Tensor) -> Results:
+    """Both go in as a type that holds either. Each computation still works in its own."""
+    x, source, _ = operands
+    kinds = x.element.kind | source.element.kind
+    if x.element is source.element or (kinds is not Kind.FLOAT and kinds not in Kind.INTEGER):
+        return None
+    is_long = max(x.element.bits, source.element.bits) > 32
+    wide = (F32, F64)[is_long] if kinds is Kind.FLOAT else (S32, S64)[is_long]
+
+    def select(*pair: Tensor) -> list[Tensor]:
+        return inlined(op.select, *(each.convert(x.element) for each in pair))
+
+    def combine(*pair: Tensor) -> Tensor:
+        return inlined(op.combiner, *(each.convert(source.element) for each in pair))[0].convert(
+            wide
+        )
+
+    regions = [x.builder.region(each, [tensor((), wide)] * 2) for each in (select, combine)]
+    (y,) = _copy(op, *(each.convert(wide) for each in operands), types=(), regions=regions)
+    return y.convert(source.element)
 
 
 @rule(hlo.PadOp)

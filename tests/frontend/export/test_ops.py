@@ -245,3 +245,23 @@ def test_xla_runs_a_module_whose_edges_have_tuples(stage, form):
 def test_a_call_of_ours_is_read_as_its_function():
     text = 'y = f32[] custom-call(f32[] parameter(0)), custom_call_target="xhlo.lgamma"'
     assert_allclose(on_xla(exported(text, "hlo"), np.float32(4))[0], np.log(6), 1e-6)
+
+
+@both_forms
+@pytest.mark.parametrize(("operand", "source"), [("i8", "i32"), ("f16", "f32"), ("f64", "f16")])
+def test_a_select_and_scatter_may_have_two_types(operand, source, form):
+    text = """func.func @main(%x: tensor<4xA>, %s: tensor<2xB>, %i: tensor<B>) -> tensor<4xB> {
+      %y = hlo.select_and_scatter %x, %s, %i strides = [1] low = [0] high = [0] window = [3]
+          base_dilations = [1] window_dilations = [1] : tensor<4xB> (%a: tensor<A>, %b: tensor<A>) {
+        %wins = hlo.compare %a, %b direction = "GE" : tensor<i1>
+        hlo.return %wins
+      }, (%a: tensor<B>, %b: tensor<B>) {
+        %sum = hlo.add %a, %b : tensor<B>
+        hlo.return %sum
+      }
+      func.return %y : tensor<4xB>
+    }""".replace("A", operand).replace("B", source)
+    a, b = (np.dtype(f"{name[0]}{int(name[1:]) // 8}") for name in (operand, source))
+    arguments = np.array([1, 5, 2, 0], a), np.array([100, 200], b), np.array(1, b)
+    (y,) = on_xla(exported(text, form), *arguments)
+    assert_array_equal(y, np.array([1, 301, 1, 1], b), strict=True)
