@@ -9,17 +9,20 @@ argument arrives in the buffer of its result, and its own entry is not read.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from xhlo.dialects.types.arrays import Dims, spell_shape
 from xhlo.dialects.types.elements import BY_NAME
 from xhlo.runtime.language.atomic import Atomic
 from xhlo.runtime.language.layouts import Address, Int32, Items, Struct
+
+Arrays: TypeAlias = Sequence[NDArray[Any]]
 
 ENTRY_SYMBOL = "xhlo_main"
 

@@ -2,7 +2,7 @@
 
 import ctypes
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache, partial
 from importlib import import_module
 from typing import Any, TypeAlias
@@ -19,8 +19,9 @@ from xhlo.errors import ExecutionError, InvalidProgramError, UnsupportedError
 from xhlo.runtime.abi import Context, Extern
 from xhlo.runtime.language.layouts import items
 from xhlo.runtime.native import batches
-from xhlo.runtime.native.batches import ABSOLUTE, BATCHES, SCRATCH, Batch, Step, Word
+from xhlo.runtime.native.batches import BATCHES, Batch
 from xhlo.runtime.native.libraries import capsule_name, capsule_pointer
+from xhlo.runtime.native.steps import ABSOLUTE, SCRATCH, Step, Steps, Word, step_of
 
 Argument: TypeAlias = Word | int | str
 """Fortran takes numbers and letters by address too."""
@@ -58,9 +59,8 @@ class Plan:
             _call_routine(self)
         is_long = count > max(self.routine.sizes["k"] // ORDER_PER_THREAD, 1)
         is_spread = is_long and math.prod(call.operands[0].shape) >= FEWEST_SPREAD
-        steps, refuse = items(Step, self.steps), partial(_refuse, call.target)
-        memory = len(self.steps), steps, self.scratch_bytes
-        self.batch = Batch(count, *memory, is_spread, *_thread_controls(), refuse)
+        steps = Steps(len(self.steps), items(Step, self.steps), partial(_refuse, call.target))
+        self.batch = Batch(count, steps, self.scratch_bytes, is_spread, *_thread_controls())
         self.function = BATCHES.address(batches.run_batch)
         """An `abi.ExternFunction`, whose state is `batch`."""
 
@@ -96,7 +96,8 @@ class Plan:
     def assist(self, function: Callable[..., object], *arguments: Word | int) -> None:
         """Adds a call of one of our own functions, which take numbers by value."""
         words = [x if isinstance(x, Word) else Word(ABSOLUTE, x) for x in arguments]
-        self._add(BATCHES.address(function), words, function is batches.refuse_unless_finite)
+        is_test = function is batches.refuse_unless_finite
+        self.steps.append(step_of(BATCHES.address(function), is_test, words))
 
     def run(self, *arguments: Argument) -> None:
         """Adds the call of the routine itself."""
@@ -104,11 +105,7 @@ class Plan:
             raise UnsupportedError(f"{self.call.target}: the matrices are too large for LAPACK")
         numbers = (ord(x) if isinstance(x, str) else x for x in arguments)
         words = [x if isinstance(x, Word) else self.cell(np.array(x, "i4")) for x in numbers]
-        self._add(_address_of(self.call.target), words)
-
-    def _add(self, function: int, words: Sequence[Word], is_test: bool = False) -> None:
-        rest = [Word(ABSOLUTE)] * (batches.WORDS - len(words))
-        self.steps.append(Step(function, is_test, items(Word, [*words, *rest])))
+        self.steps.append(step_of(_address_of(self.call.target), False, words))
 
 
 def _call_routine(plan: Plan) -> None:

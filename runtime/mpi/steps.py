@@ -7,7 +7,7 @@ import ctypes
 import weakref
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from mpi4py import MPI
@@ -17,7 +17,8 @@ from xhlo.runtime.abi import Extern
 from xhlo.runtime.externs import Binding
 from xhlo.runtime.language.layouts import items
 from xhlo.runtime.mpi.abi import Transfer
-from xhlo.runtime.native import externs as native
+from xhlo.runtime.native import steps as native
+from xhlo.runtime.native.steps import ABSOLUTE, Word
 
 LARGEST_COUNT = 1 << 30
 """MPI counts in ints. A longer reduction goes in pieces, and a longer message gets a datatype."""
@@ -26,17 +27,10 @@ _LIBRARY = ctypes.CDLL(MPI.__file__)
 """Its symbols include those of the libraries that it is linked to: its MPI, and C's."""
 
 
-class Buffer(NamedTuple):
-    """An address in one of the extern's buffers."""
-
-    position: int
-    offset: int = 0
-
-
 Step: TypeAlias = tuple[str, *tuple[Any, ...]]
-"""A function's name, and its arguments: `Buffer`s, integers, arrays, and objects of mpi4py."""
+"""A function's name, and its arguments: `Word`s, integers, arrays, and objects of mpi4py."""
 
-_OPERAND, _RESULT = Buffer(0), Buffer(1)
+_OPERAND, _RESULT = Word(0), Word(1)
 
 
 class Transfers:
@@ -55,19 +49,19 @@ class Transfers:
         if transfer.ranks != self._all.size:
             raise ArgumentError(f"the module was lowered for {transfer.ranks} ranks")
         steps = list(getattr(self, f"_{call.target.rpartition('.')[2]}_steps")(call, transfer))
-        table = items(native.WordCall, [_encode(*step) for step in steps])
-        state = native.WordCalls(len(steps), table, _raise)
-        return Binding.of(native.EXTERNS.address(native.run_steps), state, self, steps)
+        table = items(native.Step, [_encode(*step) for step in steps])
+        state = native.Steps(len(steps), table, _raise)
+        return Binding.of(native.STEPS.address(native.run_steps), state, self, steps)
 
     def _rank_steps(self, call: Extern, transfer: Transfer) -> Iterator[Step]:
-        yield "memcpy", Buffer(0), np.array(self._rank, np.uint32), 4
+        yield "memcpy", Word(0), np.array(self._rank, np.uint32), 4
 
     def _all_reduce_steps(self, call: Extern, transfer: Transfer) -> Iterator[Step]:
         datatype, operation = (getattr(MPI, name) for name in transfer.reduction)
         total, width = call.operands[0].nbytes, datatype.size
         for start in range(0, total, LARGEST_COUNT):
             count = min(total - start, LARGEST_COUNT) // width
-            data = Buffer(0, start), Buffer(1, start), count, datatype
+            data = Word(0, start), Word(1, start), count, datatype
             yield self._collective("Allreduce", transfer, *data, operation)
 
     def _all_gather_steps(self, call: Extern, transfer: Transfer) -> Iterator[Step]:
@@ -106,7 +100,7 @@ class Transfers:
         for k, array in enumerate(call.operands):
             copy, request = np.empty(array.nbytes, np.uint8), self._request(transfer)
             yield from self._waiting([request])
-            yield "memcpy", copy, Buffer(k), array.nbytes
+            yield "memcpy", copy, Word(k), array.nbytes
             address = target, transfer.tag, self._all
             yield "MPI_Isend", copy, *self._bytes(array.nbytes), *address, request
 
@@ -114,9 +108,9 @@ class Transfers:
         source = self._partners(transfer)[0]
         for k, array in enumerate(call.results):
             if source is None:
-                yield "memset", Buffer(k), 0, array.nbytes
+                yield "memset", Word(k), 0, array.nbytes
                 continue
-            message = Buffer(k), *self._bytes(array.nbytes), source, transfer.tag, self._all
+            message = Word(k), *self._bytes(array.nbytes), source, transfer.tag, self._all
             if transfer.slots:
                 yield "MPI_Irecv", *message, self._request(transfer)
             else:
@@ -167,19 +161,21 @@ class Transfers:
         return 1, whole
 
 
-def _encode(name: str, *arguments: Any) -> native.WordCall:
+def _encode(name: str, *arguments: Any) -> native.Step:
     function = ctypes.cast(_LIBRARY[name], ctypes.c_void_p)
-    padded = *arguments, *[0] * (native.STEP_WORDS - len(arguments))
-    return native.WordCall(function, name.startswith("MPI_"), tuple(map(_word, padded)))
+    return native.step_of(function, name.startswith("MPI_"), list(map(_word, arguments)))
 
 
-def _word(argument: Any) -> tuple[int, int]:
-    """The fields of a `native.Word`."""
-    if isinstance(argument, Buffer):
-        return argument
-    if isinstance(argument, np.ndarray):
-        return -1, argument.ctypes.data
-    return -1, argument if isinstance(argument, int) else ctypes.c_int64(argument.handle).value
+def _word(argument: Any) -> Word:
+    match argument:
+        case Word():
+            return argument
+        case int():
+            return Word(ABSOLUTE, argument)
+        case np.ndarray():
+            return Word(ABSOLUTE, argument.ctypes.data)
+        case _:
+            return Word(ABSOLUTE, argument.handle)
 
 
 def _raise(code: int) -> None:

@@ -1,49 +1,28 @@
-"""Runs a list of C calls on each matrix of a batch. That is how LAPACK is called without Python."""
+"""Runs the steps of a LAPACK call on each matrix of a batch, and those steps that are ours."""
 
 from collections.abc import Callable
-from typing import Annotated, cast
+from typing import cast
 
 from xhlo.runtime.abi import Context, Status
 from xhlo.runtime.language import atomic
 from xhlo.runtime.language.atomic import Atomic, Ordering
-from xhlo.runtime.language.definitions import native, on_stack
+from xhlo.runtime.language.definitions import native
 from xhlo.runtime.language.layouts import Address, Byte, Int32, Items, Struct, Uint16
 from xhlo.runtime.language.unit import NativeUnit
 from xhlo.runtime.native.externs import call_with_integers
 from xhlo.runtime.native.libraries import libc
-
-WORDS = 15
-
-ABSOLUTE, SCRATCH = -1, -2
-
-
-class Word(Struct):
-    """An argument: `value`, plus an address, plus `stride` for each earlier matrix."""
-
-    buffer: int
-    """The position of the buffer whose address it is, or `SCRATCH`, or `ABSOLUTE` for none."""
-    value: int
-    stride: int
-
-
-class Step(Struct):
-    function: Callable[..., Int32]
-    is_test: bool
-    """Whether the matrix skips the later steps unless this one gives 0."""
-    words: Annotated[Items[Word], WORDS]
+from xhlo.runtime.native.steps import Steps, take_steps
 
 
 class Batch(Struct):
     count: int
-    length: int
-    steps: Items[Step]
+    plan: Steps
+    """Its `refuse` is told how many bytes of scratch the system would not give."""
     scratch_bytes: int
     is_spread: bool
     """Whether our threads should share the matrices out. Else the library's share each matrix."""
     library_threads: Callable[[], Int32] | None
     set_library_threads: Callable[[Int32], None]
-    refuse: object
-    """A Python function that raises an error for the lack of so many bytes."""
 
 
 class _Job(Struct):
@@ -55,26 +34,14 @@ class _Job(Struct):
 
 @native
 def _run_matrices(job: _Job, begin: int, end: int) -> None:
-    batch, context, w = cast(Batch, job.batch), cast(Context, job.context), on_stack(int, WORDS)
+    batch, context = cast(Batch, job.batch), cast(Context, job.context)
     if not (scratch := libc.aligned_alloc(64, batch.scratch_bytes)):
         atomic.store(job.lacks_memory, 1, Ordering.RELAXED)
         return
     for matrix in range(begin, end):
         if _was_cancelled(context):
             break
-        for k in range(batch.length):
-            step = batch.steps[k]
-            for i in range(WORDS):
-                word = step.words[i]
-                w[i] = word.value + matrix * word.stride
-                if word.buffer != ABSOLUTE:
-                    w[i] += scratch if word.buffer == SCRATCH else job.buffers[word.buffer]
-            code = step.function(
-                w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7],
-                w[8], w[9], w[10], w[11], w[12], w[13], w[14],
-            )  # fmt: skip
-            if step.is_test and code:
-                break
+        take_steps(batch.plan, job.buffers, scratch, matrix)
     libc.free(scratch)
 
 
@@ -100,7 +67,7 @@ def run_batch(batch: Batch, buffers: Items[int], context: Context) -> Int32:
     else:
         _run_matrices(job, 0, batch.count)
     if atomic.load(job.lacks_memory, Ordering.RELAXED):
-        return call_with_integers(batch.refuse, "n", batch.scratch_bytes, 0, 0)
+        return call_with_integers(batch.plan.refuse, "n", batch.scratch_bytes, 0, 0)
     return Status.CANCELLED if _was_cancelled(context) else Status.OK
 
 

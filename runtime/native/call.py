@@ -28,6 +28,8 @@ class _objects:
     interrupted_error: Address
 
 
+NO_MEMORY = "there is no memory left for results and temporaries"
+
 _DENSE, _WRITEABLE = 0x101, 0x400
 """NumPy's flags. The first is NPY_ARRAY_ALIGNED | NPY_ARRAY_C_CONTIGUOUS."""
 
@@ -93,8 +95,7 @@ def call(plan_bytes: object, given: Items[object], given_count: int) -> object:
         if not python.PyErr_Occurred():
             python.PyErr_SetString(_objects.interrupted_error, "the call was told to stop")
     else:
-        message = "there is no memory left for results and temporaries"
-        python.PyErr_SetString(_objects.execution_error, message)
+        python.PyErr_SetString(_objects.execution_error, NO_MEMORY)
     python.Py_DecRef(outputs)
     return None
 
@@ -226,8 +227,8 @@ def _imports() -> dict[str, int]:
         "none": None,
         "ndarray": np.ndarray,
         "execution_error": ExecutionError,
+        "interrupted_error": InterruptedError,
     }
-    objects["interrupted_error"] = InterruptedError
     return numpy_addresses() | {name: id(each) for name, each in objects.items()}
 
 

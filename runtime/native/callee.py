@@ -12,15 +12,13 @@ from xhlo.runtime.abi import Status
 from xhlo.runtime.language.definitions import address_of, cold, imported, inlined, native
 from xhlo.runtime.language.layouts import Address, Int32, Items, Struct
 from xhlo.runtime.native import call, memory
-from xhlo.runtime.native.call import RUNTIME, CallPlan
+from xhlo.runtime.native.call import NO_MEMORY, RUNTIME, CallPlan
 from xhlo.runtime.native.externs import call_with_integers
 from xhlo.runtime.native.libraries import libc, python
 from xhlo.runtime.native.processor import enter_default_float_mode, set_float_mode
 
 INTERRUPTED = 1
 """In place of a message: the results are void, and Python raises as soon as it runs again."""
-
-NO_MEMORY = "there is no memory left for results and temporaries"
 
 
 @imported

@@ -5,17 +5,15 @@ that. A ctypes callback would lose one that Ctrl-C raises as it starts.
 """
 
 from collections.abc import Callable
-from typing import Annotated, cast
+from typing import cast
 
 from xhlo.runtime.abi import Context, Status
 from xhlo.runtime.language import atomic
 from xhlo.runtime.language.atomic import Atomic, Ordering
-from xhlo.runtime.language.definitions import native, on_stack
+from xhlo.runtime.language.definitions import native
 from xhlo.runtime.language.layouts import Address, Int32, Items, Struct
 from xhlo.runtime.language.unit import NativeUnit
 from xhlo.runtime.native.libraries import python
-
-STEP_WORDS = 8
 
 
 @native
@@ -59,40 +57,4 @@ def rng_state(state: RngState, buffers: Items[int], context: Context) -> Int32:
     return Status.OK
 
 
-class Word(Struct):
-    """An argument. On our two architectures an int, a handle and a pointer all travel alike."""
-
-    buffer: int
-    """The position of a buffer whose address is added to `value`, or -1."""
-    value: int
-
-
-class WordCall(Struct):
-    function: Callable[..., Int32]
-    returns_code: bool
-    words: Annotated[Items[Word], STEP_WORDS]
-
-
-class WordCalls(Struct):
-    count: int
-    steps: Items[WordCall]
-    check: object
-    """A Python function that turns any code but 0 into an exception."""
-
-
-@native
-def run_steps(state: WordCalls, buffers: Items[int], context: Context) -> Int32:
-    """Makes a list of C calls, such as those of MPI."""
-    w = on_stack(int, STEP_WORDS)
-    for k in range(state.count):
-        step = state.steps[k]
-        for position in range(STEP_WORDS):
-            word = step.words[position]
-            w[position] = word.value + (buffers[word.buffer] if word.buffer >= 0 else 0)
-        code = step.function(w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7])
-        if code and step.returns_code:
-            return call_with_integers(state.check, "n", code, 0, 0)
-    return Status.OK
-
-
-EXTERNS = NativeUnit(call_python, call_c, rng_state, run_steps)
+EXTERNS = NativeUnit(call_python, call_c, rng_state)

@@ -16,8 +16,7 @@ from xhlo.runtime.callee import Callee
 from xhlo.runtime.capacity import memory_bytes
 from xhlo.runtime.externs import array_at
 from xhlo.runtime.language.layouts import items
-from xhlo.runtime.native.call import RUNTIME
-from xhlo.runtime.native.callee import NO_MEMORY
+from xhlo.runtime.native.call import NO_MEMORY, RUNTIME
 from xhlo.runtime.native.memory import cap_spare
 from xhlo.runtime.pjrt import api, buffers, replies, table
 from xhlo.runtime.pjrt.buffers import Buffer
