@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xhlo.runtime.abi import Array
+from xhlo.runtime.abi import Array, Arrays
 from xhlo.runtime.function import CompiledFunction
 from xhlo.runtime.signature import Leaf, Signature, Tree, as_array, leaves, nested, settled
 
@@ -48,9 +48,12 @@ class BoundedFunction(CompiledFunction):
     def __call__(self, *arguments: Any) -> Any:
         return self.signature.nest(self._call(self.signature.pair(arguments)))
 
-    def run(self, arrays: tuple[NDArray[Any], ...]) -> Sequence[NDArray[Any]]:
+    def run(self, arrays: tuple[NDArray[Any], ...]) -> Arrays:
         types = self.signature.flat_parameters
         return self._call([(x, type, "") for x, type in zip(arrays, types, strict=True)])
+
+    def stop_loops(self, is_stopped: bool) -> None:
+        self.padded.stop_loops(is_stopped)
 
     def _call(self, given: Sequence[Leaf]) -> list[Any]:
         arrays, sizes = _padded(given)

@@ -8,7 +8,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from xhlo.runtime.abi import Array
+from xhlo.runtime.abi import Array, Arrays
 from xhlo.runtime.cpu import CpuFunction, array_plans
 from xhlo.runtime.externs import arrays_at
 from xhlo.runtime.function import CompiledFunction
@@ -55,7 +55,7 @@ def _plan_without_code(
 
 
 def _call(
-    run: Callable[[tuple[NDArray[Any], ...]], Sequence[NDArray[Any]]],
+    run: Callable[[tuple[NDArray[Any], ...]], Arrays],
     parameters: Sequence[Array],
     results: Sequence[Array],
     arguments_at: int,

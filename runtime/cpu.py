@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from xhlo.dialects.types.blobs import Bytes, allocate
 from xhlo.runtime import externs, threads
-from xhlo.runtime.abi import ALIGNMENT, ENTRY_SYMBOL, Array, Context
+from xhlo.runtime.abi import ALIGNMENT, ENTRY_SYMBOL, Array, Arrays, Context
 from xhlo.runtime.capacity import thread_count
 from xhlo.runtime.executable import Executable
 from xhlo.runtime.function import CompiledFunction
@@ -79,7 +79,7 @@ class CpuFunction(CompiledFunction):
             return results[0]
         return results if self._gives_flat else self.signature.nest(results)
 
-    def run(self, arrays: tuple[NDArray[Any], ...]) -> Sequence[NDArray[Any]]:
+    def run(self, arrays: tuple[NDArray[Any], ...]) -> Arrays:
         results = self._try(arrays)
         assert results is not None
         return results
@@ -91,7 +91,7 @@ class CpuFunction(CompiledFunction):
             context.should_stop = RUNTIME.address(is_told_to_stop)
             self._call = _builtin(self.plan)
 
-    def _try(self, arrays: tuple[Any, ...]) -> Sequence[NDArray[Any]] | None:
+    def _try(self, arrays: tuple[Any, ...]) -> Arrays | None:
         if CALLER.has_room:
             return self._call(arrays + self._last, self.has_loops and CALLER.is_main)
         return threads.on_large_stack(partial(self._try, arrays))

@@ -7,6 +7,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from xhlo.runtime.abi import Arrays
 from xhlo.runtime.executable import Executable
 from xhlo.runtime.feeds import Feeds, Infeed, Outfeed
 from xhlo.runtime.float_mode import default_float_mode
@@ -48,7 +49,7 @@ class CompiledFunction:
         """
         return self.binder(self.signature, arguments)
 
-    def run(self, arrays: tuple[NDArray[Any], ...]) -> Sequence[NDArray[Any]]:
+    def run(self, arrays: tuple[NDArray[Any], ...]) -> Arrays:
         """The flat results, for flat arguments that have been checked."""
         raise NotImplementedError
 
@@ -69,7 +70,7 @@ class BoundFunction(CompiledFunction):
         super().__init__(function.signature.without(bound))
         self.feeds, self._function, self._bound = function.feeds, function, bound
 
-    def run(self, arrays: tuple[NDArray[Any], ...]) -> Sequence[NDArray[Any]]:
+    def run(self, arrays: tuple[NDArray[Any], ...]) -> Arrays:
         given, flat = iter(arrays), list[Any]()
         for k, tree in enumerate(self._function.signature.parameters):
             flat += self._bound[k] if k in self._bound else [next(given) for _ in leaves(tree)]

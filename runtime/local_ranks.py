@@ -12,13 +12,11 @@ from numpy.typing import NDArray
 
 from xhlo.errors import ExecutionError, UnsupportedError
 from xhlo.runtime import threads
-from xhlo.runtime.abi import Array, Extern
+from xhlo.runtime.abi import Array, Arrays, Extern
+from xhlo.runtime.bounded import with_true_sizes
 from xhlo.runtime.forks import freed_by_forks
 from xhlo.runtime.function import CompiledFunction
 from xhlo.runtime.mpi.abi import Transfer
-from xhlo.runtime.signature import Signature
-
-Arrays: TypeAlias = Sequence[NDArray[Any]]
 
 Reducer: TypeAlias = Callable[[Array, int, str], Callable[..., NDArray[Any]]]
 """Compiles a function of so many arrays of a type, which folds them by an operation of MPI's."""
@@ -31,9 +29,7 @@ class _AbandonedError(ExecutionError):
 class Network:
     """A queue from each rank to each, for each tag."""
 
-    def __init__(
-        self,
-    ) -> None:
+    def __init__(self) -> None:
         self._guard = threading.Lock()
         self.reset()
 
@@ -133,9 +129,9 @@ class ThreadedFunction(CompiledFunction):
     """Takes a tuple of arguments for each rank, and gives their results."""
 
     def __init__(self, replicas: Sequence[CompiledFunction], network: Network) -> None:
-        own, count = replicas[0].signature, len(replicas)
-        super().__init__(Signature((own.parameters,) * count, (own.result,) * count))
-        self.replicas, self.executable = replicas, replicas[0].executable
+        self.replicas = list(map(with_true_sizes, replicas))
+        self.executable = replicas[0].executable
+        super().__init__(self.replicas[0].signature.replicated(len(replicas)))
         self._network, self._running = network, freed_by_forks(threading.RLock())
 
     def run(self, arrays: tuple[NDArray[Any], ...]) -> Arrays:

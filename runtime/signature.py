@@ -99,6 +99,10 @@ class Signature:
     def without_last(self, count: int) -> Signature:
         return self.without(range(len(self.parameters) - count, len(self.parameters)))
 
+    def replicated(self, count: int) -> Signature:
+        """Of so many ranks: a tuple of arguments for each, and a tuple of their results."""
+        return Signature((self.parameters,) * count, (self.result,) * count)
+
     def pair_some(self, arguments: Mapping[int, Any]) -> dict[int, list[Leaf]]:
         """As `pair`, for the arguments at some positions, which come back in order."""
         if not isinstance(cast(object, arguments), Mapping):
@@ -256,10 +260,7 @@ def _scalar(number: Any, element: Element) -> NDArray[Any]:
     if element.kind in Kind.INEXACT:
         with np.errstate(all="ignore"):
             array = np.asarray(number, element.dtype)
-        kept = array.item()
-        if cmath.isfinite(kept) == cmath.isfinite(number) and cmath.isnan(kept) == cmath.isnan(
-            number
-        ):
+        if all(test(array.item()) == test(number) for test in (cmath.isfinite, cmath.isnan)):
             return array
     elif element.limits[0] <= number <= element.limits[1]:
         return np.asarray(number, element.dtype)

@@ -5,7 +5,7 @@ import os
 import threading
 import traceback
 import weakref
-from collections.abc import Generator, Sequence
+from collections.abc import Generator
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from xhlo.errors import ArgumentError, Error, ExecutionError, InvalidProgramError
 from xhlo.runtime import capacity
+from xhlo.runtime.abi import Arrays
 from xhlo.runtime.function import CompiledFunction
 from xhlo.runtime.mpi.endings import Team, abort
 from xhlo.runtime.signature import leaves, nested
@@ -81,7 +82,7 @@ class RankFunction(CompiledFunction):
             except BaseException:
                 abort(traceback.format_exc())
 
-    def run(self, arrays: tuple[NDArray[Any], ...]) -> Sequence[NDArray[Any]]:
+    def run(self, arrays: tuple[NDArray[Any], ...]) -> Arrays:
         return list(leaves(self(*nested(self.signature.parameters, iter(arrays)))))
 
 
@@ -93,11 +94,11 @@ class Messenger:
         self._pending: list[pkl5.Request] = []
         weakref.finalize(self, communicator.free).atexit = False
 
-    def send(self, target: int, tag: int, arrays: Sequence[NDArray[Any]]) -> None:
+    def send(self, target: int, tag: int, arrays: Arrays) -> None:
         self._pending = [request for request in self._pending if not request.test()[0]]
         self._pending.append(self._communicator.isend(list(arrays), target, tag))
 
-    def receive(self, source: int, tag: int) -> Sequence[NDArray[Any]]:
+    def receive(self, source: int, tag: int) -> Arrays:
         return self._communicator.recv(None, source, tag)
 
     def flush(self) -> None:

@@ -201,3 +201,9 @@ def test_only_the_root_gets_a_collective_reduce(counts, settings, root, expected
           stablehlo.return %c : !s }}) {{replica_groups = {settings}{flag}}} : (!s{type}) -> !s
         return %y : !s }} }}"""
     assert on_replicas(text, ROWS[:, 0]) == expected
+
+
+@pytest.mark.parametrize("platform", ["interpreter", "cpu", "cuda-sim"])
+def test_each_replica_has_its_own_true_sizes(platform):
+    text = "x = s32[<=4] parameter(0)\ny = s32[<=4] negate(x)"
+    assert on_replicas(text, [ROWS[1, :2], ROWS[2]], platform) == [[-4, -5], [-8, -9, -10, -11]]

@@ -153,7 +153,7 @@ def compile(
             return static(with_shapes(load_module(), steps[0].shapes, platform))
         if replicas:
             raise ArgumentError("replicas needs static shapes, as the pass hlo-refine-shapes gives")
-        return SymbolicFunction(load_module(), static, platform, (shown, filename), {})
+        return SymbolicFunction(load_module(), static, seed, platform, (shown, filename), {})
 
 
 @dataclass(frozen=True)

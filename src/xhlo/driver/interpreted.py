@@ -19,7 +19,7 @@ from xhlo.reference.collectives import Rank
 from xhlo.reference.interpreter import Interpreter, Values
 from xhlo.reference.mailboxes import Mailboxes, Port
 from xhlo.runtime import custom_calls, feeds
-from xhlo.runtime.abi import Array, Extern
+from xhlo.runtime.abi import Array, Arrays, Extern
 from xhlo.runtime.bounded import with_true_sizes
 from xhlo.runtime.externs import RNG_STATE
 from xhlo.runtime.forks import freed_by_forks
@@ -28,8 +28,6 @@ from xhlo.runtime.signature import TOKEN, Signature, leaves, tree_of
 
 if TYPE_CHECKING:
     from xhlo.runtime.mpi.job import Messenger
-
-Arrays: TypeAlias = Sequence[NDArray[Any]]
 
 Observer: TypeAlias = Callable[[Operation, Sequence[Any], Sequence[Any]], None]
 """Is shown each op that has run, with its operands and its results."""
@@ -101,8 +99,7 @@ class ReplicatedFunction(CompiledFunction):
     """All ranks, as threads. It takes a tuple of arguments for each, and gives their results."""
 
     def __init__(self, replicas: Sequence[InterpretedFunction]) -> None:
-        own, count = with_true_sizes(replicas[0]).signature, len(replicas)
-        super().__init__(Signature((own.parameters,) * count, (own.result,) * count))
+        super().__init__(with_true_sizes(replicas[0]).signature.replicated(len(replicas)))
         self.replicas = replicas
         """Each has feeds of its own."""
         self._running = freed_by_forks(threading.RLock())

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
-from typing import Any
+from typing import Any, NoReturn
 from weakref import WeakValueDictionary
 
 from numpy.typing import NDArray
@@ -21,7 +21,7 @@ from xhlo.driver.reading import quoting
 from xhlo.driver.stages import collector_paused
 from xhlo.errors import ArgumentError, InvalidProgramError
 from xhlo.frontend.stablehlo.symbolic.refine import refine
-from xhlo.runtime.abi import Array
+from xhlo.runtime.abi import Array, Arrays
 from xhlo.runtime.capacity import memory_bytes
 from xhlo.runtime.forks import freed_by_forks
 from xhlo.runtime.function import CompiledFunction
@@ -29,6 +29,9 @@ from xhlo.runtime.signature import Signature, as_array, leaves, nested, settled,
 
 MOST_KEPT = 64
 """Sizes for which one function keeps its code. Fewer are kept if they hold large weights."""
+
+_SEED_STEP = 0x9E3779B97F4A7C15
+"""Each size has a stream of `rng` that starts anew, so with one seed all would draw alike."""
 
 
 @dataclass
@@ -40,13 +43,15 @@ class _Kept:
 class SymbolicFunction(CompiledFunction):
     """Its key to the code is the arguments' shapes, and the values of those that decide sizes.
 
-    `bound` holds the arguments that `bind` took, by their positions in the module.
+    `compile` takes a static module and a `seed`. `bound` holds the arguments that `bind` took, by
+    their positions in the module.
     """
 
     def __init__(
         self,
         module: ModuleOp,
-        compile: Callable[[ModuleOp], CompiledFunction],
+        compile: Callable[..., CompiledFunction],
+        seed: int,
         platform: str,
         source: tuple[str, str],
         bound: Mapping[int, Any],
@@ -54,7 +59,8 @@ class SymbolicFunction(CompiledFunction):
         whole = Signature.of(module)
         super().__init__(whole.without(bound))
         self._module, self._compile, self._platform = module, compile, platform
-        self._source, self._bound = source, bound
+        self._source, self._bound, self._seed = source, bound, seed
+        self._seeds = count(seed, _SEED_STEP)
         self._free = [k for k in range(len(whole.parameters)) if k not in bound]
         trees = enumerate(self.signature.parameters)
         self._open = [k for k, tree in trees if any(-1 in x.shape for x in leaves(tree))]
@@ -67,10 +73,18 @@ class SymbolicFunction(CompiledFunction):
         self._lock = freed_by_forks(threading.RLock())
         self.binder = self._bind
 
+    @property
+    def infeed(self) -> NoReturn:
+        raise ArgumentError("each size has its own feeds: take those of specialize(*arguments)")
+
+    @property
+    def outfeed(self) -> NoReturn:
+        return self.infeed
+
     def __call__(self, *arguments: Any) -> Any:
         return self.specialize(*arguments)(*arguments)
 
-    def run(self, arrays: tuple[NDArray[Any], ...]) -> Sequence[NDArray[Any]]:
+    def run(self, arrays: tuple[NDArray[Any], ...]) -> Arrays:
         return self.specialize(*nested(self.signature.parameters, iter(arrays))).run(arrays)
 
     def specialize(self, *arguments: Any) -> CompiledFunction:
@@ -125,7 +139,7 @@ class SymbolicFunction(CompiledFunction):
                 shapes = spell(tuple(found[self._free[k]] for k in self._open))
                 message = f"{error.message}, for the open shapes {shapes}"
                 raise ArgumentError(message, error.place) from None
-            function = self._compile(module)
+            function = self._compile(module, seed=next(self._seeds) % 2**64)
         if not self._bound:
             return function
         if self._platform != INTERPRETER:
@@ -141,7 +155,8 @@ class SymbolicFunction(CompiledFunction):
         for k, found in signature.pair_some(arguments).items():
             copies = (as_array(x, settled(x, type, name), name).copy() for x, type, name in found)
             bound[self._free[k]] = nested(signature.parameters[k], copies)
-        return SymbolicFunction(self._module, self._compile, self._platform, self._source, bound)
+        making = self._module, self._compile, self._seed, self._platform, self._source
+        return SymbolicFunction(*making, bound)
 
 
 def _types_of(value: Any) -> Any:

@@ -390,3 +390,21 @@ def test_a_composite_that_is_its_own_decomposition():
         }""")
     with pytest.raises(xhlo.Error, match="recursion: main calls main"):
         run(drawn(2))
+
+
+@pytest.mark.parametrize("platform", ["interpreter", "cpu"])
+def test_sizes_do_not_repeat_each_others_random_numbers(platform):
+    text = """
+    func.func @main(%x: tensor<?xf32>, %a: tensor<f32>, %b: tensor<f32>) -> tensor<2xf32> {
+      %s = stablehlo.constant dense<2> : tensor<1xi64>
+      %r = stablehlo.rng %a, %b, %s, distribution = UNIFORM
+        : (tensor<f32>, tensor<f32>, tensor<1xi64>) -> tensor<2xf32>
+      return %r : tensor<2xf32> }"""
+
+    def draws(run):
+        return [tuple(run(np.ones(n, np.float32), 0.0, 1.0)) for n in (1, 2, 1, 3)]
+
+    first = draws(run := xhlo.compile(text, platform, seed=2**64 - 1))
+    assert len(set(first)) == 4 and first == draws(xhlo.compile(text, platform, seed=2**64 - 1))
+    with pytest.raises(xhlo.ArgumentError, match="specialize"):
+        run.outfeed.get()
