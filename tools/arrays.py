@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from xhlo.dialects.types.elements import BY_DTYPE
 from xhlo.dialects.types.limits import MAX_RANK
 from xhlo.errors import ArgumentError, Place
-from xhlo.runtime.abi import Array
+from xhlo.runtime.abi import Array, Arrays
 from xhlo.runtime.signature import as_array, settled
 from xhlo.tools.command import reason_of, replacing
 
@@ -83,7 +83,7 @@ def retyped(array: NDArray[Any], type: Array) -> NDArray[Any]:
     return array.view(type.dtype) if is_raw else array
 
 
-def save(files: Iterable[tuple[Path, Sequence[NDArray[Any]]]]) -> None:
+def save(files: Iterable[tuple[Path, Arrays]]) -> None:
     """No file is replaced until all have been written."""
     with ExitStack() as drafts:
         for path, results in files:
@@ -103,7 +103,7 @@ def _storable(result: NDArray[Any]) -> NDArray[Any]:
     return array if issubclass(array.dtype.type, np.number | np.bool) else array.view("V")
 
 
-def show(role: str, arrays: Sequence[NDArray[Any]]) -> None:
+def show(role: str, arrays: Arrays) -> None:
     for number, array in enumerate(arrays):
         text = np.array2string(np.asarray(array), separator=", ", threshold=array.size)
         print(f"{role} {number}: {Array(BY_DTYPE[array.dtype].name, array.shape)}\n{text}")

@@ -7,15 +7,20 @@ import re
 import stat
 import sys
 import tempfile
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
 
-from xhlo.driver.options import platform_named
+from xhlo.driver.pass_names import HOMES, passes_named
 from xhlo.driver.reading import read
+from xhlo.driver.stages import collector_paused
+from xhlo.driver.xla_passes import COUNTERPARTS
 from xhlo.errors import ArgumentError, Error, Place
 from xhlo.frontend import FORMATS
 from xhlo.frontend.files import decode
+
+T = TypeVar("T")
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 """The statuses that a shell reports for SIGINT and SIGPIPE."""
@@ -25,6 +30,7 @@ def parser_for(name: str, description: str | None, plural: bool = False) -> argp
     """A `plural` command takes several modules, and has its own `--cpu` for several processors."""
     parser = argparse.ArgumentParser(
         name,
+        usage="%(prog)s [flags] [input]; --help lists the flags",
         description=description,
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
@@ -50,6 +56,19 @@ def add_shapes(parser: argparse.ArgumentParser, action: str = "store") -> None:
     )
 
 
+def add_passes(parser: argparse.ArgumentParser, help: str) -> None:
+    add_list(parser, "--passes -p --pass-pipeline", passes_named, help)
+
+
+def add_list(
+    parser: argparse.ArgumentParser, names: str, read: Callable[[str], Iterable[object]], help: str
+) -> None:
+    """A flag whose lists are joined if it is repeated."""
+    parser.add_argument(
+        *names.split(), type=flag_type(read), action="extend", default=[], metavar="A,B", help=help
+    )
+
+
 def add_switch(parser: argparse.ArgumentParser, names: str, help: str) -> None:
     """The first of the `names` is that of its attribute."""
     parser.add_argument(*names.split(), action="store_true", help=help)
@@ -67,13 +86,17 @@ class _Version(argparse.Action):
 
 
 def parse_flags(parser: argparse.ArgumentParser) -> argparse.Namespace:
-    """Takes flags as XLA's and MLIR's tools do: `-mlir-timing`, `--split_input_file=true`."""
+    """Takes flags as XLA's and MLIR's tools do: `-mlir-timing`, `--fast_math=true`, `--cse`."""
     actions = parser._option_string_actions  # pyright: ignore[reportPrivateUsage]
     flags = {_bare(flag): flag for flag in actions if flag.startswith("--")}
 
     def plain(word: str) -> list[str]:
         name, equals, value = word.partition("=")
-        if not (name.startswith("-") and (flag := flags.get(_bare(name)))):
+        if not name.startswith("-"):
+            return [word]
+        if (own := name.lstrip("-")) in HOMES or own in COUNTERPARTS:
+            return [f"--passes={own}{{{value}}}" if value else f"--passes={own}"]
+        if not (flag := flags.get(_bare(name))):
             return [word]
         spellings = {"true": [flag], "1": [flag], "false": [], "0": []}
         word = flag + equals + value
@@ -81,7 +104,9 @@ def parse_flags(parser: argparse.ArgumentParser) -> argparse.Namespace:
 
     words = sys.argv[1:]
     end = words.index("--") if "--" in words else len(words)
-    return parser.parse_args([part for word in words[:end] for part in plain(word)] + words[end:])
+    words[:end] = [part for word in words[:end] for part in plain(word)]
+    with collector_paused():  # To read a list of passes is to import them.
+        return parser.parse_args(words)
 
 
 def _bare(flag: str) -> str:
@@ -97,11 +122,16 @@ def checking_flags(parser: argparse.ArgumentParser) -> Generator[None]:
         parser.error(error.message)
 
 
-def platform_flag(name: str) -> str:
-    try:
-        return platform_named(name)
-    except ArgumentError as error:
-        raise argparse.ArgumentTypeError(error.message) from None
+def flag_type(read: Callable[[str], T]) -> Callable[[str], T]:
+    """`read` as argparse's `type`, so that its errors name the flag."""
+
+    def convert(text: str) -> T:
+        try:
+            return read(text)
+        except Error as error:
+            raise argparse.ArgumentTypeError(error.message) from None
+
+    return convert
 
 
 def exit_status(action: Callable[[], bool]) -> int:

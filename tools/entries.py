@@ -24,10 +24,15 @@ def programs_in(module: ModuleOp) -> Iterator[ModuleOp]:
         return
     called = {call.callee for call in ops_in(module, hlo.CallOp)}
     for entry in [name for name in roots if name not in called] or roots:
-        for name, function in roots_of(program := module.clone()).items():
-            if name != entry:
-                function.sym_visibility = StringAttr("private")
-        yield program
+        yield with_entry(module, entry)
+
+
+def with_entry(module: ModuleOp, entry: str) -> ModuleOp:
+    """A copy in which this is the only public function."""
+    for name, function in roots_of(copy := module.clone()).items():
+        if name != entry:
+            function.sym_visibility = StringAttr("private")
+    return copy
 
 
 def counterpart(program: ModuleOp, module: ModuleOp) -> ModuleOp:

@@ -11,34 +11,28 @@ import re
 import shlex
 import subprocess
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo
+from xhlo.dialects.ir.structural import structural_key
 from xhlo.driver.options import resolve_target
-from xhlo.driver.pass_names import passes_named
 from xhlo.driver.reading import module_in, quoting, sized
 from xhlo.driver.stages import collector_paused
-from xhlo.errors import ArgumentError, ExecutionError
+from xhlo.errors import ArgumentError, ExecutionError, Place
 from xhlo.lowering.llvm.machine import host_triple, host_vectors
 from xhlo.machine.levels import LEVELS, level_of, typical_processors
 from xhlo.machine.processors import architecture_of
 from xhlo.machine.target import Target
 from xhlo.tools import command
+from xhlo.tools.entries import with_entry
 from xhlo.tools.library import given, names
 from xhlo.tools.library.code import write_object
-from xhlo.tools.library.functions import (
-    Function,
-    Variant,
-    compile_variant,
-    has_integer_dots,
-    roots_apart,
-)
+from xhlo.tools.library.functions import Function, Variant, compile_variant, has_integer_dots
 from xhlo.tools.library.header import header
 from xhlo.tools.progress import progress
 from xhlo.tools.watching import PassRunner
@@ -63,10 +57,10 @@ def main() -> int:
     help = "put the arrays of an .npy or .npz file into the library, as these parameters"
     add("--bind", action="append", default=[], metavar="[NAME=]FILE", help=help)
     help = "LLVM's names of processors, such as x86-64-v3, or native (default: any)"
-    add("--cpu", default="", metavar="A,B", help=help)
+    command.add_list(parser, "--cpu", lambda text: filter(None, text.split(",")), help)
     add("--triple", help="LLVM's name of the system, such as aarch64-linux-gnu")
     add("--name", help="the prefix of the C names (default: from the name of the output)")
-    add("--passes", default="", help="run these passes, a,b{option=1}, before the pipeline")
+    command.add_passes(parser, "run these passes, a,b{option=1}, before the pipeline")
     add_xla_flags(parser)
     flags = command.parse_flags(parser)
     with command.checking_flags(parser):
@@ -75,10 +69,9 @@ def main() -> int:
         flags.name = flags.name or _name_for(flags.output)
         if not names.is_c_name(flags.name):
             raise ArgumentError(f"{flags.name!r} is not a name in C; choose one with --name")
-        passes = passes_named(flags.passes)
         _targets(flags, [])
     with collector_paused():
-        return command.exit_status(lambda: _run(flags, passes))
+        return command.exit_status(lambda: _run(flags))
 
 
 def _name_for(output: Path) -> str:
@@ -90,7 +83,7 @@ def _targets(flags: argparse.Namespace, roots: Sequence[_Root]) -> dict[str, Tar
     """By their processors' names. By default the first is the one that this machine would run."""
     triple, host = flags.triple or host_triple(), LEVELS[host_vectors()]
     is_native = architecture_of(triple) == architecture_of(host_triple())
-    cpus = [host.typical if x == "native" and is_native else x for x in flags.cpu.split(",") if x]
+    cpus = [host.typical if x == "native" and is_native else x for x in flags.cpu]
     if not cpus:
         cpus = typical_processors(triple, any(has_integer_dots(root.module) for root in roots))
         needs = {cpu: level_of(triple, cpu).needs for cpu in cpus}
@@ -99,9 +92,11 @@ def _targets(flags: argparse.Namespace, roots: Sequence[_Root]) -> dict[str, Tar
     return {cpu: replace(target, ranks=1, has_lapack=False) for cpu, target in targets.items()}
 
 
-def _run(flags: argparse.Namespace, passes: Sequence[ModulePass]) -> bool:
+def _run(flags: argparse.Namespace) -> bool:
     if "linux" not in (triple := flags.triple or host_triple()):
         raise ArgumentError(f"libraries are made only for Linux, not for {triple}")
+    if not flags.output.parent.is_dir():  # To find that out only after the compile would waste it.
+        raise ArgumentError("cannot write it: there is no such folder", Place(str(flags.output)))
     with progress("compiling"):
         roots = [root for name in flags.input for root in _roots_in(name, flags)]
         weights = list(given.read_weights(flags.bind))
@@ -112,7 +107,7 @@ def _run(flags: argparse.Namespace, passes: Sequence[ModulePass]) -> bool:
             own = names.words(root.name) or "function"
             family = prefixes.take(f"{flags.name}_{own}" if len(roots) > 1 else flags.name)
             with quoting(root.text, root.filename):
-                functions += _functions_of(root, family, prefixes, flags, targets, passes)
+                functions += _functions_of(root, family, prefixes, flags, targets)
         _write(flags.output, flags.name, functions, targets)
     return True
 
@@ -120,11 +115,11 @@ def _run(flags: argparse.Namespace, passes: Sequence[ModulePass]) -> bool:
 def _roots_in(name: str, flags: argparse.Namespace) -> list[_Root]:
     text, filename = command.read_input(name)
     with quoting(text, filename):
-        modules = roots_apart(module_in(text, filename, flags.format, flags.keep_fusions))
-        return [
-            _Root(own or Path(filename).stem, module, given.Parameters(module), text, filename)
-            for own, module in modules.items()
-        ]
+        module = module_in(text, filename, flags.format, flags.keep_fusions)
+        modules = {Path(filename).stem: module}
+        if len(roots := hlo.roots_of(module)) > 1:
+            modules = {own: with_entry(module, own) for own in roots}
+        return [_Root(own, x, given.Parameters(x), text, filename) for own, x in modules.items()]
 
 
 def _functions_of(
@@ -133,22 +128,30 @@ def _functions_of(
     prefixes: names.Namer,
     flags: argparse.Namespace,
     targets: Mapping[str, Target],
-    passes: Sequence[ModulePass],
 ) -> Iterator[Function]:
-    parameters, results = root.parameters, names.result_names(root.module)
-    arguments = [name for k, name in enumerate(parameters.names) if k not in parameters.bound]
-    sizes = parameters.sizes(flags.shapes or []) if hlo.is_symbolic(root.module) else {"": ""}
-    for shapes, label in sizes.items():
-        module, variants = sized(root.module, shapes, "cpu"), dict[str, Variant]()
+    bound, results = root.parameters.bound, names.result_names(root.module)
+    arguments = [name for k, name in enumerate(root.parameters.names) if k not in bound]
+    for label, module in (sizes := _sizes_of(root, flags.shapes or [])):
+        variants: dict[str, Variant] = {}
         for cpu, target in targets.items():
             # Only the first processor's passes are dumped.
-            unwatched = PassRunner((), flags.xla_disable_hlo_passes)
+            unwatched = PassRunner((), set(flags.xla_disable_hlo_passes))
             runner = unwatched if variants else runner_for(flags, root.filename)
             with runner.blaming():
-                copy = module.clone()
-                variants[cpu] = compile_variant(copy, parameters.bound, target, passes, runner)
+                variants[cpu] = compile_variant(module.clone(), bound, target, flags.passes, runner)
         prefix = prefixes.take(f"{family}_{label or 'size'}") if len(sizes) > 1 else family
         yield Function(prefix, family, arguments, results, variants)
+
+
+def _sizes_of(root: _Root, flags: Sequence[str]) -> list[tuple[str, ModuleOp]]:
+    """The static modules that `--shapes` asks for, each once, with their parts of C names."""
+    if not root.parameters.is_symbolic:
+        return [("", root.module)]
+    distinct: dict[Hashable, tuple[str, ModuleOp]] = {}
+    for shapes, label in root.parameters.sizes(flags).items():
+        module = sized(root.module, shapes, "cpu")
+        distinct.setdefault(structural_key(module), (label, module))
+    return list(distinct.values())
 
 
 def _write(

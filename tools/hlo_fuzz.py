@@ -24,13 +24,7 @@ def main() -> int:
     add_check_flags(parser)
     add = parser.add_argument
     add("--count", type=int, default=COUNT, help=f"how many programs to try (default: {COUNT})")
-    add(
-        "-o",
-        dest="output",
-        type=Path,
-        default=FOLDER,
-        help=f"the tests' folder (default: {FOLDER})",
-    )
+    add("-o", dest="output", type=Path, default=FOLDER, help=f"for the tests (default: {FOLDER})")
     flags = command.parse_flags(parser)
     with command.checking_flags(parser):
         check = check_from(flags)

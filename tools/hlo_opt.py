@@ -15,9 +15,7 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from xhlo import frontend
-from xhlo.driver.options import INTERPRETER, resolve_target
-from xhlo.driver.pass_names import passes_named
+from xhlo.driver.options import INTERPRETER, platform_named, resolve_target
 from xhlo.driver.reading import module_in, quoting, sized
 from xhlo.driver.stages import (
     collector_paused,
@@ -29,7 +27,7 @@ from xhlo.driver.stages import (
 from xhlo.errors import ArgumentError, Error
 from xhlo.machine.target import Target
 from xhlo.tools import command
-from xhlo.tools.listings import buffer_assignment, code_listing, printed
+from xhlo.tools.listings import EXPORTS, buffer_assignment, code_listing, printed
 from xhlo.tools.watching.flags import add_mlir_flags, add_xla_flags, mlir_watchers, runner_for
 from xhlo.tools.watching.timing import Timing
 
@@ -38,7 +36,6 @@ CODE_STAGES = ("llvm-before-optimizations", "llvm", "asm", "ptx")
 STAGE_SPELLINGS = {"hlo-backend": "fused", "llvm-after-optimizations": "llvm"}
 STAGE_NAMES = (*IR_STAGES, "buffer-assignment", "html", *CODE_STAGES, *STAGE_SPELLINGS)
 
-EXPORTS = {"hlo": frontend.print_hlo, "stablehlo": frontend.print_stablehlo}
 NOT_FOR_XLA = (
     "hlo-expand-custom-call-layouts",
     "hlo-expand-rng",
@@ -68,9 +65,8 @@ def main() -> int:
             raise ArgumentError("--explain-fusion takes neither --stage nor --emit")
         if flags.cpu or flags.triple or flags.gpu_arch:
             resolve_target(**_target_options(flags))
-        passes = passes_named(flags.passes)
     with collector_paused():
-        return command.exit_status(lambda: _run(flags, passes))
+        return command.exit_status(lambda: _run(flags))
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -78,11 +74,12 @@ def _parser() -> argparse.ArgumentParser:
     command.add_shapes(parser)
     add = parser.add_argument
     add("-o", "--o", dest="output", default="-", help="the file to write (default: print)")
-    add("--platform", type=command.platform_flag, help="cpu (the default), cuda or cuda-sim")
+    platform = command.flag_type(platform_named)
+    add("--platform", type=platform, help="cpu (the default), cuda or cuda-sim")
     add("--triple", help="LLVM's name of the system, such as aarch64-linux-gnu")
     add("--gpu-arch", help="the GPU's architecture, such as sm_90")
     add("--stage", choices=STAGE_NAMES, metavar="STAGE", help="run the pipeline up to this stage")
-    add("--passes", "-p", default="", help="run these passes, a,b{option=1}, before any --stage")
+    command.add_passes(parser, "run these passes, a,b{option=1}, before any --stage")
     add("--emit", choices=("xhlo", *EXPORTS), default="xhlo", help="print our syntax, or XLA's")
     for names, help in {
         "--list-stages": "print the names of the stages",
@@ -118,7 +115,7 @@ def _list(flags: argparse.Namespace) -> bool:
     return True
 
 
-def _run(flags: argparse.Namespace, passes: Sequence[ModulePass]) -> bool:
+def _run(flags: argparse.Namespace) -> bool:
     if flags.print_pipeline and flags.input == "-":
         text, filename = "builtin.module {}", "<none>"
     else:
@@ -131,7 +128,7 @@ def _run(flags: argparse.Namespace, passes: Sequence[ModulePass]) -> bool:
         try:
             if not (flags.split_input_file and command.has_only_comments(part)):
                 with quoting(part, filename):
-                    output.write(_Job(flags, filename, passes).process(part).rstrip("\n") + "\n")
+                    output.write(_Job(flags, filename).process(part).rstrip("\n") + "\n")
         except Error as error:
             errors.append(error)
         if flags.verify_diagnostics:
@@ -155,14 +152,12 @@ def _target_options(flags: argparse.Namespace) -> dict[str, Any]:
 class _Job:
     """The work on one module."""
 
-    def __init__(
-        self, flags: argparse.Namespace, filename: str, passes: Sequence[ModulePass]
-    ) -> None:
-        self.flags, self.filename, self.passes = flags, filename, passes
+    def __init__(self, flags: argparse.Namespace, filename: str) -> None:
+        self.flags, self.filename, self.passes = flags, filename, flags.passes
         self.stage = STAGE_SPELLINGS.get(flags.stage, flags.stage)
         if flags.explain_fusion:
             self.stage = "fused"
-        elif flags.print_pipeline and not (passes or self.stage):
+        elif flags.print_pipeline and not (self.passes or self.stage):
             self.stage = "buffers"
         self.goal = self.stage if self.stage in (None, *IR_STAGES) else "buffers"
         self.text_of = partial(

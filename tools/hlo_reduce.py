@@ -29,11 +29,7 @@ def main() -> int:
     parser = command.parser_for("hlo-reduce", __doc__)
     add_check_flags(parser)
     add = parser.add_argument
-    add(
-        "--test",
-        metavar="COMMAND",
-        help="it gets a file's name, and exits with 0 unless that fails",
-    )
+    add("--test", metavar="COMMAND", help="gets a file's name, and exits with 0 unless that fails")
     add("--inputs", nargs="+", type=Path, metavar="FILE", help="if only these show the failure")
     add("-o", dest="output", default="-", help="the file to write (default: print)")
     flags = command.parse_flags(parser)

@@ -23,6 +23,7 @@ from xhlo.driver.options import INTERPRETER, resolve_target
 from xhlo.driver.reading import module_in, quoting, sized
 from xhlo.driver.stages import advance, has_kernels
 from xhlo.errors import ArgumentError, Error
+from xhlo.runtime.abi import Arrays
 from xhlo.runtime.function import CompiledFunction
 from xhlo.runtime.signature import Signature
 from xhlo.tools import arrays, command, feed_files
@@ -32,7 +33,7 @@ from xhlo.tools.checking.comparison import Comparison
 from xhlo.tools.checking.failures import Failure
 from xhlo.tools.checking.flags import add_check_flags, check_from
 from xhlo.tools.checking.runner import outputs_of, timed_call
-from xhlo.tools.checking.trials import Arrays, Trial, draw_trials
+from xhlo.tools.checking.trials import Trial, draw_trials
 from xhlo.tools.entries import counterpart, filled_parts, programs_in
 from xhlo.tools.feed_files import FeedFile
 from xhlo.tools.gpu_profile import profile_for
@@ -60,7 +61,7 @@ def main() -> int:
             raise ArgumentError("--tune is for the platform cpu")
         if not 0 < flags.tune_seconds < math.inf:
             raise ArgumentError("--tune-seconds must be positive")
-        if flags.split_input_file and (flags.save or flags.tune or flags.outfeed):
+        if flags.split_input_file and _writes_files(flags):
             raise ArgumentError("--split-input-file takes no flag that writes a file")
         if flags.reference_module and flags.reference_platform == "":
             raise ArgumentError("--reference_module needs a --reference_platform to run on")
@@ -91,6 +92,10 @@ def _parser() -> argparse.ArgumentParser:
     add("-o", dest="output", type=Path, metavar="FILE", help="where --tune writes the module")
     add_dump_flags(parser)
     return parser
+
+
+def _writes_files(flags: argparse.Namespace) -> bool:
+    return bool(flags.save or flags.tune or flags.outfeed)
 
 
 @dataclass
@@ -127,7 +132,10 @@ class _Job:
                 if flags.reference_module:
                     source = self.ranks.read_input(flags.reference_module)
                     others = module_in(*source, keep_fusions=flags.keep_fusions)
-                for program in map(self.sized, programs_in(module)):
+                programs = list(programs_in(module))
+                if len(programs) > 1 and _writes_files(flags):
+                    raise ArgumentError("a flag that writes a file needs just one function to run")
+                for program in map(self.sized, programs):
                     other = others and self.sized(counterpart(program, others))
                     watching = runner_for(flags, flags.input)
                     with progress("running the passes"):

@@ -9,9 +9,12 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.printer import Printer
 
+from xhlo import frontend
 from xhlo.dialects import hlo
 from xhlo.dialects.ir.op import SettingAttr
 from xhlo.machine.target import Target
+
+EXPORTS = {"hlo": frontend.print_hlo, "stablehlo": frontend.print_stablehlo}
 
 
 class _Printer(Printer):

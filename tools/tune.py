@@ -13,7 +13,6 @@ from dataclasses import dataclass, field
 from itertools import accumulate, chain
 from typing import Any, TypeAlias
 
-from numpy.typing import NDArray
 from xdsl.dialects.builtin import ModuleOp
 
 from xhlo.dialects import hlo
@@ -21,11 +20,10 @@ from xhlo.dialects.hlo.fusion import Schedule
 from xhlo.dialects.hlo.program import fusions_of
 from xhlo.lowering.schedule import candidates
 from xhlo.lowering.schedule.candidates import Schedules
+from xhlo.runtime.abi import Arrays
 from xhlo.runtime.function import CompiledFunction
 from xhlo.tools.explanation import where
 from xhlo.tools.profile import LAP, Stopwatch
-
-Arrays: TypeAlias = Sequence[NDArray[Any]]
 
 TUNED_SHARE = 0.9
 """The slowest kernels that together take this much of the time are tuned."""

@@ -1,5 +1,6 @@
 """`hlo-run` names the pass, the instruction or the kernel that is at fault, and no other."""
 
+import pickle
 import re
 from pathlib import Path
 
@@ -13,8 +14,10 @@ from xhlo import testing
 from xhlo.dialects import hlo
 from xhlo.dialects.types.elements import BY_NAME
 from xhlo.lowering.elemental.emitter import PATTERNS
+from xhlo.lowering.scalar.values import where
 from xhlo.passes.simplify import SimplifyPass
 from xhlo.runtime.abi import Array
+from xhlo.runtime.cpu import CpuFunction
 from xhlo.tools.checking import trials
 from xhlo.tools.checking.bounds import Bounds
 
@@ -91,6 +94,8 @@ def test_files_without_an_entry_are_compared_function_by_function(command):
         Path(name).write_text("".join(texts))
     assert command("hlo-run new --reference_module=old").out.count("identical") == 2
     assert command("hlo-run bad --reference_module=old").err.startswith("bad:5:")
+    # The results of one function would replace those of the other.
+    assert "just one function" in command("hlo-run new --save y.npy").err
 
 
 def test_files_with_numbered_values_are_paired_by_their_structure(command):
@@ -117,6 +122,60 @@ def test_the_first_wrong_kernel_is_named(command, monkeypatch, platform):
     status, _, err = command(f"hlo-run sums.hlo --platform={platform}")
     assert status == 1 and err.startswith("sums.hlo:3:")
     assert f"the reduce kernel that computes sums is the first to differ on {platform}" in err
+
+
+@pytest.fixture
+def recurrent(command):
+    """Checks a network whose random weights magnify every rounding error."""
+    Path("m.hlo").write_text(
+        """step {
+          s = (s32[], f32[4,96], f32[96,96]) parameter(0)
+          w = get-tuple-element(s), index=2
+          h = get-tuple-element(s), index=1
+          sums = dot(h, w), lhs_contracting_dims={1}, rhs_contracting_dims={0}
+          k = get-tuple-element(s), index=0
+          ROOT r = tuple(add(k, s32[] constant(1)), tanh(sums), w) }
+        goes_on {
+          k = get-tuple-element((s32[], f32[4,96], f32[96,96]) parameter(0)), index=0
+          ROOT c = compare(k, s32[] constant(40)), direction=LT }
+        ENTRY m {
+          start = tuple(s32[] constant(0), f32[4,96] parameter(0), f32[96,96] parameter(1))
+          end = while(start), condition=goes_on, body=step
+          ROOT h = get-tuple-element(end), index=1 }"""
+    )
+    return lambda flags="--trials=4": command(f"hlo-run m.hlo --no-cache {flags}")
+
+
+def test_magnified_rounding_fails_only_on_the_users_inputs_or_bounds(recurrent):
+    status, out, _ = recurrent()
+    assert status == 0 and "magnifies rounding errors" in out and "in 4 trials" in out
+    assert recurrent("--rel_error_bound=0.001").status == 1
+    np.savez("x.npz", *trials.draw([Array("f32", (4, 96)), Array("f32", (96, 96))], 0))
+    assert recurrent("--inputs x.npz").status == 1
+
+
+def test_magnified_rounding_hides_no_kernel_that_is_wrong_on_large_numbers(recurrent, monkeypatch):
+    right = PATTERNS[hlo.TanhOp]
+
+    def wrong(op, at, emit):
+        return where(emit[op.operand, at] > 8.0, emit[op.operand, at] * 0.0, right(op, at, emit))
+
+    monkeypatch.setitem(PATTERNS, hlo.TanhOp, wrong)
+    status, _, err = recurrent("--trials=1")
+    assert status == 1 and "tanh" in err
+
+
+def test_a_fault_between_kernels_is_not_taken_for_rounding(command, monkeypatch):
+    """Each kernel is right by itself, and on smaller inputs the fault is within the bounds."""
+    run = CpuFunction.__call__
+
+    def spoiled(self, *arrays):
+        return run(self, *arrays) * np.float32(1.1 if len(arrays) == 2 else 1)
+
+    monkeypatch.setattr(CpuFunction, "__call__", spoiled)
+    lines = "x = f32[99] parameter(0)\nunused = f32[] parameter(1)\ny = multiply(x, x)"
+    Path("m.hlo").write_text(lines)
+    assert "no kernel differs by itself" in command("hlo-run m.hlo --trials=1").err
 
 
 def test_a_wrong_pass_of_the_pipeline_is_named(command, monkeypatch):
@@ -221,6 +280,17 @@ def test_the_function_takes_passes_as_objects():
     testing.check(MIXED, [subtract_by_negation])
     with pytest.raises(testing.Failure, match="d: the pass swap-subtract"):
         testing.check(xhlo.parse(MIXED), ["hlo-inline", swap_subtract])
+
+
+def test_a_failure_can_leave_a_worker_process():
+    failure = testing.Failure("wrong", "values", notes=["on trial 1"])
+    assert vars(pickle.loads(pickle.dumps(failure))) == vars(failure)
+
+
+@pytest.mark.parametrize("option", [{"trials": 2.5}, {"gpu_arch": 90}])
+def test_an_option_of_a_wrong_type(option):
+    with pytest.raises(xhlo.ArgumentError):
+        testing.check(MIXED, **option)
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from xhlo.lowering.llvm.machine import host_vectors
 from xhlo.machine.levels import LEVELS
+from xhlo.passes.fusion import FusePass
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 
@@ -226,6 +227,9 @@ def test_bounded_sizes_have_names_and_are_checked(command):
         ("--bind=x=model.hlo", "not an .npy or .npz file"),
         ("--shapes=y=3", "there is no parameter 'y'"),
         ("--cpu=x86-64,pentium", "is not a known"),
+        ("--cpu=pentium --cpu=native", "is not a known"),
+        ("--shapes=x=8x64", "parameter 'x' is always f32[4,64], and not 8x64"),
+        ("-o absent/model.o", "absent/model.o: error: cannot write it"),
     ],
 )
 def test_a_mistake_is_named_and_writes_nothing(command, flags, message):
@@ -234,6 +238,38 @@ def test_a_mistake_is_named_and_writes_nothing(command, flags, message):
     status, _, err = command(f"hlo-compile model.hlo -o model.o {flags}")
     assert status and message in err
     assert not Path("model.o").exists() and not Path("model.h").exists()
+
+
+TWO_FUNCTIONS = """
+func.func @open(%x: tensor<?xi32>) -> tensor<?xi32> { return %x : tensor<?xi32> }
+func.func @fixed(%x: tensor<4xi32>) -> tensor<4xi32> {
+  %y = stablehlo.custom_call @TARGET(%x) : (tensor<4xi32>) -> tensor<4xi32>
+  return %y : tensor<4xi32>
+}"""
+
+
+def test_a_static_function_among_symbolic_ones_has_one_size(command):
+    Path("model.mlir").write_text(TWO_FUNCTIONS)
+    assert command("hlo-compile model.mlir -o model.o --shapes=2 --shapes=x=3").status == 0
+    found = re.findall(r"int model_(\w+)_run", Path("model.h").read_text())
+    assert found == ["open_2", "open_3", "fixed"]
+
+
+@pytest.mark.parametrize("target", ["fixed_run", "open_2_run", "open_sizes", "end_threads"])
+def test_a_custom_call_cannot_take_a_name_of_the_library(command, target):
+    Path("model.mlir").write_text(TWO_FUNCTIONS.replace("TARGET", target))
+    status, _, err = command("hlo-compile model.mlir -o model.o --cpu=native --shapes=2 --shapes=3")
+    assert status == 1 and err.startswith("model.mlir:4:") and f"would be model_{target}" in err
+    assert not Path("model.o").exists() and not Path("model.h").exists()
+
+
+@on_x86
+def test_a_disabled_pass_is_skipped_for_every_processor(command, monkeypatch):
+    merges, apply = [], FusePass.apply
+    monkeypatch.setattr(FusePass, "apply", lambda s, *x: (merges.append(s.merge), apply(s, *x)))
+    flags = "--cpu=x86-64,x86-64-v3 --xla_disable_hlo_passes=fusion"
+    assert command(f"hlo-compile model.hlo -o model.o {flags}").status == 0
+    assert merges == [False, False]
 
 
 def test_each_public_function_is_in_the_library(command):

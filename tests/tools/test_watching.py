@@ -29,6 +29,7 @@ TWO = "hlo-opt model.hlo --passes=hlo-inline,hlo-fuse"
         ("--print-ir-after=hlo-inline --print-ir-after-change", []),
         ("--print_ir_before_all=TRUE", ["Before hlo-inline", "Before hlo-fuse"]),
         ("--print-ir-before=fusion --print-ir-after fusion", ["Before hlo-fuse", "After hlo-fuse"]),
+        ("--print-ir-after=fusion --print-ir-after=hlo-dce", ["After hlo-fuse"]),
         ("--print-between-passes=false --print-ir-after-failure", []),
     ],
 )
@@ -201,3 +202,17 @@ def test_a_list_of_passes_may_have_spaces():
 def test_version(command, name):
     status, out, _ = command(f"{name} --version")
     assert status == 0 and out.startswith(f"{name} (xhlo) {xhlo.__version__}, with xDSL 0.")
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--pass-pipeline=builtin.module(cse,func.func(hlo-fuse{merge=false}),dce)",
+        "-pass-pipeline any(cse,hlo-fuse{merge=false},dce)",
+        "-p cse -p hlo-fuse{merge=false} --passes=dce",
+        "--cse --hlo-fuse=merge=false -dce",
+    ],
+)
+def test_passes_as_mlir_opt_takes_them(command, flags):
+    expected = command("hlo-opt --print-pipeline --passes=cse,hlo-fuse{merge=false},dce")
+    assert command(f"hlo-opt --print-pipeline {flags}") == expected and "hlo-dce" in expected.out

@@ -1,6 +1,6 @@
 """Narrows a mismatch down to a pass and an instruction, or to a platform and a kernel."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from io import StringIO
@@ -16,18 +16,18 @@ from xhlo.driver import status
 from xhlo.driver.options import INTERPRETER
 from xhlo.driver.stages import has_kernels, passes_to
 from xhlo.errors import Error
+from xhlo.runtime.abi import Arrays
 from xhlo.tools.checking.comparison import Comparison
 from xhlo.tools.checking.failures import Failure, Fault
 from xhlo.tools.checking.history import Step, history_of
 from xhlo.tools.checking.instructions import first_difference
 from xhlo.tools.checking.kernels import first_wrong_kernel
 from xhlo.tools.checking.runner import Runner
-from xhlo.tools.checking.trials import Arrays, Trial
+from xhlo.tools.checking.trials import Trial
 from xhlo.tools.explanation import contents_of, name_of, stages_of
 
 MOST_SHOWN = 24
 """Elements of the inputs. With more, a message only names the trial."""
-
 
 _MISMATCHES = "values", "signs of zeros"
 
@@ -39,8 +39,15 @@ def require_match(
     detail: bool = True,
 ) -> None:
     """Raises a `Failure` unless all trials agree. Without `detail`, it names at most the pass."""
-    if found := comparison.first_mismatch(trials, first):
-        raise _Blame(comparison, found.trial, found.want, detail).failure(found.fault)
+    is_alone = not comparison.check.options.get("communicator")
+    for found in comparison.mismatches(trials, first):
+        blame = _Blame(comparison, found.trial, found.want, detail)
+        if not is_alone:  # One rank cannot run more by itself.
+            text = f"against {comparison.reference_name}, {found.fault.text}"
+            raise blame.with_trial(Failure(text, found.fault.kind), found.fault)
+        # Smaller inputs may spare a wrong kernel, so each must also be right on the first ones.
+        if not comparison.matches_when_shrunk(found) or blame.has_wrong_kernel():
+            raise blame.with_trial(blame.failure(found.fault), found.fault)
 
 
 @dataclass
@@ -56,9 +63,7 @@ class _Blame:
         comparison = self.comparison
         subject, reference = comparison.subject, comparison.reference
         original = replace(reference, module=comparison.original)
-        if comparison.check.options.get("communicator"):  # One rank cannot run more by itself.
-            failure = Failure(f"against {comparison.reference_name}, {fault.text}", fault.kind)
-        elif comparison.has_other and (own := self._fault(original)):
+        if comparison.has_other and (own := self._fault(original)):
             who = "the module"
             failure = Failure(f"{who} differs from the reference: {own.text}", f"{who}: {own.kind}")
             self._add_instruction(failure, "this differs from the reference", original, reference)
@@ -70,6 +75,9 @@ class _Blame:
             if self.detail and fault.kind in _MISMATCHES:
                 with suppress(Error):  # The failure is known, even if the search meets another.
                     failure = self._with_kernel(failure)
+        return failure
+
+    def with_trial(self, failure: Failure, fault: Fault) -> Failure:
         failure.trial = self.trial
         if fault.kind == "signs of zeros":
             failure.notes.append("--fast-math or --abs_error_bound lets 0 and -0 pass as equal")
@@ -115,8 +123,11 @@ class _Blame:
             _point_at(failure, op, f"{what}{when}: {found.fault.text}", notes)
             failure.opcodes = found.old.name
 
-    def _with_kernel(self, failure: Failure) -> Failure:
-        """The interpreter is the judge, so the kernel may also be one of the reference's."""
+    def _scheduled(self) -> Iterator[tuple[Runner, Sequence[Step]]]:
+        """Each compiled side at the stage `scheduled`, and the passes that took it there.
+
+        The interpreter is the judge, so a wrong kernel may also be one of the reference's.
+        """
         comparison = self.comparison
         for runner in comparison.subject, comparison.reference:
             if runner.platform == INTERPRETER or has_kernels(runner.module):
@@ -124,16 +135,24 @@ class _Blame:
             target = comparison.check.target_of(runner.module, runner.platform)
             passes = passes_to("scheduled", runner.module, runner.platform)
             steps = history_of(runner.module, passes, target, runner.pipeline)
-            scheduled = replace(runner, module=steps[-1].after) if steps else runner
+            yield replace(runner, module=steps[-1].after) if steps else runner, steps
+
+    def has_wrong_kernel(self) -> bool:
+        bounds = self.comparison.bounds
+        return any(first_wrong_kernel(side, self.trial, bounds) for side, _ in self._scheduled())
+
+    def _with_kernel(self, failure: Failure) -> Failure:
+        comparison = self.comparison
+        for scheduled, steps in self._scheduled():
             is_judge = comparison.reference.platform == INTERPRETER
             is_wrong = is_judge and self._fault(replace(scheduled, platform=INTERPRETER))
             if is_wrong and (wrong_step := self._first_wrong(steps)):
                 inner = self._of_pass(*wrong_step)
-                inner.notes.append(f"that pass is part of the pipeline for {runner.platform}")
+                inner.notes.append(f"that pass is part of the pipeline for {scheduled.platform}")
                 return inner
             status.report("looking for the kernel")
             if found := first_wrong_kernel(scheduled, self.trial, comparison.bounds):
-                _point_at_kernel(failure, runner.platform, *found)
+                _point_at_kernel(failure, scheduled.platform, *found)
                 return failure
         failure.notes.append(
             "no kernel differs by itself, so the module may magnify rounding errors"

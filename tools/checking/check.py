@@ -19,7 +19,7 @@ from xhlo.tools.watching import PassRunner
 class Check:
     """The flags of `hlo-run`. What is None follows from the module."""
 
-    passes: Sequence[ModulePass] = ()
+    passes: Sequence[ModulePass] = field(default_factory=list[ModulePass])
     platform: str | None = None
     reference_platform: str | None = None
     abs_error_bound: float | None = None
@@ -39,8 +39,10 @@ class Check:
             raise ArgumentError("the seed must be from 0 to 2**64 - 1")
         if not all(x is None or x >= 0 for x in (self.abs_error_bound, self.rel_error_bound)):
             raise ArgumentError("an error bound cannot be negative")
-        if not all(x is None or 0 < x < 1e9 for x in (self.trials, self.timeout)):
-            raise ArgumentError("the number of trials and the timeout must be positive")
+        if not (self.trials is None or (type(self.trials) is int and 0 < self.trials < 1e9)):
+            raise ArgumentError("the number of trials must be a positive integer")
+        if not (self.timeout is None or 0 < self.timeout < 1e9):
+            raise ArgumentError("the timeout must be positive")
         for name in "platform", "reference_platform":
             if given := getattr(self, name):
                 object.__setattr__(self, name, platform_named(given))

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,21 +12,22 @@ from xhlo.driver import status
 from xhlo.driver.options import INTERPRETER
 from xhlo.driver.stages import has_kernels
 from xhlo.errors import Error, ExecutionError
+from xhlo.runtime.abi import Arrays
 from xhlo.runtime.signature import Signature, spell
 from xhlo.tools.checking import trials
 from xhlo.tools.checking.bounds import Bounds, coarsest_tolerance
 from xhlo.tools.checking.check import Check
 from xhlo.tools.checking.failures import Fault
 from xhlo.tools.checking.history import history_of
+from xhlo.tools.checking.magnifying import SHRINKINGS, is_like_noise, nudged, shrunk
 from xhlo.tools.checking.open_results import first_open_op
 from xhlo.tools.checking.runner import Runner
 from xhlo.tools.checking.time_limit import OutOfTime
-from xhlo.tools.checking.trials import Arrays, Trial
+from xhlo.tools.checking.trials import Trial
 from xhlo.tools.watching import PassRunner
 
 USUAL_SECONDS = 20
 """Of the processor's time. Unless their number is given, no trial starts that would end later."""
-
 
 _EXACT = Bounds(0, 0, is_strict=True)
 
@@ -90,12 +92,12 @@ class Comparison:
             self.reference.module, self.check.seed, [*kinds, trials.ordinary], count
         )
 
-    def first_mismatch(
+    def mismatches(
         self, given: Iterable[Trial] | None = None, first: Arrays | None = None
-    ) -> Mismatch | None:
+    ) -> Iterator[Mismatch]:
         """The subject's outputs in the `first` trial may be known already."""
         if self._is_pointless:
-            return None
+            return
         start = time.process_time()
         for number, trial in enumerate(given or self.trials()):
             spent = time.process_time() - start
@@ -112,10 +114,35 @@ class Comparison:
                 continue
             fault = self.fault(self.subject, trial, want, None if number else first)
             if fault and not (number and self._is_open(trial)):
-                return Mismatch(fault, trial, want)
+                yield Mismatch(fault, trial, want)
             if not fault:
-                self._outcomes.append(hash(tuple(x[x == x].tobytes() for x in want)))
-        return None
+                self._count(want)
+
+    def matches_when_shrunk(self, mismatch: Mismatch) -> bool:
+        """Whether the module magnifies rounding on these inputs, and matches on smaller ones."""
+        check, (fault, trial, want) = self.check, mismatch
+        has_bounds = (check.abs_error_bound, check.rel_error_bound) != (None, None)
+        if self.bounds.is_strict or has_bounds or not trial.is_random:
+            return False
+        with suppress(Error, OutOfTime):
+            for divisor in SHRINKINGS:
+                if fault.kind != "values" or not self._differs_by_noise(trial, want):
+                    break
+                want = self._expected(trial := shrunk(mismatch.trial, divisor))
+                if not (fault := self.fault(self.subject, trial, want)):
+                    self._count(want)
+                    reason = "the module magnifies rounding errors"
+                    self._remarks.append(f"{reason}, so compared {trial.description}")
+                    return True
+        return False
+
+    def _differs_by_noise(self, trial: Trial, want: Arrays) -> bool:
+        got, noisy = self._outputs(self.subject, trial), self._expected(nudged(trial))
+        triples = zip(got, want, noisy, strict=False)
+        return all(is_like_noise(x, y, z) for x, y, z in triples if self.bounds.fault(x, y))
+
+    def _count(self, outputs: Arrays) -> None:
+        self._outcomes.append(hash(tuple(x[x == x].tobytes() for x in outputs)))
 
     def fault(
         self, runner: Runner, trial: Trial, want: Arrays, got: Arrays | None = None

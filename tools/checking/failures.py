@@ -30,7 +30,7 @@ class Failure(Error):
     def __init__(
         self,
         message: str,
-        kind: str,
+        kind: str = "",
         place: Place | None = None,
         notes: Sequence[str] = (),
         trial: Trial | None = None,

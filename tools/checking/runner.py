@@ -16,11 +16,12 @@ from xhlo.dialects.ir.search import ops_in
 from xhlo.driver.compiler import compile
 from xhlo.driver.options import INTERPRETER
 from xhlo.driver.survey import Survey
+from xhlo.runtime.abi import Arrays
 from xhlo.runtime.function import CompiledFunction
 from xhlo.runtime.signature import leaves, nested
 from xhlo.tools import feed_files
 from xhlo.tools.checking.time_limit import time_limit
-from xhlo.tools.checking.trials import Arrays, Trial
+from xhlo.tools.checking.trials import Trial
 from xhlo.tools.watching import PassRunner
 
 if TYPE_CHECKING:

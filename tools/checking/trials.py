@@ -17,12 +17,11 @@ from xhlo.dialects.ir.search import ops_in
 from xhlo.dialects.types.arrays import Dims, count_of, is_array, shape_of
 from xhlo.dialects.types.elements import BY_NAME, Element, Kind
 from xhlo.dialects.types.limits import MAX_RANK
-from xhlo.runtime.abi import Array
+from xhlo.runtime.abi import Array, Arrays
 from xhlo.runtime.bounded import true_signature
 from xhlo.runtime.feeds import Item
 from xhlo.runtime.signature import Signature
 
-Arrays: TypeAlias = Sequence[NDArray[Any]]
 Infeed: TypeAlias = Mapping[int, Sequence[Item]]
 
 Draw: TypeAlias = Callable[[Generator, Dims, Element], NDArray[Any]]
@@ -41,6 +40,7 @@ class Trial:
     arrays: Arrays
     description: str = "the given inputs"
     infeed: Infeed = field(default_factory=dict[int, Sequence[Item]])
+    is_random: bool = False
 
 
 def ordinary(rng: Generator, shape: Dims, element: Element) -> NDArray[Any]:
@@ -120,7 +120,7 @@ def draw_trials(module: ModuleOp, seed: int, kinds: Sequence[Draw], count: int) 
         arrays = draw([_cut(x, share) for x in types], [seed, number] if number else seed, kind)
         if bound is not None:
             arrays = [np.asarray(x % max(bound, 1)) if _may_be_size(x) else x for x in arrays]
-        yield Trial(arrays, f"trial {number + 1}, with {DESCRIPTIONS[kind]}")
+        yield Trial(arrays, f"trial {number + 1}, with {DESCRIPTIONS[kind]}", is_random=True)
 
 
 def _cut(type: Array, share: float) -> Array:

@@ -72,9 +72,8 @@ class Generator:
         self.moves, self.elements, self.sizes = MOVES, self.types, list[int]()
         if self.chance(0.6):
             self.specialise()
-        self.moves = self.moves + [m for m in MOVES if m.__name__ == "collective"] * 20 * (
-            ranks > 1
-        )
+        if ranks > 1:
+            self.moves = self.moves + 20 * [m for m in MOVES if m.__name__ == "collective"]
 
     def specialise(self) -> None:
         """With only a few moves, types and sizes, values meet again, and fuse in more ways."""

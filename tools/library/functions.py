@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
-from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo
@@ -30,10 +30,8 @@ from xhlo.tools.library.names import is_c_name
 from xhlo.tools.library.weights import Form, take_weights
 from xhlo.tools.watching import PassRunner
 
-OWN_CALLS = {RNG_STATE, hlo.SIZE_ERROR}
+_OWN_CALLS = {RNG_STATE, hlo.SIZE_ERROR}
 """The custom calls that the library carries out itself."""
-
-_OWN_FUNCTIONS = "run", "processor", "set_threads", "end_threads"
 
 
 class Variant(NamedTuple):
@@ -42,6 +40,8 @@ class Variant(NamedTuple):
     program: Program
     weights: Sequence[Form]
     """What the program takes after the caller's arguments."""
+    calls: Mapping[str, Place | None]
+    """The custom calls that the user has to define, and where the module makes them."""
 
 
 @dataclass(frozen=True)
@@ -66,17 +66,6 @@ class Function:
         return round_up(max(1, *(x.program.arena_bytes for x in self.variants.values())), ALIGNMENT)
 
 
-def roots_apart(module: ModuleOp) -> dict[str, ModuleOp]:
-    """For each public function, a module whose entry it is. A lone one needs no name."""
-    if len(roots := hlo.roots_of(module)) <= 1:
-        return {"": module}
-    copies = {name: module.clone() for name in roots}
-    for name, copy in copies.items():
-        for other in (each for key, each in hlo.roots_of(copy).items() if key != name):
-            other.sym_visibility = StringAttr("private")
-    return copies
-
-
 def has_integer_dots(module: ModuleOp) -> bool:
     products = (op for op in all_ops(module) if isinstance(op, hlo.ProductOp))
     return any(element_of(op.operands[1]).kind in Kind.INTEGER for op in products)
@@ -94,6 +83,7 @@ def compile_variant(
     runner.apply_named(passes, module)
     whole, survey, place = Signature.of(module), Survey.of(module), place_of(module)
     _require_standalone(survey)
+    places = {call.target: place_of(call) for call in survey.calls}
     if bound and has_kernels(module):
         raise UnsupportedError("--bind needs a module whose fusions are not yet loops", place)
     weights: list[Form] = []
@@ -104,10 +94,12 @@ def compile_variant(
         weights = take_weights(module, bound)
     program = lower(module, target, runner.as_passes(module, target.platform))
     # In a module from the stage `buffers`, the survey sees no calls.
-    for extern in program.externs:
-        _require_linkable(extern.target, place)
+    calls = {x.target: places.get(x.target, place) for x in program.externs}
+    calls = {target: where for target, where in calls.items() if target not in _OWN_CALLS}
+    for call in calls.items():
+        _require_linkable(*call)
     flat = Signature(whole.flat_parameters, whole.result, whole.donated)
-    return Variant(flat.without(bound), program, weights)
+    return Variant(flat.without(bound), program, weights, calls)
 
 
 def _require_standalone(survey: Survey) -> None:
@@ -122,12 +114,12 @@ def _require_standalone(survey: Survey) -> None:
 def _require_linkable(target: str, place: Place | None) -> None:
     """A custom call is left to the linker, but one into SciPy or Python cannot be."""
     in_python = target in custom_calls.BUILT_IN or re.fullmatch(r"xla_.*python.*callback", target)
-    if target not in OWN_CALLS and (in_python or not is_c_name(target) or target in _OWN_FUNCTIONS):
+    if target not in _OWN_CALLS and (in_python or not is_c_name(target)):
         message = f"the custom call {target!r} cannot be a C function in a library"
         raise UnsupportedError(message, place)
 
 
-def users_calls(functions: Sequence[Function]) -> list[str]:
-    """The custom calls that the user has to define."""
-    programs = (variant.program for each in functions for variant in each.variants.values())
-    return sorted({call.target for program in programs for call in program.externs} - OWN_CALLS)
+def users_calls(functions: Sequence[Function]) -> dict[str, Place | None]:
+    """The `calls` of all variants."""
+    variants = (variant for each in functions for variant in each.variants.values())
+    return {target: place for variant in variants for target, place in variant.calls.items()}

@@ -1,5 +1,6 @@
 """What the flags `--bind` and `--shapes` give for a function's parameters, by name or position."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
@@ -41,7 +42,7 @@ class Parameters:
     def __init__(self, module: ModuleOp) -> None:
         entry = hlo.entry_of(module)
         self.types = Signature.of(module).flat_parameters
-        self.names = argument_names(module)
+        self.names, self.is_symbolic = argument_names(module), hlo.is_symbolic(module)
         self.bound: dict[int, NDArray[Any]] = {}
         self._by_words: dict[str, list[int]] = {}
         for k, name in enumerate(self.names):
@@ -81,8 +82,16 @@ class Parameters:
                 return self.bind(weight._replace(key=str(k)))
         return False
 
+    def has_use_for(self, k: int, numbers: str) -> bool:
+        """Whether an entry of `--shapes` may be a parameter's shape, or its value as a size."""
+        type, given = self.types[k], numbers.split("x")
+        is_size = (
+            self.is_symbolic and type.dtype.kind in "iu" and math.prod(type.shape) == len(given)
+        )
+        return given == [*map(str, type.shape)] or -1 in type.shape or is_size
+
     def sizes(self, flags: Sequence[str]) -> dict[str, str]:
-        """For each distinct size, its shapes with positions for names, and its part of C names."""
+        """For each flag, its shapes with positions for names, and its part of C names."""
         found: dict[str, str] = {}
         of_bound = arrays.shapes_of(self.bound, self.types)
         for flag in flags or [""]:
@@ -106,9 +115,12 @@ def hand_out(weights: Sequence[Weight], shapes: Sequence[str], each: Sequence[Pa
         unwanted &= {k for k in left if weights[k].key.isdigit() or not one.bind_unused(weights[k])}
     for k in sorted(unwanted):
         raise _unknown(weights[k].key, each, weights[k].place)
-    for key in (key for flag in shapes for key, _ in _entries(flag) if key):
-        if all(one.position(key) is None for one in each):
+    for key, numbers in (entry for flag in shapes for entry in _entries(flag) if entry[0]):
+        if not (found := [(one, k) for one in each if (k := one.position(key)) is not None]):
             raise _unknown(key, each, None)
+        if not any(one.has_use_for(k, numbers) for one, k in found):
+            one, k = found[0]
+            raise ArgumentError(f"parameter {key!r} is always {one.types[k]}, and not {numbers}")
 
 
 def _unknown(key: str, each: Sequence[Parameters], place: Place | None) -> ArgumentError:

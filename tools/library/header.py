@@ -1,10 +1,13 @@
 """The C header. Whatever it takes from a module goes through `names`."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
 from xhlo.dialects.types.elements import BY_NAME, Kind
+from xhlo.errors import UnsupportedError
 from xhlo.runtime.abi import ALIGNMENT, KERNEL_STACK_BYTES, Array
 from xhlo.runtime.native.standalone import Failure
 from xhlo.tools.library.functions import Function, users_calls
@@ -15,9 +18,9 @@ _C_TYPES = {"pred": "bool", "f32": "float", "f64": "double", "c64": "float", "c1
 _TEMPLATE = """\
 /* Written by hlo-compile, with code for {processors}.
  *
- * Arrays are row-major, with tuples flattened; a complex element is two numbers, and a float that C
- * lacks is its bits. Results must overlap nothing, unless it says so below. `scratch` has the
- * function's SCRATCH_BYTES bytes, at a multiple of {macro}_SCRATCH_ALIGNMENT.
+ * Arrays are row-major, with tuples flattened. A complex element is two numbers, and one of a type
+ * that C lacks is the low bits of an integer. Results must overlap nothing, except as said below.
+ * `scratch` has the function's SCRATCH_BYTES bytes, at a multiple of {macro}_SCRATCH_ALIGNMENT.
  * Threads may call at once, each with its own scratch and {stack} MiB of free stack. */
 #ifndef {macro}_H
 #define {macro}_H
@@ -89,11 +92,8 @@ def header(name: str, functions: Sequence[Function]) -> str:
         names = _names(sizes, stems)
         parts += (_declaration(each, _parameters(each, names)) for each in sizes)
         parts += [_size_table(family, sizes, names)] if len(sizes) > 1 else []
-    prototypes = "".join(
-        f"int {name}_{target}(const char *config, void **buffers);\n"
-        for target in users_calls(functions)
-    )
-    return _TEMPLATE.format(
+    fill = partial(
+        _TEMPLATE.format,
         name=name,
         macro=name.upper(),
         processors=", ".join(functions[0].variants),
@@ -101,8 +101,14 @@ def header(name: str, functions: Sequence[Function]) -> str:
         alignment=ALIGNMENT,
         failures="\n".join(f"#define {name.upper()}_{x.name} ({x.value})" for x in Failure),
         functions="\n\n".join(parts),
-        custom_calls=prototypes and _CUSTOM_CALLS + prototypes,
     )
+    taken, prototypes = set(re.findall(r"\w+", fill(custom_calls=""))), ""
+    for target, place in sorted(users_calls(functions).items()):
+        if (symbol := f"{name}_{target}") in taken:
+            message = f"the custom call {target!r} would be {symbol}, a name of the library's own"
+            raise UnsupportedError(message, place)
+        prototypes += f"int {symbol}(const char *config, void **buffers);\n"
+    return fill(custom_calls=prototypes and _CUSTOM_CALLS + prototypes)
 
 
 def _numbered(function: Function) -> dict[str, list[str]]:

@@ -12,10 +12,11 @@ from xhlo.dialects.ir.graph import body_of, inputs_of, insert_before, replace
 from xhlo.dialects.types.arrays import is_array
 from xhlo.driver.options import INTERPRETER
 from xhlo.errors import ExecutionError
+from xhlo.runtime.abi import Arrays
 from xhlo.runtime.signature import Signature
 from xhlo.tools.checking.runner import Runner
 from xhlo.tools.checking.time_limit import OutOfTime, time_limit
-from xhlo.tools.checking.trials import Arrays, Trial, draw
+from xhlo.tools.checking.trials import Trial, draw
 from xhlo.tools.reduction.draft import Change, Draft
 
 _SECONDS = 20

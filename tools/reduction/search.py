@@ -15,6 +15,7 @@ from xhlo.driver.stages import has_kernels
 from xhlo.errors import Error
 from xhlo.frontend.files import detect_format
 from xhlo.tools.entries import programs_in
+from xhlo.tools.listings import EXPORTS
 from xhlo.tools.reduction.draft import Draft, Edit
 from xhlo.tools.reduction.edits import EDITS
 
@@ -22,8 +23,7 @@ _PIECES = {"lines": r".*\n|.+", "words": r"\s*(?:\w+|\S)|\s+"}
 
 
 def written(module: ModuleOp, format: str) -> str:
-    printers = {"hlo": frontend.print_hlo, "stablehlo": frontend.print_stablehlo, "xhlo": str}
-    return printers[format](module).rstrip("\n") + "\n"
+    return EXPORTS.get(format, str)(module).rstrip("\n") + "\n"
 
 
 class Reducer:

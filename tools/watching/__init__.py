@@ -1,6 +1,6 @@
 """Runs passes for a command, and lets watchers print, time, count or dump what each one does."""
 
-from collections.abc import Collection, Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Sequence, Set
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 
@@ -32,7 +32,7 @@ class Watcher:
 class PassRunner:
     """Verifies the module after each pass."""
 
-    def __init__(self, watchers: Sequence[Watcher] = (), disabled: Collection[str] = ()) -> None:
+    def __init__(self, watchers: Sequence[Watcher] = (), disabled: Set[str] = frozenset()) -> None:
         self.watchers, self.disabled = watchers, disabled
 
     def enabled(self, passes: Iterable[ModulePass]) -> list[ModulePass]:

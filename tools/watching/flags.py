@@ -7,8 +7,7 @@ from collections.abc import Callable
 from xdsl.dialects.builtin import ModuleOp
 
 from xhlo.driver.pass_names import names_in
-from xhlo.errors import Error
-from xhlo.tools.command import add_switch
+from xhlo.tools.command import add_list, add_switch
 from xhlo.tools.watching import PassRunner, Watcher
 
 
@@ -18,8 +17,7 @@ def add_xla_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def add_disabling_flag(parser: argparse.ArgumentParser) -> None:
-    flag = "--xla_disable_hlo_passes"
-    parser.add_argument(flag, type=_list_of_passes, default="", metavar="A,B", help="skip these")
+    add_list(parser, "--xla_disable_hlo_passes", names_in, "skip these passes")
 
 
 def add_dump_flags(parser: argparse.ArgumentParser) -> None:
@@ -33,7 +31,7 @@ def add_dump_flags(parser: argparse.ArgumentParser) -> None:
 def add_mlir_flags(parser: argparse.ArgumentParser) -> None:
     for side in "before", "after":
         help = f"print the module {side} these passes, to standard error"
-        parser.add_argument(f"--print-ir-{side}", type=_names, default=(), metavar="A,B", help=help)
+        add_list(parser, f"--print-ir-{side}", names_in, help)
     for names, help in {
         "--print-ir-before-all": "print it before each pass",
         "--print-ir-after-all --print-between-passes": "print it after each pass",
@@ -59,7 +57,7 @@ def runner_for(flags: argparse.Namespace, filename: str, *watchers: Watcher) -> 
 
         dumps = Dumps(flags.xla_dump_to or "-", flags.xla_dump_hlo_pass_re, filename)
         watchers = dumps, *watchers
-    return PassRunner(watchers, names_in(flags.xla_disable_hlo_passes))
+    return PassRunner(watchers, set(flags.xla_disable_hlo_passes))
 
 
 def mlir_watchers(flags: argparse.Namespace, text_of: Callable[[ModuleOp], str]) -> list[Watcher]:
@@ -69,7 +67,7 @@ def mlir_watchers(flags: argparse.Namespace, text_of: Callable[[ModuleOp], str])
         flags.print_ir_after_change and not flags.print_ir_after
     )
     after = None if is_after_all else flags.print_ir_after
-    if before != () or after != () or flags.print_ir_after_failure:
+    if before != [] or after != [] or flags.print_ir_after_failure:
         from xhlo.tools.watching.printing import Printing
 
         options = flags.print_ir_after_change, flags.print_ir_after_failure
@@ -79,18 +77,6 @@ def mlir_watchers(flags: argparse.Namespace, text_of: Callable[[ModuleOp], str])
 
         watchers.append(Statistics())
     return watchers
-
-
-def _names(text: str) -> set[str]:
-    try:
-        return names_in(text)
-    except Error as error:
-        raise argparse.ArgumentTypeError(error.message) from None
-
-
-def _list_of_passes(text: str) -> str:
-    _names(text)
-    return text
 
 
 def _pattern(text: str) -> re.Pattern[str] | None:

@@ -48,6 +48,6 @@ def resolve_target(
         gpu_arch=gpu_arch or target.gpu_arch,
         fast_math=bool(fast_math or target.fast_math),
     )
-    if not re.fullmatch(r"sm_\d{2,3}[af]?", target.gpu_arch):
+    if not re.fullmatch(r"sm_\d{2,3}[af]?", str(target.gpu_arch)):
         raise ArgumentError(f"{target.gpu_arch!r} is not a GPU architecture, such as sm_90")
     return target

@@ -74,8 +74,10 @@ HOMES = {
 
 _NUMBER = r"-?\d[\d.eE+-]*+[\s,}]"
 _PATH = rf'(?<==)(?!{_NUMBER})(?P<path>[\w-]*+[./][^\s,}}"\\]*+)'
-_LOOSE = re.compile(rf'(?P<kept>"(?:[^"\\]|\\.)*+")|{_PATH}|\s*+(?P<comma>,)\s*+')
-"""`mlir-opt` takes a path without quotes, and spaces round a comma. xDSL's parser takes neither."""
+_NESTING = r"\b(?:builtin\.module|func\.func|any)\(\s*+|\s*+\)"
+_LOOSE = re.compile(rf'(?P<kept>"(?:[^"\\]|\\.)*+")|{_PATH}|\s*+(?P<comma>,)\s*+|{_NESTING}')
+"""What `mlir-opt` takes and xDSL's parser does not: a path without quotes, spaces round a comma,
+and `builtin.module(a,func.func(b))`. Every pass here works on the whole module."""
 
 
 def passes_named(names: str | Iterable[str | ModulePass]) -> list[ModulePass]:
@@ -125,7 +127,7 @@ def _specs_in(text: str) -> Iterator[ArgSpec]:
 
 
 def _strict(found: re.Match[str]) -> str:
-    return found["kept"] or found["comma"] or f'"{found["path"]}"'
+    return f'"{found["path"]}"' if found["path"] else found["kept"] or found["comma"] or ""
 
 
 def _made(spec: ArgSpec) -> ModulePass:
