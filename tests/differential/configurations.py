@@ -9,7 +9,9 @@ from random import Random
 from unittest import mock
 
 import numpy as np
+from differential.bounded_programs import generate_bounded
 from differential.guarded import run_guarded
+from differential.quantized_programs import generate_quantized
 from machines import SMALL, OnMachinePass, pipeline_on
 from schedules.drawing import pipeline_drawing
 from xdsl.passes import ModulePass
@@ -23,9 +25,7 @@ from xhlo.passes.fusion import FusePass
 from xhlo.pipelines import STAGES, pipeline
 from xhlo.tools.checking.bounds import Bounds
 from xhlo.tools.generator import arguments_for
-from xhlo.tools.generator.bounded import generate_bounded
 from xhlo.tools.generator.gaps import ON_CUDA, Gap
-from xhlo.tools.generator.quantized import generate_quantized
 
 
 def run(module, arguments, threads=2, **options):
