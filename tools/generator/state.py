@@ -69,11 +69,11 @@ class Generator:
         self.may_diverge = False
         """Whether ranks may take different ways through the control flow around the next move."""
         self.types = [e for e in ELEMENTS if e.name not in RARE or self.allows(Gap.RARE_TYPES)]
-        self.moves, self.elements, self.sizes = MOVES, self.types, list[int]()
+        self.moves, self.elements, self.sizes = [*MOVES], self.types, list[int]()
         if self.chance(0.6):
             self.specialise()
         if ranks > 1:
-            self.moves = self.moves + 20 * [m for m in MOVES if m.__name__ == "collective"]
+            self.moves += 20 * [m for m in MOVES if m.__name__ == "collective"]
 
     def specialise(self) -> None:
         """With only a few moves, types and sizes, values meet again, and fuse in more ways."""
