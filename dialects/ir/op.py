@@ -154,8 +154,9 @@ def _property(value: Any) -> Attribute:
 
 def _is_of(value: Any, kind: Any) -> bool:
     """`isa`, which is slow, with a short way for nearly all settings."""
-    is_dims = type(value) is tuple and kind == tuple[int, ...] and set(map(type, value)) <= {int}
-    return is_dims or type(value) is kind or isa(value, kind)
+    if (given := cast(object, type(value))) is tuple and kind == tuple[int, ...]:
+        return set(map(type, value)) <= {int} or isa(value, kind)
+    return given is kind or isa(value, kind)
 
 
 def parse_use(parser: Parser) -> SSAValue:

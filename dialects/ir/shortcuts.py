@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from inspect import getattr_static
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, _ProtocolMeta
 
 from xdsl.dialects.builtin import LocationAttr, ModuleOp, UnknownLoc
 from xdsl.dialects.func import FuncOp
@@ -35,7 +35,7 @@ AttributeT = TypeVar("AttributeT", bound=Attribute)
 _NOWHERE = UnknownLoc()
 
 
-class Nominal(type(Protocol)):
+class Nominal(_ProtocolMeta):
     """Passes ask `isinstance` all the time, and `ABCMeta` answers it by searching subclasses.
 
     Its base lets a class of the IR be mixed with abstract classes and protocols as before.

@@ -89,7 +89,8 @@ def restore_bounds(module: ModuleOp) -> None:
     bounded = entry.attributes.pop(hlo.BOUNDED, None) if entry else None
     if entry is None or not isinstance(bounded, SettingAttr):
         return
-    (taken, given), block = cast(Any, bounded).data, entry.body.block
+    places: Sequence[Sequence[tuple[int, int]]] = cast(Any, bounded).data
+    (taken, given), block = places, entry.body.block
     builder, count = Builder(InsertPoint.at_start(block), entry.location), len(block.args)
     arrays, sizes = block.args[: count - len(taken)], iter(block.args[count - len(taken) :])
 

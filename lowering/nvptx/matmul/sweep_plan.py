@@ -151,16 +151,14 @@ class SweepPlan:
         masks: list[tuple[SSAValue, bool]] = []
         for value in pending:
             for op, k in ((use.operation, use.index) for use in value.uses):
+                stage = op.parent_op()
                 if isinstance(op, hlo.SelectOp) and k > 0 and self._is_mask(op.pred, value):
                     masks.append((op.pred, k == 1))
                 elif isinstance(op, hlo.ElementwiseOp | hlo.ReshapeOp):
                     pending += [result for result in op.results if result not in pending]
                 elif isinstance(op, hlo.FusionOp):
                     pending.append(op.block.args[k])
-                elif (
-                    isinstance(op, hlo.ReturnOp)
-                    and (stage := op.parent_op()) in self.fusion.op.stages
-                ):
+                elif isinstance(op, hlo.ReturnOp) and stage and stage in self.fusion.op.stages:
                     pending.append(stage.results[k])
                 else:
                     return []

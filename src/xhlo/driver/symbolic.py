@@ -40,6 +40,9 @@ class _Kept:
     last_use: int
 
 
+_OWN_FEEDS = "each size has its own feeds: take those of specialize(*arguments)"
+
+
 class SymbolicFunction(CompiledFunction):
     """Its key to the code is the arguments' shapes, and the values of those that decide sizes.
 
@@ -75,11 +78,11 @@ class SymbolicFunction(CompiledFunction):
 
     @property
     def infeed(self) -> NoReturn:
-        raise ArgumentError("each size has its own feeds: take those of specialize(*arguments)")
+        raise ArgumentError(_OWN_FEEDS)
 
     @property
     def outfeed(self) -> NoReturn:
-        return self.infeed
+        raise ArgumentError(_OWN_FEEDS)
 
     def __call__(self, *arguments: Any) -> Any:
         return self.specialize(*arguments)(*arguments)

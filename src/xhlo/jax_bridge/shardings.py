@@ -50,7 +50,7 @@ class Tiling:
         """The array of which each device has the given part."""
 
         def tile_at(place: tuple[int, ...]) -> NDArray[Any]:
-            terms = (parts[device] for device in self._devices[place][:, 0])
+            terms = (parts[int(device)] for device in self._devices[place][:, 0])
             return reduce(lambda x, y: _addition(self.tile_of(type))(x, y), terms)
 
         if parts[0].shape == type.shape:
