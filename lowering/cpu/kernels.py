@@ -64,7 +64,7 @@ def _translate(kernel: loop.KernelOp, unit: Unit) -> CpuKernel:
     buffers = [Value("ptr", f"%buffer{arg.index}") for arg in kernel.block.args]
     pointers = [*buffers, *(context := _context_for(ops))]
     heading = functions.heading("void", "kernel", [CLOSURE, BEGIN, END] if parallel else pointers)
-    code = Function(unit.module, "kernel", heading)
+    code = Function(unit.module, "kernel", heading, is_for_cpu=True)
     for k, pointer in enumerate(pointers if parallel else ()):
         code.line(f"{pointer.name} = load ptr, {code.offset(CLOSURE, 'ptr', integer(k))}, align 8")
     Translator(unit, code).run(kernel.body, buffers)
@@ -126,7 +126,8 @@ def for_loop(op: loop.ForOp, t: Translator) -> Values:
 @RULES.of(loop.OutlineOp)
 def outline(op: loop.OutlineOp, t: Translator) -> None:
     name, context = f"outlined.{len(t.unit.module.parts)}", _context_for(all_ops(op))
-    arguments, _ = functions.outline(op.body, [], t, code := Function(t.unit.module, name, ""))
+    code = Function(t.unit.module, name, "", is_for_cpu=True)
+    arguments, _ = functions.outline(op.body, [], t, code)
     code.line("ret void")
     parameters = [*functions.parameters_for(arguments), *context]
     code.heading = functions.heading("void", name, parameters) + " noinline"

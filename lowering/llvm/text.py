@@ -87,14 +87,14 @@ class Module:
 class Function:
     """A function being written. Pure instructions that repeat are emitted once."""
 
-    def __init__(self, module: Module, name: str, heading: str) -> None:
+    def __init__(self, module: Module, name: str, heading: str, is_for_cpu: bool = False) -> None:
         module.parts[name] = self
-        self.module, self.heading = module, heading
+        self.module, self.heading, self._is_for_cpu = module, heading, is_for_cpu
         self.label = "entry"
         self._allocas: list[str] = []
         self._lines: list[str] = []
         self._known: dict[str, Value] = {}
-        self._count = 0
+        self._count = self._loops = 0
 
     def __str__(self) -> str:
         return "\n".join([f"define {self.heading} {{", "entry:", *self._allocas, *self._lines, "}"])
@@ -294,6 +294,7 @@ class Function:
         before, head, end = self.label, self.fresh("loop"), self.fresh("done")
         self.line(f"br label %{head}")
         self.begin(head)
+        self._loops += 1
         place = len(self._lines)
         current = [self.effect(value.scalar, value.lanes, "") for value in first]
         again, following = step(current)
@@ -312,11 +313,18 @@ class Function:
         step: Callable[[Value, Values], Values],
         runs: bool,
     ) -> Values:
-        """A counted loop. Unless it is known that it `runs`, that is checked first."""
+        """A counted loop. Unless it is known that it `runs`, that is checked first.
+
+        Strength reduction is a fifth of LLVM's work on a CPU's kernel, and helps only innermost
+        loops that are not vectorised. So an empty `asm` hides the counters of the others.
+        """
 
         def advance(state: Values) -> tuple[Value, Values]:
-            carried = step(state[0], state[1:])
+            loops, carried = self._loops, step(state[0], state[1:])
             counter = self.binary("add nsw", state[0], integer(stride, start.scalar))
+            if self._is_for_cpu and (stride > 1 or self._loops > loops):
+                hidden = f'call {counter.type} asm "", "=r,0"({counter}) nounwind memory(none)'
+                counter = self.effect(counter.scalar, 0, hidden)
             return self.compare("slt", counter, stop), [counter, *carried]
 
         def loop() -> Values:
