@@ -97,7 +97,9 @@ class Function:
         self._count = self._loops = 0
 
     def __str__(self) -> str:
-        return "\n".join([f"define {self.heading} {{", "entry:", *self._allocas, *self._lines, "}"])
+        # Otherwise a spilled vector may straddle cache lines, which has cost a loop 40%.
+        heading = self.heading + " alignstack(64)" * self._is_for_cpu
+        return "\n".join([f"define {heading} {{", "entry:", *self._allocas, *self._lines, "}"])
 
     def fresh(self, prefix: str = "%v") -> str:
         self._count += 1
