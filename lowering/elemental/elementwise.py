@@ -65,7 +65,7 @@ RULES: dict[OpClass, Rule] = {
     hlo.DivideOp: _by_kind(Scalar.__truediv__, complex_arithmetic.complex_divide, integers.divide),
     hlo.RemainderOp: _by_kind(algebraic.remainder, None, integers.remainder),
     hlo.PowerOp: _by_kind(power.power, complex_exponential.complex_power, integers.power),
-    hlo.AbsOp: _by_kind(Scalar.__abs__, algebraic.hypot, integers.absolute),
+    hlo.AbsOp: _by_kind(Scalar.__abs__, algebraic.magnitude, integers.absolute),
     hlo.SignOp: _by_kind(arithmetic.sign, complex_arithmetic.complex_sign, integers.sign),
     hlo.AndOp: Scalar.__and__,
     hlo.OrOp: Scalar.__or__,

@@ -12,6 +12,7 @@ from xhlo.lowering.math.floats import (
     floor,
     fma,
     is_infinite,
+    is_outside,
     power_of_two,
     round_even,
     scale,
@@ -66,7 +67,16 @@ def hypot(x: Scalar, y: Scalar) -> Scalar:
     return where(is_infinite(x) | is_infinite(y), inf, sqrt(fma(a, a, b * b)) * power)
 
 
+@function()
+def magnitude(x: Scalar, y: Scalar) -> Scalar:
+    """`hypot` in half the time, where a square seldom overflows or loses bits."""
+    format, square = format_of(x.element), fma(x, x, y * y)
+    is_rare = is_outside(square, format.least_normal * 2**format.mantissa_bits)
+    return unless(is_rare, lambda: hypot(x, y), sqrt(square))
+
+
 @hypot.fast
+@magnitude.fast
 def unscaled_hypot(x: Scalar, y: Scalar) -> Scalar:
     return sqrt(fma(x, x, y * y))
 

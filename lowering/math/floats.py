@@ -93,6 +93,13 @@ def exponent_of(x: Scalar) -> Scalar:
     return where(is_subnormal, exponent - format.mantissa_bits, exponent)
 
 
+def is_outside(x: Scalar, least: float) -> Scalar:
+    """Whether x is anything but a finite number from `least` on, which is positive."""
+    format = format_of(x.element)
+    low, high = format.code(least), format.code(format.largest)
+    return as_unsigned(bits_of(x) - low) > high - low
+
+
 def unless(rare: Scalar, fix: Callable[[], Scalar], usual: Scalar) -> Scalar:
     """`where(rare, fix(), usual)`, but the fix costs nothing while no lane needs it."""
     return rare.builder.choose(rare, lambda: [fix()], lambda: [usual], hint="rare")[0]

@@ -8,7 +8,7 @@ from xdsl.dialects import math
 from xhlo.dialects.types.elements import S32
 from xhlo.lowering.math.constants import LN2
 from xhlo.lowering.math.extended import Extended, exact_product, exact_sum, ordered_sum, pieces
-from xhlo.lowering.math.floats import as_unsigned, bits_of, copysign, fma, unless
+from xhlo.lowering.math.floats import bits_of, copysign, fma, is_outside, unless
 from xhlo.lowering.math.formats import format_of
 from xhlo.lowering.math.function import Pair, function, unless_pair
 from xhlo.lowering.math.polynomials import polynomial
@@ -32,9 +32,7 @@ def _shifted(x: Scalar, step: Scalar) -> Scalar:
 
 def _is_unusual(x: Scalar) -> Scalar:
     """Whether x is anything but a positive normal number."""
-    format = format_of(x.element)
-    least, most = format.code(format.least_normal), format.code(format.largest)
-    return as_unsigned(bits_of(x) - least) > most - least
+    return is_outside(x, format_of(x.element).least_normal)
 
 
 def _edge_value(x: Scalar) -> Scalar:
