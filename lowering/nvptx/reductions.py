@@ -22,6 +22,7 @@ from xhlo.lowering.nvptx.teams import SHARE, SMALLEST_BLOCK, Layout, teams
 from xhlo.lowering.scalar.values import Scalars
 from xhlo.lowering.schedule.gpu.access import wide_lanes
 from xhlo.lowering.schedule.gpu.reductions import choose_combine
+from xhlo.runtime.cuda.abi import WARP_SIZE
 
 
 def reduce_skeleton(fusion: FusionLowering, schedule: RowReduce | ColumnReduce) -> Tensors:
@@ -62,7 +63,9 @@ class Reduction:
 
     def by_rows(self, schedule: RowReduce) -> int:
         """Gives the number of parts."""
-        kernel, folder, size = self.kernel, self.joint.folder, schedule.team
+        kernel, folder = self.kernel, self.joint.folder
+        # The threads of a warp shuffle together, so they must be in the same part.
+        size = max(schedule.team, WARP_SIZE) if schedule.split > 1 else schedule.team
         bundle = math.gcd(schedule.bundle, self.count)
         rows = self.count // bundle
         body = Layout.among(variable(None, 0, rows - 1), self.length, schedule.lanes).body

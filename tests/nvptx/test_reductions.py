@@ -10,6 +10,7 @@ import pytest
 from jax import lax
 from nvptx.checks import check, lowered, random, text_of
 
+import xhlo
 from xhlo.passes.fusion import FusePass
 from xhlo.passes.fusion.policy import GpuFusionPolicy
 from xhlo.pipelines import pipeline
@@ -188,3 +189,24 @@ ENTRY e {
 
 def test_a_long_reduction_inside_a_given_fusion_gets_its_own_kernel():
     check(CENTRED, random(np.int32, 300, 401), kernels="reduce loop")
+
+
+@pytest.mark.parametrize("combiner", ["hlo.add %a, %b", "hlo.or %b, %b"])
+@pytest.mark.parametrize("length", [49, 2500])
+def test_a_small_team_keeps_to_its_part_of_a_split_row(length, combiner):
+    text = """func.func @main(%x: tensor<Nxi32>) -> tensor<i32> {
+      %r = hlo.fusion %x kind = "reduce"
+          schedule = #hlo.row_reduce<team = 1, lanes = 4, bundle = 1, split = 2>
+          : tensor<i32> (%y: tensor<Nxi32>) {
+        %zero = hlo.constant s32<0> : tensor<i32>
+        %s = hlo.reduce %y, %zero dimensions = [0]
+            : tensor<i32> (%a: tensor<i32>, %b: tensor<i32>) {
+          %c = COMBINER : tensor<i32>
+          hlo.return %c
+        }
+        hlo.return %s
+      }
+      func.return %r : tensor<i32>
+    }""".replace("COMBINER", combiner).replace("<N", f"<{length}")
+    x = np.arange(length, dtype=np.int32)
+    assert xhlo.compile(text, "cuda-sim")(x) == (x.sum() if "add" in combiner else x[-1])

@@ -79,7 +79,7 @@ class RowReduce(GpuSchedule, name="row_reduce"):
     bundle: Annotated[int, range(1, 9)] = 1
     """Neighbouring results that a team takes at once, where that divides their number."""
     split: Count = 1
-    """The parts of each reduction. A second kernel combines them."""
+    """The parts of each reduction, each for a warp at least. A second kernel combines them."""
 
 
 @dataclass(frozen=True, kw_only=True)
