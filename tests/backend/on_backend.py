@@ -144,6 +144,11 @@ def test_a_compiled_function_describes_itself():
     assert (memory.argument_size_in_bytes, memory.output_size_in_bytes) == (256, 64)
 
 
+def test_the_text_of_a_map_shows_its_collectives():
+    summed = jax.shard_map(lambda x: lax.psum(x, "a"), mesh=MESH, in_specs=P("a"), out_specs=P())
+    assert " all-reduce(" in jax.jit(summed).lower(X).compile().as_text()
+
+
 def test_an_executable_is_loaded_without_compiling(monkeypatch):
     mapped = jax.shard_map(lambda x: x * 2, mesh=MESH, in_specs=P("a"), out_specs=P("a"))
     for function, devices in (lambda x: x * 2, jax.devices()[:1]), (mapped, jax.devices()):

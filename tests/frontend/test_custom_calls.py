@@ -271,3 +271,20 @@ def test_stablehlo_refuses_by_name_too(attributes, message):
           %y = stablehlo.custom_call @f(%x) {{{attributes}}} : (tensor<2xf32>) -> tensor<2xf32>
           return
         }}""")
+
+
+def test_a_control_dependency_may_take_a_future():
+    text = """func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
+      %f = "stablehlo.async_start"(%x) ({
+      ^bb0(%a: tensor<2xf32>):
+        %g = "stablehlo.all_gather"(%a) {all_gather_dim = 0 : i64,
+            replica_groups = dense<0> : tensor<1x1xi64>} : (tensor<2xf32>) -> tensor<2xf32>
+        stablehlo.return %g : tensor<2xf32>
+      }) : (tensor<2xf32>) -> !stablehlo.future<tensor<2xf32>>
+      stablehlo.custom_call @control_dep(%x, %f) {has_side_effect = true, result_layouts = [],
+          operand_layouts = [dense<0> : tensor<1xindex>, dense<> : tensor<0xindex>]}
+          : (tensor<2xf32>, !stablehlo.future<tensor<2xf32>>) -> ()
+      %y = "stablehlo.async_done"(%f) : (!stablehlo.future<tensor<2xf32>>) -> tensor<2xf32>
+      return %y : tensor<2xf32>
+    }"""
+    assert xhlo.compile(text, "interpreter")(np.float32([1, 2])).tolist() == [1, 2]

@@ -281,6 +281,11 @@ def _is_laid_out(op: StatementImport, name: str, types: Sequence[Attribute]) -> 
     )
 
 
+def _only_orders(op: StatementImport) -> bool:
+    """Such a call may take a future, which has no layout, but is read as its array."""
+    return op.get("call_target_name", str) == "control_dep"
+
+
 def _results(op: StatementImport) -> Sequence[Attribute]:
     """A lone tuple stands for its elements."""
     only = op.declared[0] if len(op.declared) == 1 else None
@@ -305,7 +310,7 @@ _demand(
 _demand(
     "custom_call",
     "operand_layouts must order the dimensions of each operand, and none may be a tuple",
-    lambda op, xs: _is_laid_out(op, "operand_layouts", types_of(xs)),
+    lambda op, xs: _only_orders(op) or _is_laid_out(op, "operand_layouts", types_of(xs)),
 )
 _demand(
     "custom_call",

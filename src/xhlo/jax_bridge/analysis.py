@@ -13,9 +13,10 @@ from xhlo.dialects.ir.graph import all_ops
 from xhlo.dialects.types.arrays import bytes_of, count_of, is_array
 from xhlo.driver.compiler import compiling, parse
 from xhlo.driver.options import INTERPRETER, resolve_target
-from xhlo.driver.stages import advance
+from xhlo.driver.stages import passes_to, run_passes
 from xhlo.frontend.stablehlo.syntax.resources import supplying
 from xhlo.jax_bridge.program import Program
+from xhlo.passes.lower_collectives import LowerCollectivesPass
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,9 @@ class Analysis:
         with compiling(), supplying(source.resources):
             module = parse(source.text)
             resolve_target(platform=platform, fast_math=options.fast_math).attach(module)
-            advance(module, "fused")
+            # XLA's formats have collectives, but not the calls that we make of them.
+            passes = passes_to("fused", module, platform)
+            run_passes([step for step in passes if step != LowerCollectivesPass()], module)
         return module
 
 
