@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.experimental.custom_partitioning import custom_partitioning
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
@@ -188,3 +189,14 @@ def test_a_partitioned_callback_sees_each_tile():
         spread(X, AUTO, "a")
     )
     np.testing.assert_array_equal(seen, np.repeat(np.split(X * 2, 2), 2, 0))
+
+
+def test_a_function_with_custom_partitioning():
+    def running_sums(x):
+        return jnp.cumsum(x, axis=1)
+
+    rows, partitioned = NamedSharding(AUTO, P("a")), custom_partitioning(running_sums)
+    partitioned.def_partition(
+        partition=lambda mesh, *_: (mesh, running_sums, rows, (rows,)), sharding_rule="i j -> i j"
+    )
+    check(partitioned, jax.device_put(X, rows))

@@ -14,6 +14,7 @@ from xhlo.errors import Place, UnsupportedError
 
 try:
     from jax._src import compiler, core, distributed, source_info_util, stages, xla_bridge
+    from jax._src.custom_partitioning import custom_partitioning_p
     from jax._src.interpreters import mlir, pxla
     from jax._src.lax import lax
     from jaxlib import _jax, xla_client  # pyright: ignore[reportAttributeAccessIssue]
@@ -62,8 +63,16 @@ def on_lowering(is_ours: Callable[[dict[str, Any]], bool]) -> None:
     _intercept(pxla, "lower_sharding_computation", needed, lower)
 
 
-_RULES: Any = ((lax.ragged_dot_general_p, partial(lax._ragged_dot_general_lower, platform="cpu")),)
-"""JAX's default rule would write a ragged dot as one dense product for each group."""
+def _unpartitioned(context: Any, *operands: Any, call: Any, **_: Any) -> Any:
+    return mlir.lower_fun(core.jaxpr_as_fun(call), multiple_results=True)(context, *operands)
+
+
+_RULES: Any = (
+    # JAX's default rule would write a ragged dot as one dense product for each group.
+    (lax.ragged_dot_general_p, partial(lax._ragged_dot_general_lower, platform="cpu")),
+    # We compute on whole arrays, so the function itself is all that is needed.
+    (custom_partitioning_p, _unpartitioned),
+)
 
 
 def on_compiling(hook: Hook, is_cached: Callable[[Any], bool]) -> None:
