@@ -70,12 +70,11 @@ def drop_unreached(module: ModuleOp) -> None:
 def find_entry(module: ModuleOp) -> FuncOp | None:
     """The function that a run calls. Most passes also take a module that has none."""
     match list(roots_of(module).items()):
-        case [(name, root)]:
-            type = root.function_type
-            is_hlo = SIGNATURE in root.attributes or all(
-                is_value_type(x) or is_open(x) for x in (*type.inputs, *type.outputs)
-            )
-            return root if name == ENTRY or is_hlo else None
+        case [(name, root)] if name == ENTRY or SIGNATURE in root.attributes:
+            return root
+        case [(_, root)]:
+            types = *root.function_type.inputs, *root.function_type.outputs
+            return root if all(is_value_type(x) or is_open(x) for x in types) else None
         case _:
             return None
 

@@ -185,7 +185,8 @@ def notes_of(value: SSAValue) -> Notes:
 
 def add_notes(value: SSAValue, new: Notes) -> None:
     """Adds to the notes of a leaf. If it has another sharding already, the new one follows that."""
-    if (slot := _slot(value)) is None:
+    # Most say nothing, and to find a leaf's entry takes as long as its tuple is wide.
+    if not any(new[1:]) or (slot := _slot(value)) is None:
         return
     holder, name, k = slot
     entries = listed(holder, name, k + 1)
