@@ -50,6 +50,7 @@ from xhlo.passes.restore import RestoreOpsPass
 from xhlo.passes.separate_windows import SeparateWindowsPass
 from xhlo.passes.simplify import SimplifyPass
 from xhlo.passes.simplify_loops import SimplifyLoopsPass
+from xhlo.passes.split_reductions import SplitReductionsPass
 from xhlo.passes.wide.arrange_rows import ArrangeRowsPass
 from xhlo.passes.wide.expose_masks import ExposeMasksPass
 from xhlo.passes.wide.online_softmax import OnlineSoftmaxPass
@@ -89,6 +90,7 @@ def pipeline(platform: str = "cpu") -> list[ModulePass]:
         SimplifyPass(),
         # fused
         JoinPiecesPass(),
+        *([SplitReductionsPass()] if platform == "cpu" else []),
         OutlineRepeatsPass(),
         SplitFftPass(),
         OnlineSoftmaxPass(),

@@ -54,6 +54,7 @@ HOMES = {
     "hlo-restore-ops": "passes.restore",
     "hlo-schedule-loops": "lowering.schedule.cached_loops",
     "hlo-separate-windows": "passes.separate_windows",
+    "hlo-split-reductions": "passes.split_reductions",
     "hlo-winograd": "passes.expand.winograd",
     "hlo-simplify": "passes.simplify",
     "hlo-simplify-loops": "passes.simplify_loops",
