@@ -257,9 +257,9 @@ def test_a_sum_may_be_left_unreduced():
         x, y = jax.device_put(X, P("a", "b")), jax.device_put(X.T, P("b"))
         terms = jnp.dot(x, y, out_sharding=P("a", unreduced={"b"}))
         assert terms.sharding.spec.unreduced == {"b"}
-        parts = [jax.device_put(np.asarray(s.data) + 1, s.device) for s in terms.addressable_shards]
-        shifted = jax.make_array_from_single_device_arrays(terms.shape, terms.sharding, parts)
-        assert_array_equal(jax.reshard(shifted, P()), X @ X.T + 2)
+        parts = np.reshape([np.asarray(s.data) for s in terms.addressable_shards], (2, 2, 2, 4))
+        assert_array_equal(parts.sum(1).reshape(4, 4), X @ X.T)
+        assert_array_equal(jax.reshard(terms + terms, P()), 2 * X @ X.T)
 
 
 def test_an_export_with_shardings_is_called():
