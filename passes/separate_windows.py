@@ -9,7 +9,7 @@ from xdsl.passes import ModulePass
 from xhlo.analysis.demand import UNROLLED_STEPS
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Builder, Tensor
-from xhlo.dialects.hlo.monoids import Monoid, monoids_of, multiplies_floats
+from xhlo.dialects.hlo.monoids import Monoid, folds_in_steps, monoids_of
 from xhlo.dialects.hlo.program import is_host_op
 from xhlo.dialects.ir.graph import replace
 from xhlo.dialects.ir.search import ops_in
@@ -38,10 +38,7 @@ class SeparateWindowsPass(ModulePass):
 def _pays(op: hlo.ReduceWindowOp) -> bool:
     overlaps = [size > stride for size, stride in zip(op.window, op.strides, strict=True)]
     return (
-        math.prod(op.window) > UNROLLED_STEPS
-        and sum(overlaps) > 1
-        and len(monoids_of(op.combiner)) == 1
-        and not multiplies_floats(op.combiner)  # A partial product may be out of range.
+        math.prod(op.window) > UNROLLED_STEPS and sum(overlaps) > 1 and folds_in_steps(op.combiner)
     )
 
 

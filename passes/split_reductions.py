@@ -9,7 +9,7 @@ from xdsl.passes import ModulePass
 
 from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Builder, Tensor
-from xhlo.dialects.hlo.monoids import Monoid, monoids_of, multiplies_floats
+from xhlo.dialects.hlo.monoids import Monoid, folds_in_steps, monoids_of
 from xhlo.dialects.hlo.program import is_host_op
 from xhlo.dialects.ir.graph import replace
 from xhlo.dialects.ir.search import ops_in
@@ -37,7 +37,8 @@ class SplitReductionsPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for inner in ops_in(op, hlo.ReduceOp):
-            if (far := _far_dimensions(inner)) and is_host_op(inner) and _may_regroup(inner):
+            far = _far_dimensions(inner)
+            if far and is_host_op(inner) and folds_in_steps(inner.combiner):
                 replace(inner, [_split(inner, far, *monoids_of(inner.combiner)).value])
 
 
@@ -49,11 +50,6 @@ def _far_dimensions(op: hlo.ReduceOp) -> list[int]:
     far = [d for d in op.dimensions if d not in near]
     run, runs = (math.prod(shape[d] for d in each) for each in (near, far))
     return far if 1 < run < LONG_RUN and runs >= FEWEST_RUNS else []
-
-
-def _may_regroup(op: hlo.ReduceOp) -> bool:
-    """A partial product of floats may be out of range."""
-    return len(monoids_of(op.combiner)) == 1 and not multiplies_floats(op.combiner)
 
 
 def _split(op: hlo.ReduceOp, far: list[int], monoid: Monoid) -> Tensor:

@@ -59,6 +59,11 @@ def multiplies_floats(combiner: Region) -> bool:
     return any(op is MultiplyOp and element.kind in Kind.INEXACT for op, element in pairs)
 
 
+def folds_in_steps(combiner: Region) -> bool:
+    """Whether one fold may become several of the same op, with partial results stored between."""
+    return len(monoids_of(combiner)) == 1 and not multiplies_floats(combiner)
+
+
 def identity_of(monoid: Monoid, element: Element) -> complex:
     if element.kind in Kind.INEXACT:
         lowest, highest = float("-inf"), float("inf")

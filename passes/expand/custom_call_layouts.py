@@ -8,7 +8,7 @@ from xhlo.dialects import hlo
 from xhlo.dialects.hlo.builder import Builder, Tensor
 from xhlo.dialects.hlo.layouts import from_memory, memory_shape, to_memory
 from xhlo.dialects.ir.op import SettingAttr
-from xhlo.dialects.types.arrays import Dims, element_of, rank_of, shape_of, tensor
+from xhlo.dialects.types.arrays import Dims, element_of, rank_of, row_major, shape_of, tensor
 from xhlo.passes.expand.rule import Expansion, Replacement
 
 
@@ -43,5 +43,5 @@ class ExpandCustomCallLayoutsPass(Expansion):
 def _layouts(values: Sequence[SSAValue], listed: Sequence[Dims]) -> list[Dims]:
     """One for each value. The list skips tokens, which by now look like any other vector."""
     choices = (layout for layout in listed if len(layout) > 1)
-    row_major = [tuple(reversed(range(rank_of(x)))) for x in values]
-    return [next(choices, layout) if len(layout) > 1 else layout for layout in row_major]
+    usual = [row_major(rank_of(x)) for x in values]
+    return [next(choices, layout) if len(layout) > 1 else layout for layout in usual]

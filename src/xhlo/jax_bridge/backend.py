@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
 
+from xhlo.dialects.types.arrays import row_major, spell_layout
 from xhlo.driver.distributed import connect, connect_threads
 from xhlo.driver.platforms import PLATFORMS
 from xhlo.errors import ArgumentError, UnsupportedError
@@ -145,9 +146,9 @@ def _loadable(
 
 
 def _port(value: Value, type: Array, tiling: Tiling, device_count: int) -> Port:
-    row_major = f"{{{','.join(map(str, reversed(range(len(type.shape)))))}}}"
+    usual = spell_layout(row_major(len(type.shape)), even_row_major=True)
     layout = value.attributes.get("mhlo.layout_mode", "default").strip('"')
-    if layout not in ("default", "auto", row_major):
+    if layout not in ("default", "auto", usual):
         raise UnsupportedError(f"xhlo's arrays are row-major, and cannot have the layout {layout}")
     tile = Array("token", ()) if value.type == TOKEN else tiling.tile_of(type)
     kind = value.attributes.get("mhlo.memory_kind", "device").strip('"')

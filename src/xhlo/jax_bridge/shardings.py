@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from xhlo.dialects.types.arrays import Dims
 from xhlo.driver import compiler
 from xhlo.frontend.shardings import device_grid, grid_text
 from xhlo.jax_bridge import jax_internals
@@ -22,7 +23,7 @@ class Tiling:
         """The `devices` have an axis for each of the array's, then the terms, then the copies."""
         self._devices, self._counts = devices, devices.shape[:-2]
         places = np.unravel_index(np.argsort(devices, None), devices.shape)
-        self._places: list[list[int]] = np.transpose(places).tolist()
+        self._places: list[Dims] = list(map(tuple, np.transpose(places).tolist()))
 
     @staticmethod
     def of(
@@ -43,7 +44,8 @@ class Tiling:
 
     def cut(self, whole: NDArray[Any]) -> list[NDArray[Any]]:
         """The part of each device. As under XLA, the first term of a sum has all of it."""
-        tiles = [(whole[self._index(whole.shape, place)], place[-2]) for place in self._places]
+        shape, counts = whole.shape, self._counts
+        tiles = [(whole[_index(shape, counts, place)], place[-2]) for place in self._places]
         return [np.zeros_like(tile) if term else tile for tile, term in tiles]
 
     def join(self, type: Array, parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
@@ -57,15 +59,18 @@ class Tiling:
             return tile_at((0,) * len(self._counts))
         whole = np.empty(type.shape, type.dtype)
         for place in np.ndindex(*self._counts):
-            whole[self._index(type.shape, place)] = tile_at(place)
+            whole[_index(type.shape, self._counts, place)] = tile_at(place)
         return whole
-
-    def _index(self, shape: Sequence[int], place: Sequence[int]) -> tuple[Any, ...]:
-        sizes = map(int.__floordiv__, shape, self._counts)
-        return *(slice(k * n, (k + 1) * n) for k, n in zip(place, sizes, strict=False)), ...
 
     def __str__(self) -> str:
         return grid_text(self._devices)
+
+
+@lru_cache(maxsize=4096)
+def _index(shape: Dims, counts: Dims, place: Dims) -> tuple[Any, ...]:
+    """Where a tile lies in the whole array. Every call asks this for every tile."""
+    sizes = map(int.__floordiv__, shape, counts)
+    return *(slice(k * n, (k + 1) * n) for k, n in zip(place, sizes, strict=False)), ...
 
 
 @lru_cache(maxsize=64)
